@@ -1,0 +1,1 @@
+"""Keeps stores in step with the apiserver, and decides what they may answer."""

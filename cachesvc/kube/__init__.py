@@ -1,0 +1,1 @@
+"""Kubernetes API semantics as pure functions and values."""

@@ -1,0 +1,1 @@
+"""Objects, indexes and history in memory. No I/O."""

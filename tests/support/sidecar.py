@@ -1,0 +1,77 @@
+"""Runs `cachesvc serve` as a user would."""
+
+import json
+import os
+import re
+import sys
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from cachesvc.localcluster.process import Process
+from tests.support.client import Client
+from tests.support.waiting import wait_until
+
+CACHESVC = [sys.executable, "-m", "cachesvc"]
+
+
+def isolated_env(home, **extra):
+    """An environment from which no real cluster or proxy can be found."""
+    kept = {name: os.environ[name] for name in ("PATH", "LANG", "TMPDIR") if name in os.environ}
+    return kept | {"HOME": str(home)} | extra
+
+
+class Sidecar(Client):
+    """`config` is the config file's content. It listens on a free port unless `config` says otherwise."""
+
+    def __init__(self, folder, kubeconfig, config, args=(), env=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.config_file = folder / "config.yaml"
+        self.write_config(config)
+        command = [*CACHESVC, "serve", "--config", self.config_file, *args]
+        if kubeconfig:
+            command += ["--kubeconfig", kubeconfig]
+        (folder / "sidecar.log").unlink(missing_ok=True)
+        self.process = Process(command, folder / "sidecar.log", isolated_env(folder, **(env or {})))
+        wait_until(lambda: "serving on" in self.log or not self.process.running, timeout=60)
+        address = re.search(r"serving on ([^\s\"]+)", self.log)
+        assert address, self.log
+        super().__init__(address[1])
+
+    @property
+    def log(self):
+        return self.process.log.read_text()
+
+    def write_config(self, config):
+        draft = self.config_file.with_suffix(".new")
+        draft.write_text(json.dumps({"listen": "127.0.0.1:0"} | config))
+        draft.replace(self.config_file)
+
+    def wait_ready(self, timeout=60):
+        wait_until(lambda: self.get("/readyz").ok(), timeout)
+        return self
+
+    def informers(self):
+        return self.get("/cachesvc/v1/informers").ok().json["items"]
+
+    def catch_up(self, path, version):
+        """Waits until the cache answers the collection `path` at `version` or later."""
+        query = f"resourceVersion={version}&resourceVersionMatch=NotOlderThan"
+        path = f"{path}{'&' if '?' in path else '?'}{query}"
+        wait_until(lambda: self.get(path, {"Cache-Control": "only-if-cached"}).ok())
+
+    def samples(self):
+        families = text_string_to_metric_families(self.get("/metrics").ok().body.decode())
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
+
+    def stop(self):
+        return self.process.stop(grace=10)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
