@@ -1,0 +1,1 @@
+"""The objects that are measured, and the cluster that holds them."""

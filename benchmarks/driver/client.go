@@ -1,0 +1,121 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+)
+
+// No job keeps a connection for longer, so a server that hangs cannot hang the run.
+const timeLimit = 3 * time.Minute
+
+type endpoint struct {
+	URL    string
+	Token  string
+	CAFile string `json:"ca_file"`
+	Cached bool   // Every read must be a hit.
+}
+
+// A read, and text that the start of its answer must hold.
+type read struct {
+	Path string
+	Want string
+}
+
+func (e endpoint) tlsConfig() *tls.Config {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(must(os.ReadFile(e.CAFile)))
+	return &tls.Config{RootCAs: roots, ServerName: "127.0.0.1"}
+}
+
+// A bare HTTP/1.1 connection. http.Client would take much of the CPU that it shares with the server.
+type connection struct {
+	endpoint
+	socket  net.Conn
+	reader  *bufio.Reader
+	headers string
+	buffer  []byte
+}
+
+func (e endpoint) connect() *connection {
+	address := must(url.Parse(e.URL))
+	socket := must(net.Dial("tcp", address.Host))
+	check(socket.SetDeadline(time.Now().Add(timeLimit)))
+	if address.Scheme == "https" {
+		socket = tls.Client(socket, e.tlsConfig())
+	}
+	headers := "Host: " + address.Host + "\r\nUser-Agent: bench\r\nAccept: application/json\r\n"
+	if e.Token != "" {
+		headers += "Authorization: Bearer " + e.Token + "\r\n"
+	}
+	return &connection{e, socket, bufio.NewReaderSize(socket, 64<<10), headers, make([]byte, 256<<10)}
+}
+
+func (c *connection) send(method, path, rest string) *http.Response {
+	must(io.WriteString(c.socket, method+" "+path+" HTTP/1.1\r\n"+c.headers+rest))
+	response := must(http.ReadResponse(c.reader, nil))
+	if response.StatusCode != http.StatusOK {
+		body, _ := io.ReadAll(io.LimitReader(response.Body, 500))
+		fail("%s %s%s: %s %s", method, c.URL, path, response.Status, body)
+	}
+	return response
+}
+
+func isHit(response *http.Response) bool {
+	return response.Header.Get("Cache-Status") == "cachesvc; hit"
+}
+
+func (c *connection) open(path string) *http.Response {
+	response := c.send("GET", path, "\r\n")
+	if c.Cached && !isHit(response) {
+		fail("GET %s was not a hit: %s", path, response.Header.Get("Cache-Status"))
+	}
+	return response
+}
+
+// drain reads a body to its end without keeping it, and returns its size.
+func (c *connection) drain(response *http.Response, r read) (size int) {
+	for {
+		n, err := io.ReadFull(response.Body, c.buffer)
+		if size == 0 && !bytes.Contains(c.buffer[:n], []byte(r.Want)) {
+			fail("the answer to %s%s lacks %s", c.URL, r.Path, r.Want)
+		}
+		size += n
+		if err != nil {
+			// ReadFull gives one error for a short body and a cut one; only the first now reads as EOF.
+			if _, err = response.Body.Read(c.buffer); err != io.EOF {
+				fail("the answer to %s%s was cut: %v", c.URL, r.Path, err)
+			}
+			return size
+		}
+	}
+}
+
+func (c *connection) get(r read) int {
+	return c.drain(c.open(r.Path), r)
+}
+
+var runID = time.Now().UnixNano()
+
+// mark is text that only the write with this number puts into an object.
+func mark(number int) string {
+	return fmt.Sprintf(`"write-%d-%d"`, runID, number)
+}
+
+func (c *connection) write(path string, number int) {
+	body := `{"metadata":{"annotations":{"example.com/write":` + mark(number) + `}}}`
+	rest := fmt.Sprintf("Content-Type: application/merge-patch+json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+	c.drain(c.send("PATCH", path, rest), read{path, mark(number)})
+}
+
+func seconds(s float64) time.Duration {
+	return time.Duration(s * float64(time.Second))
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+type loadSettings struct {
+	Endpoint    endpoint
+	Reads       []read
+	Connections int
+	Seconds     float64 // Each connection sends one request at least.
+	Pause       float64 // Between an answer's headers and its body, to play a slow reader.
+}
+
+// load sends reads as fast as they are answered.
+func load(s loadSettings) {
+	// One thread, as with wrk -t1, leaves the other cores to the server.
+	runtime.GOMAXPROCS(1)
+	connections := make([]*connection, s.Connections)
+	for i := range connections {
+		connections[i] = s.Endpoint.connect()
+	}
+	var requests, size atomic.Int64
+	var workers sync.WaitGroup
+	start := time.Now()
+	for _, c := range connections {
+		workers.Go(func() {
+			for more := true; more; more = time.Since(start) < seconds(s.Seconds) {
+				r := s.Reads[int(requests.Add(1))%len(s.Reads)]
+				response := c.open(r.Path)
+				time.Sleep(seconds(s.Pause))
+				size.Add(int64(c.drain(response, r)))
+			}
+		})
+	}
+	workers.Wait()
+	count := float64(requests.Load())
+	report(result{"rate": count / time.Since(start).Seconds(), "size": float64(size.Load()) / count})
+}
+
+type probeSettings struct {
+	Endpoint endpoint
+	Reads    []read
+	Interval float64
+}
+
+// probe sends reads on a fixed schedule until its input closes. Each is timed from when it was due,
+// so a stall counts against every read that it held up and not just against one.
+func probe(s probeSettings) {
+	var stopped atomic.Int64
+	go func() {
+		waitForEndOfInput()
+		stopped.Store(time.Now().UnixNano())
+	}()
+	c := s.Endpoint.connect()
+	c.get(s.Reads[0])
+	report(result{})
+	var dues, latencies []float64
+	for due := time.Now(); stopped.Load() == 0 || due.UnixNano() < stopped.Load(); due = due.Add(seconds(s.Interval)) {
+		time.Sleep(time.Until(due))
+		c.get(s.Reads[len(dues)%len(s.Reads)])
+		latencies = append(latencies, time.Since(due).Seconds())
+		dues = append(dues, float64(due.UnixNano())/1e9)
+	}
+	report(result{"due": dues, "latencies": latencies})
+}
+
+type roundTripSettings struct {
+	Endpoint endpoint
+	Paths    []string
+}
+
+// roundTrip writes each object and reads it at once. The read must show the write.
+func roundTrip(s roundTripSettings) {
+	c := s.Endpoint.connect()
+	var times []float64
+	hits := 0
+	for number, path := range s.Paths {
+		start := time.Now()
+		c.write(path, number)
+		// A fenced read may rightly be forwarded, so hits are counted here and not required.
+		response := c.send("GET", path, "\r\n")
+		c.drain(response, read{path, mark(number)})
+		times = append(times, time.Since(start).Seconds())
+		if isHit(response) {
+			hits++
+		}
+	}
+	report(result{"times": times, "hits": hits})
+}

@@ -1,0 +1,82 @@
+"""Results, their targets, and how they are printed."""
+
+import math
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+
+SIDECAR = "cachesvc"
+_STARTED = time.monotonic()
+
+
+class BenchmarkError(Exception):
+    """The run cannot go on, or an answer was wrong."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """What a row comes to in each round, and the bound that its median should keep."""
+
+    label: str
+    values: list[float]
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        median = statistics.median(self.values)
+        if self.at_least is not None:
+            return median >= self.at_least
+        return None if self.at_most is None else median <= self.at_most
+
+    @property
+    def verdict(self) -> str:
+        if self.met is None:
+            return "no target"
+        bound = f"at most {self.at_most:g}" if self.at_least is None else f"at least {self.at_least:g}"
+        return f"target {bound}: {'met' if self.met else 'MISSED'}"
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    unit: str
+    samples: dict[str, list[float]]  # For each contender, one value a round.
+    figure: Figure
+    note: str = ""
+    charted: bool = False
+
+
+def ratios(numerators: list[float], denominators: list[float]) -> list[float]:
+    """Round by round, since values taken moments apart share the machine's mood."""
+    return [a / b if b > 0 else math.inf for a, b in zip(numerators, denominators, strict=True)]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def spread(values: list[float]) -> str:
+    return f"{number(statistics.median(values)):>9}  ({number(min(values))} to {number(max(values))})"
+
+
+def print_row(row: Row) -> None:
+    lines = [f"\n{row.title}, {row.unit}"]
+    lines += [f"  {name:<46}{spread(values)}" for name, values in row.samples.items()]
+    lines.append(f"  {'= ' + row.figure.label:<46}{spread(row.figure.values):<32}{row.figure.verdict}")
+    if row.note:
+        lines.append(f"  {row.note}")
+    print("\n".join(lines), flush=True)
+
+
+def print_summary(rows: list[Row]) -> None:
+    judged = [row for row in rows if row.figure.met is not None]
+    print(f"\n{sum(row.figure.met for row in judged)} of {len(judged)} targets met; every check passed.")
+    for row in judged:
+        if not row.figure.met:
+            print(f"  MISSED {row.title}: {number(statistics.median(row.figure.values))} {row.figure.label}")
+
+
+def progress(message: str) -> None:
+    print(f"[{time.monotonic() - _STARTED:4.0f} s] {message}", file=sys.stderr, flush=True)
