@@ -6,7 +6,7 @@ from html import escape
 from benchmarks.report import SIDECAR, Row, number
 
 _COLUMNS = 2
-_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 440, 180, 190
+_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 440, 190, 175
 _HEADING, _LINE, _GAP, _MARGIN = 44, 20, 16, 20
 _INK, _MUTED, _OURS, _THEIRS = "#1f2328", "#59636e", "#0969da", "#afb8c1"
 

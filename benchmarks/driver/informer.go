@@ -2,11 +2,11 @@ package main
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -34,7 +34,7 @@ func informer(s informerSettings) {
 	var pods cache.SharedIndexInformer
 	if s.Typed {
 		// As controller-runtime and kube-controller-manager do.
-		config.ContentType = runtime.ContentTypeProtobuf
+		config.ContentType = "application/vnd.kubernetes.protobuf"
 		pods = coreinformers.NewPodInformer(kubernetes.NewForConfigOrDie(config), s.Namespace, 0, indexers)
 	} else {
 		resource := corev1.SchemeGroupVersion.WithResource("pods")
@@ -51,6 +51,10 @@ func informer(s informerSettings) {
 		}
 		time.Sleep(2 * time.Millisecond)
 	}
-	report(result{"seconds": time.Since(start).Seconds(), "objects": len(pods.GetStore().ListKeys())})
+	took := time.Since(start)
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	report(result{"seconds": took.Seconds(), "objects": len(pods.GetStore().ListKeys()), "heap": memory.HeapAlloc})
 	waitForEndOfInput()
 }

@@ -24,6 +24,7 @@ class Footprint:
     peak: int
     idle_seconds: float
     idle_peak: int
+    heap: int = 0  # What a Go informer keeps once its garbage is collected.
 
 
 def run(stage: Stage) -> Iterator[Row]:
@@ -36,7 +37,9 @@ def run(stage: Stage) -> Iterator[Row]:
 
     each = column(results, lambda f: (f.peak - f.idle_peak) / stage.data.pods)
     figure = Figure("of the typed informer's", ratios(each[SIDECAR], each[_TYPED]), at_most=0.25)
-    yield Row("Memory for each pod at the peak", "bytes", each, figure, charted=True)
+    heap = min(f.heap for f in results[_TYPED]) / stage.data.pods
+    note = f"At rest, the typed informer's live heap is {heap:,.0f} bytes a pod."
+    yield Row("Memory for each pod at the peak", "bytes", each, figure, note, charted=True)
 
     peaks = column(results, lambda f: f.peak / MIB)
     figure = Figure("MiB", peaks[SIDECAR], at_most=110)
@@ -66,14 +69,14 @@ def sidecar_footprint(stage: Stage) -> Footprint:
 
 
 def _informer_footprint(stage: Stage, typed: bool) -> Footprint:
-    def sync(namespace: str) -> tuple[int, float, int]:
+    def sync(namespace: str) -> dict:
         with stage.driver.start(
             "informer", endpoint=stage.apiserver, typed=typed, namespace=namespace
         ) as job:
-            result = job.result()
-            return result["objects"], result["seconds"], peak_memory(job.pid)
+            return job.result() | {"peak": peak_memory(job.pid)}
 
-    _, *idle = sync(_EMPTY_NAMESPACE)
-    count, *loaded = sync("")
-    holds_all_pods(stage, "client-go", count)
-    return Footprint(*loaded, *idle)
+    idle, full = sync(_EMPTY_NAMESPACE), sync("")
+    holds_all_pods(stage, "client-go", full["objects"])
+    return Footprint(
+        full["seconds"], full["peak"], idle["seconds"], idle["peak"], full["heap"] - idle["heap"]
+    )
