@@ -1,0 +1,82 @@
+"""How each example is built and started."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Example:
+    """Commands run in the example's folder; one that starts with `./` is a file there."""
+
+    name: str
+    tools: tuple[str, ...]
+    build_steps: tuple[tuple[str, ...], ...]
+    command: tuple[str, ...]
+    watches: tuple[str, ...] = ("greetings", "configmaps")
+    elects_leader: bool = False
+
+    @property
+    def folder(self):
+        return EXAMPLES / self.name
+
+    def build(self):
+        if missing := [tool for tool in self.tools if not shutil.which(tool)]:
+            pytest.skip(f"the {self.name} example needs {' and '.join(missing)}")
+        for step in self.build_steps:
+            subprocess.run(step, cwd=self.folder, stdin=subprocess.DEVNULL, check=True)
+
+    def absolute_command(self):
+        return [self.folder / word if word.startswith("./") else word for word in self.command]
+
+
+ALL = [
+    Example(
+        "go",
+        tools=("go",),
+        build_steps=(("go", "build", "-buildvcs=false", "-o", "greeter", "."),),
+        command=("./greeter", "--metrics-bind-address=127.0.0.1:0"),
+        elects_leader=True,
+    ),
+    Example(
+        "java",
+        tools=("mvn", "java"),
+        build_steps=(("mvn", "--batch-mode", "--quiet", "package"),),
+        command=("java", "-jar", "./target/greeter.jar"),
+        elects_leader=True,
+    ),
+    Example(
+        "rust",
+        tools=("cargo",),
+        build_steps=(("cargo", "build", "--target-dir", "target"),),
+        command=("./target/debug/greeter",),
+    ),
+    Example(
+        "node",
+        tools=("npm", "node"),
+        build_steps=(("npm", "install", "--no-audit", "--no-fund"),),
+        command=("node", "./greeter.js"),
+    ),
+    Example(
+        "kopf",
+        tools=(),
+        build_steps=(
+            (sys.executable, "-m", "venv", ".venv"),
+            (".venv/bin/pip", "install", "--quiet", "--requirement", "requirements.txt"),
+        ),
+        command=("./.venv/bin/kopf", "run", "--standalone", "--all-namespaces", "./greeter.py"),
+    ),
+    Example(
+        "shell",
+        tools=("bash", "curl", "jq"),
+        build_steps=(),
+        command=("./greeter.sh",),
+        watches=("greetings",),
+    ),
+]

@@ -1,0 +1,38 @@
+"""The user's side: Greetings and their ConfigMaps, straight on the apiserver."""
+
+from tests.support.waiting import wait_until
+
+# Long enough for a JVM to start on a busy machine, and for a client's backoff after an outage.
+PATIENCE = 120
+
+
+class Greetings:
+    def __init__(self, api, namespace):
+        self._api = api
+        self._greetings = f"/apis/example.com/v1/namespaces/{namespace}/greetings"
+        self._configmaps = f"/api/v1/namespaces/{namespace}/configmaps"
+
+    def create(self, name, message):
+        body = {"apiVersion": "example.com/v1", "kind": "Greeting", "metadata": {"name": name}}
+        self._api.post(self._greetings, body | {"spec": {"message": message}}).ok()
+
+    def edit(self, name, message):
+        self._api.patch(f"{self._greetings}/{name}", {"spec": {"message": message}}).ok()
+
+    def delete_configmap(self, name):
+        self._api.delete(f"{self._configmaps}/{name}").ok()
+
+    def wait_reconciled(self, name):
+        def reconciled():
+            greeting = self._api.get(f"{self._greetings}/{name}").ok().json
+            configmap = self._api.get(f"{self._configmaps}/{name}").ok().json
+            assert configmap["data"] == greeting["spec"]
+            assert configmap["metadata"]["ownerReferences"][0]["uid"] == greeting["metadata"]["uid"]
+            assert greeting.get("status", {}).get("observedGeneration") == greeting["metadata"]["generation"]
+            return True
+
+        wait_until(reconciled, PATIENCE, interval=0.2)
+
+    def clear(self):
+        self._api.delete(self._greetings).ok()
+        self._api.delete(self._configmaps).ok()
