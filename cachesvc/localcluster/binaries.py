@@ -52,7 +52,7 @@ def _fetch(version: str, prefix: Path) -> None:
         import rattler
     except ImportError as error:
         raise ClusterError(
-            f"Fetching a cluster needs the demo extra: pip install '.[demo]' in a clone. Or: {_BRING_YOUR_OWN}"
+            f"Fetching a cluster needs the demo extra: pip install '.[demo]'. Or: {_BRING_YOUR_OWN}"
         ) from error
 
     async def install() -> None:

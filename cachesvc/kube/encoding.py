@@ -1,0 +1,132 @@
+"""Builds the apiserver's JSON around stored bytes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from cachesvc.kube.objects import MalformedError
+from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
+
+_Members = dict[str, msgspec.Raw]
+_MEMBERS = msgspec.json.Decoder(_Members)
+
+
+class _MetadataOnly(msgspec.Struct):
+    metadata: msgspec.Raw
+
+
+_METADATA = msgspec.json.Decoder(_MetadataOnly)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a resource looks on the wire. Objects are stored as list items, which are read most."""
+
+    api_version: str
+    kind: str
+    list_kind: str
+    # Built-in list items leave out kind and apiVersion.
+    typed_items: bool = False
+    # Lists of custom resources say `"continue": ""` on their last page.
+    always_continue: bool = False
+    empty_items: bytes = b"[]"
+
+    @classmethod
+    def of(cls, api_version: str, kind: str, sample: Page) -> "Shape":
+        if sample.items:
+            typed = bool(parse_envelope(bytes(sample.items[0])).kind)
+        else:
+            typed = sample.metadata.token == ""
+        return cls(api_version, kind, sample.kind, typed, always_continue=typed)
+
+    @cached_property
+    def _opening(self) -> bytes:
+        return _opening(self.kind, self.api_version)
+
+    @cached_property
+    def _list_opening(self) -> bytes:
+        return _opening(self.list_kind, self.api_version)
+
+    def to_object(self, item: bytes) -> bytes:
+        return item if self.typed_items else self._opening + item[1:]
+
+    def to_item(self, body: bytes) -> bytes:
+        """Takes an object or a list item."""
+        if self.typed_items or body.startswith(b'{"metadata":'):
+            return body
+        if body.startswith(self._opening):
+            return b"{" + body[len(self._opening) :]
+        members = _members(body)
+        return msgspec.json.encode({k: v for k, v in members.items() if k not in ("kind", "apiVersion")})
+
+    def list_head(self, version: int, token: str = "", remaining: int | None = None) -> bytes:
+        """All before the items' array."""
+        metadata = b'"resourceVersion":"%d"' % version
+        if token or self.always_continue:
+            metadata += b',"continue":"%s"' % token.encode()
+        if remaining is not None:
+            metadata += b',"remainingItemCount":%d' % remaining
+        return b'%s"metadata":{%s},"items":' % (self._list_opening, metadata)
+
+    def bookmark(self, version: int, ends_initial_events: bool = False) -> bytes:
+        metadata: dict[str, object] = {"resourceVersion": str(version)}
+        if ends_initial_events:
+            metadata["annotations"] = {INITIAL_EVENTS_END: "true"}
+        return event_line(b"BOOKMARK", b'%s"metadata":%s}' % (self._opening, msgspec.json.encode(metadata)))
+
+
+def _opening(kind: str, api_version: str) -> bytes:
+    return msgspec.json.encode({"kind": kind, "apiVersion": api_version})[:-1] + b","
+
+
+METADATA_SHAPE = Shape(
+    "meta.k8s.io/v1",
+    "PartialObjectMetadata",
+    "PartialObjectMetadataList",
+    typed_items=True,
+    empty_items=b"null",
+)
+_METADATA_OPENING = _opening(METADATA_SHAPE.kind, METADATA_SHAPE.api_version)
+
+
+def metadata_of(body: bytes) -> bytes:
+    """The object as PartialObjectMetadata."""
+    try:
+        return b'%s"metadata":%s}' % (_METADATA_OPENING, bytes(_METADATA.decode(body).metadata))
+    except ValueError:
+        raise MalformedError("an object has no metadata") from None
+
+
+def event_line(event_type: bytes, body: bytes) -> bytes:
+    return b'{"type":"%s","object":%s}\n' % (event_type, body)
+
+
+def indented(body: bytes) -> bytes:
+    return msgspec.json.format(body, indent=2)
+
+
+def with_version(body: bytes, version: int) -> bytes:
+    return _edit_metadata(
+        body, lambda metadata: metadata.update(resourceVersion=msgspec.Raw(b'"%d"' % version))
+    )
+
+
+def without_managed_fields(body: bytes) -> bytes:
+    return _edit_metadata(body, lambda metadata: metadata.pop("managedFields", None))
+
+
+def _edit_metadata(body: bytes, edit: Callable[[_Members], object]) -> bytes:
+    """Every other member keeps its bytes, so numbers and escapes stay as the apiserver wrote them."""
+    members = _members(body)
+    metadata = _members(bytes(members.get("metadata", b"{}")))
+    edit(metadata)
+    return msgspec.json.encode({**members, "metadata": metadata})
+
+
+def _members(body: bytes) -> _Members:
+    try:
+        return _MEMBERS.decode(body)
+    except (ValueError, RecursionError):
+        raise MalformedError("an object is not a JSON object") from None

@@ -1,0 +1,128 @@
+"""Reads an object's identity and indexed fields out of its JSON, skipping the rest."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypedDict
+
+import msgspec
+
+from cachesvc.kube.fields import NAME, NAMESPACE, Field, FieldValue
+from cachesvc.kube.resources import object_key
+
+_HEAD = ("name", "namespace", "uid", "resourceVersion", "generation", "labels")
+# Keys of these maps hold dots of their own.
+_MAPS = ("metadata.labels.", "metadata.annotations.")
+
+_Tree = dict[str, "_Tree | None"]
+
+
+class MalformedError(ValueError):
+    """JSON from the apiserver is not what the API promises. The message never quotes it."""
+
+
+class UnorderedVersionError(MalformedError):
+    """A resourceVersion is not an integer, so it cannot be compared."""
+
+
+class Head(NamedTuple):
+    key: str
+    uid: str
+    version: int
+    generation: int
+    labels: dict[str, str]
+    values: tuple[FieldValue, ...]
+
+
+class Layout:
+    """The fields that are read out of each object, and their places in `Head.values`."""
+
+    def __init__(self, fields: tuple[Field, ...]) -> None:
+        self.fields = fields
+        self.places = {field.path: place for place, field in enumerate(fields)}
+        self._routes = [(_steps(field.source or field.path), field.unset) for field in fields]
+        tree: _Tree = {}
+        for steps in [*(("metadata", name) for name in _HEAD), *(steps for steps, _ in self._routes)]:
+            _graft(tree, steps)
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_wire_type(tree))
+
+    def read(self, body: bytes) -> Head:
+        try:
+            try:
+                document = self._decoder.decode(body)
+            except msgspec.ValidationError:
+                document = msgspec.json.decode(body)  # Lists within lists on an index's path.
+            metadata = document["metadata"]
+            return Head(
+                object_key(metadata.get("namespace"), metadata["name"]),
+                metadata.get("uid", ""),
+                parse_version(metadata.get("resourceVersion")),
+                metadata.get("generation", 0),
+                metadata.get("labels") or {},
+                tuple([_value_at(document, steps, unset) for steps, unset in self._routes]),
+            )
+        except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, AttributeError, RecursionError):
+            raise MalformedError("an object has no readable metadata") from None
+
+
+@functools.lru_cache(maxsize=256)
+def layout_of(fields: tuple[Field, ...]) -> Layout:
+    return Layout(fields)
+
+
+def parse_version(text: object) -> int:
+    if not (isinstance(text, str) and text.isascii() and text.isdigit() and len(text) <= 20):
+        raise UnorderedVersionError("its resourceVersions are not integers")
+    return int(text)
+
+
+def key_field(key: str, path: str) -> str | None:
+    """The value of a field that the key itself tells."""
+    if path == NAME:
+        return key.rpartition("/")[2]
+    return key.rpartition("/")[0] if path == NAMESPACE else None
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    return tuple(path.split(".", 2 if path.startswith(_MAPS) else -1))
+
+
+def _graft(tree: _Tree, steps: tuple[str, ...]) -> None:
+    """None marks a branch that is decoded whole."""
+    if len(steps) == 1:
+        tree[steps[0]] = None
+    elif (branch := tree.setdefault(steps[0], {})) is not None:
+        _graft(branch, steps[1:])
+
+
+def _wire_type(tree: _Tree | None) -> Any:
+    if tree is None:
+        return Any
+    members = {name: _wire_type(branch) for name, branch in tree.items()}
+    node: Any = TypedDict("node", members, total=False)  # type: ignore[misc]
+    return node | list[node] | None
+
+
+def _value_at(node: Any, steps: tuple[str, ...], unset: str) -> FieldValue:
+    start = node
+    for step in steps:
+        if type(node) is not dict:
+            break
+        node = node.get(step)
+    else:
+        if type(node) is str:
+            return node
+    if node is None:
+        return unset
+    values = tuple(dict.fromkeys(_scalars(start, steps)))
+    return values if len(values) > 1 else values[0] if values else unset
+
+
+def _scalars(node: Any, steps: tuple[str, ...]) -> Iterator[str]:
+    if isinstance(node, list):
+        for element in node:
+            yield from _scalars(element, steps)
+    elif isinstance(node, dict):
+        if steps:
+            yield from _scalars(node.get(steps[0]), steps[1:])
+    elif not steps and node is not None:
+        yield node if isinstance(node, str) else msgspec.json.encode(node).decode()

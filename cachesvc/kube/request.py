@@ -1,0 +1,79 @@
+"""A read, parsed once into a value."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cachesvc.kube.fields import NAME, Term
+from cachesvc.kube.freshness import Freshness
+from cachesvc.kube.negotiation import Accept, Form
+from cachesvc.kube.paths import Target
+from cachesvc.kube.query import Query
+from cachesvc.kube.reasons import Reason
+from cachesvc.kube.scope import Selector
+
+
+class Verb(StrEnum):
+    GET = "get"
+    LIST = "list"
+    WATCH = "watch"
+
+
+_EVERYTHING = Selector()
+
+
+@dataclass(slots=True)
+class Read:
+    verb: Verb
+    target: Target
+    query: Query
+    freshness: Freshness
+    form: Form | None
+    selector: Selector = _EVERYTHING  # A GET has none.
+    # Why no informer may answer, whatever it holds.
+    bypass: Reason | None = None
+
+    @property
+    def wants_state(self) -> bool:
+        """False for a watch that only continues from a version."""
+        return self.verb is not Verb.WATCH or not self.query.version or bool(self.query.send_initial_events)
+
+    @property
+    def takes_any_newer_version(self) -> bool:
+        """True if `resourceVersion` is a minimum here: neither an exact version nor a watch's start."""
+        query = self.query
+        if self.verb is Verb.LIST:
+            return query.is_plain_list() and not query.continue_token
+        return self.verb is Verb.GET or (query.is_plain_watch() and self.wants_state)
+
+
+def parse_read(
+    target: Target, query: Query, accept: Accept, freshness: Freshness, own_identity: bool
+) -> Read:
+    plain = query.understood and not target.odd
+    if target.name and not target.legacy_watch:
+        read = Read(Verb.GET, target, query, freshness, accept.for_get)
+    else:
+        terms = query.fields
+        if target.name:
+            # The apiserver wants a selector beside a name to repeat that name.
+            plain = plain and terms in ((), (Term(NAME, target.name),))
+            terms = (Term(NAME, target.name),)
+        selector = Selector(target.namespace, query.labels, terms)
+        if query.watch or target.legacy_watch:
+            plain = plain and query.is_plain_watch()
+            read = Read(Verb.WATCH, target, query, freshness, accept.for_watch, selector)
+        else:
+            plain = plain and query.is_plain_list()
+            read = Read(Verb.LIST, target, query, freshness, accept.for_list, selector)
+
+    if target.subresource:
+        read.bypass = Reason.SUBRESOURCE
+    elif not own_identity:
+        read.bypass = Reason.OTHER_IDENTITY
+    elif freshness.live:
+        read.bypass = Reason.LIVE
+    elif read.form is None:
+        read.bypass = Reason.FORMAT
+    elif not plain:
+        read.bypass = Reason.PARAMETER
+    return read

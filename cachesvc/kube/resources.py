@@ -1,0 +1,112 @@
+"""Resources, and the ways people spell them."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import quote
+
+_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+DNS_LABEL = re.compile(_DNS_LABEL)
+DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
+_VERSION = re.compile(r"v[0-9]+(?:(?:alpha|beta)[0-9]+)?")
+_NAME = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
+
+
+class Resource(NamedTuple):
+    group: str
+    version: str
+    plural: str
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def group_resource(self) -> str:
+        """`deployments.apps` or `pods`: the same for every version."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
+
+    def path(self, namespace: str = "") -> str:
+        within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{self.root}{within}/{self.plural}"
+
+    def __str__(self) -> str:
+        return f"{self.api_version}/{self.plural}" if self.version else self.group_resource
+
+
+@dataclass(frozen=True)
+class ResourceInfo:
+    """What discovery says of a resource."""
+
+    resource: Resource
+    kind: str
+    namespaced: bool
+    verbs: frozenset[str]
+    aliases: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class ResourceName:
+    """A resource as a person wrote it. `name` is a plural, singular, kind or short name."""
+
+    name: str
+    group: str | None = None
+    version: str | None = None
+
+    @property
+    def in_full(self) -> bool:
+        return self.version is not None and self.name.islower()
+
+    @property
+    def may_come_later(self) -> bool:
+        """A CRD's group always has a dot, so any other name that is not served now is a mistake."""
+        return "." in (self.group or "")
+
+    @property
+    def best_guess(self) -> Resource:
+        return Resource(self.group or "", self.version or "", self.name.lower())
+
+    def matches(self, info: ResourceInfo) -> bool:
+        group, version, plural = info.resource
+        if self.group not in (None, group) or self.version not in (None, version):
+            return False
+        return self.name.lower() in {plural, info.kind.lower(), *info.aliases}
+
+    def __str__(self) -> str:
+        return str(self.best_guess._replace(plural=self.name))
+
+
+def parse_resource_name(text: str) -> ResourceName:
+    group: str | None
+    version: str | None
+    match text.split("/"):
+        case [group, version, name] if "." not in version:
+            group = "" if group == "core" else group
+        case [version, name] if _VERSION.fullmatch(version):
+            group = ""
+        case [dotted]:
+            name, dot, rest = dotted.partition(".")
+            first, _, after = rest.partition(".")
+            group, version = (after, first) if _VERSION.fullmatch(first) else (rest if dot else None, None)
+        case _:
+            name, group, version = "", None, None
+    valid = (
+        len(text) <= 400
+        and _NAME.fullmatch(name)
+        and (not group or DNS_SUBDOMAIN.fullmatch(group))
+        and (version is None or DNS_LABEL.fullmatch(version))
+    )
+    if not valid:
+        raise ValueError(
+            f"{text!r} is not a resource name; write it like v1/pods, apps/v1/deployments or deployments.apps"
+        )
+    return ResourceName(name, group, version)
+
+
+def object_key(namespace: str, name: str) -> str:
+    """Keys sort in the order of the apiserver's lists."""
+    return f"{namespace}/{name}" if namespace else name

@@ -1,0 +1,106 @@
+"""Which objects a request or an informer is about, and when one covers another."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from cachesvc.kube import fields, labels
+from cachesvc.kube.fields import FieldValue, Term
+from cachesvc.kube.labels import Requirement
+from cachesvc.kube.resources import Resource
+
+
+class Selectable(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+    def field(self, path: str) -> FieldValue: ...
+
+
+class Selector(NamedTuple):
+    namespace: str = ""  # Empty for all.
+    labels: tuple[Requirement, ...] = ()
+    fields: tuple[Term, ...] = ()
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.labels or self.fields)
+
+    @property
+    def label_text(self) -> str:
+        return ",".join(map(str, self.labels))
+
+    @property
+    def field_text(self) -> str:
+        return ",".join(map(str, self.fields))
+
+    def spans(self, key: str) -> bool:
+        return not self.namespace or key.startswith(f"{self.namespace}/")
+
+    def matches(self, item: Selectable) -> bool:
+        # Plain loops: this runs for each object of a list and each event of a watch.
+        for requirement in self.labels:
+            if not requirement.accepts(item.labels.get(requirement.key)):
+                return False
+        for term in self.fields:
+            if not term.accepts(item.field(term.path)):
+                return False
+        return not self.namespace or self.spans(item.key)
+
+    def covers(self, narrower: "Selector") -> bool:
+        """True only if everything that `narrower` matches, this matches."""
+        if self.namespace and self.namespace != narrower.namespace:
+            return False
+        return not self.filtered or (
+            all(labels.implies(narrower.labels, requirement) for requirement in self.labels)
+            and all(fields.implies(narrower.fields, term) for term in self.fields)
+        )
+
+    def within(self, wider: "Selector") -> "Selector":
+        """What is left to check on objects that `wider` matched, whose fields only the apiserver may know."""
+        if not wider.fields:
+            return self
+        return self._replace(fields=tuple(term for term in self.fields if term not in wider.fields))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What one informer holds."""
+
+    resource: Resource
+    selector: Selector = Selector()  # noqa: RUF009 (it is immutable)
+    metadata_only: bool = False
+    drop_managed_fields: bool = False
+
+    @cached_property
+    def id(self) -> str:
+        selector = self.selector
+        parts = [str(self.resource), selector.namespace, selector.label_text, selector.field_text]
+        digest = hashlib.sha256(repr([*parts, self.metadata_only, self.drop_managed_fields]).encode())
+        return f"{self.resource.plural}-{digest.hexdigest()[:10]}"
+
+    def covers(self, narrower: "Scope") -> bool:
+        """True if an informer of this scope can stand in for one of `narrower`."""
+        return (
+            self.resource == narrower.resource
+            and self.metadata_only <= narrower.metadata_only
+            and self.drop_managed_fields <= narrower.drop_managed_fields
+            and self.selector.covers(narrower.selector)
+            and all(self._can_check(term.path) for term in narrower.selector.within(self.selector).fields)
+        )
+
+    def _can_check(self, path: str) -> bool:
+        return fields.is_selectable(self.resource, path) and (
+            not self.metadata_only or path.startswith("metadata.")
+        )
+
+    def __str__(self) -> str:
+        selector = self.selector
+        text = f"{self.resource} in {selector.namespace}" if selector.namespace else str(self.resource)
+        terms = ",".join(filter(None, [selector.label_text, selector.field_text]))
+        return f"{text} ({terms})" if terms else text

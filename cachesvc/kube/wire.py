@@ -1,0 +1,111 @@
+"""Takes apart the apiserver's lists and watch streams, leaving each object as bytes."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from cachesvc.kube.objects import MalformedError, parse_version
+
+INITIAL_EVENTS_END = "k8s.io/initial-events-end"
+
+# Far above any object that etcd takes, even with every byte escaped.
+_LONGEST_EVENT = 64 << 20
+
+
+class Event(NamedTuple):
+    type: str
+    body: bytes
+
+
+class Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    annotations: dict[str, str] | None = None
+
+
+class Envelope(msgspec.Struct):
+    """What any object says of itself."""
+
+    kind: str = ""
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+
+
+class _ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
+    version: str = ""
+    token: str | None = None
+
+
+class Page(msgspec.Struct):
+    kind: str
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None
+
+    @property
+    def version(self) -> int:
+        return parse_version(self.metadata.version)
+
+
+class _WireEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_EVENTS = msgspec.json.Decoder(_WireEvent)
+_PAGES = msgspec.json.Decoder(Page)
+_ENVELOPES = msgspec.json.Decoder(Envelope)
+
+
+def parse_event(line: bytes) -> Event:
+    try:
+        event = _EVENTS.decode(line)
+    except (ValueError, RecursionError):
+        raise MalformedError("a watch event is not valid JSON") from None
+    if event.type not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"):
+        raise MalformedError("a watch event has an unknown type")
+    return Event(event.type, bytes(event.object))
+
+
+def parse_page(body: bytes) -> Page:
+    try:
+        return _PAGES.decode(body)
+    except (ValueError, RecursionError):
+        raise MalformedError("a list is not a valid JSON list") from None
+
+
+def parse_envelope(body: bytes) -> Envelope:
+    try:
+        return _ENVELOPES.decode(body)
+    except (ValueError, RecursionError):
+        raise MalformedError("an object is not valid JSON") from None
+
+
+class LineSplitter:
+    """Cuts a watch stream into events, wherever its chunks end."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self.pending_bytes = 0
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that `chunk` completes, without their newlines or any blank ones."""
+        lines = []
+        start = 0
+        # find() is several times faster than split() on long lines.
+        while (end := chunk.find(b"\n", start)) >= 0:
+            line = chunk[start:end]
+            if self._pieces:
+                line = b"".join([*self._pieces, line])
+                self._pieces.clear()
+                self.pending_bytes = 0
+            if line and not line.isspace():
+                lines.append(line)
+            start = end + 1
+        if start < len(chunk):
+            self._pieces.append(chunk[start:])
+            self.pending_bytes += len(chunk) - start
+            if self.pending_bytes > _LONGEST_EVENT:
+                raise MalformedError("a watch event never ends")
+        return lines
