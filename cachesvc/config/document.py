@@ -1,0 +1,85 @@
+"""Reads YAML as people save it, and refuses YAML that is built to hurt."""
+
+import codecs
+from typing import Any
+
+import yaml
+
+from cachesvc.config.errors import ConfigError
+
+MAX_BYTES = 1 << 20
+_MAX_DEPTH = 20
+_MAX_NODES = 20_000
+
+# Longest first: UTF-32's little-endian mark begins with UTF-16's.
+_ENCODINGS = [
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+]
+
+
+def parse_document(content: bytes) -> object:
+    """None for a file with nothing in it."""
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"is larger than {MAX_BYTES >> 20} MiB")
+    encoding = next((name for marks, name in _ENCODINGS if content.startswith(marks)), "utf-8-sig")
+    try:
+        text = content.decode(encoding)
+    except UnicodeError:
+        raise ConfigError("is not valid UTF-8; save it as UTF-8") from None
+    try:
+        _refuse_bombs(text)
+        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(_describe(error)) from None
+    except yaml.YAMLError:
+        raise ConfigError("holds control characters; save it as UTF-8 text") from None
+    except (ValueError, LookupError, AttributeError, OverflowError):
+        raise ConfigError(
+            "holds a date, number or tagged value that is not valid; put it in quotes"
+        ) from None
+    if len(documents) > 1:
+        raise ConfigError("holds several YAML documents; keep one")
+    return documents[0] if documents else None
+
+
+def _describe(error: yaml.MarkedYAMLError) -> str:
+    line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+    problem = error.problem or "not valid YAML"
+    if "'\\t'" in problem:
+        return f"{line}a tab; indent with spaces"
+    if "alias" in f"{error.context} {problem}":
+        return f"{line}{problem}; put a value that starts with * in quotes"
+    return f"{line}{problem}"
+
+
+def _refuse_bombs(text: str) -> None:
+    """Counts nodes as if aliases were expanded, without expanding them."""
+    sizes: dict[str | None, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    count = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            recursive = any(anchor == event.anchor for anchor, _ in open_nodes)
+            count += _MAX_NODES if recursive else sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, count))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, count_before = open_nodes.pop()
+            sizes[anchor] = count - count_before
+        count += 1
+        if len(open_nodes) > _MAX_DEPTH:
+            raise ConfigError(f"nests more than {_MAX_DEPTH} levels deep")
+        if count > _MAX_NODES:
+            raise ConfigError(f"expands to more than {_MAX_NODES} values; check its anchors and aliases")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise ConfigError(f"line {key.start_mark.line + 1}: {key.value}: appears twice; keep one")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
