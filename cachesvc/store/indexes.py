@@ -1,0 +1,76 @@
+"""Finds the keys that have a label or field value. Every list of keys is sorted, as lists are."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
+
+from cachesvc.store.stored import StoredObject
+
+
+class Index:
+    """Keys by name and value, where a name is a label's key or a field's path."""
+
+    def __init__(self) -> None:
+        self._postings: dict[str, dict[str, list[str]]] = {}
+
+    def keys_with(self, name: str, value: str) -> Sequence[str]:
+        by_value = self._postings.get(name)
+        return by_value.get(value, ()) if by_value else ()
+
+    def add(self, key: str, entries: Iterator[tuple[str, str]]) -> None:
+        for name, value in entries:
+            by_value = self._postings.get(name)
+            if by_value is None:
+                by_value = self._postings[name] = {}
+            keys = by_value.get(value)
+            if keys is None:
+                by_value[value] = [key]
+            else:
+                insert_key(keys, key)
+
+    def remove(self, key: str, entries: Iterator[tuple[str, str]]) -> None:
+        for name, value in entries:
+            by_value = self._postings[name]
+            remove_key(by_value[value], key)
+            if not by_value[value]:
+                del by_value[value]
+                if not by_value:
+                    del self._postings[name]
+
+
+def label_entries(stored: StoredObject) -> Iterator[tuple[str, str]]:
+    return iter(stored.labels.items())
+
+
+def field_entries(stored: StoredObject) -> Iterator[tuple[str, str]]:
+    for path, value in zip(stored.layout.places, stored.values, strict=True):
+        if isinstance(value, str):
+            yield path, value
+        else:
+            yield from ((path, each) for each in value)
+
+
+def insert_key(keys: list[str], key: str) -> None:
+    # Lists arrive in order, so most keys go last.
+    if keys and key < keys[-1]:
+        insort(keys, key)
+    else:
+        keys.append(key)
+
+
+def remove_key(keys: list[str], key: str) -> None:
+    del keys[bisect_left(keys, key)]
+
+
+def namespace_range(keys: Sequence[str], namespace: str) -> tuple[int, int]:
+    if not namespace:
+        return 0, len(keys)
+    # "0" is the character after "/".
+    return bisect_left(keys, f"{namespace}/"), bisect_left(keys, f"{namespace}0")
+
+
+def namespaces_in(keys: Sequence[str]) -> Iterator[str]:
+    place = 0
+    while place < len(keys) and "/" in keys[place]:
+        namespace = keys[place].partition("/")[0]
+        yield namespace
+        place = namespace_range(keys, namespace)[1]

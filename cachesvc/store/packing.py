@@ -1,0 +1,112 @@
+"""Compresses a resource's objects with a dictionary learned from them.
+
+A dictionary holds object contents: never log one.
+"""
+
+import random
+
+import zstandard
+
+_LEVEL = 3
+# Below this many objects, a dictionary and its contexts cost more than they save.
+_FIRST_REVIEW = 64
+_LONGEST_WINDOW = 4096
+_SAMPLES = 80
+_HELD_OUT = 16
+# Training time grows with its input, and it runs on the event loop.
+_TRAINING_BYTES = 384 << 10
+_DICTIONARY_BYTES = 48 << 10
+# Without a dictionary, only large objects repay a frame.
+_LARGE = 16 << 10
+# A new dictionary must shrink objects to this share of their size under the old one.
+_WORTHWHILE = 0.8
+
+
+class Codec:
+    """Unpacks the objects of one generation."""
+
+    __slots__ = ("generation", "unpack")
+
+    def __init__(self, generation: int, dictionary: zstandard.ZstdCompressionDict | None = None) -> None:
+        self.generation = generation
+        self.unpack = zstandard.ZstdDecompressor(dict_data=dictionary).decompress
+
+
+Packed = tuple[bytes, Codec | None]
+
+_PLAIN_CODEC = Codec(0)
+_PLAIN_COMPRESSOR = zstandard.ZstdCompressor(level=_LEVEL)
+
+
+def unpack(blob: bytes, codec: Codec | None) -> bytes:
+    return codec.unpack(blob) if codec else blob
+
+
+class Packer:
+    """Watches how well objects compress, and learns a new dictionary when they have drifted."""
+
+    def __init__(self) -> None:
+        self._codec = _PLAIN_CODEC
+        self._compressor = _PLAIN_COMPRESSOR
+        self._random = random.Random(0)
+        self._samples: list[Packed] = []
+        self._window = _FIRST_REVIEW
+        self._seen = self._raw_bytes = self._packed_bytes = 0
+        # The share of their size that objects kept when a dictionary was last tried.
+        self._expected_ratio = 0.0
+
+    @property
+    def generation(self) -> int:
+        return self._codec.generation
+
+    def pack(self, body: bytes) -> Packed:
+        packed = self.repack(body)
+        self._seen += 1
+        self._raw_bytes += len(body)
+        self._packed_bytes += len(packed[0])
+        if len(self._samples) < _SAMPLES:
+            self._samples.append(packed)
+        elif (place := int(self._random.random() * self._seen)) < _SAMPLES:
+            self._samples[place] = packed
+        if self._seen >= self._window:
+            self._review()
+        return packed
+
+    def repack(self, body: bytes) -> Packed:
+        """Packs without learning from the object."""
+        if self._codec is _PLAIN_CODEC and len(body) < _LARGE:
+            return body, None
+        blob = self._compressor.compress(body)
+        if len(blob) > 0.9 * len(body):
+            return body, None
+        # compress() keeps a buffer as large as its input; the copy is only as large as its output.
+        return bytes(memoryview(blob)), self._codec
+
+    def _review(self) -> None:
+        drifted = self._packed_bytes / self._raw_bytes > self._expected_ratio / _WORTHWHILE
+        # The first objects of a list are much alike, so early windows say little of the rest.
+        if drifted or self._window < _LONGEST_WINDOW:
+            self._try_new_dictionary()
+        self._window = min(4 * self._window, _LONGEST_WINDOW)
+        self._seen = self._raw_bytes = self._packed_bytes = 0
+        self._samples.clear()
+
+    def _try_new_dictionary(self) -> None:
+        self._random.shuffle(self._samples)
+        longest = 4 * _TRAINING_BYTES // _SAMPLES
+        bodies = [unpack(*sample)[:longest] for sample in self._samples]
+        held_out, training = bodies[:_HELD_OUT], bodies[_HELD_OUT:]
+        while sum(map(len, training)) > _TRAINING_BYTES:
+            training.pop()
+        size = sum(len(self.repack(body)[0]) for body in held_out)
+        try:
+            dictionary = zstandard.train_dictionary(
+                _DICTIONARY_BYTES, list(training), k=1024, d=8, f=16, level=_LEVEL, split_point=1.0
+            )
+        except zstandard.ZstdError:
+            return  # The objects are too small to learn from.
+        compressor = zstandard.ZstdCompressor(level=_LEVEL, dict_data=dictionary, write_dict_id=False)
+        new_size = sum(len(compressor.compress(body)) for body in held_out)
+        if new_size < _WORTHWHILE * size:
+            self._codec, self._compressor, size = Codec(self.generation + 1, dictionary), compressor, new_size
+        self._expected_ratio = size / sum(map(len, held_out))

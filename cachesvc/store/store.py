@@ -1,0 +1,102 @@
+"""The current objects of one informer."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from cachesvc.kube.fields import NAME, NAMESPACE
+from cachesvc.kube.labels import Operator
+from cachesvc.kube.objects import Layout
+from cachesvc.kube.resources import object_key
+from cachesvc.kube.scope import Selector
+from cachesvc.store import indexes
+from cachesvc.store.indexes import Index, field_entries, label_entries
+from cachesvc.store.packing import Packer
+from cachesvc.store.stored import StoredObject
+
+
+class Store:
+    def __init__(self, layout: Layout | None = None) -> None:
+        self.objects: dict[str, StoredObject] = {}
+        self.bytes = 0
+        self._keys: list[str] = []
+        self._by_label = Index()
+        self._by_field = Index()
+        self._layout = layout
+        # The paths that every object is indexed by.
+        self._indexed = frozenset(layout.places if layout else ())
+
+    def put(self, new: StoredObject) -> StoredObject | None:
+        """Returns the object that it replaces."""
+        if new.layout is not self._layout:
+            self._indexed = self._indexed.intersection(new.layout.places)
+        old = self.objects.get(new.key)
+        if old is None:
+            indexes.insert_key(self._keys, new.key)
+        else:
+            new.key = old.key  # One string serves every index.
+            self.bytes -= old.size
+        self.objects[new.key] = new
+        self.bytes += new.size
+        if old is None or old.labels != new.labels:
+            self._by_label.remove(new.key, label_entries(old) if old else iter(()))
+            self._by_label.add(new.key, label_entries(new))
+        if old is None or old.layout is not new.layout or old.values != new.values:
+            self._by_field.remove(new.key, field_entries(old) if old else iter(()))
+            self._by_field.add(new.key, field_entries(new))
+        return old
+
+    def remove(self, key: str) -> StoredObject | None:
+        old = self.objects.pop(key, None)
+        if old is not None:
+            self.bytes -= old.size
+            indexes.remove_key(self._keys, key)
+            self._by_label.remove(key, label_entries(old))
+            self._by_field.remove(key, field_entries(old))
+        return old
+
+    def candidates(self, selector: Selector) -> list[StoredObject]:
+        """A snapshot, in list order, of the selector's namespace that holds at least all that it matches."""
+        namespace = selector.namespace
+        choices: list[Sequence[Sequence[str]]] = [[self._keys]]
+        for term in selector.fields:
+            if term.negated:
+                continue
+            if term.path == NAME:
+                return self._named(namespace, term.value)
+            if term.path == NAMESPACE:
+                namespace = namespace or term.value
+            elif term.path in self._indexed:
+                choices.append([self._by_field.keys_with(term.path, term.value)])
+        for key, operator, values in selector.labels:
+            if operator is Operator.IN:
+                choices.append([self._by_label.keys_with(key, value) for value in values])
+        spans = [[(keys, *indexes.namespace_range(keys, namespace)) for keys in choice] for choice in choices]
+        fewest = min(spans, key=lambda choice: sum(end - start for _, start, end in choice))
+        runs = [keys[start:end] for keys, start, end in fewest]
+        return list(map(self.objects.__getitem__, runs[0] if len(runs) == 1 else sorted(chain(*runs))))
+
+    def upkeep(self, layout: Layout, packer: Packer) -> Iterator[None]:
+        """Brings each object to this layout and packing, in steps between which the store may change."""
+        self._layout = layout
+        self._indexed = self._indexed.intersection(layout.places)
+        for key in self._keys.copy():
+            stored = self.objects.get(key)
+            if stored is None:
+                continue
+            if stored.layout is not layout:
+                values = layout.read(stored.body()).values
+                self._by_field.remove(key, field_entries(stored))
+                stored.layout, stored.values = layout, values
+                self._by_field.add(key, field_entries(stored))
+            self.bytes -= stored.size
+            stored.refresh_packing(packer)
+            self.bytes += stored.size
+            yield
+        self._indexed = frozenset(layout.places)
+
+    def _named(self, namespace: str, name: str) -> list[StoredObject]:
+        if "/" in name:
+            return []
+        namespaces = [namespace] if namespace else ["", *indexes.namespaces_in(self._keys)]
+        found = (self.objects.get(object_key(each, name)) for each in namespaces)
+        return [stored for stored in found if stored]

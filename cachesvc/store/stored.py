@@ -1,0 +1,52 @@
+"""An object as the cache keeps it."""
+
+from collections.abc import Mapping
+
+from cachesvc.kube.fields import Field, FieldValue
+from cachesvc.kube.objects import Head, Layout, key_field, layout_of
+from cachesvc.store.packing import Packed, Packer
+
+# What an object costs beside its body: its key, uid, fields and index entries.
+_OVERHEAD = 600
+# Each generation of dictionary that objects still use holds some 200 KB.
+_LIVE_GENERATIONS = 4
+
+
+class StoredObject:
+    """Its content never changes, so stores, history and snapshots share it. Its packing and layout may."""
+
+    __slots__ = ("_blob", "_codec", "generation", "key", "labels", "layout", "uid", "values", "version")
+
+    def __init__(self, head: Head, layout: Layout, packed: Packed) -> None:
+        self.key = head.key
+        self.uid = head.uid
+        self.version = head.version
+        self.generation = head.generation
+        self.labels: Mapping[str, str] = head.labels
+        self.layout = layout
+        self.values = head.values
+        self._blob, self._codec = packed
+
+    @property
+    def size(self) -> int:
+        return len(self._blob) + _OVERHEAD
+
+    def body(self) -> bytes:
+        """Its JSON as an item of a list."""
+        codec = self._codec
+        return codec.unpack(self._blob) if codec else self._blob
+
+    def field(self, path: str) -> FieldValue:
+        place = self.layout.places.get(path)
+        if place is not None:
+            return self.values[place]
+        value = key_field(self.key, path)
+        if value is not None:
+            return value
+        # It was stored before this index was added.
+        return layout_of((Field(path),)).read(self.body()).values[0]
+
+    def refresh_packing(self, packer: Packer) -> None:
+        generation = self._codec.generation if self._codec else 0
+        if generation == 0 or generation <= packer.generation - _LIVE_GENERATIONS:
+            self._blob, self._codec = packer.repack(self.body())
