@@ -1,0 +1,205 @@
+"""HTTP to the apiserver. The sole importer of aiohttp."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from importlib.metadata import version
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from cachesvc import metrics
+from cachesvc.kube.status import parse_status
+from cachesvc.upstream.credentials import Credentials
+from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError
+from cachesvc.upstream.keyring import Keyring
+
+_USER_AGENT = f"cachesvc/{version('cachesvc')}"
+_CONNECT_TIMEOUT = 5.0
+# The apiserver gives up on a request after 60 s, and says so.
+REQUEST_TIMEOUT = 70.0
+_LONGEST_ERROR = 1 << 20
+_METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
+
+
+class Purpose(StrEnum):
+    INFORMER = "informer"
+    FORWARD = "forward"
+    CONFIRM = "confirm"
+
+
+@dataclass(frozen=True)
+class Request:
+    purpose: Purpose
+    target: str  # Path and query, already percent-encoded.
+    headers: Sequence[tuple[str, str]] = ()
+    method: str = "GET"
+    body: bytes = b""
+    # The headers hold the caller's own Authorization, so none of the sidecar's credentials are sent.
+    as_caller: bool = False
+    timeout: float = REQUEST_TIMEOUT
+
+
+class Response:
+    def __init__(self, raw: aiohttp.ClientResponse) -> None:
+        self._raw = raw
+        self.status = raw.status
+        self.headers = [(name.lower(), value) for name, value in raw.raw_headers]
+
+    def header(self, name: str) -> str:
+        return self._raw.headers.get(name, "")
+
+    async def next_chunk(self, patience: float | None = REQUEST_TIMEOUT) -> bytes:
+        """Empty at the body's clean end."""
+        with _translated_errors(patience):
+            if chunk := self._raw.content.read_nowait():
+                return chunk
+            async with asyncio.timeout(patience):
+                return await self._raw.content.readany()
+
+    async def read(self) -> bytes:
+        chunks = []
+        while chunk := await self.next_chunk():
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    async def raise_for_status(self) -> None:
+        if self.status != 200:
+            delay = self.header("Retry-After")
+            seconds = int(delay) if delay.isascii() and delay.isdigit() and len(delay) < 9 else None
+            raise ApiError(parse_status((await self.read())[:_LONGEST_ERROR], self.status), seconds)
+
+
+class Upstream:
+    def __init__(self, keyring: Keyring) -> None:
+        self.keyring = keyring
+        self.on_forward_success: Callable[[], None] = lambda: None
+        self._pooled = _session(keepalive_timeout=20)
+        # An informer reconnects because a connection may be dead, so it never takes one from a pool.
+        self._unpooled = _session(force_close=True)
+
+    async def close(self) -> None:
+        await self._pooled.close()
+        await self._unpooled.close()
+
+    async def fetch(
+        self, purpose: Purpose, target: str, accept: str, timeout: float = REQUEST_TIMEOUT
+    ) -> bytes:
+        async with self.open(Request(purpose, target, [("Accept", accept)], timeout=timeout)) as response:
+            await response.raise_for_status()
+            return await response.read()
+
+    @contextlib.asynccontextmanager
+    async def open(self, request: Request) -> AsyncIterator[Response]:
+        raw = await self._send_renewing(request)
+        if request.purpose is not Purpose.INFORMER and raw.status < 500:
+            self.on_forward_success()
+        try:
+            yield Response(raw)
+        finally:
+            raw.release()  # This closes the connection unless the body was read to its end.
+
+    async def _send_renewing(self, request: Request) -> aiohttp.ClientResponse:
+        """A 401 or a TLS failure may mean rotated credentials. Only a read is then sent again."""
+        credentials = self.keyring.current
+        is_read = request.method in ("GET", "HEAD")
+        try:
+            raw = await self._send(request, credentials)
+        except UnreachableError as error:
+            tls_failed = isinstance(error.__cause__, aiohttp.ClientSSLError | ssl.SSLError)
+            if not (tls_failed and await self.keyring.renew(credentials) and is_read):
+                raise
+        else:
+            if raw.status != 401 or request.as_caller:
+                return raw
+            with contextlib.ExitStack() as unless_returned:
+                unless_returned.callback(raw.release)
+                if not (await self.keyring.renew(credentials) and is_read):
+                    unless_returned.pop_all()
+                    return raw
+        return await self._send(request, self.keyring.current)
+
+    async def _send(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
+        session = self._unpooled if request.purpose is Purpose.INFORMER else self._pooled
+        code = "error"
+        try:
+            with _translated_errors(request.timeout):
+                async with asyncio.timeout(request.timeout):
+                    raw = await session.request(
+                        request.method,
+                        URL(credentials.server + request.target, encoded=True),
+                        headers=_headers(request, credentials),
+                        data=request.body or None,
+                        allow_redirects=False,
+                        ssl=credentials.anonymous_tls if request.as_caller else credentials.tls,
+                        server_hostname=credentials.server_name,
+                        proxy=credentials.proxy,
+                        middlewares=() if request.method in ("GET", "HEAD") else (_send_once,),
+                    )
+            code = str(raw.status)
+            return raw
+        finally:
+            method = request.method if request.method in _METHODS else "other"
+            metrics.UPSTREAM_REQUESTS.labels(request.purpose, method, code).inc()
+
+
+def _headers(request: Request, credentials: Credentials) -> list[tuple[str, str]]:
+    headers = list(request.headers)
+    names = {name.lower() for name, _ in headers}
+    if "user-agent" not in names:
+        headers.append(("User-Agent", _USER_AGENT))
+    if not request.as_caller:
+        if credentials.authorization:
+            headers.append(("Authorization", credentials.authorization))
+        headers += credentials.impersonation
+    return headers
+
+
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a PUT or DELETE whose connection drops, unless the error is not one of its own."""
+    with _translated_errors(None):
+        return await send(request)
+
+
+@contextlib.contextmanager
+def _translated_errors(patience: float | None) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", "timed out")
+        raise UnreachableError(f"cannot connect to the apiserver: {cause}", maybe_sent=False) from error
+    except aiohttp.ClientHttpProxyError as error:
+        raise UnreachableError(f"the proxy answered {error.status}", maybe_sent=False) from error
+    except TimeoutError as error:
+        raise SilenceError(f"the apiserver was silent for {patience or REQUEST_TIMEOUT:g} s") from error
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        # Only the type: aiohttp's messages can quote bytes of a body.
+        raise UnreachableError(f"the connection to the apiserver broke ({type(error).__name__})") from error
+
+
+def _session(**pooling: Any) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket, **pooling),
+        timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_field_size=64 << 10,
+    )
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A forwarded watch may be silent for good reason, so only TCP can tell that its peer has gone."""
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return connection

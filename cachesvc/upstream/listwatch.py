@@ -1,0 +1,118 @@
+"""The LIST and WATCH requests for one scope."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import AsyncGenerator, AsyncIterator
+from urllib.parse import urlencode
+
+from cachesvc.kube import negotiation
+from cachesvc.kube.fields import NAME, Term
+from cachesvc.kube.objects import MalformedError
+from cachesvc.kube.scope import Scope, Selector
+from cachesvc.kube.status import parse_status
+from cachesvc.kube.wire import Event, LineSplitter, Page, parse_event, parse_page
+from cachesvc.upstream.client import REQUEST_TIMEOUT, Purpose, Request, Response, Upstream
+from cachesvc.upstream.errors import ApiError
+
+# Two pages are in memory at once, so they are sized in bytes: objects range from 200 B to 1.5 MB.
+_PAGE_BYTES = 3 << 20
+_FIRST_PAGE = 50
+
+
+class EventStream:
+    def __init__(self, response: Response) -> None:
+        self._response = response
+        self._splitter = LineSplitter()
+        self._lines: list[bytes] = []
+
+    @property
+    def has_more(self) -> bool:
+        """True if `next` would return without giving way to other tasks."""
+        return bool(self._lines)
+
+    async def next(self, patience: float) -> Event | None:
+        """None at the stream's clean end. An ERROR event is raised."""
+        while not self._lines:
+            chunk = await self._response.next_chunk(patience)
+            if not chunk:
+                if self._splitter.pending_bytes:
+                    raise MalformedError("the watch ended inside an event")
+                return None
+            self._lines = self._splitter.feed(chunk)[::-1]
+        event = parse_event(self._lines.pop())
+        if event.type == "ERROR":
+            raise ApiError(parse_status(event.body, 500))
+        return event
+
+
+class ListWatch:
+    """Every list here is consistent: `resourceVersion=0` could go back in time."""
+
+    def __init__(self, upstream: Upstream, scope: Scope) -> None:
+        self._upstream = upstream
+        self.scope = scope
+
+    async def probe(self, timeout: float = REQUEST_TIMEOUT) -> Page:
+        """The cheapest list that tells the cluster's version."""
+        selector = self.scope.selector
+        # Other selectors would make the apiserver scan, but RBAC may allow this name alone.
+        named = tuple(term for term in selector.fields if term.path == NAME and not term.negated)
+        target = self._target(Selector(selector.namespace, fields=named), limit=1)
+        return parse_page(await self._list(Purpose.INFORMER, target, self.scope.metadata_only, timeout))
+
+    async def lookup(self, selector: Selector, name: str, metadata_only: bool) -> Page:
+        """Unlike a GET, this tells the version at which an object is absent."""
+        target = self._target(selector._replace(fields=(*selector.fields, Term(NAME, name))))
+        return parse_page(await self._list(Purpose.CONFIRM, target, metadata_only))
+
+    async def pages(self, purpose: Purpose, selector: Selector, metadata_only: bool) -> AsyncGenerator[Page]:
+        def request(**paging: object) -> asyncio.Task[bytes]:
+            return asyncio.create_task(self._list(purpose, self._target(selector, **paging), metadata_only))
+
+        coming = request(limit=_FIRST_PAGE)
+        try:
+            while True:
+                body = await coming
+                page = parse_page(body)
+                if page.metadata.token:
+                    limit = max(10, min(2000, _PAGE_BYTES * len(page.items or ()) // len(body) or 500))
+                    # The apiserver works on the next page while this one is stored.
+                    coming = request(limit=limit, **{"continue": page.metadata.token})
+                yield page
+                if not page.metadata.token:
+                    return
+        finally:
+            coming.cancel()
+            await asyncio.gather(coming, return_exceptions=True)
+
+    @contextlib.asynccontextmanager
+    async def watch(self, version: int | None, timeout: float) -> AsyncIterator[EventStream]:
+        """With no version, a streaming list."""
+        start: dict[str, object] = {"resourceVersion": version}
+        if version is None:
+            start = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
+        # Ending now and then lets load balancers spread watches over apiservers.
+        lifetime = random.randint(300, 600)
+        target = self._target(
+            self.scope.selector, watch="true", allowWatchBookmarks="true", timeoutSeconds=lifetime, **start
+        )
+        accept = negotiation.METADATA if self.scope.metadata_only else negotiation.JSON
+        request = Request(
+            Purpose.INFORMER, target, [("Accept", f"{accept},{negotiation.JSON}")], timeout=timeout
+        )
+        async with self._upstream.open(request) as response:
+            await response.raise_for_status()
+            yield EventStream(response)
+
+    async def _list(
+        self, purpose: Purpose, target: str, metadata_only: bool, timeout: float = REQUEST_TIMEOUT
+    ) -> bytes:
+        # An aggregated API may have whole objects only.
+        accept = f"{negotiation.METADATA_LIST},{negotiation.JSON}" if metadata_only else negotiation.JSON
+        return await self._upstream.fetch(purpose, target, accept, timeout)
+
+    def _target(self, selector: Selector, **params: object) -> str:
+        selectors = {"labelSelector": selector.label_text, "fieldSelector": selector.field_text}
+        query = {name: text for name, text in selectors.items() if text} | params
+        return f"{self.scope.resource.path(selector.namespace)}?{urlencode(query)}"
