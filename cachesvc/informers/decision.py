@@ -1,0 +1,226 @@
+"""Serve, wait, forward or reject: the one place that decides, and says why. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cachesvc.informers.fences import Hold, Subject
+from cachesvc.informers.informer import Informer, State
+from cachesvc.kube.fields import OWNER, is_selectable
+from cachesvc.kube.negotiation import Form
+from cachesvc.kube.query import PREDICATE
+from cachesvc.kube.reasons import Reason
+from cachesvc.kube.request import Read, Verb
+from cachesvc.kube.resources import object_key
+from cachesvc.kube.status import Status, try_again
+from cachesvc.store.snapshots import TOKEN_PREFIX, Snapshot
+from cachesvc.store.stored import StoredObject
+
+
+class Route(NamedTuple):
+    """The informers of a read's resource and namespace, those that keep the most first."""
+
+    informers: Sequence[Informer]
+    if_none: Reason
+    # Field paths that only the cache can select by.
+    indexes: frozenset[str] = frozenset({OWNER})
+
+
+@dataclass(slots=True)
+class Serve:
+    informer: Informer
+    found: StoredObject | None = None  # For a GET; None is a trusted 404.
+    page: tuple[Snapshot, int] | None = None  # For a LIST that continues.
+
+
+@dataclass(slots=True)
+class Forward:
+    reason: Reason
+    informer: Informer | None = None
+
+
+@dataclass(slots=True)
+class Reject:
+    reason: Reason
+    status: Status
+    informer: Informer | None = None
+
+
+@dataclass(slots=True)
+class Wait:
+    reason: Reason
+    informer: Informer
+    hold: Hold | None = None
+
+
+Decision = Serve | Wait | Forward | Reject
+
+# Of several informers that cannot answer, the one that came closest gives the reason.
+_CLOSENESS = (
+    *(Reason.UNCOVERED_SELECTOR, Reason.METADATA_ONLY, Reason.PARAMETER),
+    *(Reason.MISSING, Reason.FORBIDDEN, Reason.NOT_SYNCED, Reason.TOO_STALE),
+)
+_PASSING = frozenset({*_CLOSENESS[3:], Reason.FENCE, Reason.VERSION_AHEAD})
+_NEVER_ANSWERED = {
+    Reason.FORMAT: "ask for JSON (with kubectl, -o json)",
+    Reason.LIVE: "drop no-cache or the /cachesvc/live prefix",
+    Reason.OTHER_IDENTITY: "send no credentials or impersonation",
+    Reason.PARAMETER: "check the other parameters, and that each field is under indexes",
+}
+
+
+def decide(read: Read, route: Route, now: float, earlier: Wait | None = None) -> Decision:
+    """`earlier` is the first wait of this same read that had a horizon, if any."""
+    query = read.query
+    if query.predicate is not None and (query.predicate != "generation" or read.verb is not Verb.WATCH):
+        return Reject(
+            Reason.PARAMETER, Status(400, f"{PREDICATE} takes only `generation`, and only on a watch")
+        )
+    if query.continue_token and read.verb is Verb.LIST and read.bypass in (None, Reason.LIVE):
+        return _continue(read, route)
+    if read.bypass:
+        return without_cache(read, route, read.bypass)
+
+    able: list[Informer] = []
+    unable: list[tuple[Reason, Informer]] = []
+    for informer in route.informers:
+        if reason := why_uncovered(informer, read) or _why_unready(informer, read, now):
+            unable.append((reason, informer))
+        else:
+            able.append(informer)
+    if able:
+        return (_get if read.verb is Verb.GET else _collection)(read, route, able, earlier)
+    if not unable:
+        return without_cache(read, route, route.if_none)
+    reason, informer = max(unable, key=lambda each: _CLOSENESS.index(each[0]))
+    if reason is Reason.NOT_SYNCED and (waits_for_sync(read) or _index_in(read, route)):
+        return Wait(reason, informer)
+    return without_cache(read, route, reason, informer)
+
+
+def waits_for_sync(read: Read) -> bool:
+    return read.verb is Verb.WATCH and read.wants_state
+
+
+def without_cache(
+    read: Read, route: Route, reason: Reason, informer: Informer | None = None
+) -> Forward | Reject:
+    """What becomes of a read that the cache does not answer."""
+    if read.freshness.only_if_cached:
+        return Reject(reason, Status(504, f"only-if-cached: the cache cannot answer this read ({reason})"))
+    if not (path := _index_in(read, route)):
+        return Forward(reason, informer)
+    problem = f"only the cache can select by {path}, and it cannot answer ({reason})"
+    if reason is Reason.VERSION_TOO_OLD:
+        return Reject(reason, Status(410, f"{problem}: list again"))
+    if reason in _PASSING:
+        return Reject(
+            reason, try_again(503, f"{problem}: {(informer and informer.error) or 'try again'}"), informer
+        )
+    advice = _NEVER_ANSWERED.get(
+        reason, f"configure an informer that covers this read of {read.target.resource}"
+    )
+    return Reject(reason, Status(400, f"{problem}: {advice}"))
+
+
+def why_uncovered(informer: Informer, read: Read) -> Reason | None:
+    """For an informer on the read's route."""
+    scope, target = informer.scope, read.target
+    if read.verb is not Verb.GET and not scope.selector.covers(read.selector):
+        return Reason.UNCOVERED_SELECTOR
+    if scope.metadata_only and read.form is Form.FULL:
+        return Reason.METADATA_ONLY
+    if (
+        (info := informer.info)
+        and (target.name or target.namespace)
+        and info.namespaced != bool(target.namespace)
+    ):
+        return Reason.PARAMETER
+    if read.selector.fields:
+        for term in read.selector.within(scope.selector).fields:
+            if term.path not in informer.field_paths:
+                dropped = scope.metadata_only and is_selectable(scope.resource, term.path)
+                return Reason.METADATA_ONLY if dropped else Reason.PARAMETER
+    return None
+
+
+def _why_unready(informer: Informer, read: Read, now: float) -> Reason | None:
+    state = informer.state
+    if state is not State.SYNCED and state is not State.DISCONNECTED:
+        return Reason.NOT_SYNCED if state is State.SYNCING else Reason(state.value)
+    age, max_age = now - informer.heard_at, read.freshness.max_age
+    if age > informer.max_staleness or (max_age is not None and int(age) > max_age):
+        return Reason.TOO_STALE
+    return None
+
+
+def _get(read: Read, route: Route, able: list[Informer], earlier: Wait | None) -> Decision:
+    subject = Subject(read.target.namespace, read.target.name)
+    key = object_key(*subject)
+    informer = able[0] if len(able) == 1 else _best_for(key, able)
+    found, fences = informer.store.objects.get(key), informer.fences
+    if found is None and not informer.trusts_absence and not fences.expects(key):
+        return without_cache(read, route, Reason.NOT_FOUND, informer)
+    if informer.version < (read.query.version or 0):
+        return Wait(Reason.VERSION_AHEAD, informer)
+    if fences.pending and (hold := fences.hold_get(subject, informer.store.objects)):
+        if not _has_passed(informer, earlier):
+            return Wait(Reason.FENCE, informer, hold)
+        if found is None and not informer.trusts_absence:
+            return without_cache(read, route, Reason.NOT_FOUND, informer)
+    return Serve(informer, found)
+
+
+def _best_for(key: str, able: list[Informer]) -> Informer:
+    """The one with the latest word on this key. Only an informer without selectors has a word on absence."""
+
+    def latest_word(informer: Informer) -> tuple[int, bool, int]:
+        found = informer.store.objects.get(key)
+        if found:
+            return found.version, not informer.scope.drop_managed_fields, informer.version
+        return (
+            -1 if informer.scope.selector.filtered else informer.version,
+            False,
+            informer.fences.expects(key),
+        )
+
+    return max(able, key=latest_word)
+
+
+def _collection(read: Read, route: Route, able: list[Informer], earlier: Wait | None) -> Decision:
+    version = read.query.version or 0
+    if not read.wants_state:
+        informer = next((each for each in able if each.feed.history.floor <= version), None)
+        return Serve(informer) if informer else without_cache(read, route, Reason.VERSION_TOO_OLD, able[0])
+    informer = max(able, key=lambda each: (not each.scope.drop_managed_fields, each.version))
+    if informer.version < version:
+        return Wait(Reason.VERSION_AHEAD, informer)
+    if informer.fences.pending and not _has_passed(informer, earlier):
+        selector = read.selector.within(informer.scope.selector)
+        if hold := informer.fences.hold_list(selector, informer.store.objects):
+            return Wait(Reason.FENCE, informer, hold)
+    return Serve(informer)
+
+
+def _has_passed(informer: Informer, earlier: Wait | None) -> bool:
+    """Writes that were acknowledged after a read arrived must not keep it waiting."""
+    horizon = earlier.hold.horizon if earlier and earlier.hold and earlier.informer is informer else None
+    return horizon is not None and informer.version >= horizon
+
+
+def _continue(read: Read, route: Route) -> Decision:
+    token = read.query.continue_token
+    if not token.startswith(TOKEN_PREFIX):
+        return without_cache(read, route, read.bypass or Reason.PARAMETER)
+    for informer in route.informers:
+        if page := informer.snapshots.resume(token):
+            if page[0].selector != read.selector or why_uncovered(informer, read):
+                return Reject(Reason.PARAMETER, Status(400, "this continue token belongs to another list"))
+            return Serve(informer, page=page)
+    return Reject(
+        Reason.VERSION_TOO_OLD, Status(410, "this continue token has expired; start the list again")
+    )
+
+
+def _index_in(read: Read, route: Route) -> str | None:
+    return next((term.path for term in read.selector.fields if term.path in route.indexes), None)

@@ -1,0 +1,79 @@
+"""Builds a whole store aside, so that a load that breaks off changes nothing."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+from cachesvc import clock
+from cachesvc.informers.fences import Subject
+from cachesvc.informers.informer import Informer
+from cachesvc.kube.objects import parse_version
+from cachesvc.kube.wire import INITIAL_EVENTS_END, parse_envelope
+from cachesvc.store.store import Store
+from cachesvc.upstream.client import Purpose
+from cachesvc.upstream.errors import SilenceError, UnreachableError
+from cachesvc.upstream.listwatch import EventStream, ListWatch
+
+# The apiserver starts a streaming list within 3 s and does not pause, so this long means no end is coming.
+STREAM_PATIENCE = 6.0
+
+
+async def load_streaming(informer: Informer, stream: EventStream, cluster_version: int) -> tuple[Store, int]:
+    """Reads up to the bookmark that ends the initial events. The watch goes on in the same stream."""
+    draft, turn, progressed_at = Store(informer.intake.layout), clock.Turn(), clock.now()
+    while event := await stream.next(STREAM_PATIENCE):
+        if event.type == "BOOKMARK":
+            metadata = parse_envelope(event.body).metadata
+            if (metadata.annotations or {}).get(INITIAL_EVENTS_END) == "true":
+                return draft, parse_version(metadata.resource_version)
+        else:
+            stored = informer.intake.admit(event.body, informer.store.objects)
+            if event.type == "DELETED":
+                draft.remove(stored.key)
+            else:
+                draft.put(stored)
+            # Newer objects may be live events from a server that ignored the request.
+            if stored.version <= cluster_version:
+                progressed_at = clock.now()
+        if clock.now() - progressed_at > STREAM_PATIENCE:
+            raise SilenceError("the streaming list never ended")
+        if turn.is_over():
+            await turn.give_way()
+    raise UnreachableError("the streaming list closed before its end")
+
+
+async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, int]:
+    draft, turn, scope = Store(informer.intake.layout), clock.Turn(), informer.scope
+    async with contextlib.aclosing(
+        listwatch.pages(Purpose.INFORMER, scope.selector, scope.metadata_only)
+    ) as pages:
+        async for page in pages:
+            version = page.version
+            for item in page.items or ():
+                draft.put(informer.intake.admit(bytes(item), informer.store.objects))
+                if turn.is_over():
+                    await turn.give_way()
+    return draft, version
+
+
+def inherit(heir: Informer, parent: Informer) -> Iterator[None]:
+    """Starts `heir` where a wider informer stops. Its history is ready at once, its store after the steps."""
+    assert parent.info is not None
+    heir.describe(parent.info, parent.intake.shape, parent.selectable)
+    heir.begin_history(parent.version)
+    heir.heard_at = parent.heard_at
+    if parent.fences.pending:
+        heir.fences.doubt(Subject(heir.scope.selector.namespace), clock.now())
+    selector = heir.scope.selector.within(parent.scope.selector)
+    candidates, state, error = parent.store.candidates(selector), parent.state, parent.error
+
+    def copy() -> Iterator[None]:
+        draft = Store(heir.intake.layout)
+        for stored in candidates:
+            if selector.matches(stored):
+                draft.put(heir.intake.admit(stored.body()))
+            yield
+        heir.replace(draft, heir.version, began=-math.inf)
+        heir.state, heir.error = state, error
+
+    return copy()

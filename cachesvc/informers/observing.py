@@ -1,0 +1,54 @@
+"""Turns what a client was shown into one informer's fences."""
+
+from cachesvc.informers.fences import Sighting, Subject
+from cachesvc.informers.informer import Informer
+from cachesvc.kube.fields import Term, is_selectable
+from cachesvc.kube.objects import MalformedError
+from cachesvc.kube.outcomes import Absent, Observation, Present, Unknown
+from cachesvc.kube.resources import Resource
+
+
+def observe(informer: Informer, resource: Resource, observation: Observation, now: float) -> None:
+    """`resource` is the one in the request, which may be another version of the informer's."""
+    selector, fences = informer.scope.selector, informer.fences
+    match observation:
+        case Unknown(namespace, name, version, uid):
+            if informer.info and not informer.info.namespaced:
+                namespace = ""
+            if Subject(namespace).touches(selector.namespace):
+                fences.doubt(Subject(namespace or selector.namespace, name), now, version, uid)
+        case Absent(key, version) if selector.spans(key):
+            fences.sight(Sighting(key, version))
+        case Present(key, version) if selector.spans(key) and version > informer.version:
+            sighting = sighting_of(informer, observation, same_fields=resource == informer.scope.resource)
+            if sighting and not sighting.may_match(selector._replace(fields=_checkable(informer))):
+                fences.sight(Sighting(key, version))
+            elif sighting and _knows_scope(informer, sighting):
+                fences.sight(sighting)
+            else:
+                # No event may ever come, and only the apiserver can tell.
+                namespace, _, name = key.rpartition("/")
+                fences.doubt(Subject(namespace, name), now, version)
+
+
+def sighting_of(informer: Informer, present: Present, same_fields: bool = True) -> Sighting | None:
+    layout = informer.intake.layout
+    try:
+        head = layout.read(present.body)
+    except MalformedError:
+        return None
+    whole = same_fields and not present.metadata_only
+    values = zip(layout.places, head.values, strict=True)
+    known = {path: value for path, value in values if whole or path.startswith("metadata.")}
+    return Sighting(present.key, present.version, head.labels, known)
+
+
+def _checkable(informer: Informer) -> tuple[Term, ...]:
+    """The terms of its field selector that are known to mean here what they mean to the apiserver."""
+    scope = informer.scope
+    return tuple(term for term in scope.selector.fields if is_selectable(scope.resource, term.path))
+
+
+def _knows_scope(informer: Informer, sighting: Sighting) -> bool:
+    terms = informer.scope.selector.fields
+    return terms == _checkable(informer) and all(sighting.field(term.path) is not None for term in terms)

@@ -1,0 +1,198 @@
+"""Keeps one informer in step with the apiserver: discover, load, watch, and try again."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from cachesvc import clock
+from cachesvc.informers.informer import Informer, RewoundError, State
+from cachesvc.informers.loading import load_pages, load_streaming
+from cachesvc.informers.retrying import Retry
+from cachesvc.informers.settling import Settler
+from cachesvc.kube.encoding import Shape
+from cachesvc.kube.objects import Layout, MalformedError, UnorderedVersionError
+from cachesvc.store.store import Store
+from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.discovery import Discovery, check_cacheable
+from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError, UpstreamError
+from cachesvc.upstream.listwatch import EventStream, ListWatch
+
+log = logging.getLogger(__name__)
+
+# A watch from an expired version gets 200 and then an error, so 200 alone proves nothing.
+_PROVEN_AFTER = 0.25
+# A routine reconnect that takes longer than this is an outage.
+_RECONNECT_GRACE = 2.0
+# A watch that ends sooner is a failure in disguise, and must not be reopened in a hot loop.
+_HEALTHY_LIFETIME = 1.0
+# No event may come to lift a blanket fence, but a relist always does.
+_BLANKET_PATIENCE = 3.0
+# To these the paged list would get the same answer, or be unwelcome.
+_FINAL_CODES = (401, 403, 404, 405, 429)
+
+
+class Reflector:
+    def __init__(self, informer: Informer, upstream: Upstream) -> None:
+        self.informer = informer
+        self.listwatch = ListWatch(upstream, informer.scope)
+        self.settler = Settler(informer, self.listwatch)
+        self.retry = Retry(informer)
+        self.idle_timeout = 90.0
+        self._discovery = Discovery(upstream)
+        self._streaming_ends = True
+        self._task: asyncio.Task[None] | None = None
+        self._upkeep: asyncio.Task[None] | None = None
+        self._kept_up_for: tuple[Layout, int] | None = None
+        self._pending_mark: asyncio.TimerHandle | None = None
+        self._blanket_since: float | None = None
+        self._loading = False
+
+    def start(self, inheritance: Iterator[None] | None = None) -> None:
+        self._task = asyncio.create_task(self._run(inheritance))
+
+    def stop(self) -> None:
+        for running in (self._task, self._upkeep, self._pending_mark):
+            if running:
+                running.cancel()
+        self.settler.stop()
+
+    def tidy(self, now: float) -> None:
+        informer = self.informer
+        informer.tidy(now)
+        self.keep_up()
+        if informer.state is not State.SYNCED or informer.fences.blanket <= informer.version or self._loading:
+            self._blanket_since = None
+        elif self._blanket_since is None:
+            self._blanket_since = now
+        elif now - self._blanket_since > _BLANKET_PATIENCE:
+            self._blanket_since, self.retry.must_relist = None, True
+            if self._task:
+                self._task.cancel()
+            self.start()
+
+    def keep_up(self) -> None:
+        """Applies new indexes and dictionaries to stored objects. A load shares them, so it goes first."""
+        intake = self.informer.intake
+        wanted = (intake.layout, intake.packer.generation)
+        if self.informer.loaded and not self._loading and wanted != self._kept_up_for:
+            self._stop_upkeep()
+            self._kept_up_for = wanted
+            steps = self.informer.store.upkeep(intake.layout, intake.packer)
+            self._upkeep = asyncio.create_task(clock.run_in_turns(steps))
+
+    def _stop_upkeep(self) -> None:
+        self._kept_up_for = None
+        if self._upkeep:
+            self._upkeep.cancel()
+
+    async def _run(self, inheritance: Iterator[None] | None) -> None:
+        await clock.run_in_turns(inheritance or ())
+        self.informer.notify()
+        while True:
+            try:
+                if self.informer.state is State.SYNCED:
+                    self._mark_later(_RECONNECT_GRACE, State.DISCONNECTED, "reconnecting")
+                await self._attempt()
+                continue
+            except (UpstreamError, MalformedError, RewoundError) as error:
+                failure: Exception = error
+            except Exception as error:
+                log.exception("%s failed unexpectedly", self.informer.scope)
+                failure, self.retry.must_relist = error, True
+            self._cancel_mark()
+            await self.retry.after(failure)
+
+    async def _attempt(self) -> None:
+        informer = self.informer
+        cluster_version = await self._survey()
+        if informer.loaded and cluster_version < informer.version:
+            raise RewoundError(f"the cluster went back from version {informer.version} to {cluster_version}")
+        async with contextlib.AsyncExitStack() as connection:
+            stream = None
+            if self.retry.must_relist or not informer.loaded:
+                stream = await self._load(connection, cluster_version)
+            if stream is None:
+                stream = await connection.enter_async_context(
+                    self.listwatch.watch(informer.version, min(self.idle_timeout, 30))
+                )
+                self._mark_later(_PROVEN_AFTER, State.SYNCED)
+            await self._follow(stream)
+
+    async def _survey(self) -> int:
+        """Learns what the resource is now, and returns the cluster's version."""
+        scope = self.informer.scope
+        info = await self._discovery.describe(scope.resource)
+        check_cacheable(info, scope.selector.namespace)
+        selectable = await self._discovery.selectable_fields(scope.resource)
+        sample = await self.listwatch.probe()
+        self.informer.describe(info, Shape.of(scope.resource.api_version, info.kind, sample), selectable)
+        return sample.version
+
+    async def _load(self, connection: contextlib.AsyncExitStack, cluster_version: int) -> EventStream | None:
+        """Returns the stream if the load came by one."""
+        self._stop_upkeep()
+        self._loading = True
+        try:
+            began = clock.now()
+            try:
+                stream = await connection.enter_async_context(self.listwatch.watch(None, 30))
+                # Even when it is of no use, opening it shows that watching is allowed.
+                if self._streaming_ends:
+                    self._swap(*await load_streaming(self.informer, stream, cluster_version), began)
+                    return stream
+            except (UpstreamError, MalformedError) as error:
+                if _is_final(error):
+                    raise
+                self._streaming_ends = self._streaming_ends and not isinstance(error, SilenceError)
+                log.debug("%s falls back to a paged list: %s", self.informer.scope, error)
+            await connection.aclose()
+            began = clock.now()
+            self._swap(*await load_pages(self.informer, self.listwatch), began)
+            return None
+        finally:
+            self._loading = False
+
+    def _swap(self, store: Store, version: int, began: float) -> None:
+        self.informer.replace(store, version, began)
+        self.retry.must_relist = False
+        self._mark(State.SYNCED)
+
+    async def _follow(self, stream: EventStream) -> None:
+        """Returns when the watch should simply be reopened."""
+        opened_at, turn = clock.now(), clock.Turn()
+        try:
+            while event := await stream.next(self.idle_timeout):
+                self.informer.apply(event)
+                if self._pending_mark:
+                    self._mark(State.SYNCED)
+                if stream.has_more and turn.is_over():
+                    await turn.give_way()
+        except SilenceError:
+            log.debug("%s was silent for %g s; reopening its watch", self.informer.scope, self.idle_timeout)
+        else:
+            if clock.now() - opened_at < _HEALTHY_LIFETIME:
+                raise UnreachableError("the apiserver closed the watch at once")
+        finally:
+            if clock.now() - opened_at >= _HEALTHY_LIFETIME:
+                self.retry.reset()
+
+    def _mark(self, state: State, error: str | None = None) -> None:
+        self._cancel_mark()
+        self.informer.mark(state, error)
+
+    def _mark_later(self, delay: float, state: State, error: str | None = None) -> None:
+        self._cancel_mark()
+        self._pending_mark = asyncio.get_running_loop().call_later(delay, self._mark, state, error)
+
+    def _cancel_mark(self) -> None:
+        if self._pending_mark:
+            self._pending_mark.cancel()
+            self._pending_mark = None
+
+
+def _is_final(error: Exception) -> bool:
+    if isinstance(error, ApiError):
+        # A streaming list gets 504, with Retry-After, for as long as etcd cannot report its progress.
+        return error.status.code in _FINAL_CODES or (bool(error.retry_after) and error.status.code != 504)
+    return isinstance(error, UnorderedVersionError)

@@ -1,0 +1,48 @@
+"""Finds the informers that a request concerns, without looking at any others."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from cachesvc.informers.decision import Route
+from cachesvc.informers.informer import Informer
+from cachesvc.kube.fields import OWNER, is_selectable
+from cachesvc.kube.outcomes import subjects_of
+from cachesvc.kube.paths import Target
+from cachesvc.kube.reasons import Reason
+from cachesvc.kube.resources import Resource
+
+_NO_INFORMER = Route((), Reason.NO_INFORMER)
+_OTHER_VERSION = Route((), Reason.UNCOVERED_VERSION)
+
+
+class Routes:
+    def __init__(self, informers: Iterable[Informer]) -> None:
+        by_resource: dict[Resource, list[Informer]] = defaultdict(list)
+        self._by_subject: dict[str, list[Informer]] = {}
+        for informer in sorted(informers, key=lambda each: each.scope.drop_managed_fields):
+            by_resource[informer.scope.resource].append(informer)
+            self._by_subject.setdefault(informer.scope.resource.group_resource, []).append(informer)
+        self._routes = {resource: _by_namespace(resource, each) for resource, each in by_resource.items()}
+
+    def find(self, target: Target) -> Route:
+        routes = self._routes.get(target.resource)
+        if routes is None:
+            return _OTHER_VERSION if target.resource.group_resource in self._by_subject else _NO_INFORMER
+        return routes.get(target.namespace) or routes[""]
+
+    def concerned_by(self, resource: Resource) -> Sequence[Informer]:
+        """Those that hold the objects behind `resource`, in whichever version."""
+        return [each for subject in subjects_of(resource) for each in self._by_subject.get(subject, ())]
+
+
+def _by_namespace(resource: Resource, informers: list[Informer]) -> dict[str, Route]:
+    paths = {path for informer in informers for path in informer.field_paths}
+    indexes = frozenset({OWNER, *(path for path in paths if not is_selectable(resource, path))})
+    members: dict[str, list[Informer]] = {"": []} | {each.scope.selector.namespace: [] for each in informers}
+    for informer in informers:
+        own = informer.scope.selector.namespace
+        for namespace in [own] if own else members:
+            members[namespace].append(informer)
+    return {
+        namespace: Route(each, Reason.UNCOVERED_NAMESPACE, indexes) for namespace, each in members.items()
+    }

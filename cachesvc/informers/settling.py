@@ -1,0 +1,126 @@
+"""Asks the apiserver what an informer cannot know: how a doubt turned out, or where the cluster stands."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Coroutine, Hashable
+
+from cachesvc import clock
+from cachesvc.informers.fences import Sighting, Subject
+from cachesvc.informers.informer import Informer
+from cachesvc.informers.observing import sighting_of
+from cachesvc.informers.subscription import Subscription
+from cachesvc.kube.objects import MalformedError, parse_version
+from cachesvc.kube.outcomes import Present
+from cachesvc.kube.resources import object_key
+from cachesvc.kube.scope import Selector
+from cachesvc.kube.status import Status
+from cachesvc.kube.wire import parse_envelope
+from cachesvc.upstream.client import Purpose
+from cachesvc.upstream.errors import UpstreamError
+from cachesvc.upstream.listwatch import ListWatch
+
+log = logging.getLogger(__name__)
+
+# Past this many objects in doubt, one list of them all is cheaper than a list for each.
+_MOST_BY_NAME = 8
+# Each list is shared by all who wait for it, so one that hangs must not hang for long.
+_PATIENCE = 15.0
+
+
+class Settler:
+    def __init__(self, informer: Informer, listwatch: ListWatch) -> None:
+        self._informer = informer
+        self._listwatch = listwatch
+        self._running: dict[Hashable, asyncio.Task[None]] = {}
+        self._unverified: set[Subscription] = set()
+
+    def settle(self, doubts: list[Subject]) -> None:
+        """Returns at once. The informer is notified of each answer."""
+        if len(doubts) > _MOST_BY_NAME:
+            namespaces = {doubt.namespace for doubt in doubts}
+            doubts = [Subject(namespaces.pop() if len(namespaces) == 1 else "")]
+        for subject in doubts:
+            self._start(subject, lambda subject=subject: self._settle(subject))  # type: ignore[misc]
+
+    def verify_start(self, subscription: Subscription) -> None:
+        """After an etcd restore, a watch from a version that no longer exists would just stay silent."""
+        self._unverified.add(subscription)
+        self._start("verify", self._verify)
+
+    def stop(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+
+    def _start(self, name: Hashable, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        async def run() -> None:
+            try:
+                await work()
+            finally:
+                del self._running[name]
+
+        if name not in self._running:
+            self._running[name] = asyncio.create_task(run())
+
+    async def _settle(self, subject: Subject) -> None:
+        informer, fences, began = self._informer, self._informer.fences, clock.now()
+        selector = informer.scope.selector
+        selector = selector._replace(namespace=subject.namespace or selector.namespace)
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                if subject.name:
+                    await self._look_up(selector, subject.name)
+                else:
+                    await self._count_all(selector)
+        except (UpstreamError, MalformedError, TimeoutError) as error:
+            log.debug("cannot tell what a write did to %s: %s", informer.scope, error)
+        else:
+            fences.settle(subject, began)
+            informer.notify()
+
+    async def _look_up(self, selector: Selector, name: str) -> None:
+        metadata_only = self._informer.scope.metadata_only
+        page = await self._listwatch.lookup(selector, name, metadata_only)
+        if page.items:
+            self._sight(bytes(page.items[0]), metadata_only)
+        else:
+            self._informer.fences.sight(Sighting(object_key(selector.namespace, name), page.version))
+
+    async def _count_all(self, selector: Selector) -> None:
+        keys: set[str] = set()
+        turn = clock.Turn()
+        async with contextlib.aclosing(self._listwatch.pages(Purpose.CONFIRM, selector, True)) as pages:
+            async for page in pages:
+                version = page.version
+                for item in page.items or ():
+                    keys.add(self._sight(bytes(item), metadata_only=True))
+                    if turn.is_over():
+                        await turn.give_way()
+        cached = (stored.key for stored in self._informer.store.candidates(Selector(selector.namespace)))
+        self._informer.fences.take_census(selector.namespace, version, keys, cached)
+
+    def _sight(self, item: bytes, metadata_only: bool) -> str:
+        metadata = parse_envelope(item).metadata
+        key, version = object_key(metadata.namespace, metadata.name), parse_version(metadata.resource_version)
+        if version > self._informer.version:
+            sighting = sighting_of(self._informer, Present(key, version, item, metadata_only))
+            if sighting is None:
+                raise MalformedError("a listed object has no readable metadata")
+            self._informer.fences.sight(sighting)
+        return key
+
+    async def _verify(self) -> None:
+        backoff = clock.Backoff()
+        while waiting := {each for each in self._unverified if not each.ended}:
+            self._unverified = set(waiting)
+            try:
+                version = (await self._listwatch.probe(_PATIENCE)).version
+            except (UpstreamError, MalformedError):
+                await asyncio.sleep(backoff.next_delay())
+                continue
+            self._unverified -= waiting
+            for subscription in waiting:
+                if subscription.start > version:
+                    ahead = f"resource version {subscription.start} is ahead of the cluster's {version}"
+                    subscription.end(Status(410, f"{ahead}, as after an etcd restore; list again"))
+        self._unverified.clear()

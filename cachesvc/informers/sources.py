@@ -1,0 +1,171 @@
+"""Turns entries from the config file and the admin API into wanted scopes, as their names resolve."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.schema import ResourceConfig
+from cachesvc.informers.informer import State
+from cachesvc.informers.registry import Registry, Source, Want
+from cachesvc.kube.objects import MalformedError
+from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
+from cachesvc.kube.scope import Scope
+from cachesvc.upstream.discovery import Discovery, NotServedError, pick
+from cachesvc.upstream.errors import UpstreamError
+
+_RESOLVE_INTERVAL = 2.0
+# Adding an informer never waits longer for discovery. Its name resolves later if need be.
+_ADD_PATIENCE = 2.0
+_CLAIMS_PER_INFORMER = 8
+
+
+class NoRoomError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """One holder's entry, for one namespace."""
+
+    entry: ResourceConfig
+    holder: str
+    # The id that the holder was told. The informer's changes if its name resolves only later.
+    first_id: str = field(compare=False)
+
+
+class Sources:
+    def __init__(self, registry: Registry, discovery: Discovery) -> None:
+        self._registry = registry
+        self._discovery = discovery
+        self._file: Sequence[ResourceConfig] = ()
+        self._claims: list[_Claim] = []
+        self._resolved: dict[ResourceName, Resource] = {}
+        self.file_is_published = False
+
+    async def run(self, entries: Sequence[ResourceConfig]) -> None:
+        """Raises ConfigError if the first answers from the apiserver show a mistake in `entries`."""
+        self._file = [entry for entry in entries if entry.resource.in_full]
+        self._publish()
+        starting = self._file
+        vetted = await self._vet(entries)
+        if self._file is starting:  # No reload came first.
+            self.replace_file(entries)
+        while True:
+            await asyncio.sleep(_RESOLVE_INTERVAL)
+            if not vetted:
+                vetted = await self._vet(self._file)
+                self._publish()
+            elif unsettled := self._unsettled_names():
+                before = dict(self._resolved)
+                await self._resolve(unsettled)
+                if self._resolved != before:
+                    self._publish()
+
+    async def vet_changes(self, entries: Sequence[ResourceConfig]) -> None:
+        """Raises ConfigError if an entry that the file did not have is a mistake."""
+        await self._vet([entry for entry in entries if entry not in self._file])
+
+    def replace_file(self, entries: Sequence[ResourceConfig]) -> None:
+        self._file, self.file_is_published = entries, True
+        self._publish()
+
+    async def add(self, entry: ResourceConfig, holder: str) -> list[str]:
+        """Returns the informers' ids."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._vet([entry]), _ADD_PATIENCE / (8 if entry.resource.in_full else 1))
+        parts = [entry.model_copy(update={"namespaces": [name]}) for name in entry.namespaces] or [entry]
+        scopes = self._scopes(entry)
+        claims = [_Claim(part, holder, scope.id) for part, scope in zip(parts, scopes, strict=True)]
+        new = [claim for claim in claims if claim not in self._claims]
+        limit = self._registry.config.max_informers
+        if not self._registry.has_room_for(scopes):
+            raise NoRoomError(f"this would exceed maxInformers ({limit}); remove some, or raise it")
+        if new and len(self._claims) + len(new) > _CLAIMS_PER_INFORMER * limit:
+            raise NoRoomError(f"there are already {len(self._claims)} holds on informers; raise maxInformers")
+        self._claims += new
+        self._publish()
+        return [scope.id for scope in scopes]
+
+    def release(self, informer_id: str, holder: str | None) -> bool:
+        """Drops one holder's hold, or with None all of them. True if there was any."""
+        before = len(self._claims)
+        self._claims = [
+            claim
+            for claim in self._claims
+            if self._scopes(claim.entry)[0].id != informer_id or holder not in (None, claim.holder)
+        ]
+        self._publish()
+        return len(self._claims) < before
+
+    def current_id(self, informer_id: str) -> str:
+        if informer_id in self._registry.entries:
+            return informer_id
+        renamed = (self._scopes(claim.entry)[0].id for claim in self._claims if claim.first_id == informer_id)
+        return next(renamed, informer_id)
+
+    def _scopes(self, entry: ResourceConfig) -> list[Scope]:
+        return entry.scopes(self._resolved.get(entry.resource, entry.resource.best_guess))
+
+    def _entries(self) -> list[ResourceConfig]:
+        return [*self._file, *(claim.entry for claim in self._claims)]
+
+    def _publish(self) -> None:
+        def wants(entry: ResourceConfig, source: Source, holder: str = "") -> Iterable[Want]:
+            required = source is Source.FILE and not entry.optional
+            for scope in self._scopes(entry):
+                yield Want(
+                    scope, source, holder, frozenset(entry.indexes), entry.not_found == "trust", required
+                )
+
+        self._registry.want(Source.FILE, [want for entry in self._file for want in wants(entry, Source.FILE)])
+        self._registry.want(
+            Source.API,
+            [want for claim in self._claims for want in wants(claim.entry, Source.API, claim.holder)],
+        )
+
+    def _unsettled_names(self) -> set[ResourceName]:
+        """Those that a CRD, or a change of its versions, may give another meaning."""
+        entries = self._registry.entries.values()
+        missing = {entry.scope.resource for entry in entries if entry.informer.state is State.MISSING}
+        names = {entry.resource for entry in self._entries()}
+        self._resolved = {name: resource for name, resource in self._resolved.items() if name in names}
+        return {
+            name
+            for name in names
+            if self._resolved.get(name, name.best_guess) in missing
+            or not (name.in_full or name in self._resolved)
+        }
+
+    async def _vet(self, entries: Sequence[ResourceConfig]) -> bool:
+        """False if the apiserver could not say."""
+        answers = await self._resolve({entry.resource for entry in entries})
+        for entry in entries:
+            answer = answers.get(entry.resource)
+            if isinstance(answer, NotServedError) and not (entry.optional or entry.resource.may_come_later):
+                raise ConfigError(f"resource: {answer}")
+            if isinstance(answer, ResourceInfo) and entry.namespaces and not answer.namespaced:
+                raise ConfigError(
+                    f"namespaces: {answer.resource} is cluster-scoped; remove them from its entry"
+                )
+        return all(entry.resource in answers for entry in entries)
+
+    async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
+        answers: dict[ResourceName, ResourceInfo | NotServedError] = {}
+        served: dict[tuple[str | None, str] | None, list[ResourceInfo] | None] = {}
+        for name in names:
+            place = (name.group, name.version) if name.version else None
+            if place not in served:
+                served[place] = None
+                with contextlib.suppress(UpstreamError, MalformedError):
+                    served[place] = await self._discovery.candidates(name)
+            if (candidates := served[place]) is not None:
+                try:
+                    answers[name] = pick(name, candidates)
+                except NotServedError as error:
+                    answers[name] = error
+        self._resolved |= {
+            name: info.resource for name, info in answers.items() if isinstance(info, ResourceInfo)
+        }
+        return answers
