@@ -1,0 +1,23 @@
+"""The flags that several commands share, as values."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.load import ConfigSource, split_list
+
+
+def config_source(args: Namespace) -> ConfigSource:
+    resources = args.resource and split_list(",".join(args.resource))
+    if resources == []:
+        raise ConfigError("--resource: is empty; name a resource, like v1/pods")
+    flags = {
+        "listen": args.listen,
+        "metricsListen": args.metrics_listen,
+        "allowWrites": args.allow_writes,
+        "allowRemote": args.allow_remote,
+        "resources": resources,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    return ConfigSource(Path(args.config) if args.config else None, given, os.environ)

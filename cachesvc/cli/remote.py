@@ -1,0 +1,45 @@
+"""Asks a running sidecar, over TCP or its unix socket."""
+
+import http.client
+import socket
+from urllib.parse import urlsplit
+
+from cachesvc.config.errors import ConfigError
+
+
+class NoAnswerError(Exception):
+    pass
+
+
+def http_url(url: str) -> str:
+    """`url` as http://host:port. A bare address is taken too."""
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{'127.0.0.1' if url.startswith(':') else ''}{url}")
+        valid = parts.scheme == "http" and parts.hostname and parts.port != 0 and parts.path in ("", "/")
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable() or " " in url or "@" in url:
+        raise ConfigError(f"--url: {url!r} is not a sidecar's address; write it like http://127.0.0.1:8080")
+    return f"http://{parts.netloc}"
+
+
+def ask(url: str, path: str, timeout: float = 10) -> tuple[int, str]:
+    """http.client, unlike urllib, never goes through the environment's proxy."""
+    is_unix = url.startswith("unix:")
+    connection = http.client.HTTPConnection(
+        "localhost" if is_unix else urlsplit(http_url(url)).netloc, timeout=timeout
+    )
+    try:
+        if is_unix:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(timeout)
+            connection.sock.connect(url.removeprefix("unix:"))
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode(errors="replace")
+    except (OSError, http.client.HTTPException) as error:
+        raise NoAnswerError(
+            f"no sidecar answers at {url}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+    finally:
+        connection.close()

@@ -1,0 +1,34 @@
+"""Renders events, once for all the watchers that get the same one."""
+
+from cachesvc.kube.encoding import Shape, event_line, metadata_of, with_version
+from cachesvc.kube.negotiation import Form
+from cachesvc.store.diff import Delivery
+
+# Watchers that keep up read an event within milliseconds of each other, so a little is enough.
+_GENERATION_BYTES = 1 << 20
+_ENTRY_OVERHEAD = 1000
+
+
+def render(delivery: Delivery, shape: Shape, form: Form | None) -> bytes:
+    event_type, stored, version = delivery
+    body = shape.to_object(stored.body()) if form is Form.FULL else metadata_of(stored.body())
+    return event_line(event_type, body if version == stored.version else with_version(body, version))
+
+
+class Frames:
+    """The recent frames of one form, in two generations of which the older is dropped whole."""
+
+    def __init__(self, form: Form) -> None:
+        self._form = form
+        self._young: dict[Delivery, bytes] = {}
+        self._old: dict[Delivery, bytes] = {}
+        self._young_bytes = 0
+
+    def frame(self, delivery: Delivery, shape: Shape) -> bytes:
+        frame = self._young.get(delivery) or self._old.get(delivery)
+        if frame is None:
+            if self._young_bytes > _GENERATION_BYTES:
+                self._old, self._young, self._young_bytes = self._young, {}, 0
+            frame = self._young[delivery] = render(delivery, shape, self._form)
+            self._young_bytes += len(frame) + _ENTRY_OVERHEAD
+        return frame

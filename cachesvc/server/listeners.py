@@ -1,0 +1,82 @@
+"""Binds the sockets and serves an application on each."""
+
+import contextlib
+import errno
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.schema import Address
+from cachesvc.server.protocol import HttpProtocol, WebSocketProtocol
+
+# Longer than any client's own idle timeout, so that a write never races with our close.
+_KEEP_ALIVE_SECONDS = 900
+_BACKLOG = 2048
+
+
+def bind(address: Address, key: str) -> socket.socket:
+    """`key` names the setting, for the error."""
+    try:
+        if address.socket_path:
+            return _bind_unix(Path(address.socket_path))
+        if not address.host and socket.has_dualstack_ipv6():
+            return socket.create_server(("", address.port), family=socket.AF_INET6, dualstack_ipv6=True)
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server((address.host, address.port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+            raise ConfigError(f"{key}: cannot listen on {address}: {cause}") from None
+        hint = " The usual cause is the controller's own metrics: controller-runtime's default to port 8080."
+        hint = "" if address.socket_path else hint
+        raise ConfigError(f"{key}: {address} is already in use.{hint} Move one of the two.") from None
+
+
+def url_of(listening: socket.socket) -> str:
+    name = listening.getsockname()
+    return f"unix:{name}" if isinstance(name, str) else f"http://{Address(name[0], name[1])}"
+
+
+def _bind_unix(path: Path) -> socket.socket:
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            # A killed sidecar leaves its socket file behind.
+            if probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+                path.unlink()
+    listening = socket.socket(socket.AF_UNIX)
+    listening.bind(str(path))
+    # The owner, and the group that a pod's containers share through fsGroup.
+    path.chmod(0o660)
+    listening.listen(_BACKLOG)
+    return listening
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, app: ASGIApp, websockets: bool) -> None:
+        config = uvicorn.Config(
+            app,
+            http=HttpProtocol,
+            ws=WebSocketProtocol if websockets else "none",
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            ws_max_size=64 << 10,
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
+        )
+        super().__init__(config)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise SIGTERM again after its shutdown, and the exit status must be 0."""
+        yield

@@ -1,0 +1,118 @@
+"""Streams one watch from the cache: its initial state, then its events and bookmarks."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+
+from cachesvc import clock
+from cachesvc.informers.informer import Informer
+from cachesvc.informers.settling import Settler
+from cachesvc.informers.subscription import Subscription
+from cachesvc.kube.encoding import METADATA_SHAPE, Shape
+from cachesvc.kube.negotiation import Form
+from cachesvc.kube.request import Read
+from cachesvc.server import cache_status
+from cachesvc.server.frames import Frames, render
+from cachesvc.server.responses import CHUNK_BYTES, take_snapshot
+from cachesvc.server.sinks import Sink
+from cachesvc.store.diff import ADDED, Delivery
+
+BOOKMARK_INTERVAL = 60.0
+# The last bookmark goes out this long before the deadline, as the apiserver's does.
+_LAST_BOOKMARK_LEAD = 2.0
+_STEPS_PER_TURN = 500
+
+
+class CachedWatch:
+    def __init__(self, sink: Sink, read: Read, informer: Informer, frames: Frames) -> None:
+        self._sink = sink
+        self._read = read
+        self._informer = informer
+        self._frames = frames
+        self._stored_shape = informer.intake.shape
+        self._shape = self._stored_shape if read.form is Form.FULL else METADATA_SHAPE
+        self._bookmark_due = False
+        self._timer: asyncio.TimerHandle | None = None
+        start = informer.version if read.wants_state else read.query.version or 0
+        self._subscription = Subscription(read, start, on_drop=sink.exchange.abort)
+
+    async def run(self, settler: Settler) -> None:
+        informer, subscription = self._informer, self._subscription
+        # The snapshot and the cursor are taken in one step, so that no event falls between them.
+        initial = self._initial_state() if self._read.wants_state else None
+        informer.feed.attach(subscription)
+        try:
+            if subscription.start > informer.version:
+                settler.verify_start(subscription)
+            headers = cache_status.hit(informer, clock.now())
+            # A watch outlives an informer that hands it over, and must not keep its store alive.
+            del informer, settler, self._informer
+            await self._sink.start(headers)
+            if initial:
+                await self._send_initial(*initial)
+                del initial
+            if self._read.query.bookmarks:
+                self._schedule_bookmark()
+            await self._follow()
+        finally:
+            subscription.end()
+            if self._timer:
+                self._timer.cancel()
+
+    def _initial_state(self) -> tuple[Iterator[Delivery | None], int]:
+        snapshot, selector = take_snapshot(self._informer, self._read.selector)
+        added = (
+            Delivery(ADDED, each, each.version) if selector.matches(each) else None
+            for each in snapshot.objects
+        )
+        return added, snapshot.version
+
+    async def _send_initial(self, added: Iterator[Delivery | None], version: int) -> None:
+        query, form = self._read.query, self._read.form
+        await self._send(added, lambda delivery, shape: render(delivery, shape, form))
+        if query.send_initial_events and query.bookmarks:
+            await self._sink.send([self._shape.bookmark(version, ends_initial_events=True)])
+
+    async def _follow(self) -> None:
+        subscription = self._subscription
+        while True:
+            await self._send(subscription.drain(), self._frames.frame)
+            if subscription.ended:
+                break
+            if self._bookmark_due and subscription.caught_up:
+                self._bookmark_due = False
+                await self._sink.send([self._shape.bookmark(subscription.version)])
+            await subscription.wait()
+        if subscription.error:
+            await self._sink.fail(subscription.error, [])
+
+    async def _send(
+        self, deliveries: Iterable[Delivery | None], frame: Callable[[Delivery, Shape], bytes]
+    ) -> None:
+        lines: list[bytes] = []
+        size, shape = 0, self._stored_shape
+        for steps, delivery in enumerate(deliveries, 1):
+            if delivery is not None:
+                lines.append(line := frame(delivery, shape))
+                size += len(line)
+            if size > CHUNK_BYTES or steps % _STEPS_PER_TURN == 0:
+                if lines:
+                    await self._sink.send(lines)
+                lines, size = [], 0
+                await asyncio.sleep(0)
+        if lines:
+            await self._sink.send(lines)
+
+    def _schedule_bookmark(self) -> None:
+        delay, is_last = BOOKMARK_INTERVAL, False
+        if timeout := self._read.query.timeout_seconds:
+            until_last = (
+                self._sink.exchange.arrived + timeout - min(_LAST_BOOKMARK_LEAD, timeout / 2) - clock.now()
+            )
+            delay, is_last = min(delay, until_last), until_last <= delay
+        self._timer = asyncio.get_running_loop().call_later(delay, self._on_bookmark_time, is_last)
+
+    def _on_bookmark_time(self, is_last: bool) -> None:
+        self._bookmark_due = True
+        self._subscription.wake()
+        if not is_last:
+            self._schedule_bookmark()
