@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import itertools
 import os
 import uuid
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from cachesvc.localcluster.cluster import LocalCluster
 from tests.support.audit import Audit, audit_flags
 from tests.support.client import Client
+from tests.support.hop import Hop
 from tests.support.sidecar import Sidecar
 
 _SETTINGS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -62,6 +64,17 @@ def namespace(new_namespace):
 def group():
     """An API group for this test's own CRDs."""
     return f"g{uuid.uuid4().hex[:8]}.example.com"
+
+
+@pytest.fixture
+def hop(cluster):
+    with Hop(cluster) as hop:
+        yield hop
+
+
+@pytest.fixture
+def start_behind_hop(hop, start_sidecar, tmp_path):
+    return functools.partial(start_sidecar, kubeconfig=hop.kubeconfig(tmp_path / "hop.kubeconfig"))
 
 
 @pytest.fixture
