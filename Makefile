@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format bench soak interop lock
+.PHONY: demo test lint format bench soak interop monitoring lock
 
 demo: $(VENV)/.installed
 	$(BIN)/cachesvc demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/monitoring $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -28,6 +28,9 @@ soak: $(VENV)/.installed
 
 interop: $(VENV)/.installed
 	$(BIN)/pytest examples/interop $(ARGS)
+
+monitoring: $(VENV)/.installed
+	$(BIN)/pytest tests/monitoring $(ARGS)
 
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 lock: $(VENV)/.installed

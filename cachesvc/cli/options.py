@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource, split_list
+from cachesvc.config.schema import Config
 
 
 def config_source(args: Namespace) -> ConfigSource:
@@ -21,3 +22,11 @@ def config_source(args: Namespace) -> ConfigSource:
     }
     given = {key: value for key, value in flags.items() if value is not None}
     return ConfigSource(Path(args.config) if args.config else None, given, os.environ)
+
+
+def required_config(args: Namespace) -> Config:
+    source = config_source(args)
+    config = source.load()
+    if source.path is None and not config.resources and not config.on_demand:
+        raise ConfigError("no configuration was given; pass --config or --resource")
+    return config

@@ -1,5 +1,6 @@
 """The probes and /metrics, which both listeners serve."""
 
+import asyncio
 from collections.abc import Iterator
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -80,6 +81,7 @@ class _InformerCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("cachesvc_ready", "1 once /readyz answers 200.", self._readiness.is_ready())
+        yield GaugeMetricFamily("cachesvc_tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))
         entries, now = list(self._registry.entries.values()), clock.now()
         labels = {e.scope.id: [e.scope.id, *e.scope.resource, e.scope.selector.namespace] for e in entries}
 

@@ -1,0 +1,32 @@
+"""What would turn a miss into a hit."""
+
+import math
+from collections.abc import Mapping
+
+import yaml
+
+from cachesvc.kube.reasons import UNCOVERED, Reason
+from cachesvc.kube.resources import Resource
+
+_ADVICE = {
+    Reason.NOT_SYNCED: "it came before the first sync; start the controller once /readyz answers 200",
+    Reason.MISSING: "install the resource, or name a version that is served",
+    Reason.FORBIDDEN: "grant the roles that `cachesvc rbac` prints",
+    Reason.NOT_FOUND: "if a stale 404 does no harm, set on an entry without selectors: notFound: trust",
+    Reason.FENCE: "the watch was far behind a write; check the apiserver's load",
+    Reason.TOO_STALE: "raise the client's max-age above 60, or to ride out an outage set: maxStaleness: never",
+    Reason.VERSION_AHEAD: "the client asked for a version that no event has brought; drop its resourceVersion",
+    Reason.VERSION_TOO_OLD: "the client resumed from before the history; it hits again after its next list",
+    Reason.OTHER_IDENTITY: "remove the client's token or impersonation; `cachesvc kubeconfig` has neither",
+}
+
+
+def cure_for(miss: Mapping[str, str]) -> str:
+    """`miss` is an item of /cachesvc/v1/misses."""
+    if miss["reason"] not in UNCOVERED:
+        return _ADVICE.get(Reason(miss["reason"]), "")
+    entry: dict[str, object] = {"resource": str(Resource(miss["group"], miss["version"], miss["resource"]))}
+    if miss["namespace"]:
+        entry["namespaces"] = [miss["namespace"]]
+    line = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=math.inf).strip()
+    return f"add under resources: - {line}"
