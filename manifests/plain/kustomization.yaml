@@ -1,0 +1,14 @@
+# The example controller, for clusters without native sidecars.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: cachesvc-example
+resources:
+  - ../example
+components:
+  - ../components/sidecar
+  - ../components/plain-container
+images:
+  # No image is published. Build one, and name it here.
+  - name: cachesvc
+    newName: cachesvc
+    newTag: local

@@ -1,0 +1,167 @@
+"""The manifests apply to a bare cluster, and the sidecar runs with just what they give it."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from tests.integration.deploying.kubelet import MANIFESTS, ROOT, Pod, kubectl
+from tests.support.objects import crd, install_crd, pod
+from tests.support.sidecar import CACHESVC, isolated_env
+from tests.support.waiting import wait_until
+
+EXAMPLE = "cachesvc-example"
+
+
+@pytest.fixture
+def deploy(cluster, tmp_path):
+    pods = []
+
+    def apply(folder, namespace=EXAMPLE, deployment="controller"):
+        kubectl(cluster, tmp_path, "apply", "-k", folder)
+        pods.append(Pod(cluster, tmp_path / "pod", namespace, deployment))
+        return pods[-1]
+
+    yield apply
+    for each in pods:
+        each.stop()
+        for name in each.processes:
+            print(each.log(name))
+            assert "Traceback" not in each.log(name)
+
+
+@pytest.fixture
+def overlay(api, namespace, tmp_path):
+    """Writes a user's own kustomization, for a namespace that enforces the restricted standard."""
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": labels}}).ok()
+
+    def write(resources, config, components=("sidecar",)):
+        folder = tmp_path / "overlay"
+        folder.mkdir()
+        (folder / "cachesvc.yaml").write_text(json.dumps(config))
+        rbac = cachesvc(
+            tmp_path, "rbac", "--config", folder / "cachesvc.yaml", "--service-account", f"{namespace}/mine"
+        )
+        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "mine"}}
+        (folder / "mine.yaml").write_text(
+            yaml.safe_dump_all([account, *resources, *yaml.safe_load_all(rbac)])
+        )
+        kustomization = {
+            "namespace": namespace,
+            "resources": ["mine.yaml"],
+            "components": [os.path.relpath(MANIFESTS / "components" / name, folder) for name in components],
+            "configMapGenerator": [{"name": "cachesvc", "files": ["cachesvc.yaml"]}],
+            "images": [{"name": "cachesvc", "newName": "team/cachesvc", "newTag": "1"}],
+        }
+        (folder / "kustomization.yaml").write_text(json.dumps(kustomization))
+        return folder
+
+    return write
+
+
+def cachesvc(home, *args):
+    return subprocess.check_output([*CACHESVC, *args], env=isolated_env(home), cwd=ROOT, text=True)
+
+
+def container(name, **fields):
+    restricted = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    return {"name": name, "image": "app:1", "command": ["true"], "securityContext": restricted, **fields}
+
+
+def deployment(name, labels, **spec):
+    template = {"metadata": {"labels": {"app": name}}, "spec": {"serviceAccountName": "mine", **spec}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
+    }
+
+
+@pytest.mark.parametrize(("folder", "place"), [(".", "initContainers"), ("plain", "containers")])
+def test_example_is_admitted_and_its_controller_reads_from_the_sidecar(api, audit, deploy, folder, place):
+    example = deploy(MANIFESTS / folder)
+    assert b"PodSecurity" in api.post(f"/api/v1/namespaces/{EXAMPLE}/pods", pod("unrestricted")).body
+    sidecar = example.spec[place][0]
+    assert sidecar["name"] == "cachesvc"
+    assert sidecar.get("restartPolicy") == ("Always" if place == "initContainers" else None)
+
+    example.start()
+    wait_until(lambda: example.probe("cachesvc", "readinessProbe") == 200, timeout=60)
+    assert example.probe("cachesvc", "livenessProbe") == 200
+    wait_until(lambda: "ConfigMaps: cachesvc cachesvc-kubeconfig" in example.log("controller"), timeout=60)
+    hit = b'reason="fresh",resource="configmaps",result="hit",verb="list",version="v1"} '
+    wait_until(
+        lambda: hit in (text := example.client(9090).get("/metrics").body) and hit + b"0.0" not in text
+    )
+
+    path = f"/api/v1/namespaces/{EXAMPLE}/configmaps"
+    assert example.client(9090).get(path).status == 404
+    users = {r["user"]["username"] for r in audit.requests(path) if r["userAgent"].startswith("cachesvc/")}
+    assert users == {f"system:serviceaccount:{EXAMPLE}:controller"}
+    assert example.stop() == {"controller": 0, "cachesvc": 0}
+    assert all(json.loads(line)["level"] != "error" for line in example.log("cachesvc").splitlines())
+
+
+def test_start_does_not_hang_on_a_crd_that_the_controller_installs(api, deploy, overlay, namespace, group):
+    mine = deployment("mine", {"cachesvc": "sidecar"}, containers=[container("manager")])
+    config = {"resources": [{"resource": f"{group}/v1/widgets", "namespaces": [namespace]}]}
+    running = deploy(overlay([mine], config), namespace, "mine")
+    hook = running.containers["cachesvc"]["lifecycle"]["postStart"]["exec"]["command"]
+    assert "--timeout=30s" in hook[-1]
+    hook[-1] = hook[-1].replace("--timeout=30s", "--timeout=1s")
+
+    running.start()
+    assert list(running.processes) == ["cachesvc", "manager"]
+    assert running.probe("cachesvc", "readinessProbe") == 503
+    install_crd(api, crd(group))
+    wait_until(lambda: running.probe("cachesvc", "readinessProbe") == 200, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("components", "order"),
+    [
+        (["sidecar"], ["cachesvc", "migrate", "manager", "proxy"]),
+        (["sidecar", "plain-container"], ["migrate", "cachesvc", "manager", "proxy"]),
+    ],
+)
+def test_component_adds_to_labelled_deployments_only(api, deploy, overlay, namespace, components, order):
+    own = {"env": [{"name": "MINE", "value": "1"}], "volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+    spec = {
+        "initContainers": [container("migrate")],
+        "containers": [container("manager", **own), container("proxy")],
+        "volumes": [{"name": "data", "emptyDir": {}}],
+    }
+    resources = [deployment("mine", {"cachesvc": "sidecar"}, **spec), deployment("other", {}, **spec)]
+    config = {"resources": [{"resource": "v1/pods", "namespaces": [namespace]}]}
+    mine = deploy(overlay(resources, config, components), namespace, "mine")
+
+    assert list(mine.containers) == order
+    assert mine.metadata["labels"] == {"app": "mine", "cachesvc": "sidecar"}
+    assert mine.containers["cachesvc"]["image"] == "team/cachesvc:1"
+    manager = mine.containers["manager"]
+    assert [variable["name"] for variable in manager["env"]] == ["MINE", "KUBECONFIG"]
+    assert [mount["name"] for mount in manager["volumeMounts"]] == ["data", "cachesvc-kubeconfig"]
+    for name in ("cachesvc", "migrate", "proxy"):
+        assert "env" not in mine.containers[name]
+    other = api.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/other").ok().json
+    assert "cachesvc" not in json.dumps(other["spec"])
+
+
+def test_example_roles_are_what_the_command_in_their_heading_prints(tmp_path):
+    heading, _, roles = (MANIFESTS / "example" / "rbac.yaml").read_text().partition("\n")
+    printed = cachesvc(tmp_path, *heading.removeprefix("# cachesvc ").split())
+    assert list(yaml.safe_load_all(roles)) == list(yaml.safe_load_all(printed))
+
+
+def test_client_kubeconfig_is_what_cachesvc_prints(tmp_path):
+    shipped = (MANIFESTS / "components" / "sidecar" / "kubeconfig").read_text()
+    assert yaml.safe_load(shipped) == yaml.safe_load(cachesvc(tmp_path, "kubeconfig"))
