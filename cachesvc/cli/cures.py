@@ -14,9 +14,9 @@ _ADVICE = {
     Reason.FORBIDDEN: "grant the roles that `cachesvc rbac` prints",
     Reason.NOT_FOUND: "if a stale 404 does no harm, set on an entry without selectors: notFound: trust",
     Reason.FENCE: "the watch was far behind a write; check the apiserver's load",
-    Reason.TOO_STALE: "raise the client's max-age above 60, or to ride out an outage set: maxStaleness: never",
-    Reason.VERSION_AHEAD: "the client asked for a version that no event has brought; drop its resourceVersion",
-    Reason.VERSION_TOO_OLD: "the client resumed from before the history; it hits again after its next list",
+    Reason.TOO_STALE: "raise the client's max-age above 60, or for outages set: maxStaleness: never",
+    Reason.VERSION_AHEAD: "no event has brought the version asked for; drop resourceVersion",
+    Reason.VERSION_TOO_OLD: "it resumed from before the history, and hits again after its next list",
     Reason.OTHER_IDENTITY: "remove the client's token or impersonation; `cachesvc kubeconfig` has neither",
 }
 

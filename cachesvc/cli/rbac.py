@@ -48,9 +48,7 @@ def run(args: Namespace) -> int:
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
 
     if wildcards := [pattern for pattern in config.on_demand if _is_wildcard(pattern)]:
-        _note(
-            f"nothing is granted for the onDemand patterns {', '.join(wildcards)}; add roles for what they match"
-        )
+        _note(f"nothing is granted for {', '.join(wildcards)} under onDemand; add roles for what matches")
     if config.allow_writes:
         _note("writes, and reads of other resources, need the controller's own roles as well")
     return 0

@@ -1,0 +1,249 @@
+"""Interleaves writes, responses, events, relists and reads around one real informer and a model cluster."""
+
+import asyncio
+import random
+from collections import Counter
+from urllib.parse import quote
+
+import pytest
+
+from cachesvc import clock
+from cachesvc.informers import fences
+from cachesvc.informers.decision import Route, Serve, Wait, decide
+from cachesvc.informers.observing import observe
+from cachesvc.informers.settling import Settler
+from cachesvc.kube import outcomes
+from cachesvc.kube.paths import Target
+from cachesvc.kube.reasons import Reason
+from cachesvc.kube.request import Verb
+from cachesvc.kube.scope import Scope
+from cachesvc.kube.wire import Event, parse_page
+from tests.support.parts import PODS, read_of, selector, store_of, synced_informer
+from tests.support.strategies import encoded, pod_at
+
+KEYS = [(namespace, name) for namespace in "ab" for name in "pqr"]
+SUCCESS = {"kind": "Status", "status": "Success"}
+
+
+def matches(wanted, pod):
+    if pod is None or wanted.namespace not in ("", pod["metadata"]["namespace"]):
+        return False
+    fields = {"metadata.name": pod["metadata"]["name"], "spec.nodeName": pod["spec"]["nodeName"]}
+    return all(pod["metadata"]["labels"].get(key) in values for key, _, values in wanted.labels) and all(
+        fields[term.path] == term.value for term in wanted.fields
+    )
+
+
+class World:
+    def __init__(self, seed):
+        self.random = pick = random.Random(seed)
+        self.states = [{}, {}]  # The cluster at each version.
+        scope = pick.choice(
+            [selector(), selector("a"), selector(labels="app=x"), selector(fields="spec.nodeName=n")]
+        )
+        self.informer = synced_informer(Scope(PODS, scope))
+        self.informer.trusts_absence = not scope.filtered and pick.random() < 0.5
+        self.settler = Settler(self.informer, self)
+        self.streamed = 1
+        self.on_the_way = []  # Responses, which arrive in any order.
+        self.floor = dict.fromkeys(KEYS, 1)  # No read may show a key as it was before this version.
+        self.waiting = []
+        self.tally = Counter()
+
+    @property
+    def version(self):
+        return len(self.states) - 1
+
+    def commit(self, key, exists):
+        state, pick = dict(self.states[-1]), self.random
+        old = state.pop(key, None)
+        if exists:
+            uid = old["metadata"]["uid"] if old else f"u{self.version}"
+            state[key] = pod_at(*key, self.version + 1, {"app": pick.choice("xy")}, pick.choice("nm"), uid)
+        self.states.append(state)
+        return state.get(key, old)
+
+    def respond_later(self, observation, keys):
+        version = self.version
+
+        def arrive():
+            observe(self.informer, PODS, observation, clock.now())
+            self.floor |= {key: max(self.floor[key], version) for key in keys}
+
+        self.on_the_way.append(arrive)
+
+    def write(self):
+        key = self.random.choice(KEYS)
+        target, current = Target(PODS, *key), self.states[-1].get(key)
+        method, code, body, keys = "PUT", 200, None, [key]
+        match self.random.choice(
+            ["put", "put", "put", "no-op", "scale", "delete", "sweep", "lost", "conflict"]
+        ):
+            case "no-op" if current:
+                body = current
+            case "scale" if current:
+                target.subresource, body = (
+                    "scale",
+                    {"kind": "Scale", "metadata": self.commit(key, True)["metadata"]},
+                )
+            case "delete" if current:
+                method, body = (
+                    "DELETE",
+                    SUCCESS | {"details": {"uid": self.commit(key, False)["metadata"]["uid"]}},
+                )
+            case "sweep":
+                method, target.name, keys = "DELETE", "", [each for each in KEYS if each[0] == key[0]]
+                for each in keys:
+                    self.commit(each, False)
+            case "lost":
+                code = self.commit(key, True) and None
+            case "conflict":
+                code = 409
+            case _:
+                body = self.commit(key, True)
+        self.respond_later(outcomes.of_write(method, target, False, code, encoded(body)), keys)
+
+    def write_directly(self):
+        self.commit(self.random.choice(KEYS), self.random.random() < 0.7)
+
+    def get_live(self):
+        key = self.random.choice(KEYS)
+        pod = self.states[-1].get(key)
+        self.respond_later(outcomes.of_get(Target(PODS, *key), 200 if pod else 404, encoded(pod)), [key])
+
+    def deliver_response(self):
+        if self.on_the_way:
+            self.on_the_way.pop(self.random.randrange(len(self.on_the_way)))()
+
+    def deliver_event(self):
+        if self.streamed == self.version:
+            self.informer.apply(
+                Event("BOOKMARK", encoded({"metadata": {"resourceVersion": str(self.version)}}))
+            )
+            return
+        self.streamed += 1
+        for key in KEYS:
+            old, new = (self.states[version].get(key) for version in (self.streamed - 1, self.streamed))
+            was_in, is_in = (matches(self.informer.scope.selector, pod) for pod in (old, new))
+            if old != new and is_in:
+                self.informer.apply(Event("MODIFIED" if was_in else "ADDED", encoded(new)))
+            elif old != new and was_in:
+                stamped = old | {"metadata": old["metadata"] | {"resourceVersion": str(self.streamed)}}
+                self.informer.apply(Event("DELETED", encoded(stamped)))
+
+    def relist(self):
+        began, version, pods = clock.now(), self.version, self.select(self.informer.scope.selector)
+
+        def arrive():
+            if version >= self.streamed:
+                self.streamed = version
+                self.informer.replace(store_of(self.informer, pods), version, began)
+
+        self.on_the_way.append(arrive)
+
+    def tidy(self):
+        self.informer.tidy(clock.now())
+
+    def select(self, wanted):
+        return [pod for pod in self.states[-1].values() if matches(wanted, pod)]
+
+    async def lookup(self, wanted, name, _metadata_only):
+        return await self.list_later([pod for pod in self.select(wanted) if pod["metadata"]["name"] == name])
+
+    async def pages(self, _purpose, wanted, _metadata_only):
+        yield await self.list_later([{"metadata": pod["metadata"]} for pod in self.select(wanted)])
+
+    async def list_later(self, items):
+        page = {"kind": "PodList", "metadata": {"resourceVersion": str(self.version)}, "items": items}
+        arrived = asyncio.Event()
+        self.on_the_way.append(arrived.set)
+        await arrived.wait()
+        return parse_page(encoded(page))
+
+    def read(self):
+        scope, pick = self.informer.scope.selector, self.random
+        namespace = scope.namespace or pick.choice("ab")
+        labels, fields = (
+            scope.label_text or pick.choice(["", "app=y"]),
+            scope.field_text or pick.choice(["", "spec.nodeName=m"]),
+        )
+        query = f"?labelSelector={quote(labels)}&fieldSelector={quote(fields)}"
+        paths = [
+            f"{PODS.path(namespace)}/{pick.choice('pqr')}",
+            PODS.path(namespace),
+            PODS.path(scope.namespace),
+        ]
+        self.ask(read_of(pick.choice(paths) + query), dict(self.floor), None)
+
+    def ask_again(self):
+        if self.waiting:
+            self.ask(*self.waiting.pop(self.random.randrange(len(self.waiting))))
+
+    def ask(self, read, floor, earlier):
+        decision = decide(read, Route([self.informer], Reason.NO_INFORMER), clock.now(), earlier)
+        self.tally[type(decision).__name__] += 1
+        if isinstance(decision, Wait):
+            self.settler.settle(decision.hold.doubts)
+            self.waiting = [
+                *self.waiting[-3:],
+                (read, floor, earlier or (None if decision.hold.doubts else decision)),
+            ]
+        elif isinstance(decision, Serve):
+            self.check(read, floor, decision)
+
+    def check(self, read, floor, decision):
+        if read.verb is Verb.GET:
+            keys, shown = [(read.target.namespace, read.target.name)], filter(None, [decision.found])
+        else:
+            keys, shown = KEYS, filter(read.selector.matches, self.informer.store.candidates(read.selector))
+        versions = {tuple(each.key.split("/")): str(each.version) for each in shown}
+        for key in keys:
+            since = (state.get(key) for state in self.states[floor[key] :])
+            allowed = [
+                pod["metadata"]["resourceVersion"] if matches(read.selector, pod) else None for pod in since
+            ]
+            assert versions.get(key) in allowed, f"{key} is shown as it was before version {floor[key]}"
+            if key in versions:
+                self.floor[key] = max(self.floor[key], int(versions[key]))
+
+
+async def explore(seed):
+    world = World(seed)
+    steps = {
+        world.write: 6,
+        world.write_directly: 2,
+        world.get_live: 1,
+        world.relist: 0.3,
+        world.tidy: 1,
+        world.deliver_response: 12,
+        world.deliver_event: world.random.choice([3, 10, 20]),
+        world.read: 12,
+        world.ask_again: 8,
+    }
+    for step in world.random.choices(list(steps), list(steps.values()), k=400):
+        step()
+        await asyncio.sleep(0)
+    world.settler.stop()
+    return world.tally
+
+
+@pytest.mark.parametrize("bound", [fences.MAX_SIGHTINGS, 2])
+def test_no_read_goes_back_in_time_or_misses_an_acknowledged_write(bound, monkeypatch):
+    monkeypatch.setattr(fences, "MAX_SIGHTINGS", bound)
+    monkeypatch.setattr(fences, "MAX_DOUBTS", bound)
+    tally = sum((asyncio.run(explore(seed)) for seed in range(100)), Counter())
+    # Holding back every read, or none, would prove nothing.
+    assert min(tally["Serve"], tally["Wait"]) > 2000
+
+
+def test_fences_stay_bounded_and_still_hold_while_the_watch_is_stalled():
+    informer = synced_informer(pods=[pod_at("a", "p0", 1)])
+    for number in range(30_000):
+        body = encoded(pod_at("a", f"p{number}", number + 2))
+        observe(informer, PODS, outcomes.Present(f"a/p{number}", number + 2, body), number)
+        observe(informer, PODS, outcomes.Unknown("b", f"p{number}"), number)
+        assert len(informer.fences) <= fences.MAX_SIGHTINGS + fences.MAX_DOUBTS + 1
+    for path in ("/api/v1/namespaces/a/pods/p0", "/api/v1/namespaces/b/pods?fieldSelector=metadata.name=p0"):
+        assert (
+            decide(read_of(path), Route([informer], Reason.NO_INFORMER), clock.now()).reason is Reason.FENCE
+        )

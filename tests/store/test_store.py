@@ -1,0 +1,78 @@
+import itertools
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cachesvc.kube.fields import OWNER
+from cachesvc.kube.wire import Event
+from tests.support.parts import selector, synced_informer
+from tests.support.strategies import LABELS, NAMES, NAMESPACES, NODES, encoded, pod_at, pod_selectors
+
+STEPS = st.lists(st.tuples(NAMESPACES, NAMES, st.none() | st.tuples(LABELS, NODES)), max_size=30)
+
+
+def selected(store, wanted):
+    return [json.loads(each.body()) for each in store.candidates(wanted) if wanted.matches(each)]
+
+
+@given(STEPS, st.lists(pod_selectors(), min_size=1, max_size=5))
+def test_store_selects_what_a_plain_dictionary_would_in_list_order(steps, selectors):
+    informer, model = synced_informer(), {}
+    for version, (namespace, name, content) in enumerate(steps, 2):
+        key = f"{namespace}/{name}"
+        if content:
+            model[key] = pod_at(namespace, name, version, *content)
+            informer.store.put(informer.intake.admit(encoded(model[key])))
+        else:
+            model.pop(key, None)
+            informer.store.remove(key)
+    for *text, matches in selectors:
+        expected = [
+            pod for _, pod in sorted(model.items(), key=lambda item: item[0].encode()) if matches(pod)
+        ]
+        assert selected(informer.store, selector(*text)) == expected
+    assert informer.store.bytes == sum(each.size for each in informer.store.objects.values())
+
+
+def test_indexed_lookup_looks_at_no_other_object():
+    pods = [
+        pod_at(
+            f"ns{n % 10}",
+            f"p{n}",
+            1,
+            {"app": f"a{n % 100}"},
+            f"n{n % 50}",
+            ownerReferences=[{"uid": f"o{n % 200}"}],
+        )
+        for n in range(1000)
+    ]
+    store = synced_informer(pods=pods).store
+    lookups = {
+        selector("ns1"): 100,
+        selector(labels="app=a1"): 10,
+        selector(labels="app in (a1,a2)"): 20,
+        selector(fields="spec.nodeName=n1"): 20,
+        selector(fields=f"{OWNER}=o1"): 5,
+        selector(fields="metadata.name=p1"): 1,
+        selector("ns2", labels="app=a1"): 0,
+    }
+    assert {each: len(store.candidates(each)) for each in lookups} == lookups
+
+
+@given(st.integers(0, 12))
+def test_index_added_while_objects_change_is_right_at_every_step(steps_before_a_change):
+    def pod(number, version, team):
+        return pod_at("a", f"p{number}", version, annotations={"team": team})
+
+    informer = synced_informer(pods=[pod(number, 1, "xy"[number % 2]) for number in range(10)])
+    informer.set_indexes(frozenset({"metadata.annotations.team"}))
+    upkeep = informer.store.upkeep(informer.intake.layout, informer.intake.packer)
+    team_x = selector(fields="metadata.annotations.team=x")
+    list(itertools.islice(upkeep, steps_before_a_change))
+    informer.apply(Event("MODIFIED", encoded(pod(5, 2, "x"))))
+    informer.apply(Event("DELETED", encoded(pod(4, 3, "x"))))
+    expected = ["p0", "p2", "p5", "p6", "p8"]
+    assert [each["metadata"]["name"] for each in selected(informer.store, team_x)] == expected
+    list(upkeep)
+    assert [each.key for each in informer.store.candidates(team_x)] == [f"a/{name}" for name in expected]
