@@ -25,6 +25,9 @@ class Seen:
     open: bool = True
     # Set by Hop.cut, Hop.end and Hop.silence.
     fate: str | None = None
+    last_words: bytes = b""
+    # The client's address and port, which tell one connection from another.
+    peer: tuple | None = None
 
     @property
     def is_watch(self):
@@ -93,9 +96,9 @@ class Hop:
     def cut(self, when=informer_watch):
         self._doom(when, "cut")
 
-    def end(self, when=informer_watch):
-        """Closes matching open responses cleanly."""
-        self._doom(when, "end")
+    def end(self, when=informer_watch, last_words=b""):
+        """Closes matching open responses cleanly, after sending `last_words`."""
+        self._doom(when, "end", last_words)
 
     def silence(self, when=informer_watch):
         """Matching open responses stay open, and deliver nothing more."""
@@ -123,10 +126,10 @@ class Hop:
     def _call(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(30)
 
-    def _doom(self, when, fate):
+    def _doom(self, when, fate, last_words=b""):
         for seen in list(self.requests):
             if seen.open and when(seen):
-                seen.fate = fate
+                seen.last_words, seen.fate = last_words, fate
 
     async def _start(self):
         trust = ssl.create_default_context(cafile=self.cluster.ca_file)
@@ -159,6 +162,7 @@ class Hop:
 
     async def _handle(self, request):
         seen = Seen(request.method, request.path, dict(request.query), dict(request.headers))
+        seen.peer = request.transport and request.transport.get_extra_info("peername")
         self.requests.append(seen)
         rule = next((r for r in list(self.rules) if r.times > 0 and r.when(seen)), None) or Rule(bool)
         rule.times -= 1
@@ -247,3 +251,5 @@ async def _deliver(pieces, response, seen, rule):
         for start in range(0, len(piece), step):
             await response.write(piece[start : start + step])
             await asyncio.sleep(0)
+    if seen.last_words:
+        await response.write(seen.last_words)

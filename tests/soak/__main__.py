@@ -1,0 +1,36 @@
+import argparse
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from cachesvc.kube.durations import parse_duration
+from cachesvc.localcluster.cluster import LocalCluster
+from tests.soak.rounds import Soak
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make soak ARGS=", description=sys.modules[__package__].__doc__)
+    parser.add_argument("--duration", type=parse_duration, default="10m", help="default %(default)s")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
+    parser.add_argument("--rounds", type=int, help="run this many rounds, however long they take")
+    args = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+
+    folder = Path(tempfile.mkdtemp(prefix="cachesvc-soak-"))
+    print(f"seed {args.seed}, logs in {folder}")
+    with LocalCluster(folder / "cluster", ["--watch-cache-sizes=configmaps#0"]) as cluster:
+        soak = Soak(cluster, folder, args.seed, may_restart=True)
+        try:
+            soak.run(args.rounds, args.duration)
+        except AssertionError as failure:
+            print(f"\nFAILED in round {soak.round}: {failure}")
+            print(f"Every step is in {folder / 'steps.log'}, beside the sidecar's log. To take them again:")
+            print(f'  make soak ARGS="--seed {args.seed} --rounds {soak.round}"')
+            return 1
+    shutil.rmtree(folder)
+    return 0
+
+
+sys.exit(main())
