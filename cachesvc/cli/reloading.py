@@ -32,7 +32,9 @@ class Reloader:
 
     async def run(self) -> None:
         # A pipe, as from a shell's <(...), can be read only once.
-        while self._source.path and not self._source.path.is_fifo():
+        if self._source.path is None or self._source.path.is_fifo():
+            return
+        while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), _POLL_INTERVAL)
             content = self._read()

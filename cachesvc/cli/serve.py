@@ -72,8 +72,8 @@ async def _serve(
     own_routes = app_of(probes, admin_routes(registry, sources, on_demand, ledger), openapi_url=OPENAPI_URL)
     app = App(upstream, registry, on_demand, ledger, own_routes)
     listeners = [
-        Listener(app, websockets=True),
-        *(Listener(app_of(probes), websockets=False) for _ in sockets[1:]),
+        Listener(app, exposed=False),
+        *(Listener(app_of(probes), exposed=True) for _ in sockets[1:]),
     ]
 
     loop = asyncio.get_running_loop()

@@ -87,6 +87,13 @@ class Fences:
     def in_doubt(self) -> bool:
         return any(self._is_open(doubt) for doubt in self._doubts.values())
 
+    def doubts_raised_before(self, moment: float) -> list[Subject]:
+        return [
+            subject
+            for subject, each in self._doubts.items()
+            if each.raised_at < moment and self._is_open(each)
+        ]
+
     def sight(self, sighting: Sighting) -> None:
         known = self._sightings.get(sighting.key)
         if sighting.version <= max(self.reached, self.blanket, known.version if known else 0):

@@ -1,4 +1,4 @@
-"""Moves watchers from an informer that stops to others that cover them, with no event lost or repeated."""
+"""Moves watchers from a stopped or refused informer to others that cover them, with no event lost or repeated."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,13 +12,13 @@ from cachesvc.store.stored import StoredObject
 
 
 def hand_over(leaving: Informer, candidates_for: Callable[[Read], Iterable[Informer]]) -> None:
+    """Watchers that no other informer can take stay where they are."""
     gaps: dict[tuple[Informer, Selector], Gap] = {}
     for subscription in list(leaving.feed.subscriptions):
         read = subscription.read
         able = (each for each in candidates_for(read) if _can_take(each, leaving, read))
         heir = next(able, None)
         if heir is None:
-            subscription.end()
             continue
         subscription.queue(subscription.unread(), subscription.view)
         leaving.feed.detach(subscription)

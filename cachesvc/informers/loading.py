@@ -1,4 +1,4 @@
-"""Builds a whole store aside, so that a load that breaks off changes nothing."""
+"""Whole lists. A store is built aside, so that a load that breaks off changes nothing."""
 
 import contextlib
 import math
@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from cachesvc import clock
 from cachesvc.informers.fences import Subject
-from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer import Informer, RewoundError
 from cachesvc.kube.objects import parse_version
+from cachesvc.kube.resources import object_key
 from cachesvc.kube.wire import INITIAL_EVENTS_END, parse_envelope
 from cachesvc.store.store import Store
 from cachesvc.upstream.client import Purpose
@@ -54,6 +55,32 @@ async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, i
                 if turn.is_over():
                     await turn.give_way()
     return draft, version
+
+
+async def verify_history(informer: Informer, listwatch: ListWatch) -> None:
+    """A restored cluster that was written past the informer's version resumes its watch without a murmur."""
+    objects, listed, turn = informer.store.objects, 0, clock.Turn()
+    rewound = RewoundError(
+        f"the cluster's state at version {informer.version} is not what the watch had seen"
+    )
+    pages = listwatch.pages(
+        Purpose.INFORMER, informer.scope.selector, metadata_only=True, at=informer.version
+    )
+    async with contextlib.aclosing(pages):
+        async for page in pages:
+            for item in page.items or ():
+                metadata = parse_envelope(bytes(item)).metadata
+                cached = objects.get(object_key(metadata.namespace, metadata.name))
+                if cached is None or (cached.uid, str(cached.version)) != (
+                    metadata.uid,
+                    metadata.resource_version,
+                ):
+                    raise rewound
+                listed += 1
+                if turn.is_over():
+                    await turn.give_way()
+    if listed != len(objects):
+        raise rewound
 
 
 def inherit(heir: Informer, parent: Informer) -> Iterator[None]:

@@ -21,9 +21,7 @@ class Readiness:
         self._was_ready = self._was_ready or (
             self._sources.file_is_published
             and all(
-                entry.informer.has_synced
-                for entry in self._registry.entries.values()
-                if any(want.required for want in entry.wants)
+                entry.informer.has_synced for entry in self._registry.entries.values() if entry.is_required
             )
         )
         return self._was_ready
@@ -42,7 +40,7 @@ class Readiness:
         for entry in self._registry.entries.values():
             informer = entry.informer
             if informer.state is not State.SYNCED:
-                optional = "" if any(want.required for want in entry.wants) else " (not required)"
+                optional = "" if entry.is_required else " (not required)"
                 cause = f": {informer.error}" if informer.error else ""
                 lines.append(f"{entry.scope}{optional} is {informer.state}{cause}")
         return lines

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from cachesvc import clock
 from cachesvc.informers.informer import Informer, RewoundError, State
-from cachesvc.informers.loading import load_pages, load_streaming
+from cachesvc.informers.loading import load_pages, load_streaming, verify_history
 from cachesvc.informers.retrying import Retry
 from cachesvc.informers.settling import Settler
 from cachesvc.kube.encoding import Shape
@@ -61,6 +61,8 @@ class Reflector:
         informer = self.informer
         informer.tidy(now)
         self.keep_up()
+        if informer.state is State.SYNCED:
+            self.settler.settle_leftovers(now)
         if informer.state is not State.SYNCED or informer.fences.blanket <= informer.version or self._loading:
             self._blanket_since = None
         elif self._blanket_since is None:
@@ -116,8 +118,19 @@ class Reflector:
                 stream = await connection.enter_async_context(
                     self.listwatch.watch(informer.version, min(self.idle_timeout, 30))
                 )
+                if self.retry.outage_was_long:
+                    await self._verify(stream)
                 self._mark_later(_PROVEN_AFTER, State.SYNCED)
             await self._follow(stream)
+
+    async def _verify(self, stream: EventStream) -> None:
+        # After most outages the version has expired, and the relist makes this needless.
+        await stream.raise_early_error(_PROVEN_AFTER)
+        try:
+            await verify_history(self.informer, self.listwatch)
+        except ApiError:
+            self.retry.must_relist = True  # This server may have no exact lists.
+            raise
 
     async def _survey(self) -> int:
         """Learns what the resource is now, and returns the cluster's version."""
@@ -155,12 +168,13 @@ class Reflector:
 
     def _swap(self, store: Store, version: int, began: float) -> None:
         self.informer.replace(store, version, began)
-        self.retry.must_relist = False
+        self.retry.note_loaded()
         self._mark(State.SYNCED)
 
     async def _follow(self, stream: EventStream) -> None:
         """Returns when the watch should simply be reopened."""
         opened_at, turn = clock.now(), clock.Turn()
+        self.retry.note_watching()
         try:
             while event := await stream.next(self.idle_timeout):
                 self.informer.apply(event)
@@ -170,6 +184,9 @@ class Reflector:
                     await turn.give_way()
         except SilenceError:
             log.debug("%s was silent for %g s; reopening its watch", self.informer.scope, self.idle_timeout)
+        except (ApiError, MalformedError):
+            self.retry.note_bad_event()
+            raise
         else:
             if clock.now() - opened_at < _HEALTHY_LIFETIME:
                 raise UnreachableError("the apiserver closed the watch at once")

@@ -49,6 +49,10 @@ class Entry:
     informer: Informer
 
     @property
+    def is_required(self) -> bool:
+        return any(want.required for want in self.wants)
+
+    @property
     def is_shared(self) -> bool:
         return self.informer.scope != self.scope
 
@@ -84,6 +88,8 @@ class Registry:
                 now = clock.now()
                 for reflector in self._running.values():
                     reflector.tidy(now)
+                    if reflector.informer.refused:
+                        self._hand_over(reflector.informer)
                 if self._awaits_handover or self._refused != self._now_refused():
                     self._reconcile()
         finally:
@@ -130,8 +136,12 @@ class Registry:
             _start(reflector, [each.informer for each in leaving])
         for reflector in leaving:
             reflector.stop()
-            hand_over(reflector.informer, lambda read: self.routes.find(read.target).informers)
+            self._hand_over(reflector.informer)
+            reflector.informer.feed.end_all()
             reflector.informer.notify()
+
+    def _hand_over(self, informer: Informer) -> None:
+        hand_over(informer, lambda read: self.routes.find(read.target).informers)
 
     def _is_loaded(self, scope: Scope) -> bool:
         return scope in self._running and self._running[scope].informer.loaded

@@ -16,6 +16,7 @@ REFUSAL_GRACE = 10.0
 # So that a late CRD or role is noticed within seconds.
 _REFUSAL_RETRY = 3.0
 _LONGEST_RETRY_AFTER = 300.0
+_MOST_REPLAYS = 3
 _OUTAGE_CODES = (502, 503, 504)
 
 
@@ -26,9 +27,29 @@ class Retry:
         self._backoff = clock.Backoff()
         self._refused_since: float | None = None
         self._reachable = asyncio.Event()
+        self._failures = 0
+        # The version after which a watch failed, and how often.
+        self._bad_events = (0, 0)
+
+    @property
+    def outage_was_long(self) -> bool:
+        """Long enough for etcd to have been restored: not only the watch failed, but a reconnect too."""
+        return self._failures > 1
 
     def reset(self) -> None:
         self._backoff.reset()
+
+    def note_loaded(self) -> None:
+        self.must_relist, self._failures = False, 0
+
+    def note_watching(self) -> None:
+        self._failures = 0
+
+    def note_bad_event(self) -> None:
+        """An event that is bad on every replay cannot be skipped, but a relist gets past it."""
+        version = self._informer.version
+        self._bad_events = (version, self._bad_events[1] + 1 if self._bad_events[0] == version else 1)
+        self.must_relist = self.must_relist or self._bad_events[1] >= _MOST_REPLAYS
 
     def note_reachable(self) -> None:
         """Another request got through, so an outage is over."""
@@ -36,6 +57,7 @@ class Retry:
 
     async def after(self, failure: Exception) -> None:
         delay = self._backoff.next_delay()
+        self._failures += 1
         if refusal := _refusal(failure):
             delay = min(delay, self._refuse(*refusal))
         else:

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _MOST_BY_NAME = 8
 # Each list is shared by all who wait for it, so one that hangs must not hang for long.
 _PATIENCE = 15.0
+# By now most doubts have been answered by an event, at no cost.
+_LEFTOVER_AGE = 2.0
 
 
 class Settler:
@@ -33,6 +35,7 @@ class Settler:
         self._informer = informer
         self._listwatch = listwatch
         self._running: dict[Hashable, asyncio.Task[None]] = {}
+        self._tidied_at = clock.now()
         self._unverified: set[Subscription] = set()
 
     def settle(self, doubts: list[Subject]) -> None:
@@ -42,6 +45,12 @@ class Settler:
             doubts = [Subject(namespaces.pop() if len(namespaces) == 1 else "")]
         for subject in doubts:
             self._start(subject, lambda subject=subject: self._settle(subject))  # type: ignore[misc]
+
+    def settle_leftovers(self, now: float) -> None:
+        """A doubt that no read has met would, in a later outage, fail reads that the cache could answer."""
+        if now - self._tidied_at > _LEFTOVER_AGE:
+            self._tidied_at = now
+            self.settle(self._informer.fences.doubts_raised_before(now - _LEFTOVER_AGE)[:_MOST_BY_NAME])
 
     def verify_start(self, subscription: Subscription) -> None:
         """After an etcd restore, a watch from a version that no longer exists would just stay silent."""

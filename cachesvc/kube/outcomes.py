@@ -96,8 +96,9 @@ def of_write(method: str, target: Target, dry_run: bool, code: int | None, body:
     if envelope.kind == "Table":
         return unknown
     # The response to a delete, or to removing the last finalizer, shows an object that may be gone.
-    if method == "DELETE" or envelope.metadata.deletion_timestamp:
-        return Unknown(target.namespace, target.name or envelope.metadata.name, uid=envelope.metadata.uid)
+    metadata = envelope.metadata
+    if (not metadata.finalizers) if metadata.deletion_timestamp else method == "DELETE":
+        return Unknown(target.namespace, target.name or metadata.name, uid=metadata.uid)
     return _shown(target, envelope, body)
 
 

@@ -48,10 +48,10 @@ def parse_path(path: str) -> Target | None:
 def opens_tunnel(path: str) -> bool:
     """True if any server on the way could read `path` as exec, attach, portforward or proxy."""
     for _ in range(8):
-        slashed = path.replace("\\", "/")
+        spellings = {path, path.replace("\\", "/")}
         # Without cleaning too: the apiserver hands what follows /proxy/ on, dot segments included.
-        undotted = "/".join(part for part in slashed.split("/") if part != "..")
-        if any(_names_tunnel(parse_path(spelling)) for spelling in (slashed, undotted)):
+        spellings |= {"/".join(part for part in each.split("/") if part != "..") for each in spellings}
+        if any(_names_tunnel(parse_path(spelling)) for spelling in spellings):
             return True
         if unquote(path) == path:
             return False

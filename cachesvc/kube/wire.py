@@ -23,6 +23,7 @@ class Metadata(msgspec.Struct, rename="camel"):
     uid: str = ""
     resource_version: str = ""
     deletion_timestamp: str | None = None
+    finalizers: list[str] | None = None
     annotations: dict[str, str] | None = None
 
 

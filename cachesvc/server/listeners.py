@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Address
-from cachesvc.server.protocol import HttpProtocol, WebSocketProtocol
+from cachesvc.server.protocol import ExposedProtocol, HttpProtocol, WebSocketProtocol
 
 # Longer than any client's own idle timeout, so that a write never races with our close.
 _KEEP_ALIVE_SECONDS = 900
@@ -57,11 +57,11 @@ def _bind_unix(path: Path) -> socket.socket:
 
 
 class Listener(uvicorn.Server):
-    def __init__(self, app: ASGIApp, websockets: bool) -> None:
+    def __init__(self, app: ASGIApp, exposed: bool) -> None:
         config = uvicorn.Config(
             app,
-            http=HttpProtocol,
-            ws=WebSocketProtocol if websockets else "none",
+            http=ExposedProtocol if exposed else HttpProtocol,
+            ws="none" if exposed else WebSocketProtocol,
             interface="asgi3",
             lifespan="off",
             log_config=None,

@@ -93,6 +93,13 @@ class _InformerCollector(Collector):
                 states.add_metric([*labels[entry.scope.id], state], entry.informer.state is state)
         yield states
 
+        required = GaugeMetricFamily(
+            "cachesvc_informer_required", "1 if readiness waits for it.", labels=_LABELS
+        )
+        for entry in entries:
+            required.add_metric(labels[entry.scope.id], entry.is_required)
+        yield required
+
         running = [entry.informer for entry in entries if not entry.is_shared]
         columns: list[tuple[str, str, list[float]]] = [
             ("objects", "Objects in its store.", [len(each.store.objects) for each in running]),

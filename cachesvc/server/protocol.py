@@ -14,6 +14,8 @@ MAX_HEAD = 64 << 10
 _STALL_SECONDS = 120.0
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
+_EXPOSED_IDLE_SECONDS = 10.0
+_EXPOSED_CONNECTIONS = 100
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
 
 
@@ -47,15 +49,14 @@ class WebSocketProtocol(_StallLimit, WebSocketsSansIOProtocol):
 class HttpProtocol(_StallLimit, HttpToolsProtocol):
     _refused = False
     _in_head = True
-    # Since the last head ended, and of those the ones known to belong to the next.
-    _bytes_fed = _head_bytes = 0
+    # Since the parser last finished a head or gave a piece of body: what it may be holding.
+    _undelivered = 0
 
     def data_received(self, data: bytes) -> None:
         if self._refused:
             return
         self._unset_keepalive_if_required()
-        self._bytes_fed += len(data)
-        self._head_bytes += len(data) if self._in_head else 0
+        self._undelivered += len(data)
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -63,14 +64,23 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
         except httptools.HttpParserError:
             self._refuse(Status(400, "this is not a valid HTTP/1.1 request"))
         else:
-            if self._in_head and self._head_bytes > MAX_HEAD:
+            if self._undelivered > MAX_HEAD:
                 self._refuse(_HEAD_TOO_LARGE)
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        # A trailer would join the headers after the guards have seen them.
+        if self._in_head:
+            super().on_header(name, value)
+
+    def on_body(self, body: bytes) -> None:
+        self._undelivered = 0
+        super().on_body(body)
+
     def on_headers_complete(self) -> None:
-        if self._bytes_fed > MAX_HEAD and len(self._head()) > MAX_HEAD:
+        if len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers) > MAX_HEAD:
             self._refuse(_HEAD_TOO_LARGE)
             raise ValueError  # Stops the parser.
-        self._in_head, self._bytes_fed, self._head_bytes = False, 0, 0
+        self._in_head, self._undelivered = False, 0
         self.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
         if not self.parser.should_upgrade() or self._should_upgrade():
             super().on_headers_complete()
@@ -112,3 +122,26 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
         self.transport.write(STATUS_LINE[status.code] + fields + body)
         self.transport.write_eof()
         self.loop.call_later(_LINGER_SECONDS, self.transport.close)
+
+
+class ExposedProtocol(HttpProtocol):
+    """For the metrics listener, whose strangers must not use up the controller's file descriptors."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._idle = self.loop.call_later(_EXPOSED_IDLE_SECONDS, transport.abort)
+        if len(self.connections) > _EXPOSED_CONNECTIONS:
+            # The longest idle goes, not the newcomer, which may be the kubelet.
+            others = (each for each in self.connections if isinstance(each, ExposedProtocol))
+            oldest = min(others, key=lambda each: each._idle.when())
+            self.connections.discard(oldest)
+            oldest.transport.abort()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._idle.cancel()
+        self._idle = self.loop.call_later(_EXPOSED_IDLE_SECONDS, self.transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._idle.cancel()

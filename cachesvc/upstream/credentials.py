@@ -1,10 +1,13 @@
 """Turns a kubeconfig selection into what a connection needs. The sole importer of `kubernetes`."""
 
+import base64
+import contextlib
 import math
+import os
 import re
 import ssl
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,7 +37,7 @@ class Credentials:
 
 
 def load_credentials(selection: Selection, environ: Mapping[str, str]) -> Credentials:
-    """Blocks: it reads files, and may run an exec plugin or refresh an OIDC token."""
+    """Blocks: it reads files, and may run an exec plugin."""
     try:
         return _load(selection, environ)
     except ConfigError as error:
@@ -55,36 +58,29 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
     cluster, user = selection.cluster | {"server": _server(selection.cluster)}, dict(selection.user)
     for path in selection.files[len(selection.kubeconfigs) :]:
         path.open("rb").close()
-    expires = None
-    if "tokenFile" in user:
-        # kubectl prefers the file, which may be rotated, and trims it. The library does neither.
-        user["token"] = Path(user.pop("tokenFile")).read_text().strip()
-        if not user["token"]:
-            raise ConfigError("its token file is empty")
-    if (plugin := user.pop("exec", None)) and "token" not in user:
-        issued, expires = run_plugin(plugin, cluster, environ)
-        user |= issued
-
+    _check_verification(cluster)
+    expires = _resolve_user(user, cluster, environ)
     settings = Configuration()
-    # The library writes inline keys to files, which must be gone once they are loaded.
-    with tempfile.TemporaryDirectory(prefix="cachesvc-") as folder:
-        loader = KubeConfigLoader(_single_context(cluster, user), temp_file_path=folder)
-        loader.load_and_set(settings)
+    with contextlib.ExitStack() as open_files:
+        # The library would write inline keys to disk, and the root file system may be read-only.
+        for entry, key in (
+            (cluster, "certificate-authority"),
+            (user, "client-certificate"),
+            (user, "client-key"),
+        ):
+            if data := entry.pop(f"{key}-data", None):
+                entry[key] = open_files.enter_context(_as_file(base64.b64decode(data)))
+        KubeConfigLoader(_single_context(cluster, user)).load_and_set(settings)
         tls, anonymous_tls = _tls(settings), _tls(settings)
         if settings.cert_file:
             tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
     authorization = settings.get_api_key_with_prefix("BearerToken", alias="authorization")
-    if "auth-provider" in user and not authorization:
-        raise ConfigError("its auth-provider gave no token; log in again, or use an exec plugin")
     if authorization and not re.fullmatch(r"[ -~]+", authorization := authorization.strip()):
         raise ConfigError("its token holds a line break or another character that a header cannot")
     url = urlsplit(cluster["server"])
     if url.scheme == "http" and not is_loopback(url.hostname or ""):
         authorization = None  # Like kubectl, never send a token over a network in the clear.
 
-    proxy = cluster.get("proxy-url") or proxy_for(cluster["server"], environ)
-    if proxy and urlsplit(proxy).scheme not in ("http", "https"):
-        raise ConfigError(f"{urlsplit(proxy).scheme} proxies are not supported; use an http or https one")
     return Credentials(
         server=cluster["server"],
         authorization=authorization,
@@ -92,21 +88,79 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
         tls=tls,
         anonymous_tls=anonymous_tls,
         server_name=cluster.get("tls-server-name") if url.scheme == "https" else None,
-        proxy=proxy,
+        proxy=_proxy(cluster, environ),
         expires=expires or math.inf,
     )
 
 
+def _resolve_user(user: Entry, cluster: Entry, environ: Mapping[str, str]) -> float | None:
+    """Leaves only a token, password or certificate in `user`, and returns when they expire."""
+    if "tokenFile" in user:
+        # kubectl prefers the file, which may be rotated, and trims it. The library does neither.
+        user["token"] = Path(user.pop("tokenFile")).read_text().strip()
+        if not user["token"]:
+            raise ConfigError("its token file is empty")
+    # The library's own refresh may skip TLS verification, and would use up kubectl's refresh token.
+    if provider := user.pop("auth-provider", None):
+        if provider.get("name") != "oidc" or not provider.get("config", {}).get("id-token"):
+            raise ConfigError(
+                "its auth-provider has no OIDC id-token; log in with kubectl, or use an exec plugin"
+            )
+        user.setdefault("token", provider["config"]["id-token"])
+    plugin = user.pop("exec", None)
+    if not plugin or user.keys() & {"token", "username", "client-certificate", "client-certificate-data"}:
+        return None
+    issued, expires = run_plugin(plugin, cluster, environ)
+    user |= issued
+    return expires
+
+
+def _check_verification(cluster: Entry) -> None:
+    insecure = cluster.get("insecure-skip-tls-verify", False)
+    if not isinstance(insecure, bool):
+        raise ConfigError("insecure-skip-tls-verify must be true or false, without quotes")
+    if insecure and cluster.keys() & {"certificate-authority", "certificate-authority-data"}:
+        raise ConfigError("insecure-skip-tls-verify contradicts certificate-authority; remove one of them")
+
+
+@contextlib.contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """A path, which is all that `ssl` takes. On Linux the file is in memory alone."""
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("pem"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
+
+
 def _server(cluster: Entry) -> str:
     server = str(cluster.get("server", ""))
-    url = urlsplit(server if "://" in server else f"https://{server}")
-    try:
-        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and "@" not in url.netloc
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"[^!-~]|[?#]", server):
+    server = server if "://" in server else f"https://{server}"
+    if not _is_http_url(server) or "@" in server:
         raise ConfigError("its cluster has no usable server; write it like server: https://host:6443")
-    return url.geturl().rstrip("/")
+    return urlsplit(server).geturl().rstrip("/")
+
+
+def _proxy(cluster: Entry, environ: Mapping[str, str]) -> str | None:
+    proxy: str | None = cluster.get("proxy-url") or proxy_for(cluster["server"], environ)
+    if proxy and proxy.startswith("socks"):
+        raise ConfigError("socks5 proxies are not supported; use an http or https one")
+    if proxy and not _is_http_url(proxy):
+        raise ConfigError("its proxy URL is not usable; write it like http://host:3128")
+    return proxy
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return (
+            url.scheme in ("http", "https")
+            and bool(url.hostname)
+            and url.port != 0
+            and not re.search(r"[^!-~]|[?#]", text)
+        )
+    except ValueError:
+        return False
 
 
 def _single_context(cluster: Entry, user: Entry) -> Entry:

@@ -13,7 +13,7 @@ from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.status import parse_status
 from cachesvc.kube.wire import Event, LineSplitter, Page, parse_event, parse_page
 from cachesvc.upstream.client import REQUEST_TIMEOUT, Purpose, Request, Response, Upstream
-from cachesvc.upstream.errors import ApiError
+from cachesvc.upstream.errors import ApiError, SilenceError
 
 # Two pages are in memory at once, so they are sized in bytes: objects range from 200 B to 1.5 MB.
 _PAGE_BYTES = 3 << 20
@@ -31,19 +31,32 @@ class EventStream:
         """True if `next` would return without giving way to other tasks."""
         return bool(self._lines)
 
+    async def raise_early_error(self, patience: float) -> None:
+        """Waits briefly for the first event, and leaves it to be read unless it is an ERROR."""
+        with contextlib.suppress(SilenceError):
+            if await self._fill(patience):
+                _parse(self._lines[-1])
+
     async def next(self, patience: float) -> Event | None:
         """None at the stream's clean end. An ERROR event is raised."""
+        return _parse(self._lines.pop()) if self._lines or await self._fill(patience) else None
+
+    async def _fill(self, patience: float) -> bool:
         while not self._lines:
             chunk = await self._response.next_chunk(patience)
             if not chunk:
                 if self._splitter.pending_bytes:
                     raise MalformedError("the watch ended inside an event")
-                return None
+                return False
             self._lines = self._splitter.feed(chunk)[::-1]
-        event = parse_event(self._lines.pop())
-        if event.type == "ERROR":
-            raise ApiError(parse_status(event.body, 500))
-        return event
+        return True
+
+
+def _parse(line: bytes) -> Event:
+    event = parse_event(line)
+    if event.type == "ERROR":
+        raise ApiError(parse_status(event.body, 500))
+    return event
 
 
 class ListWatch:
@@ -66,11 +79,17 @@ class ListWatch:
         target = self._target(selector._replace(fields=(*selector.fields, Term(NAME, name))))
         return parse_page(await self._list(Purpose.CONFIRM, target, metadata_only))
 
-    async def pages(self, purpose: Purpose, selector: Selector, metadata_only: bool) -> AsyncGenerator[Page]:
+    async def pages(
+        self, purpose: Purpose, selector: Selector, metadata_only: bool, at: int | None = None
+    ) -> AsyncGenerator[Page]:
+        """The latest state, or exactly that at version `at`."""
+
         def request(**paging: object) -> asyncio.Task[bytes]:
             return asyncio.create_task(self._list(purpose, self._target(selector, **paging), metadata_only))
 
-        coming = request(limit=_FIRST_PAGE)
+        coming = request(
+            limit=_FIRST_PAGE, **({"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {})
+        )
         try:
             while True:
                 body = await coming
