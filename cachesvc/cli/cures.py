@@ -25,8 +25,12 @@ def cure_for(miss: Mapping[str, str]) -> str:
     """`miss` is an item of /cachesvc/v1/misses."""
     if miss["reason"] not in UNCOVERED:
         return _ADVICE.get(Reason(miss["reason"]), "")
-    entry: dict[str, object] = {"resource": str(Resource(miss["group"], miss["version"], miss["resource"]))}
+    resource = Resource(miss["group"], miss["version"], miss["resource"])
+    if resource.group_resource == "leases.coordination.k8s.io":
+        return "leader election must never be cached; give it the kubeconfig's `live` context"
+    entry: dict[str, object] = {"resource": str(resource)}
     if miss["namespace"]:
         entry["namespaces"] = [miss["namespace"]]
     line = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=math.inf).strip()
-    return f"add under resources: - {line}"
+    caveat = "if the sidecar may hold these Secrets, " if resource.group_resource == "secrets" else ""
+    return f"{caveat}add under resources: - {line}"

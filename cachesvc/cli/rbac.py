@@ -43,6 +43,9 @@ def run(args: Namespace) -> int:
         )
     config = required_config(args)
     partial = [entry.resource for entry in config.resources if not entry.resource.in_full]
+    for name in (entry.resource for entry in config.resources):
+        if name.in_full and not name.name.endswith("s"):
+            _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
     grants = set(_grants(config, asyncio.run(_resolve(args, partial)) if partial else {}))
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")

@@ -1,4 +1,4 @@
-"""Moves watchers from a stopped or refused informer to others that cover them, with no event lost or repeated."""
+"""Moves watchers from a stopped or refused informer to others, with no event lost or repeated."""
 
 from collections.abc import Callable, Iterable
 

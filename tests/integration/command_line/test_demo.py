@@ -1,0 +1,49 @@
+import os
+import re
+import shlex
+import signal
+from pathlib import Path
+
+from cachesvc.localcluster.process import Process
+from tests.support.client import Client
+from tests.support.commands import cachesvc
+from tests.support.sidecar import CACHESVC, isolated_env
+from tests.support.waiting import wait_until
+
+
+def test_demo_serves_what_it_says_and_leaves_nothing_behind(cluster, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    env = isolated_env(tmp_path, KUBEBUILDER_ASSETS=str(cluster.binaries), TMPDIR=str(scratch))
+    demo = Process([*CACHESVC, "demo", "--listen=127.0.0.1:0"], tmp_path / "demo.log", env)
+    try:
+        wait_until(lambda: "Ctrl-C" in demo.log.read_text() or not demo.running, timeout=120)
+        tour = demo.log.read_text()
+        sidecar = Client(re.search(r"serving on (\S+)\.", tour)[1])
+        paths = ["/" + shlex.split(line)[-1].partition("/")[2] for line in re.findall(r"curl .*", tour)]
+        pods, widget, by_label, watch, uncached = paths
+        assert (sidecar.get(pods).names, sidecar.get(by_label).names) == (
+            ["db-3", "web-1", "web-2"],
+            ["web-1", "web-2"],
+        )
+        assert [sidecar.get(path).ok().outcome for path in (pods, widget, uncached)] == [
+            "hit",
+            "hit",
+            "no-informer",
+        ]
+        with sidecar.watch(watch) as events:
+            wait_until(lambda: ("MODIFIED", "ticker") in events.summary)
+
+        children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
+        assert len(children) == 3
+        os.kill(demo.pid, signal.SIGINT)
+        wait_until(lambda: not demo.running)
+    finally:
+        status = demo.stop(grace=20)
+    assert status == 0
+    assert [pid for pid in children if Path(f"/proc/{pid}").exists()] == []
+    assert list(scratch.iterdir()) == []
+
+
+def test_demo_names_assets_that_are_missing(tmp_path):
+    done = cachesvc(tmp_path, "demo", "--listen=127.0.0.1:0", KUBEBUILDER_ASSETS=str(tmp_path))
+    assert (done.returncode, "has no executable etcd" in done.stderr) == (1, True)
