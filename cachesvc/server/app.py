@@ -101,7 +101,7 @@ class App:
             case Forward(reason):
                 await self._forwarder.read(exchange, read, reason)
             case Reject(reason, status):
-                self._ledger.count_other(exchange, read, reason, exists=False)
+                self._ledger.count_other(exchange, read, reason, exists=decision.informer is not None)
                 await exchange.refuse(status, [cache_status.rejected(reason)])
 
     async def _serve(self, exchange: Exchange, read: Read, decision: Serve) -> None:

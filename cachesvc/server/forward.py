@@ -137,9 +137,7 @@ class Forwarder:
                 await sink.send([line + b"\n" for line in lines])
 
     def _count(self, exchange: Exchange, read: Read | None, reason: Reason, code: int) -> None:
-        cached = read is not None and any(
-            each.info for each in self._registry.routes.find(read.target).informers
-        )
+        cached = read is not None and bool(self._registry.routes.find(read.target).informers)
         self._ledger.count_other(exchange, read, reason, exists=cached or code == 200)
 
 

@@ -45,7 +45,7 @@ class Ledger:
         self._count(exchange, read.target.resource, read.verb, reason, exists=True)
 
     def count_other(self, exchange: Exchange, read: Read | None, reason: Reason, exists: bool) -> None:
-        """`exists` says that the apiserver is known to serve the resource."""
+        """`exists` says that the resource has an informer, or that the apiserver serves it."""
         if read is None:
             self._count(exchange, _NO_RESOURCE, Verb.GET, reason, exists)
             return

@@ -80,7 +80,9 @@ class Watches:
             await self._forwarder.watch(sink, read, decision.reason)
         elif isinstance(decision, Reject):
             if not sink.started:
-                self._ledger.count_other(exchange, read, decision.reason, exists=False)
+                self._ledger.count_other(
+                    exchange, read, decision.reason, exists=decision.informer is not None
+                )
             # The apiserver reports a start that is too old inside the stream, and some clients need that.
             if decision.status.code == 410:
                 await sink.start([cache_status.rejected(decision.reason)])
