@@ -4,10 +4,11 @@ ARG BASE=python:3.13-slim
 FROM ${BASE} AS build
 WORKDIR /src
 RUN python -m venv --without-pip /opt/cachesvc
-# Dependencies come first, so that a change to the code does not install them again.
 COPY requirements.txt ./
+# cachesvc never imports the kubernetes package's asyncio client, which is nearly a third of the whole.
 RUN pip --python /opt/cachesvc/bin/python install --no-cache-dir --no-compile --no-deps \
-        --only-binary :all: --requirement requirements.txt
+        --only-binary :all: --requirement requirements.txt \
+    && rm -rf /opt/cachesvc/lib/python*/site-packages/kubernetes/aio
 COPY pyproject.toml README.md ./
 COPY cachesvc cachesvc
 # Bytecode that is checked by no timestamp stays valid whatever a builder does to file times.
