@@ -57,6 +57,11 @@ def test_plugin_is_not_run_beside_other_credentials(tmp_path, user):
     assert plugin.runs == 0
 
 
+def test_oidc_provider_gives_its_id_token_as_it_is():
+    provider = {"name": "oidc", "config": {"id-token": "e30.e30.s", "refresh-token": "r"}}
+    assert load(user={"auth-provider": provider}).authorization == "Bearer e30.e30.s"
+
+
 def test_token_never_crosses_a_network_in_the_clear():
     assert load({"server": "http://cluster.test"}, {"token": "t"}).authorization is None
 
