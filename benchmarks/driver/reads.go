@@ -41,6 +41,9 @@ func load(s loadSettings) {
 	report(result{"rate": count / time.Since(start).Seconds(), "size": float64(size.Load()) / count})
 }
 
+// Enough that a read waits for the server, and not for an earlier read on its own connection.
+const probeConnections = 64
+
 type probeSettings struct {
 	Endpoint endpoint
 	Reads    []read
@@ -55,16 +58,34 @@ func probe(s probeSettings) {
 		waitForEndOfInput()
 		stopped.Store(time.Now().UnixNano())
 	}()
-	c := s.Endpoint.connect()
-	c.get(s.Reads[0])
+	idle := make(chan *connection, probeConnections)
+	for range probeConnections {
+		c := s.Endpoint.connect()
+		c.get(s.Reads[0])
+		idle <- c
+	}
 	report(result{})
 	var dues, latencies []float64
-	for due := time.Now(); stopped.Load() == 0 || due.UnixNano() < stopped.Load(); due = due.Add(seconds(s.Interval)) {
+	var lock sync.Mutex
+	var pending sync.WaitGroup
+	start := time.Now()
+	for number := 0; ; number++ {
+		due := start.Add(seconds(s.Interval * float64(number)))
+		if stop := stopped.Load(); stop != 0 && due.UnixNano() > stop {
+			break
+		}
 		time.Sleep(time.Until(due))
-		c.get(s.Reads[len(dues)%len(s.Reads)])
-		latencies = append(latencies, time.Since(due).Seconds())
-		dues = append(dues, float64(due.UnixNano())/1e9)
+		c := <-idle
+		pending.Go(func() {
+			c.get(s.Reads[number%len(s.Reads)])
+			took := time.Since(due)
+			idle <- c
+			lock.Lock()
+			defer lock.Unlock()
+			dues, latencies = append(dues, float64(due.UnixNano())/1e9), append(latencies, took.Seconds())
+		})
 	}
+	pending.Wait()
 	report(result{"due": dues, "latencies": latencies})
 }
 

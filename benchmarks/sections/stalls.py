@@ -15,8 +15,6 @@ from tests.support.sidecar import Sidecar
 from tests.support.waiting import wait_until
 
 _PROBE_INTERVAL = 0.002
-# Training may finish in the background after the informer reports that it has synced.
-_TRAINING_TAIL = 0.5
 
 
 def run(stage: Stage) -> Iterator[Row]:
@@ -70,5 +68,4 @@ def _first_load(stage: Stage, sidecar: Sidecar) -> float:
     start = time.time()
     answer = sidecar.post("/cachesvc/v1/informers?wait=30s", {"resource": WIDGET_RESOURCE}).ok()
     require(answer.json["items"][0]["objects"] == stage.data.widgets, f"The load fell short: {answer.json}")
-    time.sleep(_TRAINING_TAIL)
     return start
