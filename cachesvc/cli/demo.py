@@ -51,7 +51,8 @@ def _interrupt(*_: object) -> None:
 
 
 def _run_in(folder: Path, url: str) -> None:
-    cluster = LocalCluster(folder)
+    # With this gate on, the apiserver fails every watch from no version on an etcd as old as conda-forge's.
+    cluster = LocalCluster(folder, ["--feature-gates=WatchList=false"])
     print("Starting etcd and kube-apiserver...", file=sys.stderr, flush=True)
     with cluster, contextlib.ExitStack() as cleanup:
         samples.create_samples(cluster)

@@ -31,7 +31,7 @@ def parse_document(content: bytes) -> object:
         _refuse_bombs(text)
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(_describe(error)) from None
+        raise ConfigError(_describe(error, text)) from None
     except yaml.YAMLError:
         raise ConfigError("holds control characters; save it as UTF-8 text") from None
     except (ValueError, LookupError, AttributeError, OverflowError):
@@ -43,11 +43,16 @@ def parse_document(content: bytes) -> object:
     return documents[0] if documents else None
 
 
-def _describe(error: yaml.MarkedYAMLError) -> str:
+def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
     line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
     problem = error.problem or "not valid YAML"
     if "'\\t'" in problem:
         return f"{line}a tab; indent with spaces"
+    if "'`'" in problem:
+        return f"{line}a backtick; remove the Markdown fence around the YAML"
+    if "\xa0" in text:
+        number = text.count("\n", 0, text.index("\xa0")) + 1
+        return f"{line}{problem}; line {number} has a no-break space, so type a plain one there"
     if "alias" in f"{error.context} {problem}":
         return f"{line}{problem}; put a value that starts with * in quotes"
     return f"{line}{problem}"

@@ -1,5 +1,6 @@
 """The Accept header: which form of an object the client takes."""
 
+import re
 from enum import Enum
 from typing import NamedTuple
 
@@ -9,7 +10,9 @@ JSON = "application/json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
-_JSON_TYPES = (JSON, "application/*", "*/*")
+_JSON_TYPES = (JSON, "application/*", "*/*", "*")
+_YAML = "application/yaml"
+_QUALITY = re.compile(r"[0-9]*\.?[0-9]+")
 # Clients that prefer these and also take JSON decode by the response's Content-Type.
 _BINARY_TYPES = ("application/vnd.kubernetes.protobuf", "application/cbor", "application/cbor-seq")
 
@@ -45,28 +48,39 @@ def parse_accept(header: bytes) -> Accept:
     if not any(choice.media_type in _JSON_TYPES and choice.quality > 0 for choice in choices):
         return Accept(None)
     readable = ",".join(choice.text for choice in choices).encode("latin-1")
-    choices.sort(key=lambda choice: (-choice.quality, choice.media_type.count("*")))
-    first = next(choice for choice in choices if choice.media_type in (*_JSON_TYPES, "application/yaml"))
-    if first.media_type in _JSON_TYPES:
-        params = {name: value for name, value in first.params.items() if name != "charset"}
-        if not params:
-            return Accept(readable, Form.FULL, Form.FULL, Form.FULL)
-        if params == {"stream": "watch"}:
-            return Accept(readable, for_watch=Form.FULL)
-        if params == {"as": "PartialObjectMetadata", "g": "meta.k8s.io", "v": "v1"}:
-            return Accept(readable, for_get=Form.METADATA, for_watch=Form.METADATA)
-        if params == {"as": "PartialObjectMetadataList", "g": "meta.k8s.io", "v": "v1"}:
-            return Accept(readable, for_list=Form.METADATA)
+    params = _winning_params(choices) if b"\t" not in header else None
+    if params == {}:
+        return Accept(readable, Form.FULL, Form.FULL, Form.FULL)
+    if params == {"stream": "watch"}:
+        return Accept(readable, for_watch=Form.FULL)
+    if params == {"as": "PartialObjectMetadata", "g": "meta.k8s.io", "v": "v1"}:
+        return Accept(readable, for_get=Form.METADATA, for_watch=Form.METADATA)
+    if params == {"as": "PartialObjectMetadataList", "g": "meta.k8s.io", "v": "v1"}:
+        return Accept(readable, for_list=Form.METADATA)
     return Accept(readable)
 
 
+def _winning_params(choices: list[_Choice]) -> dict[str, str] | None:
+    """Those of the choice that the apiserver would take, if that is certain and is JSON."""
+    # Its router knows no other wildcard.
+    if not any(choice.media_type in (JSON, "*/*") for choice in choices):
+        return None
+    servable = [choice for choice in choices if choice.media_type in (*_JSON_TYPES, _YAML)]
+    first = min(servable, key=lambda choice: (-choice.quality, "*" in choice.media_type))
+    # Its sort is no true order where wildcards and qualities disagree, so then all must mean the same.
+    wildcards = any("*" in choice.media_type for choice in choices)
+    disputed = wildcards and (len({choice.quality for choice in choices}) > 1 or "*" in first.media_type)
+    rivals = servable if disputed else [first]
+    if any(choice.media_type == _YAML or choice.params != first.params for choice in rivals):
+        return None
+    return first.params
+
+
 def _choice(text: str) -> _Choice:
-    media_type, *pairs = (part.strip(" ") for part in text.split(";"))
-    params = {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
-    try:
-        quality = float(params.pop("q", "1"))
-    except ValueError:
-        quality = 0
+    media_type, *pairs = text.strip(" ").split(";")
+    params = {name.strip(" "): value for name, _, value in (pair.partition("=") for pair in pairs)}
+    quality = params.pop("q", "1")
+    params = {name: value.strip(" ") for name, value in params.items() if name != "charset"}
     return _Choice(
-        "*/*" if media_type == "*" else media_type, params, quality if quality > 0 else 0, text.strip()
+        media_type.strip(" "), params, float(quality) if _QUALITY.fullmatch(quality) else 0, text.strip()
     )

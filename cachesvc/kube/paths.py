@@ -17,14 +17,14 @@ class Target:
     name: str = ""
     subresource: str = ""
     legacy_watch: bool = False
-    # Spelt in a way that only the apiserver can judge: dot segments, doubled slashes, a stray %.
+    # Spelt in a way that only the apiserver can judge: dot segments, doubled slashes, a stray %, bad UTF-8.
     odd: bool = False
 
 
 def parse_path(path: str) -> Target | None:
     """`path` is percent-decoded. None for all that is not a resource, such as discovery."""
     parts = path.removesuffix("/").split("/")[1:]
-    odd = "%" in path or not _ODD_SEGMENTS.isdisjoint(parts)
+    odd = "%" in path or "\ufffd" in path or not _ODD_SEGMENTS.isdisjoint(parts)
     if odd:
         parts = posixpath.normpath("/" + path.lstrip("/")).split("/")[1:]
     if len(parts) > 2 and parts[0] == "api":

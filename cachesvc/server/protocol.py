@@ -1,9 +1,11 @@
 """What uvicorn's protocols lack: a limit on the head, a way to cut a connection, and a limit on stalls."""
 
 import asyncio
+from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+import websockets.http11
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from cachesvc.kube.status import Status
@@ -14,9 +16,13 @@ MAX_HEAD = 64 << 10
 _STALL_SECONDS = 120.0
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
+_SHORT_PIPELINE = 16
 _EXPOSED_IDLE_SECONDS = 10.0
 _EXPOSED_CONNECTIONS = 100
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
+
+# A handshake is parsed twice, and the second parser has lower limits of its own.
+websockets.http11.MAX_LINE_LENGTH = websockets.http11.MAX_NUM_HEADERS = MAX_HEAD
 
 
 class _StallLimit(asyncio.Protocol):
@@ -45,27 +51,40 @@ class WebSocketProtocol(_StallLimit, WebSocketsSansIOProtocol):
         self.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
         await super().run_asgi()
 
+    def send_receive_event_to_app(self) -> None:
+        """A watch has no use for its client's messages."""
+        self.frames = []
+
 
 class HttpProtocol(_StallLimit, HttpToolsProtocol):
     _refused = False
     _in_head = True
     # Since the parser last finished a head or gave a piece of body: what it may be holding.
     _undelivered = 0
+    # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
+    _running: RequestResponseCycle | None = None
 
     def data_received(self, data: bytes) -> None:
-        if self._refused:
-            return
         self._unset_keepalive_if_required()
-        self._undelivered += len(data)
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._refuse(Status(400, "this is not a valid HTTP/1.1 request"))
-        else:
-            if self._undelivered > MAX_HEAD:
-                self._refuse(_HEAD_TOO_LARGE)
+        while data and not self._refused:
+            self._undelivered += len(data)
+            try:
+                self.parser.feed_data(data)
+                data = b""
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError:
+                self._refuse(Status(400, "this is not a valid HTTP/1.1 request"))
+        if self._undelivered > MAX_HEAD:
+            self._refuse(_HEAD_TOO_LARGE)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._abandon_requests()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         # A trailer would join the headers after the guards have seen them.
@@ -84,22 +103,35 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
         self.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
         if not self.parser.should_upgrade() or self._should_upgrade():
             super().on_headers_complete()
+            # A connection that is not read is never seen to close, and a watch may be ahead in the queue.
+            if 0 < len(self.pipeline) < _SHORT_PIPELINE:
+                self.flow.resume_reading()
 
     def on_message_complete(self) -> None:
         self._in_head = True
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
-    def _upgrade(self, rest: bytes) -> None:
+    def _upgrade(self, rest: bytes) -> bytes:
+        """Returns what the parser must be fed next."""
         if self.parser.get_method() == b"CONNECT":
             self._refuse(Status(405, "cachesvc is not a proxy"))
-        elif self._should_upgrade():
-            self.handle_websocket_upgrade()
-        else:
+        elif not self._should_upgrade():
             # Java's HTTP client offers h2c with each request. The parser then skips the body, so start again.
             self.headers = [(name, value) for name, value in self.headers if name != b"upgrade"]
             head, self.parser = self._head(), httptools.HttpRequestParser(self)
-            self.data_received(head + rest)
+            return head + rest
+        elif self._running and not self._running.response_complete:
+            self._refuse(Status(400, "a WebSocket handshake cannot be pipelined"))
+        else:
+            self.handle_websocket_upgrade()
+        return b""
+
+    def _abandon_requests(self) -> None:
+        self.pipeline.clear()
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
 
     def _head(self) -> bytes:
         fields = b"".join(b"%s: %s\r\n" % field for field in self.headers)
@@ -109,12 +141,10 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
         if self._refused:
             return
         self._refused = True
-        if self.cycle and self.cycle.response_started and not self.cycle.response_complete:
+        self._abandon_requests()
+        if self._running and self._running.response_started and not self._running.response_complete:
             self.transport.abort()
             return
-        if self.cycle and not self.cycle.response_complete:
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
         body = status.encode()
         fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(
             body

@@ -80,6 +80,8 @@ def entry(text):
         (entry("indexes: ['spec.volumes[*].name']"), "is not a dotted path"),
         (entry("notFound: trust\n  labelSelector: a"), "notFound: trust would hide objects"),
         (entry("metadataOnly: true\n  indexes: [spec.a]"), "only be paths under metadata"),
+        ("```yaml\nresources: []\n```", "remove the Markdown fence"),
+        ("listen:\xa0a:1\nresources: []", "line 1 has a no-break space"),
         ("# nothing\n", "is empty"),
         ("- v1/pods", "must be keys and values"),
         ("resources: []\n---\nresources: []", "several YAML documents"),
