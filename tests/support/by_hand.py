@@ -15,9 +15,8 @@ WEBSOCKET = {
 
 
 def head(method, target, headers=None):
-    fields = "".join(
-        f"{name}: {value}\r\n" for name, value in ({"Host": "localhost"} | (headers or {})).items()
-    )
+    headers = {"Host": "localhost", "User-Agent": "tests"} | (headers or {})
+    fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode("latin-1")
 
 

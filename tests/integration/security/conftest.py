@@ -60,4 +60,4 @@ def metrics_listener(sidecar):
 def forwarded(upstream):
     """The clients' requests that have gone upstream during this test."""
     start = len(upstream.requests)
-    return lambda: [seen for seen in upstream.requests[start:] if not (seen.from_sidecar and seen.is_watch)]
+    return lambda: [seen for seen in upstream.requests[start:] if not seen.from_sidecar]
