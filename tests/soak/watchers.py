@@ -84,7 +84,9 @@ class Watcher:
         start = {"resourceVersion": self._mirror.version} if self._mirror else _STREAMING
         params = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": self._timeout or 3600} | start
         with contextlib.closing(self._sidecar.connect(timeout=None)) as connection:
-            connection.request("GET", self.collection.url(self.selector, **params))
+            url = self.collection.url(self.selector, **params)
+            # Without one of its own, a forwarded watch looks like the informer's to the hop.
+            connection.request("GET", url, headers={"User-Agent": "soak"})
             self._socket = connection.sock
             try:
                 response = connection.getresponse()
