@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 
 # A write to a socket costs far more than an event, so after waking many watchers the next events
 # wait to share one. A lone watcher, or a lone event, is never held.
-_HOLD_PER_WATCHER = 0.0002
-_LONGEST_HOLD = 0.02
+_HOLD_PER_WATCHER = 0.0005
+_LONGEST_HOLD = 0.05
 _TIMER_RESOLUTION = 0.001
 
 # Whether it is a label, and its key or path.
@@ -108,7 +108,8 @@ class Feed:
         self._timer = None
         self._quiet_until = clock.now() + min(_LONGEST_HOLD, _HOLD_PER_WATCHER * len(self._waking))
         for subscription in self._waking:
-            subscription.wake()
+            if not (subscription.push and subscription.push()):
+                subscription.wake()
         self._waking.clear()
 
 

@@ -23,6 +23,8 @@ class Subscription:
         self.ended = False
         self.error: Status | None = None
         self.leave: Callable[[Subscription], None] = lambda _: None
+        # While its owner only waits, this may send what is new without waking it. True if it did.
+        self.push: Callable[[], bool] | None = None
         self._backlog: deque[Iterator[Delivery | None]] = deque()
         self._wakeup = asyncio.Event()
 
@@ -55,13 +57,24 @@ class Subscription:
                 else:
                     self.queue([entry], self.view)
 
+    def unread_run(self, longest: int) -> list[Change | Gap] | None:
+        """All that is unread, if it is a short run of the history with nothing to skip or to send first."""
+        if (
+            self.ended
+            or self._backlog
+            or self.cursor is None
+            or not 0 < self.history.end - self.cursor <= longest
+        ):
+            return None
+        run = self.history.since(self.cursor)
+        return run if run[0].version > self.start else None
+
     def queue(self, entries: Iterable[Change | Gap], view: View) -> None:
         """Puts entries ahead of all that its cursor has yet to read."""
         self._backlog.append(self._replay(entries, view, self.start))
 
     def unread(self) -> list[Change | Gap]:
-        positions = range(0) if self.cursor is None else range(self.cursor, self.history.end)
-        return [self.history.at(position) for position in positions]
+        return [] if self.cursor is None else self.history.since(self.cursor)
 
     async def wait(self) -> None:
         await self._wakeup.wait()

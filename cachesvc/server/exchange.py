@@ -1,7 +1,8 @@
 """One request from a client, and the means to answer it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Coroutine, Iterable
+from typing import Protocol
 
 from starlette.types import Receive, Scope, Send
 
@@ -14,12 +15,24 @@ Headers = list[tuple[bytes, bytes]]
 
 JSON_TYPE = (b"content-type", b"application/json")
 LIVE_PREFIX = "/cachesvc/live"
-# The key under which the listener puts a function that cuts the connection, which ASGI has no way to do.
-ABORT = "cachesvc.abort"
+# The key under which the listener puts the `Connection` in an ASGI scope.
+CONNECTION = "cachesvc.connection"
 
 _RAW_LIVE_PREFIX = LIVE_PREFIX.encode()
 _RAW_LIVE_ROOT = _RAW_LIVE_PREFIX + b"/"
 _HUMAN_AGENTS = (b"curl", b"Wget", b"Mozilla")
+
+
+class Connection(Protocol):
+    """What ASGI has no way to do."""
+
+    transport: asyncio.Transport
+
+    def is_writable(self) -> bool:
+        """True if bytes of an HTTP response can go out now, with no wait for the client."""
+
+    def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
+        """Sends a whole response in one write, if it can. The headers must be valid."""
 
 
 class TooLargeError(Exception):
@@ -35,6 +48,7 @@ class Exchange:
         "_listening",
         "arrived",
         "as_caller",
+        "connection",
         "headers",
         "live",
         "path",
@@ -47,6 +61,7 @@ class Exchange:
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
+        self.connection: Connection = scope[CONNECTION]
         self.receive = receive
         self.send = send
         self.arrived = clock.now()
@@ -79,8 +94,10 @@ class Exchange:
         return self.headers.get(b"user-agent", b"").startswith(_HUMAN_AGENTS)
 
     async def respond(self, code: int, headers: Headers, body: bytes) -> None:
-        kind = "http" if self.scope["type"] == "http" else "websocket.http"
         headers.append((b"content-length", b"%d" % len(body)))
+        if self.connection.try_respond(code, headers, body):
+            return
+        kind = "websocket.http" if self.is_websocket else "http"
         await self.send({"type": f"{kind}.response.start", "status": code, "headers": headers})
         await self.send({"type": f"{kind}.response.body", "body": body})
 
@@ -98,8 +115,7 @@ class Exchange:
         await self.send({"type": "http.response.body", "body": chunk, "more_body": not last})
 
     def abort(self) -> None:
-        abort: Callable[[], None] = self.scope[ABORT]
-        abort()
+        self.connection.transport.abort()
 
     async def cut(self) -> None:
         """Shows the client that the response is not whole."""

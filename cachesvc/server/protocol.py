@@ -1,4 +1,4 @@
-"""What uvicorn's protocols lack: a limit on the head, a way to cut a connection, and a limit on stalls."""
+"""What uvicorn's protocols lack: limits on the head and on stalls, and direct access to the connection."""
 
 import asyncio
 from typing import Any
@@ -9,7 +9,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from cachesvc.kube.status import Status
-from cachesvc.server.exchange import ABORT
+from cachesvc.server.exchange import CONNECTION, Headers
 
 MAX_HEAD = 64 << 10
 # A client that takes nothing for this long would pin its snapshot for ever.
@@ -48,8 +48,14 @@ class _StallLimit(asyncio.Protocol):
 class WebSocketProtocol(_StallLimit, WebSocketsSansIOProtocol):
     async def run_asgi(self) -> None:
         self.scope["headers"] = [(name.lower(), value) for name, value in self.scope["headers"]]
-        self.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
+        self.scope[CONNECTION] = self  # type: ignore[literal-required]
         await super().run_asgi()
+
+    def is_writable(self) -> bool:
+        return False
+
+    def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
+        return False
 
     def send_receive_event_to_app(self) -> None:
         """A watch has no use for its client's messages."""
@@ -63,6 +69,21 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
     _undelivered = 0
     # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
     _running: RequestResponseCycle | None = None
+
+    def is_writable(self) -> bool:
+        return not (self.flow.write_paused or self._refused or self.transport.is_closing())
+
+    def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
+        """Through ASGI the head and the body are a system call each, which is a third of a hit's cost."""
+        cycle = self._running
+        if not (cycle and cycle.keep_alive and cycle.scope["method"] == "GET" and self.is_writable()):
+            return False
+        fields = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
+        self.transport.write(b"".join((STATUS_LINE[code], fields, b"\r\n\r\n", body)))
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        self.on_response_complete()
+        return True
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -100,7 +121,7 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
             self._refuse(_HEAD_TOO_LARGE)
             raise ValueError  # Stops the parser.
         self._in_head, self._undelivered = False, 0
-        self.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
+        self.scope[CONNECTION] = self  # type: ignore[literal-required]
         if not self.parser.should_upgrade() or self._should_upgrade():
             super().on_headers_complete()
             # A connection that is not read is never seen to close, and a watch may be ahead in the queue.

@@ -20,6 +20,7 @@ BOOKMARK_INTERVAL = 60.0
 # The last bookmark goes out this long before the deadline, as the apiserver's does.
 _LAST_BOOKMARK_LEAD = 2.0
 _STEPS_PER_TURN = 500
+_LONGEST_PUSH = 100
 
 
 class CachedWatch:
@@ -54,6 +55,7 @@ class CachedWatch:
                 self._schedule_bookmark()
             await self._follow()
         finally:
+            subscription.push = None
             subscription.end()
             if self._timer:
                 self._timer.cancel()
@@ -81,9 +83,22 @@ class CachedWatch:
             if self._bookmark_due and subscription.caught_up:
                 self._bookmark_due = False
                 await self._sink.send([self._shape.bookmark(subscription.version)])
+            subscription.push = self._push
             await subscription.wait()
+            subscription.push = None
         if subscription.error:
             await self._sink.fail(subscription.error, [])
+
+    def _push(self) -> bool:
+        """The short way for a watcher that keeps up: waking its task would cost more than the write."""
+        subscription, connection = self._subscription, self._sink.exchange.connection
+        run = subscription.unread_run(_LONGEST_PUSH) if connection.is_writable() else None
+        chunk = self._frames.chunk(run, subscription.view, self._stored_shape) if run else None
+        if chunk is None:
+            return False
+        subscription.cursor = None
+        connection.transport.write(chunk)
+        return True
 
     async def _send(
         self, deliveries: Iterable[Delivery | None], frame: Callable[[Delivery, Shape], bytes]

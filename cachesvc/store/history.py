@@ -52,6 +52,9 @@ class History:
     def at(self, position: int) -> Change | Gap:
         return self._entries[position - self.start]
 
+    def since(self, position: int) -> list[Change | Gap]:
+        return self._entries[position - self.start :]
+
     def position_after(self, version: int) -> int:
         """For a version from `floor` on."""
         return self.start + bisect_right(self._entries, version, key=lambda entry: entry.version)

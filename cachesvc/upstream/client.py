@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -63,10 +64,11 @@ class Response:
                 return await self._raw.content.readany()
 
     async def read(self) -> bytes:
-        chunks = []
+        # Unlike joining a list of chunks, this never holds the body twice.
+        body = io.BytesIO()
         while chunk := await self.next_chunk():
-            chunks.append(chunk)
-        return b"".join(chunks)
+            body.write(chunk)
+        return body.getvalue()
 
     async def raise_for_status(self) -> None:
         if self.status != 200:

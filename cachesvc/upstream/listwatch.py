@@ -16,7 +16,7 @@ from cachesvc.upstream.client import REQUEST_TIMEOUT, Purpose, Request, Response
 from cachesvc.upstream.errors import ApiError, SilenceError
 
 # Two pages are in memory at once, so they are sized in bytes: objects range from 200 B to 1.5 MB.
-_PAGE_BYTES = 3 << 20
+_PAGE_BYTES = 2 << 20
 _FIRST_PAGE = 50
 
 
