@@ -6,6 +6,7 @@ from functools import cached_property
 
 import msgspec
 
+from cachesvc.kube.depth import Unmask, at_any_depth
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
 
@@ -94,7 +95,8 @@ _METADATA_OPENING = _opening(METADATA_SHAPE.kind, METADATA_SHAPE.api_version)
 def metadata_of(body: bytes) -> bytes:
     """The object as PartialObjectMetadata."""
     try:
-        return b'%s"metadata":%s}' % (_METADATA_OPENING, bytes(_METADATA.decode(body).metadata))
+        metadata = at_any_depth(lambda text: bytes(_METADATA.decode(text).metadata), body, _restore_text)
+        return b'%s"metadata":%s}' % (_METADATA_OPENING, metadata)
     except ValueError:
         raise MalformedError("an object has no metadata") from None
 
@@ -104,7 +106,7 @@ def event_line(event_type: bytes, body: bytes) -> bytes:
 
 
 def indented(body: bytes) -> bytes:
-    return msgspec.json.format(body, indent=2)
+    return at_any_depth(lambda text: msgspec.json.format(text, indent=2), body, _restore_text)
 
 
 def with_version(body: bytes, version: int) -> bytes:
@@ -127,6 +129,14 @@ def _edit_metadata(body: bytes, edit: Callable[[_Members], object]) -> bytes:
 
 def _members(body: bytes) -> _Members:
     try:
-        return _MEMBERS.decode(body)
-    except (ValueError, RecursionError):
+        return at_any_depth(_MEMBERS.decode, body, _restore_members)
+    except ValueError:
         raise MalformedError("an object is not a JSON object") from None
+
+
+def _restore_text(text: bytes, unmask: Unmask) -> bytes:
+    return unmask(text)
+
+
+def _restore_members(members: _Members, unmask: Unmask) -> _Members:
+    return {name: msgspec.Raw(unmask(bytes(value))) for name, value in members.items()}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
+from cachesvc.kube.depth import at_any_depth
 from cachesvc.kube.fields import NAME, NAMESPACE, Field, FieldValue
 from cachesvc.kube.resources import object_key
 
@@ -47,21 +48,26 @@ class Layout:
 
     def read(self, body: bytes) -> Head:
         try:
-            try:
-                document = self._decoder.decode(body)
-            except msgspec.ValidationError:
-                document = msgspec.json.decode(body)  # Lists within lists on an index's path.
-            metadata = document["metadata"]
-            return Head(
-                object_key(metadata.get("namespace"), metadata["name"]),
-                metadata.get("uid", ""),
-                parse_version(metadata.get("resourceVersion")),
-                metadata.get("generation", 0),
-                metadata.get("labels") or {},
-                tuple([_value_at(document, steps, unset) for steps, unset in self._routes]),
-            )
-        except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, AttributeError, RecursionError):
+            return at_any_depth(self._read, body)
+        except MalformedError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise MalformedError("an object has no readable metadata") from None
+
+    def _read(self, body: bytes) -> Head:
+        try:
+            document = self._decoder.decode(body)
+        except msgspec.ValidationError:
+            document = msgspec.json.decode(body)  # Scalars, or lists within lists, on an index's path.
+        metadata = document["metadata"]
+        return Head(
+            object_key(metadata.get("namespace"), metadata["name"]),
+            metadata.get("uid", ""),
+            parse_version(metadata.get("resourceVersion")),
+            metadata.get("generation", 0),
+            metadata.get("labels") or {},
+            tuple([_value_at(document, steps, unset) for steps, unset in self._routes]),
+        )
 
 
 @functools.lru_cache(maxsize=256)

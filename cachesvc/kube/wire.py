@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from cachesvc.kube.depth import Unmask, at_any_depth
 from cachesvc.kube.objects import MalformedError, parse_version
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
@@ -61,8 +62,8 @@ _ENVELOPES = msgspec.json.Decoder(Envelope)
 
 def parse_event(line: bytes) -> Event:
     try:
-        event = _EVENTS.decode(line)
-    except (ValueError, RecursionError):
+        event = at_any_depth(_EVENTS.decode, line, _restore_event)
+    except ValueError:
         raise MalformedError("a watch event is not valid JSON") from None
     if event.type not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"):
         raise MalformedError("a watch event has an unknown type")
@@ -71,16 +72,24 @@ def parse_event(line: bytes) -> Event:
 
 def parse_page(body: bytes) -> Page:
     try:
-        return _PAGES.decode(body)
-    except (ValueError, RecursionError):
+        return at_any_depth(_PAGES.decode, body, _restore_page)
+    except ValueError:
         raise MalformedError("a list is not a valid JSON list") from None
 
 
 def parse_envelope(body: bytes) -> Envelope:
     try:
-        return _ENVELOPES.decode(body)
-    except (ValueError, RecursionError):
+        return at_any_depth(_ENVELOPES.decode, body)
+    except ValueError:
         raise MalformedError("an object is not valid JSON") from None
+
+
+def _restore_event(event: _WireEvent, unmask: Unmask) -> _WireEvent:
+    return _WireEvent(event.type, msgspec.Raw(unmask(bytes(event.object))))
+
+
+def _restore_page(page: Page, unmask: Unmask) -> Page:
+    return Page(page.kind, page.metadata, [msgspec.Raw(unmask(bytes(item))) for item in page.items or ()])
 
 
 class LineSplitter:

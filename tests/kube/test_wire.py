@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.kube.encoding import with_version, without_managed_fields
+from cachesvc.kube.encoding import indented, metadata_of, with_version, without_managed_fields
 from cachesvc.kube.fields import Field
 from cachesvc.kube.objects import Layout, MalformedError
-from cachesvc.kube.wire import LineSplitter, parse_event
+from cachesvc.kube.wire import LineSplitter, parse_event, parse_page
 from tests.support.parts import POD_SHAPE
 from tests.support.strategies import encoded, pod_at
 
@@ -80,3 +80,22 @@ def test_built_in_object_becomes_a_list_item_in_any_order_of_members():
     item = encoded(pod_at("a", "p", 1))
     assert POD_SHAPE.to_item(POD_SHAPE.to_object(item)) == item
     assert POD_SHAPE.to_item(encoded({"apiVersion": "v1", **json.loads(item), "kind": "Pod"})) == item
+
+
+@pytest.mark.parametrize("depth", [99, 900, 10_000, 100_000])
+def test_object_of_any_depth_passes_through_unchanged(depth):
+    deep = b'[{"a\\"]":' * (depth // 2) + b"1" + b"}]" * (depth // 2)
+    metadata = b'"metadata":{"name":"p","x":%s,"resourceVersion":"1"}' % deep
+    body = b'{%s,"spec":%s}' % (metadata, deep)
+    assert parse_event(b'{"type":"ADDED","object":%s}' % body).body == body
+    assert [bytes(item) for item in parse_page(b'{"kind":"L","metadata":{},"items":[%s]}' % body).items] == [
+        body
+    ]
+    assert Layout((Field("spec.a"),)).read(body).key == "p"
+    assert with_version(body, 2) == body.replace(b'"1"', b'"2"')
+    assert metadata_of(body).endswith(metadata + b"}")
+    if depth > 1000:
+        with pytest.raises(MalformedError):
+            parse_event(b'{"type":"ADDED","object":%s}' % body[:-depth])
+    if depth != 10_000:  # Where Python can recurse that deep, its indentation is 200 MB.
+        assert b"".join(indented(body).split()) == body

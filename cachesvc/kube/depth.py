@@ -1,0 +1,53 @@
+"""Reads JSON that nests deeper than Python can recurse.
+
+The apiserver stores 10,000 levels. One such object must not stop the informer that holds it.
+"""
+
+import re
+import secrets
+from collections.abc import Callable
+from typing import TypeVar
+
+_T = TypeVar("_T")
+Unmask = Callable[[bytes], bytes]
+
+_DEEPEST = 100
+# A string that never closes takes the rest, so that damaged JSON is still scanned once.
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|[][{}]', re.DOTALL)
+
+
+def at_any_depth(
+    read: Callable[[bytes], _T], body: bytes, restore: Callable[[_T, Unmask], _T] | None = None
+) -> _T:
+    """If need be, reads `body` with its deepest values masked. `restore` puts them back into the result."""
+    try:
+        return read(body)
+    except RecursionError:
+        masked, unmask = _mask(body)
+        result = read(masked)
+        return restore(result, unmask) if restore else result
+
+
+def _mask(body: bytes) -> tuple[bytes, Unmask]:
+    marker = secrets.token_hex(8).encode()
+    pieces: list[bytes] = []
+    hidden: list[bytes] = []
+    depth = copied = 0
+    for token in _STRING_OR_BRACKET.finditer(body):
+        if token[0] in (b"[", b"{"):
+            depth += 1
+            if depth == _DEEPEST:
+                pieces += [body[copied : token.start()], b'"%s-%d"' % (marker, len(hidden))]
+                copied = token.start()
+        elif token[0] in (b"]", b"}"):
+            if depth == _DEEPEST:
+                hidden.append(body[copied : token.end()])
+                copied = token.end()
+            depth -= 1
+    if depth >= _DEEPEST:
+        raise ValueError("a value never closes")
+
+    def unmask(text: bytes) -> bytes:
+        return re.sub(rb'"%s-([0-9]+)"' % marker, lambda found: hidden[int(found[1])], text)
+
+    return b"".join([*pieces, body[copied:]]), unmask
