@@ -1,8 +1,10 @@
 """Log lines on standard error, one for each record whatever text a client sent."""
 
+import asyncio
 import json
 import logging
 import time
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -32,3 +34,11 @@ def configure(level: str, log_format: str) -> None:
     )
     logging.getLogger("cachesvc").setLevel(level.upper())
     logging.captureWarnings(True)
+
+
+def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # uvloop goes on with a TLS handshake whose request was cancelled, and calls the closed socket fatal.
+    if not (
+        context["message"] == "Fatal error on SSL protocol" and "is closed" in str(context.get("exception"))
+    ):
+        loop.default_exception_handler(context)

@@ -51,6 +51,7 @@ def run(args: Namespace) -> int:
         sockets.append(bind(config.metrics_listen, "metricsListen"))
     runtime.tune()
     loop = uvloop.new_event_loop()
+    loop.set_exception_handler(logs.report_loop_error)
     exit_status = loop.run_until_complete(_serve(source, content, config, keyring, sockets))
     for address in (config.listen, config.metrics_listen):
         if address and address.socket_path:
