@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -178,9 +179,15 @@ def test_watcher_of_a_lagging_narrower_is_brought_level_by_the_wider(
         assert watch.summary[3:] == expected
 
 
-def test_large_store_is_taken_over_whole(api, sidecar, maps, mine, add_wide, add_narrow, compared_watch):
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: api.post(maps, configmap(f"c{n}", MINE)).ok(), range(520)))
+def test_large_store_is_taken_over_whole(
+    api, cluster, sidecar, maps, mine, add_wide, add_narrow, compared_watch
+):
+    # One connection, because a TLS handshake for each would cost more than the writes.
+    with contextlib.closing(api.connect()) as connection:
+        for n in range(520):
+            headers = {"Authorization": f"Bearer {cluster.token}"}
+            connection.request("POST", maps, json.dumps(configmap(f"c{n}", MINE)), headers)
+            connection.getresponse().read()
     wide, narrow = add_wide(), add_narrow()
     with compared_watch():
         sidecar.remove(wide)

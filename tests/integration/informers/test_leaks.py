@@ -10,7 +10,7 @@ from tests.support.managed import INFORMERS
 from tests.support.objects import configmap
 from tests.support.waiting import wait_until
 
-# It cannot be compressed, so the stores would hold 28 MiB if they leaked.
+# It cannot be compressed, so leaked stores would hold 28 MiB. The allocator alone keeps about 6.
 PAYLOAD = base64.b64encode(random.Random(4).randbytes(192 << 10)).decode()
 
 
@@ -33,7 +33,7 @@ def test_adding_and_removing_200_times_leaks_nothing(api, start_sidecar, namespa
         # A request that is cancelled adds the one series for the code `error`.
         return {(s.name, *s.labels.items()) for s in sidecar.samples() if s.labels.get("code") != "error"}
 
-    sockets = sidecar.metric("process_open_fds")
+    sockets, tasks = sidecar.metric("process_open_fds"), sidecar.metric("cachesvc_tasks")
     for n in range(20):
         cycle(n)
     known_series, memory = series(), sidecar.metric("process_resident_memory_bytes")
@@ -42,8 +42,8 @@ def test_adding_and_removing_200_times_leaks_nothing(api, start_sidecar, namespa
 
     growth = sidecar.metric("process_resident_memory_bytes") - memory
     print(f"resident memory grew by {growth / 2**20:.1f} MiB")
-    assert growth < 10 << 20
+    assert growth < 16 << 20
     assert series() == known_series
     wait_until(lambda: sidecar.metric("process_open_fds") <= sockets)
-    # A task that lived on would keep its watch open, or open another.
+    wait_until(lambda: sidecar.metric("cachesvc_tasks") <= tasks)
     wait_until(lambda: upstream_watches() == [])
