@@ -137,8 +137,8 @@ class Registry:
         for reflector in leaving:
             reflector.stop()
             self._hand_over(reflector.informer)
-            reflector.informer.feed.end_all()
-            reflector.informer.notify()
+            # The informer itself may linger in a reference cycle, but its objects must not.
+            reflector.informer.forget(None)
 
     def _hand_over(self, informer: Informer) -> None:
         hand_over(informer, lambda read: self.routes.find(read.target).informers)

@@ -45,12 +45,10 @@ class CachedWatch:
             if subscription.start > informer.version:
                 settler.verify_start(subscription)
             headers = cache_status.hit(informer, clock.now())
-            # A watch outlives an informer that hands it over, and must not keep its store alive.
-            del informer, settler, self._informer
             await self._sink.start(headers)
             if initial:
                 await self._send_initial(*initial)
-                del initial
+                del initial  # The watch may last for days, and the snapshot pins every object.
             if self._read.query.bookmarks:
                 self._schedule_bookmark()
             await self._follow()

@@ -71,9 +71,7 @@ class Watches:
 
         if isinstance(decision, Serve):
             watch = CachedWatch(sink, read, decision.informer, self._frames[read.form or Form.FULL])
-            streaming = watch.run(self._registry.reflector_of(decision.informer).settler)
-            del decision  # See CachedWatch.run.
-            await streaming
+            await watch.run(self._registry.reflector_of(decision.informer).settler)
         elif isinstance(decision, Forward):
             if not sink.started and not self._closing and not deadline.expired():
                 deadline.reschedule(None)  # The apiserver keeps this one's time.
