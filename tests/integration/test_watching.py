@@ -86,6 +86,13 @@ def test_churn_through_a_filtered_informer_gives_the_same_events(api, sidecar, n
         collection.create("last", LAST)
 
 
+def test_churn_through_a_metadata_informer_gives_the_same_events(api, sidecar, namespace, assert_same_events):
+    collection = Collection(api, "v1/pods", namespace).cache_in(sidecar, metadataOnly=True)
+    with assert_same_events(views_of(collection.path, collection.version())[-2:]):
+        churn([collection], seed=8, steps=30)
+        collection.create("last", LAST)
+
+
 def test_churn_through_a_forwarded_watch_gives_the_same_events(api, namespace, assert_same_events):
     collection = Collection(api, "v1/configmaps", namespace)
     live = {"Cache-Control": "no-cache"}

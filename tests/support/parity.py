@@ -31,7 +31,7 @@ def shared_sidecar(cluster, tmp_path_factory, *resources):
 
 def add_informer(sidecar, resource, namespace=None, **entry):
     entry |= {"resource": resource} | ({"namespaces": [namespace]} if namespace else {})
-    added = sidecar.post("/cachesvc/v1/informers?wait=60s", entry)
+    added = sidecar.post("/cachesvc/v1/informers?wait=45s", entry)
     assert added.status == 200, added.body
     return added.json["items"][0]
 

@@ -8,6 +8,7 @@ import pytest
 from tests.integration.parity import samples
 from tests.support.objects import CRDS, crd, install_crd
 from tests.support.parity import Pair, minor_version, shared_sidecar
+from tests.support.waiting import wait_until
 
 
 @dataclass
@@ -80,3 +81,12 @@ def same(api, sidecar):
 @pytest.fixture(scope="package")
 def minor(api):
     return minor_version(api)
+
+
+@pytest.fixture
+def namespace(namespace, sidecar):
+    """The next test may compare the list of all namespaces, so the cache must have this one."""
+    wait_until(
+        lambda: sidecar.get(f"/api/v1/namespaces/{namespace}", {"Cache-Control": "only-if-cached"}).ok()
+    )
+    return namespace

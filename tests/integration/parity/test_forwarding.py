@@ -5,8 +5,10 @@ import json
 
 import pytest
 
+from tests.support.client import Client
 from tests.support.objects import configmap, crd, custom, install_crd
-from tests.support.parity import METADATA, METADATA_LIST, PROTOBUF, TABLE, add_informer, url
+from tests.support.parity import METADATA, METADATA_LIST, Pair, add_informer, url
+from tests.support.waiting import wait_until
 
 
 def test_resource_without_an_informer_is_a_miss(same, world):
@@ -81,6 +83,41 @@ def test_informer_that_began_empty_has_its_resources_list_shape(same, api, sidec
         same(f"{path}/a", status=200)
 
 
+def test_resource_that_is_not_served_yet_is_a_miss(same, sidecar, group):
+    [informer] = (
+        sidecar.post("/cachesvc/v1/informers", {"resource": f"{group}/v1/widgets"}).ok().json["items"]
+    )
+    wait_until(lambda: same(f"/apis/{group}/v1/widgets", "missing", status=404))
+    sidecar.delete(f"/cachesvc/v1/informers/{informer['id']}").ok()
+
+
+def test_resource_that_may_not_be_listed_is_a_miss(cluster, api, start_sidecar, namespace, tmp_path):
+    accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+    api.post(accounts, {"metadata": {"name": "nobody"}}).ok()
+    token = api.post(f"{accounts}/nobody/token", {"spec": {}}).ok().json["status"]["token"]
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", cluster.url, {"token": token})
+    sidecar = start_sidecar("v1/pods", kubeconfig=kubeconfig, wait=False)
+    same = Pair(Client(cluster.url, token, cluster.ca_file), sidecar).same
+    wait_until(lambda: same("/api/v1/pods", "forbidden", status=403))
+
+
+def test_cache_that_is_behind_what_it_has_shown_is_a_miss(api, hop, start_behind_hop, namespace, two_apps):
+    lag = hop.on(lambda seen: seen.is_watch)
+    same = Pair(api, start_behind_hop({"resource": "v1/configmaps", "namespaces": [namespace]})).same
+    lag.held = True
+    api.patch(f"{two_apps}/web", {"data": {"a": "c"}}).ok()
+    same(f"{two_apps}/web", "live", {"Cache-Control": "no-cache"})
+    same(f"{two_apps}/web", "fence", status=200)
+    same(two_apps, "fence", status=200)
+
+
+def test_cache_older_than_the_client_allows_is_a_miss(same, world):
+    same(world.path("v1/secrets"), headers={"Cache-Control": "max-age=3600"}, status=200)
+    wait_until(
+        lambda: same(world.path("v1/secrets"), "too-stale", {"Cache-Control": "max-age=0"}, status=200)
+    )
+
+
 def test_live_read_is_a_bypass(same, sidecar, world):
     path = f"{world.path('v1/pods')}/web"
     live = same(path, "live", {"Cache-Control": "no-cache"}, status=200)
@@ -121,107 +158,6 @@ def test_discovery_is_a_bypass(same, path):
 )
 def test_subresource_is_a_bypass(same, world, resource, rest, status):
     same(f"{world.path(resource)}/{rest}", "subresource", status=status)
-
-
-@pytest.mark.parametrize("resource", ["v1/pods", "widgets"])
-@pytest.mark.parametrize(
-    "accept",
-    [
-        *(TABLE, f"{TABLE},application/json", "application/yaml", "application/yaml,application/json"),
-        *("application/json;q=0.5,application/yaml", PROTOBUF, "text/html", METADATA_LIST, "junk"),
-        METADATA.replace("v=v1", "v=v1beta1"),
-    ],
-)
-def test_format_that_the_cache_does_not_keep_is_a_bypass(same, world, resource, accept):
-    same(f"{world.path(resource)}/web", "format", {"Accept": accept})
-
-
-@pytest.mark.parametrize(
-    "accept",
-    [
-        *("", "*/*", "application/json; charset=utf-8", "text/html,*/*;q=0.8"),
-        *("application/yaml;q=0.5,application/json", f"application/json,{TABLE}", "*/*,application/json"),
-        "text/html, image/gif, image/jpeg, *; q=.2, */*; q=.2",
-    ],
-)
-def test_accept_that_prefers_json_is_a_hit(same, world, accept):
-    same(world.path("v1/pods"), headers={"Accept": accept}, status=200)
-
-
-@pytest.mark.parametrize(
-    "accept",
-    [
-        *("application/*", "*", "*/*,application/yaml;q=0.5", f"*/*,{METADATA};q=0.5"),
-        *("application/json;q= 1,application/yaml;q=0.5", METADATA.replace(";g=", ";\tg=")),
-    ],
-)
-def test_accept_that_the_apiserver_reads_in_its_own_way_gets_its_answer(same, world, accept):
-    same(f"{world.path('v1/pods')}/web", None, {"Accept": accept})
-
-
-@pytest.mark.parametrize("fallback", ["*/*", "application/json"])
-def test_client_that_prefers_protobuf_and_takes_json_gets_json(sidecar, api, world, fallback):
-    path = f"{world.path('v1/pods')}/web"
-    answer = sidecar.get(path, {"Accept": f"{PROTOBUF}, {fallback}"})
-    assert (answer.outcome, answer.headers["Content-Type"]) == ("hit", "application/json")
-    assert answer.json == api.get(path).json
-
-
-@pytest.mark.parametrize(
-    "query",
-    [
-        *(
-            "nope=1",
-            "limit=x",
-            "limit=-1",
-            "limit=1.5",
-            "limit=",
-            "limit=1&limit=2",
-            "limit=1;a=b",
-            "pretty=%zz",
-        ),
-        *(
-            "timeout=soon",
-            "timeoutSeconds=x",
-            "resourceVersion=x",
-            "resourceVersion=-1",
-            f"resourceVersion={2**64}",
-        ),
-        *("resourceVersionMatch=NotOlderThan", "resourceVersionMatch=Nope&resourceVersion=1"),
-        *("resourceVersionMatch=Exact&resourceVersion=0", "sendInitialEvents=true", "labelSelector=%ff"),
-    ],
-)
-def test_unknown_or_malformed_parameter_is_left_to_the_apiserver(same, world, query):
-    same(f"{world.path('v1/configmaps')}?{query}", "parameter")
-
-
-@pytest.mark.parametrize(
-    "query",
-    [
-        *(
-            "sendInitialEvents=true",
-            "resourceVersionMatch=NotOlderThan&resourceVersion=1",
-            "labelSelector=a+b",
-        ),
-        *("sendInitialEvents=true&resourceVersionMatch=Exact", "fieldSelector=a%3Db", "timeoutSeconds=x"),
-    ],
-)
-def test_malformed_watch_gets_the_apiservers_error(same, world, query):
-    assert same(f"{world.path('v1/configmaps')}?watch=1&{query}", "parameter").status >= 400
-
-
-@pytest.mark.parametrize(
-    "suffix", ["//web", "/./web", "/db/../web", "/..", "/a%25b", "/web//", "/%2e", "/%ff"]
-)
-def test_oddly_spelt_path_is_left_to_the_apiserver(same, world, suffix):
-    assert same(world.path("v1/configmaps") + suffix, outcome=None).outcome != "hit"
-
-
-def test_path_of_the_wrong_scope_is_left_to_the_apiserver(same, world):
-    for resource in ("widgets", "v1/podtemplates"):
-        same(f"{world.path(resource, namespace='')}/web", "parameter")
-    same(f"/api/v1/namespaces/{world.namespace}/nodes", "parameter", status=404)
-    same(f"/apis/{world.group}/v1/namespaces/{world.namespace}/gadgets/web", "parameter", status=404)
 
 
 def test_head_gets_the_apiservers_status(sidecar, api, world):

@@ -1,11 +1,13 @@
 """GET and LIST: bodies, order, paths, versions and headers."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 
-from tests.support.parity import METADATA, METADATA_LIST, url
+from tests.support.objects import CRDS, crd, custom, install_crd
+from tests.support.parity import METADATA, METADATA_LIST, add_informer, url
 
 RESOURCES = [
     *("v1/configmaps", "v1/pods", "v1/secrets", "v1/services", "apps/v1/deployments", "widgets"),
@@ -155,6 +157,28 @@ def test_future_version_gets_the_apiservers_timeout(sidecar, api, world):
         assert ours.status == theirs.status == 504
         assert ours.json["details"] == theirs.json["details"]
         assert ours.headers["Retry-After"] == theirs.headers["Retry-After"]
+
+
+def test_object_nested_as_deeply_as_the_apiserver_allows_is_cached(same, api, sidecar, group):
+    # Python's json cannot go this deep, so bodies are compared as bytes.
+    nest, path = b"[" * 9000 + b"]" * 9000, f"/apis/{group}/v1/widgets"
+
+    def create(name):
+        body = json.dumps(custom(group, name, nest="NEST")).encode().replace(b'"NEST"', nest)
+        api.post(path, body, {"Content-Type": "application/json"}).ok()
+
+    install_crd(api, crd(group, scope="Cluster"))
+    create("listed")
+    try:
+        add_informer(sidecar, f"{group}/v1/widgets")
+        create("watched")
+        sidecar.catch_up(path, api.post(path, custom(group, "later")).ok().version)
+        for name in ("listed", "watched"):
+            cached = sidecar.get(f"{path}/{name}")
+            assert (cached.outcome, cached.body == api.get(f"{path}/{name}").body) == ("hit", True)
+        assert same(path, headers={"Accept": METADATA_LIST}).names == ["later", "listed", "watched"]
+    finally:
+        api.delete(f"{CRDS}/widgets.{group}").ok()
 
 
 def test_etag_gives_304_for_the_same_object_and_form_only(sidecar, world):
