@@ -121,6 +121,22 @@ def test_a_thousand_clients_that_vanish_leave_nothing_behind(new_case):
     case.api.delete(case.path).ok()
 
 
+def test_connections_that_are_reset_after_a_response_are_freed(start_sidecar):
+    sidecar = start_sidecar("v1/namespaces")
+
+    def memory_after(count):
+        for _ in range(count):
+            connection = sidecar.connect()
+            connection.request("GET", "/api/v1/namespaces/default")
+            assert connection.getresponse().read()
+            vanish(connection.sock, abruptly=True)
+        return sidecar.metric("process_resident_memory_bytes")
+
+    warm = memory_after(100)
+    # Were they kept, they would take 15 MiB.
+    assert memory_after(2000) - warm < 5 * 2**20
+
+
 @pytest.mark.parametrize("write", ["create", "patch"])
 @pytest.mark.parametrize("recreated", [False, True], ids=["deleted", "recreated"])
 def test_a_write_whose_response_comes_after_the_deletion_does_not_revive_the_object(case, write, recreated):

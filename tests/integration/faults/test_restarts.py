@@ -93,6 +93,8 @@ def test_one_watch_lives_through_a_restart_and_every_other_trouble(own_cluster, 
     relisted.assert_converges(watches[1])
     assert relisted.metric("relists_total") == 1
 
+    # Only a watch that lasts a second resets the backoff, which the restart has made long.
+    wait_until(lambda: all(case.informer["ageSeconds"] > 1 for case in cases))
     for code, case in ((403, resumed), (404, relisted)):
         case.on(lambda seen: seen.from_sidecar, times=1, answer=refusal(code))
         case.silence()
