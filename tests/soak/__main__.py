@@ -3,6 +3,7 @@ import random
 import shutil
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 from cachesvc.kube.durations import parse_duration
@@ -24,10 +25,12 @@ def main():
         soak = Soak(cluster, folder, args.seed, may_restart=True)
         try:
             soak.run(args.rounds, args.duration)
-        except AssertionError as failure:
+        except Exception as failure:
+            if not isinstance(failure, AssertionError):
+                traceback.print_exc()
             print(f"\nFAILED in round {soak.round}: {failure}")
             print(f"Every step is in {folder / 'steps.log'}, beside the sidecar's log. To take them again:")
-            print(f'  make soak ARGS="--seed {args.seed} --rounds {soak.round}"')
+            print(f'  make soak ARGS="--seed {args.seed} --rounds {soak.round or 1}"')
             return 1
     shutil.rmtree(folder)
     return 0
