@@ -16,7 +16,12 @@ log = logging.getLogger(__name__)
 _POLL_INTERVAL = 1.0
 # A file that is being written in place must hold still this long.
 _SETTLE_TIME = 0.2
+_OUTAGE_RETRY = 5.0
 _NEEDS_RESTART = {"listen": "listen", "metrics_listen": "metricsListen", "allow_remote": "allowRemote"}
+
+
+class _TooEarlyError(Exception):
+    pass
 
 
 class Reloader:
@@ -48,6 +53,10 @@ class Reloader:
             self._seen = content
             try:
                 await self._apply(content)
+            except _TooEarlyError:
+                log.warning("the new configuration waits for the apiserver to confirm its resource names")
+                await asyncio.sleep(_OUTAGE_RETRY)
+                self._asked.set()
             except ConfigError as error:
                 metrics.CONFIG_RELOADS.labels("error").inc()
                 metrics.CONFIG_VALID.set(0)
@@ -68,11 +77,11 @@ class Reloader:
         if isinstance(content, str):
             raise ConfigError(content)
         config, running = self._source.parse(content), self._registry.config
-        await self._sources.vet_changes(config.resources)
+        if not await self._sources.can_replace_file(config.resources):
+            raise _TooEarlyError
         for name, key in _NEEDS_RESTART.items():
             if getattr(config, name) != getattr(running, name):
                 log.warning("%s has changed, and takes effect at the next start", key)
-        self._registry.config = config.model_copy(
-            update={name: getattr(running, name) for name in _NEEDS_RESTART}
-        )
+        fixed = {name: getattr(running, name) for name in _NEEDS_RESTART}
+        self._registry.reconfigure(config.model_copy(update=fixed))
         self._sources.replace_file(config.resources)

@@ -56,11 +56,14 @@ class Wait:
 Decision = Serve | Wait | Forward | Reject
 
 # Of several informers that cannot answer, the one that came closest gives the reason.
-_CLOSENESS = (
-    *(Reason.UNCOVERED_SELECTOR, Reason.METADATA_ONLY, Reason.PARAMETER),
-    *(Reason.MISSING, Reason.FORBIDDEN, Reason.NOT_SYNCED, Reason.TOO_STALE),
-)
-_PASSING = frozenset({*_CLOSENESS[3:], Reason.FENCE, Reason.VERSION_AHEAD})
+_UNREADY = (Reason.MISSING, Reason.FORBIDDEN, Reason.NOT_SYNCED, Reason.TOO_STALE)
+_CLOSENESS = (Reason.UNCOVERED_SELECTOR, Reason.METADATA_ONLY, Reason.PARAMETER, *_UNREADY)
+_PASSING = frozenset({*_UNREADY, Reason.FENCE, Reason.VERSION_AHEAD})
+_NOT_SERVING = {
+    State.SYNCING: Reason.NOT_SYNCED,
+    State.MISSING: Reason.MISSING,
+    State.FORBIDDEN: Reason.FORBIDDEN,
+}
 _NEVER_ANSWERED = {
     Reason.FORMAT: "ask for JSON (with kubectl, -o json)",
     Reason.LIVE: "drop no-cache or the /cachesvc/live prefix",
@@ -107,7 +110,7 @@ def without_cache(
 ) -> Forward | Reject:
     """What becomes of a read that the cache does not answer."""
     if read.freshness.only_if_cached:
-        return Reject(reason, Status(504, f"only-if-cached: the cache cannot answer this read ({reason})"))
+        return Reject(reason, not_cached(reason))
     if not (path := _index_in(read, route)):
         return Forward(reason, informer)
     problem = f"only the cache can select by {path}, and it cannot answer ({reason})"
@@ -121,6 +124,10 @@ def without_cache(
         reason, f"configure an informer that covers this read of {read.target.resource}"
     )
     return Reject(reason, Status(400, f"{problem}: {advice}"))
+
+
+def not_cached(reason: Reason) -> Status:
+    return Status(504, f"only-if-cached: the cache cannot answer this read ({reason})")
 
 
 def why_uncovered(informer: Informer, read: Read) -> Reason | None:
@@ -145,9 +152,8 @@ def why_uncovered(informer: Informer, read: Read) -> Reason | None:
 
 
 def _why_unready(informer: Informer, read: Read, now: float) -> Reason | None:
-    state = informer.state
-    if state is not State.SYNCED and state is not State.DISCONNECTED:
-        return Reason.NOT_SYNCED if state is State.SYNCING else Reason(state.value)
+    if reason := _NOT_SERVING.get(informer.state):
+        return reason
     age, max_age = now - informer.heard_at, read.freshness.max_age
     if age > informer.max_staleness or (max_age is not None and int(age) > max_age):
         return Reason.TOO_STALE
@@ -174,15 +180,11 @@ def _get(read: Read, route: Route, able: list[Informer], earlier: Wait | None) -
 def _best_for(key: str, able: list[Informer]) -> Informer:
     """The one with the latest word on this key. Only an informer without selectors has a word on absence."""
 
-    def latest_word(informer: Informer) -> tuple[int, bool, int]:
-        found = informer.store.objects.get(key)
-        if found:
-            return found.version, not informer.scope.drop_managed_fields, informer.version
-        return (
-            -1 if informer.scope.selector.filtered else informer.version,
-            False,
-            informer.fences.expects(key),
-        )
+    def latest_word(informer: Informer) -> tuple[int, bool, bool, int]:
+        scope, found = informer.scope, informer.store.objects.get(key)
+        as_of = found.version if found else -1 if scope.selector.filtered else informer.version
+        is_whole = found is not None and not scope.drop_managed_fields
+        return as_of, is_whole, informer.fences.expects(key), informer.version
 
     return max(able, key=latest_word)
 

@@ -94,6 +94,9 @@ class Fences:
             if each.raised_at < moment and self._is_open(each)
         ]
 
+    def events_would_settle(self, subjects: Iterable[Subject]) -> bool:
+        return all(self._doubts[each].version or self._doubts[each].uid for each in subjects)
+
     def sight(self, sighting: Sighting) -> None:
         known = self._sightings.get(sighting.key)
         if sighting.version <= max(self.reached, self.blanket, known.version if known else 0):
@@ -182,7 +185,7 @@ class Fences:
             for subject, doubt in self._doubts.items()
             if self._is_open(doubt)
             and subject.touches(selector.namespace)
-            and (not subject.name or _key_may_match(object_key(*subject), selector))
+            and (not subject.name or key_may_match(object_key(*subject), selector))
         ]
         behind = any(
             sighting.may_match(selector) or (key in objects and selector.matches(objects[key]))
@@ -206,7 +209,7 @@ class Fences:
         self._censuses = {}
 
 
-def _key_may_match(key: str, selector: Selector) -> bool:
+def key_may_match(key: str, selector: Selector) -> bool:
     return all(
         (value := key_field(key, term.path)) is None or term.accepts(value) for term in selector.fields
     )

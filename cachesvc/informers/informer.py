@@ -45,7 +45,7 @@ class Informer:
         self.info: ResourceInfo | None = None
         self.loaded = self.has_synced = False
         self.version = 0
-        self.heard_at = self.read_at = clock.now()
+        self.heard_at = clock.now()
         self.events = self.relists = 0
         self.watchers_awaiting_sync = 0
 
@@ -110,12 +110,12 @@ class Informer:
         """Swaps in a whole list that was asked for at `began`. Watchers get the difference."""
         now = clock.now()
         if self.loaded:
-            changes = difference(self.store.objects, store.objects)
-            if version < self.version or any(c.new and c.version <= self.version for c in changes):
+            gap = Gap(self.version, version, difference(self.store.objects, store.objects))
+            if gap.shows_rewind:
                 raise RewoundError("a list shows changes at versions that the watch had already passed")
             self.relists += 1
-            self.snapshots.retired_bytes += sum(change.old.size for change in changes if change.old)
-            self.feed.publish(Gap(self.version, version, changes), now)
+            self.snapshots.retired_bytes += sum(change.old.size for change in gap.changes if change.old)
+            self.feed.publish(gap, now)
         elif version != self.version:
             self.feed.end_all()
             self.begin_history(version)

@@ -1,11 +1,11 @@
 """Turns what a client was shown into one informer's fences."""
 
-from cachesvc.informers.fences import Sighting, Subject
+from cachesvc.informers.fences import Sighting, Subject, key_may_match
 from cachesvc.informers.informer import Informer
 from cachesvc.kube.fields import Term, is_selectable
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.outcomes import Absent, Observation, Present, Unknown
-from cachesvc.kube.resources import Resource
+from cachesvc.kube.resources import Resource, object_key
 
 
 def observe(informer: Informer, resource: Resource, observation: Observation, now: float) -> None:
@@ -15,7 +15,8 @@ def observe(informer: Informer, resource: Resource, observation: Observation, no
         case Unknown(namespace, name, version, uid):
             if informer.info and not informer.info.namespaced:
                 namespace = ""
-            if Subject(namespace).touches(selector.namespace):
+            in_scope = not name or key_may_match(object_key(namespace, name), selector)
+            if in_scope and Subject(namespace).touches(selector.namespace):
                 fences.doubt(Subject(namespace or selector.namespace, name), now, version, uid)
         case Absent(key, version) if selector.spans(key):
             fences.sight(Sighting(key, version))

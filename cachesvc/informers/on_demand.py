@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from cachesvc import clock
-from cachesvc.informers.registry import Registry, Source, Want
+from cachesvc.informers.registry import Entry, Registry, Source, Want
 from cachesvc.kube.negotiation import Form
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.request import Read
@@ -33,38 +34,41 @@ class OnDemand:
     def __init__(self, registry: Registry, discovery: Discovery) -> None:
         self._registry = registry
         self._discovery = discovery
-        self._started_at: dict[Scope, float] = {}
-        # Spares discovery a request for each read of what cannot be cached. Emptied at each sweep.
+        self._needed_at: dict[Scope, float] = {}
+        # Both are emptied at each sweep. The second spares discovery a request for each hopeless read.
+        self._recent: dict[tuple[Resource, str, Form | None], Read] = {}
         self._declined: set[Scope] = set()
 
-    async def start_for(self, read: Read) -> bool:
-        """True if an informer now covers what it did not before."""
-        resource, namespace = read.target.resource, read.target.namespace
-        if not is_allowed(resource, self._registry.config.on_demand):
-            return False
-        scope = Scope(resource, Selector(namespace), metadata_only=read.form is Form.METADATA)
-        if scope in self._declined or not _is_well_formed(scope) or not self._registry.has_room_for([scope]):
-            return False
+    def note(self, read: Read) -> None:
+        """For each read that meets an informer."""
+        if self._needed_at:
+            self._recent[read.target.resource, read.target.namespace, read.form] = read
+
+    async def start_for(self, read: Read) -> None:
+        registry, resource, namespace = self._registry, read.target.resource, read.target.namespace
+        if not is_allowed(resource, registry.config.on_demand):
+            return
+        scope = Scope(resource, Selector(namespace), metadata_only=_needs_only_metadata(read))
+        if scope.id in registry.entries or scope in self._declined:
+            return
+        if not _is_well_formed(scope) or not registry.has_room_for([scope]):
+            return
         try:
             async with asyncio.timeout(_DISCOVERY_PATIENCE):
                 info = await self._discovery.describe(resource)
             check_cacheable(info, namespace)
         except (UpstreamError, MalformedError, TimeoutError):
             self._declined.add(scope)
-            return False
+            return
         # A name without a namespace is a malformed read, not a wish to cache the whole cluster.
-        if (info.namespaced and read.target.name and not namespace) or not self._registry.has_room_for(
-            [scope]
-        ):
-            return False
-        if scope not in self._started_at:
+        malformed = info.namespaced and read.target.name and not namespace
+        if not malformed and scope not in self._needed_at and registry.has_room_for([scope]):
             log.info("a read starts %s on demand", scope)
-            self._started_at[scope] = clock.now()
+            self._needed_at[scope] = clock.now()
             self._publish()
-        return True
 
     def stop(self, scope: Scope) -> None:
-        if self._started_at.pop(scope, None) is not None:
+        if self._needed_at.pop(scope, None) is not None:
             self._publish()
 
     async def run(self) -> None:
@@ -74,17 +78,51 @@ class OnDemand:
 
     def sweep(self, now: float) -> None:
         self._declined.clear()
-        for scope, started_at in list(self._started_at.items()):
-            informer = self._registry.entries[scope.id].informer
-            if informer.watchers:
-                informer.read_at = now
-            idle = now - max(started_at, informer.read_at) > IDLE_SECONDS
-            if idle or not is_allowed(scope.resource, self._registry.config.on_demand):
+        reads, self._recent = list(self._recent.values()), {}
+        for informer in {self._registry.entries[scope.id].informer for scope in self._needed_at}:
+            reads += [subscription.read for subscription in informer.feed.subscriptions]
+        by_place: dict[tuple[Resource, str], list[Entry]] = defaultdict(list)
+        for entry in self._registry.entries.values():
+            by_place[entry.scope.resource, entry.scope.selector.namespace].append(entry)
+        for read in reads:
+            resource, namespace = read.target.resource, read.target.namespace
+            self._credit(read, [*by_place[resource, namespace], *by_place[resource, ""]], now)
+        for scope, needed_at in list(self._needed_at.items()):
+            if now - needed_at > IDLE_SECONDS or not is_allowed(
+                scope.resource, self._registry.config.on_demand
+            ):
                 log.info("%s is no longer in demand", scope)
                 self.stop(scope)
 
+    def _credit(self, read: Read, entries: list[Entry], now: float) -> None:
+        """Only the narrowest scope that a read needs stays, even while a wider one does the serving."""
+        covering = [
+            entry
+            for entry in entries
+            if entry.scope.selector.covers(read.selector._replace(namespace=read.target.namespace))
+            and entry.scope.metadata_only <= _needs_only_metadata(read)
+        ]
+
+        def preference(entry: Entry) -> tuple[bool, ...]:
+            scope = entry.scope
+            return (
+                entry.informer.refused,
+                scope in self._needed_at,
+                not scope.selector.namespace,
+                not scope.metadata_only,
+            )
+
+        if covering and (needed := min(covering, key=preference).scope) in self._needed_at:
+            self._needed_at[needed] = now
+
     def _publish(self) -> None:
-        self._registry.want(Source.ON_DEMAND, [Want(scope, Source.ON_DEMAND) for scope in self._started_at])
+        self._registry.want(Source.ON_DEMAND, [Want(scope, Source.ON_DEMAND) for scope in self._needed_at])
+
+
+def _needs_only_metadata(read: Read) -> bool:
+    return read.form is Form.METADATA and all(
+        term.path.startswith("metadata.") for term in read.selector.fields
+    )
 
 
 def _is_well_formed(scope: Scope) -> bool:

@@ -26,8 +26,10 @@ _PROVEN_AFTER = 0.25
 _RECONNECT_GRACE = 2.0
 # A watch that ends sooner is a failure in disguise, and must not be reopened in a hot loop.
 _HEALTHY_LIFETIME = 1.0
-# No event may come to lift a blanket fence, but a relist always does.
+# No event may come to lift a blanket fence, and a doubt's own list may always fail. A relist ends both.
 _BLANKET_PATIENCE = 3.0
+_DOUBT_PATIENCE = 20.0
+_BOOKMARK_INTERVAL = 60.0
 # To these the paged list would get the same answer, or be unwelcome.
 _FINAL_CODES = (401, 403, 404, 405, 429)
 
@@ -41,6 +43,7 @@ class Reflector:
         self.idle_timeout = 90.0
         self._discovery = Discovery(upstream)
         self._streaming_ends = True
+        self._gets_bookmarks = False
         self._task: asyncio.Task[None] | None = None
         self._upkeep: asyncio.Task[None] | None = None
         self._kept_up_for: tuple[Layout, int] | None = None
@@ -61,16 +64,19 @@ class Reflector:
         informer = self.informer
         informer.tidy(now)
         self.keep_up()
-        if informer.state is State.SYNCED:
-            self.settler.settle_leftovers(now)
-        if informer.state is not State.SYNCED or informer.fences.blanket <= informer.version or self._loading:
-            self._blanket_since = None
-        elif self._blanket_since is None:
-            self._blanket_since = now
-        elif now - self._blanket_since > _BLANKET_PATIENCE:
-            self._blanket_since, self.retry.must_relist = None, True
-            if self._task:
-                self._task.cancel()
+        if informer.state is not State.SYNCED or self._loading:
+            self._blanket_since = self.settler.failing_since = None
+            return
+        self.settler.settle_leftovers(now)
+        self._blanket_since = (
+            (self._blanket_since or now) if informer.fences.blanket > informer.version else None
+        )
+        blanket_stays = now - (self._blanket_since or now) > _BLANKET_PATIENCE
+        doubt_stays = now - (self.settler.failing_since or now) > _DOUBT_PATIENCE
+        if (blanket_stays or doubt_stays) and self._task:
+            self._blanket_since = self.settler.failing_since = None
+            self.retry.must_relist = True
+            self._task.cancel()
             self.start()
 
     def keep_up(self) -> None:
@@ -107,7 +113,9 @@ class Reflector:
 
     async def _attempt(self) -> None:
         informer = self.informer
+        self.retry.note_attempt()
         cluster_version = await self._survey()
+        self.retry.note_answered()
         if informer.loaded and cluster_version < informer.version:
             raise RewoundError(f"the cluster went back from version {informer.version} to {cluster_version}")
         async with contextlib.AsyncExitStack() as connection:
@@ -178,11 +186,15 @@ class Reflector:
         try:
             while event := await stream.next(self.idle_timeout):
                 self.informer.apply(event)
+                self._gets_bookmarks = self._gets_bookmarks or event.type == "BOOKMARK"
                 if self._pending_mark:
                     self._mark(State.SYNCED)
                 if stream.has_more and turn.is_over():
                     await turn.give_way()
         except SilenceError:
+            # Where bookmarks come each minute, this silence was an outage.
+            if self._gets_bookmarks and self.idle_timeout > _BOOKMARK_INTERVAL:
+                self.retry.note_long_outage()
             log.debug("%s was silent for %g s; reopening its watch", self.informer.scope, self.idle_timeout)
         except (ApiError, MalformedError):
             self.retry.note_bad_event()

@@ -1,6 +1,7 @@
 """The informers that run, which follow from the scopes that each source wants."""
 
 import asyncio
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,17 +11,20 @@ from enum import StrEnum
 from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.handover import hand_over
-from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.loading import inherit
 from cachesvc.informers.reflector import Reflector
 from cachesvc.informers.routing import Routes
-from cachesvc.informers.sharing import plan_sharing
+from cachesvc.informers.sharing import Progress, delay_handovers, plan_sharing
 from cachesvc.kube.scope import Scope
 from cachesvc.upstream.client import Upstream
 
 _TIDY_INTERVAL = 0.25
 # Copying this many objects takes about one turn of the event loop, and spares an heir any miss.
 _INHERITED_AT_ONCE = 500
+
+# Planning is quadratic in one resource's selectors, and a handover that is due asks again at each tidy.
+_plan = functools.lru_cache(maxsize=1)(plan_sharing)
 
 
 class Source(StrEnum):
@@ -63,7 +67,7 @@ class Registry:
         self.entries: dict[str, Entry] = {}  # By id, oldest first.
         self.routes = Routes([])
         self._upstream = upstream
-        self._wants: dict[Source, Sequence[Want]] = dict.fromkeys(Source, ())
+        self._wants: dict[Source, Sequence[Want]] = {source: [] for source in Source}
         self._running: dict[Scope, Reflector] = {}
         self._refused: set[Scope] = set()
         self._awaits_handover = False
@@ -71,8 +75,13 @@ class Registry:
 
     def want(self, source: Source, wants: Sequence[Want]) -> None:
         """These, and no others, are the scopes that `source` wants. Never blocks."""
-        self._wants[source] = wants
-        self._reconcile()
+        if wants != self._wants[source]:
+            self._wants[source] = wants
+            self._reconcile()
+
+    def reconfigure(self, config: Config) -> None:
+        self.config = config
+        self._configure()
 
     def has_room_for(self, scopes: Iterable[Scope]) -> bool:
         new = {scope.id for scope in scopes} - self.entries.keys()
@@ -110,16 +119,12 @@ class Registry:
         wanted = {scope: wants for scope, wants in wanted.items() if wants}
 
         self._refused = self._now_refused()
-        plan = plan_sharing(list(wanted), self._refused)
-        lingering = [scope for scope, wider in plan.items() if self._must_linger(scope, wider)]
-        self._awaits_handover = bool(lingering)
-        plan |= {scope: scope for scope in lingering}
-        for scope, wider in plan.items():
-            if scope not in self._running and scope != wider and not self._is_loaded(wider):
-                # Until the wider one has loaded, one that lingers serves it better.
-                plan[scope] = next(
-                    (each for each in lingering if each.covers(scope) and self._is_loaded(each)), wider
-                )
+        goal = _plan(tuple(wanted), frozenset(self._refused))
+        informers = (reflector.informer for reflector in self._running.values())
+        plan = delay_handovers(
+            goal, {each.scope: Progress(each.loaded, each.refused, each.version) for each in informers}
+        )
+        self._awaits_handover = plan != goal
 
         providers = dict.fromkeys(plan.values())
         leaving = [self._running.pop(scope) for scope in list(self._running) if scope not in providers]
@@ -141,19 +146,7 @@ class Registry:
             reflector.informer.forget(None)
 
     def _hand_over(self, informer: Informer) -> None:
-        hand_over(informer, lambda read: self.routes.find(read.target).informers)
-
-    def _is_loaded(self, scope: Scope) -> bool:
-        return scope in self._running and self._running[scope].informer.loaded
-
-    def _must_linger(self, scope: Scope, wider: Scope) -> bool:
-        """A running informer gives way only once the wider one has reached its version."""
-        if scope == wider or scope not in self._running:
-            return False
-        informer = self._running[scope].informer
-        if not self._is_loaded(wider):
-            return informer.loaded or informer.refused
-        return self._running[wider].informer.version < informer.version and not informer.refused
+        hand_over(informer, lambda read: map(self.reflector_of, self.routes.find(read.target).informers))
 
     def _configure(self) -> None:
         wants_of: dict[Informer, list[Want]] = defaultdict(list)
@@ -166,7 +159,7 @@ class Registry:
             reflector = self.reflector_of(informer)
             reflector.idle_timeout = self.config.watch_idle_timeout
             reflector.keep_up()
-        self.routes = Routes(list(wants_of))
+        self.routes = Routes([reflector.informer for reflector in self._running.values()])
 
 
 def _start(reflector: Reflector, leaving: Iterable[Informer]) -> None:
@@ -174,6 +167,8 @@ def _start(reflector: Reflector, leaving: Iterable[Informer]) -> None:
     parent = next(
         (each for each in leaving if each.loaded and not each.refused and each.scope.covers(heir.scope)), None
     )
+    if parent and parent.state is State.DISCONNECTED:
+        reflector.retry.note_long_outage()
     steps = inherit(heir, parent) if parent else iter(())
     for _ in itertools.islice(steps, _INHERITED_AT_ONCE):
         pass

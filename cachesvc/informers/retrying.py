@@ -28,6 +28,7 @@ class Retry:
         self._refused_since: float | None = None
         self._reachable = asyncio.Event()
         self._failures = 0
+        self._answered = self._in_outage = False
         # The version after which a watch failed, and how often.
         self._bad_events = (0, 0)
 
@@ -38,6 +39,18 @@ class Retry:
 
     def reset(self) -> None:
         self._backoff.reset()
+
+    def note_attempt(self) -> None:
+        self._answered = False
+
+    def note_answered(self) -> None:
+        """This attempt's first requests got through."""
+        if self._in_outage:
+            self._backoff.reset()
+        self._answered, self._in_outage = True, False
+
+    def note_long_outage(self) -> None:
+        self._failures += 2
 
     def note_loaded(self) -> None:
         self.must_relist, self._failures = False, 0
@@ -56,19 +69,21 @@ class Retry:
         self._reachable.set()
 
     async def after(self, failure: Exception) -> None:
-        delay = self._backoff.next_delay()
         self._failures += 1
         if refusal := _refusal(failure):
-            delay = min(delay, self._refuse(*refusal))
+            # The apiserver is well, so the next failure, on the way back, starts from a short delay.
+            self._backoff.reset()
+            delay = self._refuse(*refusal)
         else:
+            delay = self._backoff.next_delay()
             self._fail(failure)
         retry_after = failure.retry_after if isinstance(failure, ApiError) else None
-        is_outage = isinstance(failure, UnreachableError) or (
-            isinstance(failure, ApiError) and failure.status.code in _OUTAGE_CODES
-        )
+        is_unavailable = isinstance(failure, ApiError) and failure.status.code in _OUTAGE_CODES
+        # A load that fails while other requests succeed is no outage, and must keep its backoff.
+        self._in_outage = not self._answered and (is_unavailable or isinstance(failure, UnreachableError))
         if retry_after:
             delay = max(delay, min(retry_after, _LONGEST_RETRY_AFTER) * random.uniform(1, 1.1))
-        if retry_after or not is_outage:
+        if retry_after or not self._in_outage:
             await asyncio.sleep(delay)
             return
         self._reachable.clear()
@@ -76,7 +91,6 @@ class Retry:
         await asyncio.sleep(shortest)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._reachable.wait(), delay - shortest)
-            self._backoff.reset()
 
     def _refuse(self, state: State, status: Status) -> float:
         """Returns the longest wait that still heals, and gives up, on time."""
@@ -90,7 +104,7 @@ class Retry:
         if remaining <= 0:
             informer.lasting_refusal = status
             informer.forget(status)
-        longest = _REFUSAL_RETRY * random.uniform(0.8, 1)
+        longest = min(1 + now - self._refused_since, _REFUSAL_RETRY) * random.uniform(0.8, 1)
         return min(longest, remaining + 0.01) if remaining > 0 else longest
 
     def _fail(self, failure: Exception) -> None:

@@ -36,6 +36,7 @@ class Settler:
         self._listwatch = listwatch
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._tidied_at = clock.now()
+        self.failing_since: float | None = None
         self._unverified: set[Subscription] = set()
 
     def settle(self, doubts: list[Subject]) -> None:
@@ -50,7 +51,9 @@ class Settler:
         """A doubt that no read has met would, in a later outage, fail reads that the cache could answer."""
         if now - self._tidied_at > _LEFTOVER_AGE:
             self._tidied_at = now
-            self.settle(self._informer.fences.doubts_raised_before(now - _LEFTOVER_AGE)[:_MOST_BY_NAME])
+            leftovers = self._informer.fences.doubts_raised_before(now - _LEFTOVER_AGE)
+            self.failing_since = self.failing_since if leftovers else None
+            self.settle(leftovers[:_MOST_BY_NAME])
 
     def verify_start(self, subscription: Subscription) -> None:
         """After an etcd restore, a watch from a version that no longer exists would just stay silent."""
@@ -83,7 +86,9 @@ class Settler:
                     await self._count_all(selector)
         except (UpstreamError, MalformedError, TimeoutError) as error:
             log.debug("cannot tell what a write did to %s: %s", informer.scope, error)
+            self.failing_since = self.failing_since or began
         else:
+            self.failing_since = None
             fences.settle(subject, began)
             informer.notify()
 

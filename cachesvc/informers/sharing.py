@@ -1,7 +1,8 @@
 """Which scopes need a watch of their own."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from cachesvc.kube.resources import Resource
 from cachesvc.kube.scope import Scope
@@ -30,3 +31,46 @@ def plan_sharing(scopes: Sequence[Scope], refused: Collection[Scope]) -> dict[Sc
         else min(roots.intersection(covering(scope)), key=age.__getitem__, default=scope)
         for scope in scopes
     }
+
+
+class Progress(NamedTuple):
+    """How far a running informer has come."""
+
+    loaded: bool = False
+    refused: bool = False
+    version: int = 0
+
+
+def delay_handovers(plan: Mapping[Scope, Scope], running: Mapping[Scope, Progress]) -> dict[Scope, Scope]:
+    """The plan for now: a running informer gives way only once a wider one has reached its version.
+
+    That holds for one that is no longer wanted too, which the result then has as a key.
+    """
+
+    def progress(scope: Scope) -> Progress:
+        return running.get(scope, Progress())
+
+    def must_linger(scope: Scope, wider: Scope) -> bool:
+        if not progress(wider).loaded:
+            return running[scope].loaded or running[scope].refused
+        return progress(wider).version < running[scope].version and not running[scope].refused
+
+    def successor(scope: Scope) -> Scope | None:
+        if scope in plan:
+            return plan[scope]
+        able = (each for each in plan.values() if each.covers(scope) and not progress(each).refused)
+        return None if running[scope].refused else next(able, None)
+
+    lingering = [
+        scope
+        for scope in running
+        if (wider := successor(scope)) and wider != scope and must_linger(scope, wider)
+    ]
+    delayed = {**plan, **{scope: scope for scope in lingering}}
+    for scope, wider in plan.items():
+        if scope not in running and scope != wider and not progress(wider).loaded:
+            # Until the wider one has loaded, one that lingers serves it better.
+            delayed[scope] = next(
+                (each for each in lingering if running[each].loaded and each.covers(scope)), wider
+            )
+    return delayed

@@ -5,10 +5,12 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.informer import State
 from cachesvc.informers.registry import Registry, Source, Want
+from cachesvc.informers.retrying import REFUSAL_GRACE
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
 from cachesvc.kube.scope import Scope
@@ -52,20 +54,35 @@ class Sources:
         vetted = await self._vet(entries)
         if self._file is starting:  # No reload came first.
             self.replace_file(entries)
+        if not vetted:
+            await self._vet_after_outage()
         while True:
             await asyncio.sleep(_RESOLVE_INTERVAL)
-            if not vetted:
-                vetted = await self._vet(self._file)
-                self._publish()
-            elif unsettled := self._unsettled_names():
+            if unsettled := self._unsettled_names():
                 before = dict(self._resolved)
                 await self._resolve(unsettled)
                 if self._resolved != before:
                     self._publish()
 
-    async def vet_changes(self, entries: Sequence[ResourceConfig]) -> None:
-        """Raises ConfigError if an entry that the file did not have is a mistake."""
-        await self._vet([entry for entry in entries if entry not in self._file])
+    async def _vet_after_outage(self) -> None:
+        """An apiserver that has just started may not list all its resources yet."""
+        vetted, denied_since = False, None
+        while not vetted:
+            await asyncio.sleep(_RESOLVE_INTERVAL)
+            try:
+                vetted, denied_since = await self._vet(self._file), None
+            except ConfigError:
+                denied_since = denied_since or clock.now()
+                if clock.now() - denied_since > REFUSAL_GRACE:
+                    raise
+            self._publish()
+
+    async def can_replace_file(self, entries: Sequence[ResourceConfig]) -> bool:
+        """Raises ConfigError for a mistake. False if names that could not be checked would replace others."""
+        known = {entry.resource for entry in self._file}
+        checked = await self._vet([entry for entry in entries if entry not in self._file])
+        names = {entry.resource for entry in entries}
+        return checked or known <= names or names <= known
 
     def replace_file(self, entries: Sequence[ResourceConfig]) -> None:
         self._file, self.file_is_published = entries, True
@@ -88,16 +105,14 @@ class Sources:
         self._publish()
         return [scope.id for scope in scopes]
 
-    def release(self, informer_id: str, holder: str | None) -> bool:
-        """Drops one holder's hold, or with None all of them. True if there was any."""
-        before = len(self._claims)
+    def release(self, informer_id: str, holder: str | None) -> None:
+        """Drops one holder's hold, or with None all of them."""
         self._claims = [
             claim
             for claim in self._claims
             if self._scopes(claim.entry)[0].id != informer_id or holder not in (None, claim.holder)
         ]
         self._publish()
-        return len(self._claims) < before
 
     def current_id(self, informer_id: str) -> str:
         if informer_id in self._registry.entries:

@@ -5,7 +5,7 @@ import contextlib
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.utils import ClientDisconnected
 
-from cachesvc.informers.decision import Forward, Reject, Serve
+from cachesvc.informers.decision import Forward, Reject, Serve, not_cached
 from cachesvc.informers.on_demand import OnDemand
 from cachesvc.informers.registry import Registry
 from cachesvc.kube.freshness import parse_cache_control
@@ -48,20 +48,18 @@ class App:
         if authorization := guards.authorization_of(exchange):
             exchange.as_caller = not self._keyring.is_own(authorization)
         target = parse_path(exchange.path)
-        if target and scope.get("method") == "GET":
-            read = self._parse_read(exchange, target)
-            if read.verb is not Verb.WATCH:
-                decision = self._decider.decide(read, exchange.arrived)
-                if type(decision) is Serve:
-                    await self._serve(exchange, read, decision)
-                    return
+        read = self._parse_read(exchange, target) if target and exchange.method == "GET" else None
+        if read and read.verb is not Verb.WATCH and not exchange.is_websocket:
+            decision = self._decider.decide(read, exchange.arrived)
+            if type(decision) is Serve:
+                await self._serve(exchange, read, decision)
+                return
         with contextlib.suppress(DisconnectedError, ClientDisconnected):
-            await self._dispatch(exchange, target)
+            await self._dispatch(exchange, target, read)
 
-    async def _dispatch(self, exchange: Exchange, target: Target | None) -> None:
+    async def _dispatch(self, exchange: Exchange, target: Target | None, read: Read | None) -> None:
         """All but an immediate hit."""
         is_own = not exchange.live and exchange.path[1:].partition("/")[0] in _OWN_ROOTS
-        read = self._parse_read(exchange, target) if target and exchange.method == "GET" else None
         if is_own and not exchange.is_websocket:
             await self._own_routes(exchange.scope, exchange.receive, exchange.send)
         elif refusal := guards.check_forwardable(exchange, self._keyring.current):
@@ -114,7 +112,6 @@ class App:
     async def _pass_through(self, exchange: Exchange, reason: Reason) -> None:
         if parse_cache_control(exchange.headers.get(b"cache-control", b"")).only_if_cached:
             self._ledger.count_other(exchange, None, reason, exists=False)
-            status = Status(504, f"only-if-cached: the cache cannot answer this read ({reason})")
-            await exchange.refuse(status, [cache_status.rejected(reason)])
+            await exchange.refuse(not_cached(reason), [cache_status.rejected(reason)])
         else:
             await self._forwarder.read(exchange, None, reason)

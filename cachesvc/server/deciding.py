@@ -11,6 +11,10 @@ from cachesvc.kube.request import Read
 
 # Watch lag is usually a few milliseconds. Past this, asking the apiserver is the quicker way.
 LONGEST_WAIT = 0.25
+# An event that is known to be coming gets this long to make a request needless.
+_EVENT_HEAD_START = 0.025
+# RBAC may allow one namespace where it forbids all.
+_CURABLE = UNCOVERED | {Reason.FORBIDDEN}
 
 
 class Decider:
@@ -23,14 +27,14 @@ class Decider:
     def decide(self, read: Read, now: float, earlier: Wait | None = None) -> Decision:
         decision = decide(read, self._registry.routes.find(read.target), now, earlier)
         if decision.informer:
-            decision.informer.read_at = now
+            self._on_demand.note(read)
         return decision
 
     async def conclude(self, read: Read, decision: Decision) -> Decision:
         """A Wait comes back only for a watch that may await its informer's first sync."""
         if (
             not isinstance(decision, Serve)
-            and decision.reason in UNCOVERED
+            and decision.reason in _CURABLE
             and self._registry.config.on_demand
         ):
             await self._on_demand.start_for(read)
@@ -45,10 +49,13 @@ class Decider:
                 route = self._registry.routes.find(read.target)
                 decision = without_cache(read, route, decision.reason, decision.informer)
                 break
-            if decision.hold and decision.hold.doubts:
-                self._registry.reflector_of(decision.informer).settler.settle(decision.hold.doubts)
-            elif decision.hold and earlier is None:
-                earlier = decision
+            hold, head_start = decision.hold, began + _EVENT_HEAD_START - clock.now()
+            if hold and not hold.doubts:
+                earlier = earlier or decision
+            elif hold and head_start > 0 and decision.informer.fences.events_would_settle(hold.doubts):
+                remaining = head_start
+            elif hold:
+                self._registry.reflector_of(decision.informer).settler.settle(hold.doubts)
             try:
                 async with asyncio.timeout(remaining):
                     await decision.informer.changed()

@@ -6,7 +6,7 @@ from cachesvc.informers.informer import Informer
 from cachesvc.informers.registry import Registry
 from cachesvc.kube import outcomes
 from cachesvc.kube.encoding import metadata_of
-from cachesvc.kube.negotiation import Form
+from cachesvc.kube.negotiation import Form, parse_accept
 from cachesvc.kube.objects import MalformedError, parse_version
 from cachesvc.kube.reasons import Reason
 from cachesvc.kube.request import Read, Verb
@@ -38,7 +38,7 @@ class Forwarder:
         query = relay.fresh_query(exchange, read, informers) if read else exchange.scope["query_string"]
         shows_object = read and read.verb is Verb.GET and read.target.subresource in _SHOWING_SUBRESOURCES
         request = relay.upstream_request(exchange, query, readable=bool(shows_object and informers))
-        mark, code = cache_status.forwarded(reason), None
+        mark, started = cache_status.forwarded(reason), False
         try:
             async with self._upstream.open(request) as response:
                 headers = relay.downstream_headers(response, mark)
@@ -49,19 +49,20 @@ class Forwarder:
                         read.target.resource,
                         outcomes.of_get(read.target, response.status, body),
                     )
-                    self._count(exchange, read, reason, code := response.status)
-                    await exchange.respond(code, headers, body)
+                    self._count(exchange, read, reason, response.status)
+                    await exchange.respond(response.status, headers, body)
                     return
-                self._count(exchange, read, reason, code := response.status)
+                self._count(exchange, read, reason, response.status)
                 if length := response.header("Content-Length"):
                     headers.append((b"content-length", length.encode()))
-                await exchange.start(code, headers)
+                started = True
+                await exchange.start(response.status, headers)
                 # A followed log may be silent for hours.
                 while chunk := await response.next_chunk(patience=None):
                     await exchange.write(chunk)
                 await exchange.write(b"", last=True)
         except UnreachableError as error:
-            if code:
+            if started:
                 await exchange.cut()
             else:
                 self._count(exchange, read, reason, 503)
@@ -108,7 +109,7 @@ class Forwarder:
                 if not sink.started:
                     self._count(exchange, read, reason, response.status)
                 if refusal is None:
-                    await self._relay_events(sink, read, response, headers)
+                    await self._relay_events(sink, read, response, headers, bool(informers))
                 elif sink.started:
                     await sink.fail(parse_status(refusal, response.status), [])
                 else:
@@ -120,15 +121,23 @@ class Forwarder:
                 self._count(exchange, read, reason, 503)
                 await sink.fail(_unreachable(error, reason), [mark])
 
-    async def _relay_events(self, sink: Sink, read: Read, response: Response, headers: Headers) -> None:
+    async def _relay_events(
+        self, sink: Sink, read: Read, response: Response, headers: Headers, asked_for_json: bool
+    ) -> None:
         target, splitter, is_json = read.target, LineSplitter(), relay.is_plain_json(response)
         if not is_json and sink.exchange.is_websocket:
             await sink.fail(Status(406, "over WebSocket, cachesvc sends JSON only"), [cache_status.REFUSED])
             return
         await sink.start(headers)
+        could_be_json = (
+            not asked_for_json and parse_accept(sink.exchange.headers.get(b"accept", b"")).readable
+        )
         filtered = read.selector.filtered or not read.query.understood
         while chunk := await response.next_chunk(patience=None):
             if not is_json:
+                # An informer has started since. The client will resume, and can then be given JSON.
+                if could_be_json and self._registry.routes.concerned_by(target.resource):
+                    return
                 record(self._registry, target.resource, outcomes.Unknown(target.namespace, target.name))
                 await sink.send([chunk])
             elif lines := splitter.feed(chunk):

@@ -16,7 +16,6 @@ MAX_HEAD = 64 << 10
 _STALL_SECONDS = 120.0
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
-_SHORT_PIPELINE = 16
 _EXPOSED_IDLE_SECONDS = 10.0
 _EXPOSED_CONNECTIONS = 100
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
@@ -63,6 +62,7 @@ class WebSocketProtocol(_StallLimit, WebSocketsSansIOProtocol):
 
 
 class HttpProtocol(_StallLimit, HttpToolsProtocol):
+    _longest_pipeline = 1024
     _refused = False
     _in_head = True
     # Since the parser last finished a head or gave a piece of body: what it may be holding.
@@ -101,6 +101,8 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        # After a reset uvicorn leaves this timer running, and it keeps the whole connection alive.
+        self._unset_keepalive_if_required()
         self._abandon_requests()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
@@ -119,13 +121,16 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers) > MAX_HEAD:
             self._refuse(_HEAD_TOO_LARGE)
+        elif len(self.pipeline) >= self._longest_pipeline:
+            self._refuse(Status(429, f"at most {self._longest_pipeline} requests may be pipelined"))
+        if self._refused:
             raise ValueError  # Stops the parser.
         self._in_head, self._undelivered = False, 0
         self.scope[CONNECTION] = self  # type: ignore[literal-required]
         if not self.parser.should_upgrade() or self._should_upgrade():
             super().on_headers_complete()
             # A connection that is not read is never seen to close, and a watch may be ahead in the queue.
-            if 0 < len(self.pipeline) < _SHORT_PIPELINE:
+            if self.pipeline:
                 self.flow.resume_reading()
 
     def on_message_complete(self) -> None:
@@ -177,6 +182,8 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
 
 class ExposedProtocol(HttpProtocol):
     """For the metrics listener, whose strangers must not use up the controller's file descriptors."""
+
+    _longest_pipeline = 16
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

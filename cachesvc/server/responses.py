@@ -61,6 +61,10 @@ async def answer_list(
     shape = informer.intake.shape if read.form is Form.FULL else METADATA_SHAPE
     if page:
         snapshot, start = page
+    elif read.query.limit and (
+        kept := informer.snapshots.reuse(read.selector, informer.version, clock.now())
+    ):
+        snapshot, start = kept, 0
     else:
         (snapshot, remaining), start = take_snapshot(informer, read.selector), 0
         await narrow(snapshot, remaining)

@@ -19,6 +19,8 @@ from cachesvc.server.ledger import Ledger
 from cachesvc.server.sinks import Sink, sink_for
 from cachesvc.server.streaming import CachedWatch
 
+_RECONSIDER_SECONDS = 0.5
+
 
 class Watches:
     def __init__(self, registry: Registry, decider: Decider, forwarder: Forwarder, ledger: Ledger) -> None:
@@ -102,6 +104,8 @@ class Watches:
                 return Reject(decision.reason, informer.lasting_refusal)
             informer.watchers_awaiting_sync += 1
             try:
-                await informer.changed()
+                # Another informer may come to cover this watch while this one stays as it is.
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(informer.changed(), _RECONSIDER_SECONDS)
             finally:
                 informer.watchers_awaiting_sync -= 1

@@ -31,6 +31,11 @@ class Gap:
     version: int
     changes: list[Change]
 
+    @property
+    def shows_rewind(self) -> bool:
+        """In one history, whatever changed after `before` has a later version."""
+        return self.version < self.before or any(c.new and c.version <= self.before for c in self.changes)
+
 
 class History:
     """A bounded log. A position counts entries from the first ever appended, so eviction moves none."""

@@ -1,5 +1,6 @@
 """Lists that clients are paging through."""
 
+import itertools
 import secrets
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ TOKEN_PREFIX = "cachesvc."
 _KEEP_SECONDS = 300.0
 # Once for the lists' pointers, and once for replaced objects that only snapshots keep alive.
 MAX_BYTES = 32 << 20
+_REUSABLE = 16
 
 
 @dataclass(slots=True)
@@ -47,6 +49,18 @@ class Snapshots:
             self._bytes += snapshot.size
             self.evict(now)
         return f"{TOKEN_PREFIX}{snapshot.id}.{offset}"
+
+    def reuse(self, selector: Selector, version: int, now: float) -> Snapshot | None:
+        """Clients that poll with `limit=1` would otherwise push out the lists that others are paging."""
+        newest_first = (each for each, _ in reversed(self._kept.values()))
+        current = itertools.takewhile(
+            lambda each: each.version == version, itertools.islice(newest_first, _REUSABLE)
+        )
+        snapshot = next((each for each in current if each.selector == selector), None)
+        if snapshot:
+            del self._kept[snapshot.id]
+            self._kept[snapshot.id] = (snapshot, now)
+        return snapshot
 
     def resume(self, token: str) -> tuple[Snapshot, int] | None:
         snapshot_id, _, offset = token.removeprefix(TOKEN_PREFIX).partition(".")

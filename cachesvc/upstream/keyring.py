@@ -36,7 +36,9 @@ class Keyring:
         # By digest, so that looking one up reveals nothing through its timing.
         self._own_until = {_digest(self.current.authorization or ""): math.inf}
         self._reloading: asyncio.Task[None] | None = None
-        self._reloaded_at = -math.inf
+        self._next_reload = -math.inf
+        self._backoff = clock.Backoff(first=_RELOAD_INTERVAL)
+        self._tried_stamps = self._stamps
         self._problem = ""
 
     def is_own(self, authorization: bytes) -> bool:
@@ -50,9 +52,7 @@ class Keyring:
 
     async def renew(self, failed: Credentials) -> bool:
         """Reloads, unless that has just been done. True if there are now other credentials than `failed`."""
-        due = clock.now() - self._reloaded_at >= _RELOAD_INTERVAL or (
-            not self._problem and self._files_changed()
-        )
+        due = clock.now() >= self._next_reload or _stamps(self._selection.files) != self._tried_stamps
         if self._reloading is None and self.current is failed and due:
             self._reloading = asyncio.create_task(self._reload())
         if self._reloading:
@@ -63,8 +63,9 @@ class Keyring:
         return _stamps(self._selection.files) != self._stamps
 
     async def _reload(self) -> None:
+        stamps = self._tried_stamps = _stamps(self._selection.files)
+        pause = _RELOAD_INTERVAL
         try:
-            stamps = _stamps(self._selection.files)
             # The context stays as first chosen: `kubectl config use-context` must not move the cache.
             selection = await asyncio.to_thread(
                 select, self._kubeconfig, self._selection.context, self._environ
@@ -75,12 +76,13 @@ class Keyring:
         except ConfigError as error:
             if str(error) != self._problem:
                 log.error("keeping the previous credentials: %s", error)
-            self._problem = str(error)
+            self._problem, pause = str(error), self._backoff.next_delay()
         else:
+            self._backoff.reset()
             self._remember_token(fresh.authorization or "")
             self._selection, self._stamps, self.current, self._problem = selection, stamps, fresh, ""
         finally:
-            self._reloading, self._reloaded_at = None, clock.now()
+            self._reloading, self._next_reload = None, clock.now() + pause
 
     def _remember_token(self, authorization: str) -> None:
         replaced = self.current.authorization or ""

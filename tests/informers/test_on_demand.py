@@ -21,20 +21,30 @@ def test_only_their_own_name_matches_secrets_and_leases(resource):
     assert is_allowed(resource, [resource.group_resource])
 
 
-def test_informer_stops_after_ten_minutes_without_a_read_or_a_watcher(cluster):
-    async def informers_left_after_each_sweep():
+def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
+    everywhere, in_default = read_of("/api/v1/pods"), read_of("/api/v1/namespaces/default/pods/p")
+
+    async def namespaces_left_after_each_sweep():
         upstream = Upstream(Keyring(str(cluster.kubeconfig), None, {}))
         registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"]}))
         on_demand = OnDemand(registry, Discovery(upstream))
-        while not await on_demand.start_for(read_of("/api/v1/namespaces/default/pods")):
+        while len(registry.entries) < 2:
             on_demand.sweep(clock.now())
-        (entry,) = registry.entries.values()
+            await on_demand.start_for(in_default)
+            await on_demand.start_for(everywhere)
         left, began = [], clock.now()
-        for minute, watchers in [(9, 0), (11, 1), (20, 0), (22, 0)]:
-            entry.informer.watchers_awaiting_sync = watchers
+        for minute, reads in [
+            (9, []),
+            (11, [everywhere, in_default]),
+            (20, [in_default]),
+            (22, []),
+            (31, []),
+        ]:
+            for read in reads:
+                on_demand.note(read)
             on_demand.sweep(began + 60 * minute)
-            left.append(len(registry.entries))
+            left.append({entry.scope.selector.namespace for entry in registry.entries.values()})
         await upstream.close()
         return left
 
-    assert asyncio.run(informers_left_after_each_sweep()) == [1, 1, 1, 0]
+    assert asyncio.run(namespaces_left_after_each_sweep()) == [{"", "default"}] * 3 + [{"default"}, set()]

@@ -1,7 +1,8 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.informers.sharing import plan_sharing
+from cachesvc.informers.sharing import Progress, delay_handovers, plan_sharing
 from cachesvc.kube.scope import Scope
 from tests.support.parts import PODS, selector
 
@@ -28,3 +29,12 @@ def test_older_scope_wins_a_tie():
     one, other = Scope(PODS, selector(labels="x=1")), Scope(PODS, selector(labels="x,x=1"))
     assert set(plan_sharing([one, other], set()).values()) == {one}
     assert set(plan_sharing([other, one], set()).values()) == {other}
+
+
+@pytest.mark.parametrize("still_wanted", [True, False])
+def test_running_informer_gives_way_only_when_the_wider_one_has_reached_its_version(still_wanted):
+    narrow, wide = Scope(PODS, selector("a")), Scope(PODS)
+    plan = plan_sharing([narrow, wide] if still_wanted else [wide], set())
+    stages = [Progress(), Progress(loaded=True, version=9), Progress(loaded=True, version=10)]
+    watching = [set(delay_handovers(plan, {narrow: stages[2], wide: stage}).values()) for stage in stages]
+    assert watching == [{narrow, wide}, {narrow, wide}, {wide}]

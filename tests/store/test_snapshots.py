@@ -37,3 +37,12 @@ def test_mangled_token_never_points_outside_its_list(kept, tail):
     snapshots = Snapshots()
     page = snapshots.resume(paged(snapshots)[:kept] + tail)
     assert page is None or 0 <= page[1] < 10
+
+
+def test_list_of_the_same_state_is_kept_once_and_its_time_starts_again():
+    snapshots = Snapshots()
+    token = paged(snapshots)
+    assert snapshots.reuse(Selector("other"), 1, 200) is snapshots.reuse(Selector(), 2, 200) is None
+    assert snapshots.token_for(snapshots.reuse(Selector(), 1, 200), 3, 200) == token
+    snapshots.evict(499)
+    assert len(snapshots) == 1
