@@ -109,7 +109,8 @@ class Reflector:
                 log.exception("%s failed unexpectedly", self.informer.scope)
                 failure, self.retry.must_relist = error, True
             self._cancel_mark()
-            await self.retry.after(failure)
+            # Its traceback would keep a half-built store alive beside the next one.
+            await self.retry.after(failure.with_traceback(None))
 
     async def _attempt(self) -> None:
         informer = self.informer

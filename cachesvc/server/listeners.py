@@ -14,8 +14,6 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Address
 from cachesvc.server.protocol import ExposedProtocol, HttpProtocol, WebSocketProtocol
 
-# Longer than any client's own idle timeout, so that a write never races with our close.
-_KEEP_ALIVE_SECONDS = 900
 _BACKLOG = 2048
 
 
@@ -24,10 +22,12 @@ def bind(address: Address, key: str) -> socket.socket:
     try:
         if address.socket_path:
             return _bind_unix(Path(address.socket_path))
-        if not address.host and socket.has_dualstack_ipv6():
-            return socket.create_server(("", address.port), family=socket.AF_INET6, dualstack_ipv6=True)
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        return socket.create_server((address.host, address.port), family=family, backlog=_BACKLOG)
+        dual = not address.host and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if dual or ":" in address.host else socket.AF_INET
+        listening = socket.create_server((address.host, address.port), family=family, dualstack_ipv6=dual)
+        # Idle connections stay open, so TCP must notice a remote client that has vanished.
+        listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return listening
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
@@ -69,7 +69,6 @@ class Listener(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             ws_max_size=64 << 10,
             ws_ping_interval=None,
             ws_per_message_deflate=False,

@@ -86,7 +86,6 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
         return True
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         while data and not self._refused:
             self._undelivered += len(data)
             try:
@@ -101,9 +100,14 @@ class HttpProtocol(_StallLimit, HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        # After a reset uvicorn leaves this timer running, and it keeps the whole connection alive.
-        self._unset_keepalive_if_required()
         self._abandon_requests()
+
+    def on_response_complete(self) -> None:
+        """Unlike uvicorn's, this never times an idle connection out: a write could race with that close."""
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle

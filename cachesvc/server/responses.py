@@ -15,7 +15,7 @@ from cachesvc.store.snapshots import Snapshot
 from cachesvc.store.stored import StoredObject
 
 # Large enough to make few writes, and small enough that ten lists at once hold little.
-CHUNK_BYTES = 256 << 10
+_CHUNK_BYTES = 512 << 10
 _FILTERED_PER_TURN = 2000
 
 
@@ -39,14 +39,11 @@ async def answer_get(exchange: Exchange, read: Read, informer: Informer, found: 
 
 def take_snapshot(informer: Informer, selector: Selector) -> tuple[Snapshot, Selector]:
     """The objects that could match, and the selector that `narrow` must still apply to them."""
-    remaining = selector.within(informer.scope.selector)
-    objects = informer.store.candidates(remaining)
+    objects, remaining = informer.store.select(selector.within(informer.scope.selector))
     return Snapshot(selector, informer.version, objects, informer.snapshots.retired_bytes), remaining
 
 
 async def narrow(snapshot: Snapshot, selector: Selector) -> None:
-    if not selector.filtered:
-        return
     candidates, snapshot.objects, turn = snapshot.objects, [], clock.Turn()
     for start in range(0, len(candidates), _FILTERED_PER_TURN):
         if turn.is_over():
@@ -67,7 +64,8 @@ async def answer_list(
         snapshot, start = kept, 0
     else:
         (snapshot, remaining), start = take_snapshot(informer, read.selector), 0
-        await narrow(snapshot, remaining)
+        if remaining.filtered:
+            await narrow(snapshot, remaining)
     total = len(snapshot.objects)
     # The apiserver ignores the limit when asked for any version.
     limit = read.query.limit if page or read.query.version != 0 else 0
@@ -100,16 +98,15 @@ async def _stream(exchange: Exchange, headers: Headers, ready: list[bytes], rest
 
 
 def _batches(objects: Sequence[StoredObject], form: Form | None) -> Iterator[tuple[list[bytes], bool]]:
-    """Items of about CHUNK_BYTES at a time, and whether they are the last."""
+    """Items of about _CHUNK_BYTES at a time, and whether they are the last."""
     items: list[bytes] = []
-    size = 0
-    for stored in objects:
-        if size > CHUNK_BYTES:
+    size, whole = 0, form is Form.FULL
+    for item in map(StoredObject.body, objects):
+        if size > _CHUNK_BYTES:
             yield items, False
             items, size = [], 0
-        item = stored.body()
         size += len(item)
-        items.append(item if form is Form.FULL else metadata_of(item))
+        items.append(item if whole else metadata_of(item))
     yield items, True
 
 

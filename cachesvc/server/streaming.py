@@ -12,13 +12,15 @@ from cachesvc.kube.negotiation import Form
 from cachesvc.kube.request import Read
 from cachesvc.server import cache_status
 from cachesvc.server.frames import Frames, render
-from cachesvc.server.responses import CHUNK_BYTES, take_snapshot
+from cachesvc.server.responses import take_snapshot
 from cachesvc.server.sinks import Sink
 from cachesvc.store.diff import ADDED, Delivery
 
 BOOKMARK_INTERVAL = 60.0
 # The last bookmark goes out this long before the deadline, as the apiserver's does.
 _LAST_BOOKMARK_LEAD = 2.0
+# A watcher that stops reading holds this much, and there may be thousands.
+_BATCH_BYTES = 128 << 10
 _STEPS_PER_TURN = 500
 _LONGEST_PUSH = 100
 
@@ -107,7 +109,7 @@ class CachedWatch:
             if delivery is not None:
                 lines.append(line := frame(delivery, shape))
                 size += len(line)
-            if size > CHUNK_BYTES or steps % _STEPS_PER_TURN == 0:
+            if size > _BATCH_BYTES or steps % _STEPS_PER_TURN == 0:
                 if lines:
                     await self._sink.send(lines)
                 lines, size = [], 0

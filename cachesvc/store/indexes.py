@@ -61,9 +61,15 @@ def remove_key(keys: list[str], key: str) -> None:
     del keys[bisect_left(keys, key)]
 
 
-def namespace_range(keys: Sequence[str], namespace: str) -> tuple[int, int]:
-    if not namespace:
-        return 0, len(keys)
+def within(keys: Sequence[str], namespace: str) -> Sequence[str]:
+    return keys[slice(*_namespace_range(keys, namespace))] if namespace else keys
+
+
+def count_in(keys: Sequence[str], namespace: str) -> int:
+    return len(range(*_namespace_range(keys, namespace))) if namespace else len(keys)
+
+
+def _namespace_range(keys: Sequence[str], namespace: str) -> tuple[int, int]:
     # "0" is the character after "/".
     return bisect_left(keys, f"{namespace}/"), bisect_left(keys, f"{namespace}0")
 
@@ -73,4 +79,4 @@ def namespaces_in(keys: Sequence[str]) -> Iterator[str]:
     while place < len(keys) and "/" in keys[place]:
         namespace = keys[place].partition("/")[0]
         yield namespace
-        place = namespace_range(keys, namespace)[1]
+        place = _namespace_range(keys, namespace)[1]

@@ -101,7 +101,7 @@ class Packer:
         size = sum(len(self.repack(body)[0]) for body in held_out)
         try:
             dictionary = zstandard.train_dictionary(
-                _DICTIONARY_BYTES, list(training), k=1024, d=8, f=16, level=_LEVEL, split_point=1.0
+                _DICTIONARY_BYTES, list(training), k=4000, d=8, f=16, level=_LEVEL, split_point=1.0
             )
         except zstandard.ZstdError:
             return  # The objects are too small to learn from.

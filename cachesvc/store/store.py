@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from cachesvc.kube.fields import NAME, NAMESPACE
-from cachesvc.kube.labels import Operator
+from cachesvc.kube.fields import NAME, NAMESPACE, Term
+from cachesvc.kube.labels import Operator, Requirement
 from cachesvc.kube.objects import Layout
 from cachesvc.kube.resources import object_key
 from cachesvc.kube.scope import Selector
@@ -55,25 +55,31 @@ class Store:
         return old
 
     def candidates(self, selector: Selector) -> list[StoredObject]:
-        """A snapshot, in list order, of the selector's namespace that holds at least all that it matches."""
+        return self.select(selector)[0]
+
+    def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
+        """A snapshot in list order from the narrowest index, and what is left to check on each object."""
         namespace = selector.namespace
-        choices: list[Sequence[Sequence[str]]] = [[self._keys]]
+        lookups: list[tuple[Term | Requirement, list[Sequence[str]]]] = []
         for term in selector.fields:
             if term.negated:
                 continue
             if term.path == NAME:
-                return self._named(namespace, term.value)
+                return self._named(namespace, term.value), selector
             if term.path == NAMESPACE:
                 namespace = namespace or term.value
             elif term.path in self._indexed:
-                choices.append([self._by_field.keys_with(term.path, term.value)])
-        for key, operator, values in selector.labels:
-            if operator is Operator.IN:
-                choices.append([self._by_label.keys_with(key, value) for value in values])
-        spans = [[(keys, *indexes.namespace_range(keys, namespace)) for keys in choice] for choice in choices]
-        fewest = min(spans, key=lambda choice: sum(end - start for _, start, end in choice))
-        runs = [keys[start:end] for keys, start, end in fewest]
-        return list(map(self.objects.__getitem__, runs[0] if len(runs) == 1 else sorted(chain(*runs))))
+                lookups.append((term, [self._by_field.keys_with(term.path, term.value)]))
+        for each in selector.labels:
+            if each.operator is Operator.IN:
+                lookups.append((each, [self._by_label.keys_with(each.key, value) for value in each.values]))
+        if len(lookups) > 1:
+            lookups.sort(key=lambda lookup: sum(indexes.count_in(keys, namespace) for keys in lookup[1]))
+        used, postings = lookups[0] if lookups else (None, [self._keys])
+        runs = [indexes.within(keys, namespace) for keys in postings]
+        objects = list(map(self.objects.__getitem__, runs[0] if len(runs) == 1 else sorted(chain(*runs))))
+        labels = tuple([each for each in selector.labels if each is not used])
+        return objects, Selector("", labels, tuple([term for term in selector.fields if term is not used]))
 
     def upkeep(self, layout: Layout, packer: Packer) -> Iterator[None]:
         """Brings each object to this layout and packing, in steps between which the store may change."""

@@ -14,7 +14,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from cachesvc import metrics
+from cachesvc import clock, metrics
 from cachesvc.kube.status import parse_status
 from cachesvc.upstream.credentials import Credentials
 from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError
@@ -24,6 +24,7 @@ _USER_AGENT = f"cachesvc/{version('cachesvc')}"
 _CONNECT_TIMEOUT = 5.0
 # The apiserver gives up on a request after 60 s, and says so.
 REQUEST_TIMEOUT = 70.0
+_TIMER_RESOLUTION = 0.001
 _LONGEST_ERROR = 1 << 20
 _METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 
@@ -51,17 +52,47 @@ class Response:
         self._raw = raw
         self.status = raw.status
         self.headers = [(name.lower(), value) for name, value in raw.raw_headers]
+        self._patience: float | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._waiting_since = self._alarm_at = 0.0
 
     def header(self, name: str) -> str:
         return self._raw.headers.get(name, "")
 
     async def next_chunk(self, patience: float | None = REQUEST_TIMEOUT) -> bytes:
-        """Empty at the body's clean end."""
-        with _translated_errors(patience):
-            if chunk := self._raw.content.read_nowait():
-                return chunk
-            async with asyncio.timeout(patience):
-                return await self._raw.content.readany()
+        """Empty at the body's clean end. Silence for `patience` seconds ends the response."""
+        # One timer serves many chunks: a timeout for each would be a tenth of an event's cost.
+        self._patience, self._waiting_since = patience, clock.now()
+        if patience and (self._alarm is None or self._alarm_at > self._waiting_since + patience):
+            self._set_alarm(patience)
+        try:
+            return await self._raw.content.readany()
+        except Exception:
+            with _translated_errors(patience):
+                raise
+        finally:
+            self._patience = None
+
+    def close(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._raw.release()  # This closes the connection unless the body was read to its end.
+
+    def _set_alarm(self, delay: float) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm, self._alarm_at = (
+            asyncio.get_running_loop().call_later(delay, self._ring),
+            clock.now() + delay,
+        )
+
+    def _ring(self) -> None:
+        self._alarm = None
+        if self._patience:
+            if (remaining := self._waiting_since + self._patience - clock.now()) > 0:
+                self._set_alarm(remaining + _TIMER_RESOLUTION)
+            else:
+                self._raw.content.set_exception(TimeoutError())
 
     async def read(self) -> bytes:
         # Unlike joining a list of chunks, this never holds the body twice.
@@ -82,12 +113,13 @@ class Upstream:
         self.keyring = keyring
         self.on_forward_success: Callable[[], None] = lambda: None
         self._pooled = _session(keepalive_timeout=20)
-        # An informer reconnects because a connection may be dead, so it never takes one from a pool.
-        self._unpooled = _session(force_close=True)
+        # An informer reconnects because a connection may be dead, so it takes only one that has just worked.
+        # Not `Connection: close`: uvloop drops what it has buffered if TLS closes while its reader is behind.
+        self._short_lived = _session(keepalive_timeout=0.5)
 
     async def close(self) -> None:
         await self._pooled.close()
-        await self._unpooled.close()
+        await self._short_lived.close()
 
     async def fetch(
         self, purpose: Purpose, target: str, accept: str, timeout: float = REQUEST_TIMEOUT
@@ -101,10 +133,8 @@ class Upstream:
         raw = await self._send_renewing(request)
         if request.purpose is not Purpose.INFORMER and raw.status < 500:
             self.on_forward_success()
-        try:
-            yield Response(raw)
-        finally:
-            raw.release()  # This closes the connection unless the body was read to its end.
+        with contextlib.closing(Response(raw)) as response:
+            yield response
 
     async def _send_renewing(self, request: Request) -> aiohttp.ClientResponse:
         """A 401 or a TLS failure may mean rotated credentials. Only a read is then sent again."""
@@ -127,7 +157,7 @@ class Upstream:
         return await self._send(request, self.keyring.current)
 
     async def _send(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
-        session = self._unpooled if request.purpose is Purpose.INFORMER else self._pooled
+        session = self._short_lived if request.purpose is Purpose.INFORMER else self._pooled
         code = "error"
         try:
             with _translated_errors(request.timeout):

@@ -13,7 +13,7 @@ from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.status import parse_status
 from cachesvc.kube.wire import Event, LineSplitter, Page, parse_event, parse_page
 from cachesvc.upstream.client import REQUEST_TIMEOUT, Purpose, Request, Response, Upstream
-from cachesvc.upstream.errors import ApiError, SilenceError
+from cachesvc.upstream.errors import ApiError
 
 # Two pages are in memory at once, so they are sized in bytes: objects range from 200 B to 1.5 MB.
 _PAGE_BYTES = 2 << 20
@@ -33,15 +33,15 @@ class EventStream:
 
     async def raise_early_error(self, patience: float) -> None:
         """Waits briefly for the first event, and leaves it to be read unless it is an ERROR."""
-        with contextlib.suppress(SilenceError):
-            if await self._fill(patience):
+        with contextlib.suppress(TimeoutError):
+            if await asyncio.wait_for(self._fill(None), patience):
                 _parse(self._lines[-1])
 
     async def next(self, patience: float) -> Event | None:
         """None at the stream's clean end. An ERROR event is raised."""
         return _parse(self._lines.pop()) if self._lines or await self._fill(patience) else None
 
-    async def _fill(self, patience: float) -> bool:
+    async def _fill(self, patience: float | None) -> bool:
         while not self._lines:
             chunk = await self._response.next_chunk(patience)
             if not chunk:

@@ -13,7 +13,8 @@ STEPS = st.lists(st.tuples(NAMESPACES, NAMES, st.none() | st.tuples(LABELS, NODE
 
 
 def selected(store, wanted):
-    return [json.loads(each.body()) for each in store.candidates(wanted) if wanted.matches(each)]
+    candidates, remaining = store.select(wanted)
+    return [json.loads(each.body()) for each in candidates if remaining.matches(each)]
 
 
 @given(STEPS, st.lists(pod_selectors(), min_size=1, max_size=5))

@@ -122,3 +122,7 @@ def test_watch_with_a_request_pipelined_behind_it_ends_with_its_connection(sidec
         wait_until(lambda: watchers() == 1)
         wire.send(head("GET", "/livez", headers))
     wait_until(lambda: watchers() == 0, timeout=10)
+
+
+def test_pipeline_without_end_is_refused(sidecar):
+    assert refusal(ask(sidecar, head("GET", "/livez") * 1300)) == 429
