@@ -17,7 +17,8 @@ _WATCHERS = 100
 
 def run(stage: Stage) -> Iterator[Row]:
     with stage.sidecar() as sidecar:
-        yield _fan_out(stage, sidecar)
+        yield _fan_out(stage, sidecar, BUSY_INTERVAL, f"at {1 / BUSY_INTERVAL:.0f} writes a second")
+        yield _fan_out(stage, sidecar, 0, "with writes back to back")
         yield _delay(stage, sidecar)
 
 
@@ -37,10 +38,10 @@ def write_to(
     )
 
 
-def _fan_out(stage: Stage, sidecar: Sidecar) -> Row:
+def _fan_out(stage: Stage, sidecar: Sidecar, interval: float, pace: str) -> Row:
     def cpu(case: tuple[Endpoint, int, int]) -> float:
         endpoint, count, pid = case
-        return write_to(stage, watchers(stage, endpoint, [PODS] * count), pid)["cpu"]
+        return write_to(stage, watchers(stage, endpoint, [PODS] * count), pid, interval=interval)["cpu"]
 
     apiserver = stage.cluster.apiserver.pid
     cases = {
@@ -55,11 +56,11 @@ def _fan_out(stage: Stage, sidecar: Sidecar) -> Row:
     deliveries = [BUSY_WRITES * _WATCHERS] * stage.rounds
     rates = {name: ratios(deliveries, seconds) for name, seconds in used.items()}
     return Row(
-        f"Events to {_WATCHERS} watchers",
+        f"Events to {_WATCHERS} watchers, {pace}",
         "deliveries for each CPU second",
         rates,
         Figure("times the apiserver's", ratios(rates[SIDECAR], rates["apiserver"]), at_least=3),
-        f"{BUSY_WRITES} writes, at up to {1 / BUSY_INTERVAL:.0f} a second.",
+        f"{BUSY_WRITES} writes, from one client.",
         charted=True,
     )
 

@@ -1,8 +1,7 @@
 """Reads an object's identity and indexed fields out of its JSON, skipping the rest."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import msgspec
 
@@ -14,6 +13,7 @@ _HEAD = ("name", "namespace", "uid", "resourceVersion", "generation", "labels")
 # Keys of these maps hold dots of their own.
 _MAPS = ("metadata.labels.", "metadata.annotations.")
 
+_Unset = TypeVar("_Unset", str, None)
 _Tree = dict[str, "_Tree | None"]
 
 
@@ -108,27 +108,21 @@ def _wire_type(tree: _Tree | None) -> Any:
     return node | list[node] | None
 
 
-def _value_at(node: Any, steps: tuple[str, ...], unset: str) -> FieldValue:
-    start = node
-    for step in steps:
+def _value_at(node: Any, steps: tuple[str, ...], unset: _Unset) -> FieldValue | _Unset:
+    for depth, step in enumerate(steps):
         if type(node) is not dict:
-            break
+            return _flattened(node, steps[depth:], unset) if type(node) is list else unset
         node = node.get(step)
-    else:
-        if type(node) is str:
-            return node
-    if node is None:
-        return unset
-    values = tuple(dict.fromkeys(_scalars(start, steps)))
-    return values if len(values) > 1 else values[0] if values else unset
+    if type(node) is str:
+        return node
+    if type(node) is list:
+        return _flattened(node, (), unset)
+    return unset if node is None or type(node) is dict else msgspec.json.encode(node).decode()
 
 
-def _scalars(node: Any, steps: tuple[str, ...]) -> Iterator[str]:
-    if isinstance(node, list):
-        for element in node:
-            yield from _scalars(element, steps)
-    elif isinstance(node, dict):
-        if steps:
-            yield from _scalars(node.get(steps[0]), steps[1:])
-    elif not steps and node is not None:
-        yield node if isinstance(node, str) else msgspec.json.encode(node).decode()
+def _flattened(nodes: list[Any], steps: tuple[str, ...], unset: _Unset) -> FieldValue | _Unset:
+    values: dict[str, None] = {}
+    for node in nodes:
+        if (found := _value_at(node, steps, None)) is not None:
+            values.update(dict.fromkeys((found,) if isinstance(found, str) else found))
+    return tuple(values) if len(values) > 1 else next(iter(values), unset)
