@@ -11,7 +11,8 @@ from typing import TypeVar
 _T = TypeVar("_T")
 Unmask = Callable[[bytes], bytes]
 
-_DEEPEST = 100
+# Deeper than any index path can reach.
+_DEEPEST = 40
 # A string that never closes takes the rest, so that damaged JSON is still scanned once.
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|[][{}]', re.DOTALL)
 
@@ -23,12 +24,12 @@ def at_any_depth(
     try:
         return read(body)
     except RecursionError:
-        masked, unmask = _mask(body)
+        masked, unmask = mask_deep_values(body)
         result = read(masked)
         return restore(result, unmask) if restore else result
 
 
-def _mask(body: bytes) -> tuple[bytes, Unmask]:
+def mask_deep_values(body: bytes) -> tuple[bytes, Unmask]:
     marker = secrets.token_hex(8).encode()
     pieces: list[bytes] = []
     hidden: list[bytes] = []

@@ -6,9 +6,11 @@ from functools import cached_property
 
 import msgspec
 
-from cachesvc.kube.depth import Unmask, at_any_depth
+from cachesvc.kube.depth import Unmask, at_any_depth, mask_deep_values
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
+
+_FEW_BRACKETS = 500
 
 _Members = dict[str, msgspec.Raw]
 _MEMBERS = msgspec.json.Decoder(_Members)
@@ -106,7 +108,11 @@ def event_line(event_type: bytes, body: bytes) -> bytes:
 
 
 def indented(body: bytes) -> bytes:
-    return at_any_depth(lambda text: msgspec.json.format(text, indent=2), body, _restore_text)
+    if body.count(b"{") + body.count(b"[") < _FEW_BRACKETS:
+        return msgspec.json.format(body, indent=2)
+    # Indentation grows with the square of depth, so the deepest values stay compact.
+    masked, unmask = mask_deep_values(body)
+    return unmask(msgspec.json.format(masked, indent=2))
 
 
 def with_version(body: bytes, version: int) -> bytes:

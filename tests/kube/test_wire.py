@@ -97,5 +97,5 @@ def test_object_of_any_depth_passes_through_unchanged(depth):
     if depth > 1000:
         with pytest.raises(MalformedError):
             parse_event(b'{"type":"ADDED","object":%s}' % body[:-depth])
-    if depth != 10_000:  # Where Python can recurse that deep, its indentation is 200 MB.
-        assert b"".join(indented(body).split()) == body
+    assert b"".join(indented(body).split()) == body
+    assert len(indented(body)) < len(body) + 50_000
