@@ -46,5 +46,5 @@ def _can_take(heir: Informer, leaving: Informer, read: Read) -> bool:
 
 
 def _matching(informer: Informer, selector: Selector) -> dict[str, StoredObject]:
-    selector = selector.within(informer.scope.selector)
-    return {stored.key: stored for stored in informer.store.candidates(selector) if selector.matches(stored)}
+    candidates, remaining = informer.store.select(selector.within(informer.scope.selector))
+    return {stored.key: stored for stored in candidates if remaining.matches(stored)}

@@ -2,14 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 
 from cachesvc import clock
 from cachesvc.informers.fences import Subject
 from cachesvc.informers.informer import Informer, RewoundError
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.resources import object_key
-from cachesvc.kube.wire import INITIAL_EVENTS_END, parse_envelope
+from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
 from cachesvc.store.store import Store
 from cachesvc.upstream.client import Purpose
 from cachesvc.upstream.errors import SilenceError, UnreachableError
@@ -43,42 +43,47 @@ async def load_streaming(informer: Informer, stream: EventStream, cluster_versio
     raise UnreachableError("the streaming list closed before its end")
 
 
-async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, int]:
-    draft, turn, scope = Store(informer.intake.layout), clock.Turn(), informer.scope
-    async with contextlib.aclosing(
-        listwatch.pages(Purpose.INFORMER, scope.selector, scope.metadata_only)
-    ) as pages:
+async def visit_items(pages: AsyncGenerator[Page], visit: Callable[[bytes], object]) -> int:
+    """Takes turns with other work, and returns the list's version."""
+    turn = clock.Turn()
+    async with contextlib.aclosing(pages):
         async for page in pages:
             version = page.version
             for item in page.items or ():
-                draft.put(informer.intake.admit(bytes(item), informer.store.objects))
+                visit(bytes(item))
                 if turn.is_over():
                     await turn.give_way()
+    return version
+
+
+async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, int]:
+    draft, scope = Store(informer.intake.layout), informer.scope
+    pages = listwatch.pages(Purpose.INFORMER, scope.selector, scope.metadata_only)
+    version = await visit_items(
+        pages, lambda item: draft.put(informer.intake.admit(item, informer.store.objects))
+    )
     return draft, version
 
 
 async def verify_history(informer: Informer, listwatch: ListWatch) -> None:
     """A restored cluster that was written past the informer's version resumes its watch without a murmur."""
-    objects, listed, turn = informer.store.objects, 0, clock.Turn()
+    objects, listed = informer.store.objects, 0
     rewound = RewoundError(
         f"the cluster's state at version {informer.version} is not what the watch had seen"
     )
+
+    def compare(item: bytes) -> None:
+        nonlocal listed
+        metadata = parse_envelope(item).metadata
+        cached = objects.get(object_key(metadata.namespace, metadata.name))
+        if cached is None or cached.uid != metadata.uid or str(cached.version) != metadata.resource_version:
+            raise rewound
+        listed += 1
+
     pages = listwatch.pages(
         Purpose.INFORMER, informer.scope.selector, metadata_only=True, at=informer.version
     )
-    async with contextlib.aclosing(pages):
-        async for page in pages:
-            for item in page.items or ():
-                metadata = parse_envelope(bytes(item)).metadata
-                cached = objects.get(object_key(metadata.namespace, metadata.name))
-                if cached is None or (cached.uid, str(cached.version)) != (
-                    metadata.uid,
-                    metadata.resource_version,
-                ):
-                    raise rewound
-                listed += 1
-                if turn.is_over():
-                    await turn.give_way()
+    await visit_items(pages, compare)
     if listed != len(objects):
         raise rewound
 

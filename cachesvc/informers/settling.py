@@ -1,13 +1,14 @@
 """Asks the apiserver what an informer cannot know: how a doubt turned out, or where the cluster stands."""
 
 import asyncio
-import contextlib
+import functools
 import logging
 from collections.abc import Callable, Coroutine, Hashable
 
 from cachesvc import clock
 from cachesvc.informers.fences import Sighting, Subject
 from cachesvc.informers.informer import Informer
+from cachesvc.informers.loading import visit_items
 from cachesvc.informers.observing import sighting_of
 from cachesvc.informers.subscription import Subscription
 from cachesvc.kube.objects import MalformedError, parse_version
@@ -45,7 +46,7 @@ class Settler:
             namespaces = {doubt.namespace for doubt in doubts}
             doubts = [Subject(namespaces.pop() if len(namespaces) == 1 else "")]
         for subject in doubts:
-            self._start(subject, lambda subject=subject: self._settle(subject))  # type: ignore[misc]
+            self._start(subject, functools.partial(self._settle, subject))
 
     def settle_leftovers(self, now: float) -> None:
         """A doubt that no read has met would, in a later outage, fail reads that the cache could answer."""
@@ -102,14 +103,8 @@ class Settler:
 
     async def _count_all(self, selector: Selector) -> None:
         keys: set[str] = set()
-        turn = clock.Turn()
-        async with contextlib.aclosing(self._listwatch.pages(Purpose.CONFIRM, selector, True)) as pages:
-            async for page in pages:
-                version = page.version
-                for item in page.items or ():
-                    keys.add(self._sight(bytes(item), metadata_only=True))
-                    if turn.is_over():
-                        await turn.give_way()
+        pages = self._listwatch.pages(Purpose.CONFIRM, selector, metadata_only=True)
+        version = await visit_items(pages, lambda item: keys.add(self._sight(item, metadata_only=True)))
         cached = (stored.key for stored in self._informer.store.candidates(Selector(selector.namespace)))
         self._informer.fences.take_census(selector.namespace, version, keys, cached)
 

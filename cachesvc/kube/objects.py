@@ -38,7 +38,6 @@ class Layout:
     """The fields that are read out of each object, and their places in `Head.values`."""
 
     def __init__(self, fields: tuple[Field, ...]) -> None:
-        self.fields = fields
         self.places = {field.path: place for place, field in enumerate(fields)}
         self._routes = [(_steps(field.source or field.path), field.unset) for field in fields]
         tree: _Tree = {}

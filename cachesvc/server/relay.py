@@ -64,7 +64,7 @@ def _version_may_be_stale(read: Read, informers: Sequence[Informer]) -> bool:
     version = read.query.version
     if version is None or read.freshness.live:
         return version is not None
-    # On an old etcd a watch with no version can fail where one from version 0 works.
+    # With no write pending, a watch has nothing to miss and goes as it was sent.
     if read.verb is Verb.WATCH and not any(each.fences.pending for each in informers):
         return False
     # A version beyond all that the sidecar has shown is left for the apiserver to wait for, or refuse.

@@ -8,16 +8,9 @@ from kubernetes import client, config, dynamic, watch
 
 from cachesvc.localcluster.process import Process
 from tests.support.objects import crd, install_crd
-from tests.support.parity import shared_sidecar
 from tests.support.sidecar import CACHESVC, isolated_env
 from tests.support.waiting import wait_until
 from tests.support.watching import Collection
-
-
-@pytest.fixture(scope="module")
-def sidecar(cluster, tmp_path_factory):
-    with shared_sidecar(cluster, tmp_path_factory) as sidecar:
-        yield sidecar
 
 
 @pytest.fixture(scope="module")

@@ -5,16 +5,10 @@ import contextlib
 import pytest
 
 from tests.support.objects import CRDS, crd, install_crd
-from tests.support.parity import METADATA, TABLE, shared_sidecar, url
+from tests.support.parity import METADATA, TABLE, url
 from tests.support.watching import Collection, changes_until, churn
 
 LAST = {"app": "web", "n": "5"}
-
-
-@pytest.fixture(scope="module")
-def sidecar(cluster, tmp_path_factory):
-    with shared_sidecar(cluster, tmp_path_factory) as sidecar:
-        yield sidecar
 
 
 @pytest.fixture

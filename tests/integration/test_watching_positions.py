@@ -3,16 +3,10 @@
 import pytest
 
 from tests.support.objects import crd, install_crd
-from tests.support.parity import METADATA, minor_version, shared_sidecar
+from tests.support.parity import METADATA, minor_version
 from tests.support.watching import STREAMING_LIST, Collection, changes_until, churn, version_of
 
 INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
-
-
-@pytest.fixture(scope="module")
-def sidecar(cluster, tmp_path_factory):
-    with shared_sidecar(cluster, tmp_path_factory) as sidecar:
-        yield sidecar
 
 
 @pytest.fixture

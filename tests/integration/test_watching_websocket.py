@@ -11,17 +11,11 @@ from websockets.sync.client import connect
 
 from tests.support.client import outcome_of
 from tests.support.objects import crd, install_crd
-from tests.support.parity import METADATA, PROTOBUF, shared_sidecar, url
+from tests.support.parity import METADATA, PROTOBUF, url
 from tests.support.waiting import wait_until
 from tests.support.watching import STREAMING_LIST, Collection, churn
 
 OPTIONS = {"proxy": None, "max_size": None, "max_queue": None, "open_timeout": 60}
-
-
-@pytest.fixture(scope="module")
-def sidecar(cluster, tmp_path_factory):
-    with shared_sidecar(cluster, tmp_path_factory) as sidecar:
-        yield sidecar
 
 
 @pytest.fixture
