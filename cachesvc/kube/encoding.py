@@ -94,11 +94,11 @@ METADATA_SHAPE = Shape(
 _METADATA_OPENING = _opening(METADATA_SHAPE.kind, METADATA_SHAPE.api_version)
 
 
-def metadata_of(body: bytes) -> bytes:
-    """The object as PartialObjectMetadata."""
+def metadata_of(body: bytes, typed: bool = True) -> bytes:
+    """The object as PartialObjectMetadata, which says so only if `typed`."""
     try:
         metadata = at_any_depth(lambda text: bytes(_METADATA.decode(text).metadata), body, _restore_text)
-        return b'%s"metadata":%s}' % (_METADATA_OPENING, metadata)
+        return b'%s"metadata":%s}' % (_METADATA_OPENING if typed else b"{", metadata)
     except ValueError:
         raise MalformedError("an object has no metadata") from None
 

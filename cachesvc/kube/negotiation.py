@@ -14,7 +14,8 @@ _JSON_TYPES = (JSON, "application/*", "*/*", "*")
 _YAML = "application/yaml"
 _QUALITY = re.compile(r"[0-9]*\.?[0-9]+")
 # Clients that prefer these and also take JSON decode by the response's Content-Type.
-_BINARY_TYPES = ("application/vnd.kubernetes.protobuf", "application/cbor", "application/cbor-seq")
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
+_BINARY_TYPES = (_PROTOBUF, "application/cbor", "application/cbor-seq")
 
 
 class Form(Enum):
@@ -30,6 +31,8 @@ class Accept(NamedTuple):
     for_get: Form | None = None
     for_list: Form | None = None
     for_watch: Form | None = None
+    # A list's items have no kind or apiVersion in protobuf, and the client must decode the same from JSON.
+    prefers_protobuf: bool = False
 
 
 class _Choice(NamedTuple):
@@ -44,6 +47,7 @@ def parse_accept(header: bytes) -> Accept:
     if not header:
         return Accept(header, Form.FULL, Form.FULL, Form.FULL)
     choices = [_choice(text) for text in header.decode("latin-1").split(",")]
+    favourite = max(choices, key=lambda choice: choice.quality)
     choices = [choice for choice in choices if choice.media_type not in _BINARY_TYPES]
     if not any(choice.media_type in _JSON_TYPES and choice.quality > 0 for choice in choices):
         return Accept(None)
@@ -56,7 +60,7 @@ def parse_accept(header: bytes) -> Accept:
     if params == {"as": "PartialObjectMetadata", "g": "meta.k8s.io", "v": "v1"}:
         return Accept(readable, for_get=Form.METADATA, for_watch=Form.METADATA)
     if params == {"as": "PartialObjectMetadataList", "g": "meta.k8s.io", "v": "v1"}:
-        return Accept(readable, for_list=Form.METADATA)
+        return Accept(readable, for_list=Form.METADATA, prefers_protobuf=favourite.media_type == _PROTOBUF)
     return Accept(readable)
 
 

@@ -1,8 +1,9 @@
 """The query string of a read."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 from urllib.parse import unquote_plus
 
 from cachesvc.kube.durations import parse_duration
@@ -12,6 +13,7 @@ from cachesvc.kube.memo import memoize_short
 
 PREDICATE = "cachesvc.predicate"
 
+_T = TypeVar("_T")
 _KNOWN = frozenset(
     {
         *("labelSelector", "fieldSelector", "limit", "continue", "resourceVersion", "resourceVersionMatch"),
@@ -21,7 +23,8 @@ _KNOWN = frozenset(
 )
 # Go drops a pair that has either.
 _UNPARSABLE = re.compile(r";|%(?![0-9a-fA-F]{2})")
-_NUMBER = re.compile(r"[0-9]{1,18}")
+_NUMBER = re.compile(r"[0-9]{1,20}")
+_VERSION_BITS, _COUNT_BITS = 64, 63
 # Apiserver versions differ on whether a value set may end in empty values.
 _DISPUTED_LABELS = re.compile(r",\s*,\s*\)")
 
@@ -40,7 +43,7 @@ class Query:
     send_initial_events: bool | None = None
     version: int | None = None
     version_match: str = ""
-    limit: int = 0
+    limit: int | None = 0  # None if it is not a plain number.
     continue_token: str = ""
     timeout_seconds: int = 0
     pretty: bool | None = None
@@ -55,7 +58,7 @@ class Query:
                 self.version_match == "NotOlderThan" and self.version is not None and not self.continue_token
             )
         # A version with a limit means exactly that version.
-        return not (self.version and (self.limit or self.continue_token))
+        return not (self.version and (self.limit != 0 or self.continue_token))
 
     def is_plain_watch(self) -> bool:
         if self.continue_token or self.send_initial_events is False:
@@ -89,15 +92,23 @@ def parse_query(raw: bytes) -> Query:
     )
     if pretty := params.get("pretty"):
         query.pretty = pretty in ("1", "t", "T", "true", "True", "TRUE")
-    try:
-        query.fields = parse_fields(params.get("fieldSelector", ""))
-        query.labels = parse_labels(params.get("labelSelector", ""))
-        query.version = _number(params["resourceVersion"]) if params.get("resourceVersion") else None
-        query.limit = _number(params.get("limit", "0"))
-        query.timeout_seconds = _number(params.get("timeoutSeconds", "0"))
-        parse_duration(params.get("timeout") or "0")
-    except ValueError:
-        query.understood = False
+
+    def parsed(name: str, parse: Callable[[str], _T], default: _T) -> _T:
+        """Each by itself: the apiserver may take a value that we do not, and then the others still count."""
+        try:
+            return parse(params[name]) if name in params else default
+        except ValueError:
+            query.understood = False
+            return default
+
+    query.fields = parsed("fieldSelector", parse_fields, ())
+    query.labels = parsed("labelSelector", parse_labels, ())
+    query.version = parsed(
+        "resourceVersion", lambda text: _number(text, _VERSION_BITS) if text else None, None
+    )
+    query.limit = parsed("limit", _number, None if "limit" in params else 0)
+    query.timeout_seconds = parsed("timeoutSeconds", _number, 0)
+    parsed("timeout", lambda text: parse_duration(text or "0"), 0.0)
     return query
 
 
@@ -111,7 +122,7 @@ def _flag(value: str | None) -> bool | None:
     return None if value is None else value.lower() not in ("0", "false")
 
 
-def _number(text: str) -> int:
-    if not _NUMBER.fullmatch(text):
+def _number(text: str, bits: int = _COUNT_BITS) -> int:
+    if not _NUMBER.fullmatch(text) or int(text) >> bits:
         raise ValueError(text)
     return int(text)

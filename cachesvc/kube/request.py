@@ -31,6 +31,7 @@ class Read:
     selector: Selector = _EVERYTHING  # A GET has none.
     # Why no informer may answer, whatever it holds.
     bypass: Reason | None = None
+    prefers_protobuf: bool = False
 
     @property
     def wants_state(self) -> bool:
@@ -65,6 +66,7 @@ def parse_read(
         else:
             plain = plain and query.is_plain_list()
             read = Read(Verb.LIST, target, query, freshness, accept.for_list, selector)
+            read.prefers_protobuf = accept.prefers_protobuf
 
     if target.subresource:
         read.bypass = Reason.SUBRESOURCE

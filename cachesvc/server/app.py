@@ -24,7 +24,8 @@ from cachesvc.server.watches import Watches
 from cachesvc.server.writes import Writes
 from cachesvc.upstream.client import Upstream
 
-_OWN_ROOTS = frozenset({"cachesvc", "metrics", "livez", "healthz", "readyz"})
+# Paths below these, such as /livez/ping, are the apiserver's.
+_OWN_PATHS = frozenset({"/metrics", "/livez", "/healthz", "/readyz", "/cachesvc"})
 
 
 class App:
@@ -59,7 +60,7 @@ class App:
 
     async def _dispatch(self, exchange: Exchange, target: Target | None, read: Read | None) -> None:
         """All but an immediate hit."""
-        is_own = not exchange.live and exchange.path[1:].partition("/")[0] in _OWN_ROOTS
+        is_own = not exchange.live and (exchange.path in _OWN_PATHS or exchange.path.startswith("/cachesvc/"))
         if is_own and not exchange.is_websocket:
             await self._own_routes(exchange.scope, exchange.receive, exchange.send)
         elif refusal := guards.check_forwardable(exchange, self._keyring.current):

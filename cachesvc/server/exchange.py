@@ -13,7 +13,9 @@ from cachesvc.kube.status import Status
 
 Headers = list[tuple[bytes, bytes]]
 
-JSON_TYPE = (b"content-type", b"application/json")
+# The apiserver marks every answer so, which keeps Secrets out of a shared HTTP cache.
+PRIVATE = (b"cache-control", b"no-cache, private")
+JSON_HEADERS = ((b"content-type", b"application/json"), PRIVATE)
 LIVE_PREFIX = "/cachesvc/live"
 # The key under which the listener puts the `Connection` in an ASGI scope.
 CONNECTION = "cachesvc.connection"
@@ -102,7 +104,9 @@ class Exchange:
         await self.send({"type": f"{kind}.response.body", "body": body})
 
     async def respond_json(self, code: int, headers: Headers, body: bytes) -> None:
-        await self.respond(code, [JSON_TYPE, *headers], indented(body) if self.wants_pretty else body + b"\n")
+        await self.respond(
+            code, [*JSON_HEADERS, *headers], indented(body) if self.wants_pretty else body + b"\n"
+        )
 
     async def refuse(self, status: Status, headers: Iterable[tuple[bytes, bytes]]) -> None:
         retry = [(b"retry-after", b"%d" % status.retry_after)] if status.retry_after else []

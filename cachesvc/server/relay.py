@@ -52,10 +52,13 @@ def upstream_request(exchange: Exchange, query: bytes, readable: bool, body: byt
 def fresh_query(exchange: Exchange, read: Read, informers: Sequence[Informer]) -> bytes:
     """Without a minimum version a read is consistent, so it cannot land in the apiserver's stale cache."""
     query, dropped = read.query, {PREDICATE}
-    if query.understood and read.takes_any_newer_version and _version_may_be_stale(read, informers):
+    if read.takes_any_newer_version and _version_may_be_stale(read, informers):
         dropped.add("resourceVersion")
         if read.verb is Verb.LIST:
-            dropped |= {"resourceVersionMatch", "limit"} if query.version == 0 else {"resourceVersionMatch"}
+            dropped.add("resourceVersionMatch")
+            # The apiserver would have ignored the limit, so the client may not expect pages.
+            if query.version == 0 and query.limit:
+                dropped.add("limit")
     raw: bytes = exchange.scope["query_string"]
     return raw if dropped.isdisjoint(query.params) else without_params(raw, dropped)
 

@@ -10,7 +10,7 @@ from cachesvc.kube.request import Read
 from cachesvc.kube.scope import Selector
 from cachesvc.kube.status import not_found
 from cachesvc.server import cache_status
-from cachesvc.server.exchange import JSON_TYPE, Exchange, Headers
+from cachesvc.server.exchange import JSON_HEADERS, PRIVATE, Exchange, Headers
 from cachesvc.store.snapshots import Snapshot
 from cachesvc.store.stored import StoredObject
 
@@ -29,7 +29,7 @@ async def answer_get(exchange: Exchange, read: Read, informer: Informer, found: 
     headers.append((b"etag", etag))
     known = exchange.headers.get(b"if-none-match")
     if known and any(tag.strip().removeprefix(b"W/") in (b"*", etag[2:]) for tag in known.split(b",")):
-        await exchange.start(304, headers)
+        await exchange.start(304, [PRIVATE, *headers])
         await exchange.write(b"", last=True)
         return
     item = found.body()
@@ -54,7 +54,7 @@ async def narrow(snapshot: Snapshot, selector: Selector) -> None:
 async def answer_list(
     exchange: Exchange, read: Read, informer: Informer, page: tuple[Snapshot, int] | None
 ) -> None:
-    headers = [JSON_TYPE, *cache_status.hit(informer, clock.now())]
+    headers = [*JSON_HEADERS, *cache_status.hit(informer, clock.now())]
     shape = informer.intake.shape if read.form is Form.FULL else METADATA_SHAPE
     if page:
         snapshot, start = page
@@ -77,7 +77,7 @@ async def answer_list(
         head = shape.list_head(snapshot.version)
     objects = snapshot.objects if end - start == total else snapshot.objects[start:end]
     render = _pretty_chunks if exchange.wants_pretty else _chunks
-    chunks = render(head, shape, _batches(objects, read.form))
+    chunks = render(head, shape, _batches(objects, read))
     first, second = next(chunks), next(chunks, None)
     if second is None:
         await exchange.respond(200, headers, first)
@@ -97,16 +97,16 @@ async def _stream(exchange: Exchange, headers: Headers, ready: list[bytes], rest
     await exchange.write(b"", last=True)
 
 
-def _batches(objects: Sequence[StoredObject], form: Form | None) -> Iterator[tuple[list[bytes], bool]]:
+def _batches(objects: Sequence[StoredObject], read: Read) -> Iterator[tuple[list[bytes], bool]]:
     """Items of about _CHUNK_BYTES at a time, and whether they are the last."""
     items: list[bytes] = []
-    size, whole = 0, form is Form.FULL
+    size, whole = 0, read.form is Form.FULL
     for item in map(StoredObject.body, objects):
         if size > _CHUNK_BYTES:
             yield items, False
             items, size = [], 0
         size += len(item)
-        items.append(item if whole else metadata_of(item))
+        items.append(item if whole else metadata_of(item, typed=not read.prefers_protobuf))
     yield items, True
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cachesvc.kube.encoding import event_line
 from cachesvc.kube.status import Status
-from cachesvc.server.exchange import JSON_TYPE, Exchange, Headers
+from cachesvc.server.exchange import JSON_HEADERS, Exchange, Headers
 
 
 class Sink(ABC):
@@ -51,7 +51,7 @@ class ChunkedSink(Sink):
 
     async def _open(self, headers: Headers) -> None:
         typed = any(name == b"content-type" for name, _ in headers)
-        await self.exchange.start(200, headers if typed else [JSON_TYPE, *headers])
+        await self.exchange.start(200, headers if typed else [*JSON_HEADERS, *headers])
 
     async def _close(self) -> None:
         await self.exchange.write(b"", last=True)
