@@ -12,6 +12,7 @@ from tests.support.audit import Audit, audit_flags
 from tests.support.client import Client
 from tests.support.hop import Hop
 from tests.support.sidecar import Sidecar
+from tests.support.versions import FIRST_VERSION, start_versions_at
 
 _SETTINGS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, max_examples=150, **_SETTINGS)
@@ -29,9 +30,11 @@ def no_real_cluster():
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    """On etcd 3.4, ConfigMaps load by streaming list here and all else by the paged fallback."""
+    """Its versions have 19 digits. On etcd 3.4, ConfigMaps load by streaming list and all else in pages."""
     folder = tmp_path_factory.mktemp("cluster")
-    with LocalCluster(folder, ["--watch-cache-sizes=configmaps#0", *audit_flags(folder)]) as cluster:
+    cluster = LocalCluster(folder, ["--watch-cache-sizes=configmaps#0", *audit_flags(folder)])
+    start_versions_at(cluster, FIRST_VERSION)
+    with cluster:
         yield cluster
 
 

@@ -25,6 +25,7 @@ class LocalCluster:
         self.token = secrets.token_hex(16)
         self.port, self.etcd_port, self._peer_port = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
+        self.etcd_url = f"http://127.0.0.1:{self.etcd_port}"
         self.ca_file = folder / "certs" / "apiserver.crt"
         self.kubeconfig = folder / "kubeconfig"
         self.etcd: Process | None = None
@@ -62,7 +63,7 @@ class LocalCluster:
         return path
 
     def start_etcd(self) -> None:
-        clients, peers = f"http://127.0.0.1:{self.etcd_port}", f"http://127.0.0.1:{self._peer_port}"
+        clients, peers = self.etcd_url, f"http://127.0.0.1:{self._peer_port}"
         command = [
             str(self.binaries / "etcd"),
             f"--data-dir={self.folder / 'etcd'}",
@@ -81,7 +82,7 @@ class LocalCluster:
         key = self.folder / "certs" / "apiserver.key"
         command = [
             str(self.binaries / "kube-apiserver"),
-            f"--etcd-servers=http://127.0.0.1:{self.etcd_port}",
+            f"--etcd-servers={self.etcd_url}",
             f"--cert-dir={self.folder / 'certs'}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.objects import crd, install_crd
 from tests.support.parity import METADATA, minor_version
+from tests.support.versions import FUTURE_VERSION
 from tests.support.watching import STREAMING_LIST, Collection, changes_until, churn, version_of
 
 INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
@@ -63,7 +64,7 @@ def test_streaming_list_takes_its_version_as_a_minimum(sidecar, configmaps):
 
 
 def test_streaming_list_from_a_future_version_gets_the_apiservers_refusal(api, sidecar, configmaps):
-    path = configmaps.watch_url(allowWatchBookmarks=1, resourceVersion=10**15, **STREAMING_LIST)
+    path = configmaps.watch_url(allowWatchBookmarks=1, resourceVersion=FUTURE_VERSION, **STREAMING_LIST)
     cached, direct = sidecar.get(path), api.get(path)
     assert (cached.outcome, cached.status) == ("version-ahead", direct.status)
     ours, theirs = (each.json.get("object", each.json) for each in (cached, direct))
@@ -132,9 +133,9 @@ def test_watch_from_ahead_of_a_lagging_informer_skips_what_the_client_has(
 
 def test_watch_from_ahead_of_the_cluster_gets_410_where_the_apiserver_is_silent(api, sidecar, namespace):
     pods = Collection(api, "v1/pods", namespace).cache_in(sidecar)
-    direct = api.get(pods.watch_url(resourceVersion=10**15, timeoutSeconds=1))
+    direct = api.get(pods.watch_url(resourceVersion=FUTURE_VERSION, timeoutSeconds=1))
     assert (direct.status, direct.body) == (200, b"")
-    cached = sidecar.get(pods.watch_url(resourceVersion=10**15))
+    cached = sidecar.get(pods.watch_url(resourceVersion=FUTURE_VERSION))
     assert (cached.status, cached.json["type"], cached.json["object"]["code"]) == (200, "ERROR", 410)
 
 

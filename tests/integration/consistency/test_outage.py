@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.managed import CACHED_ONLY, LIVE, configmaps_in, managed_sidecar
 from tests.support.objects import configmap
+from tests.support.versions import FUTURE_VERSION
 from tests.support.waiting import wait_until
 
 
@@ -46,7 +47,7 @@ def test_cached_reads_go_on_with_age_and_warning(outage):
 def test_read_that_needs_the_apiserver_gets_503(outage):
     sidecar, quiet, _ = outage
     assert_unavailable(sidecar.get(f"{quiet}/a", LIVE), "live")
-    assert_unavailable(sidecar.get(f"{quiet}/a?resourceVersion=999999999"), "version-ahead")
+    assert_unavailable(sidecar.get(f"{quiet}/a?resourceVersion={FUTURE_VERSION}"), "version-ahead")
     assert_unavailable(sidecar.get("/api/v1/secrets"), "no-informer")
     wait_until(lambda: int(sidecar.get(quiet).headers["Age"]) >= 1)
     assert_unavailable(sidecar.get(quiet, {"Cache-Control": "max-age=0"}), "too-stale")

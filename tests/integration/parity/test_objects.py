@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.objects import CRDS, crd, custom, install_crd
 from tests.support.parity import METADATA, METADATA_LIST, add_informer, url
+from tests.support.versions import FUTURE_VERSION
 
 RESOURCES = [
     *("v1/configmaps", "v1/pods", "v1/secrets", "v1/services", "apps/v1/deployments", "widgets"),
@@ -142,7 +143,7 @@ def test_list_version_names_the_same_state_on_the_apiserver(sidecar, api, world,
 
 
 def test_future_version_gets_the_apiservers_timeout(sidecar, api, world):
-    pods, future = world.path("v1/pods"), 10**15
+    pods, future = world.path("v1/pods"), FUTURE_VERSION
     paths = [
         url(f"{pods}/web", resourceVersion=future),
         url(f"{pods}/nope", resourceVersion=future),
