@@ -1,9 +1,12 @@
 """`limit` and `continue`."""
 
+import uuid
+
 import pytest
 
 from tests.support.objects import configmap
 from tests.support.parity import METADATA_LIST, add_informer, comparable, pages, url
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("resource", ["v1/configmaps", "v1/pods", "widgets", "gadgets"])
@@ -45,24 +48,52 @@ def test_minimum_version_keeps_the_limit(same, world):
     assert same(path).json["metadata"]["remainingItemCount"] == 5
 
 
-@pytest.mark.parametrize("rest", [{}, {"limit": 1}, {"limit": 1, "resourceVersion": 0}])
-def test_later_page_takes_its_own_limit(sidecar, api, world, rest):
-    def second_page(client):
-        token = client.get(url(world.path("widgets"), limit=2)).json["metadata"]["continue"]
-        return client.get(url(world.path("widgets"), continue_=token, **rest)).ok()
+def second_page(client, path, **rest):
+    token = client.get(url(path, limit=2)).json["metadata"]["continue"]
+    return client.get(url(path, continue_=token, **rest))
 
-    assert comparable(second_page(sidecar)) == comparable(second_page(api))
+
+@pytest.mark.parametrize("rest", [{}, {"limit": 1}])
+def test_later_page_takes_its_own_limit(sidecar, api, world, rest):
+    cached, direct = (second_page(client, world.path("widgets"), **rest).ok() for client in (sidecar, api))
+    assert comparable(cached) == comparable(direct)
+
+
+def test_later_page_keeps_its_limit_at_version_zero_as_one_from_etcd_does(sidecar, api, world):
+    rest = {"limit": 1, "resourceVersion": 0}
+    # This cluster has no watch cache for ConfigMaps.
+    cached, direct = (second_page(client, world.path("v1/configmaps"), **rest) for client in (sidecar, api))
+    assert (cached.outcome, len(cached.names), comparable(cached)) == ("hit", 1, comparable(direct))
+
+
+def test_later_page_keeps_its_limit_at_version_zero_where_the_watch_cache_ignores_it(
+    sidecar, api, namespace, minor
+):
+    if minor < 34:
+        pytest.skip("before 1.34, every later page comes from etcd")
+    secrets = f"/api/v1/namespaces/{namespace}/secrets"
+    for name in "abcde":
+        api.post(secrets, {"metadata": {"name": name}}).ok()
+    add_informer(sidecar, "v1/secrets", namespace)
+    rest = {"limit": 1, "resourceVersion": 0}
+
+    def ignores_the_limit():
+        # The watch cache serves a page only once it has reached the list's version.
+        api.patch(f"{secrets}/a", {"metadata": {"labels": {"edit": uuid.uuid4().hex}}}).ok()
+        return second_page(api, secrets, **rest).names == ["c", "d", "e"]
+
+    wait_until(ignores_the_limit)
+    cached = second_page(sidecar, secrets, **rest)
+    assert (cached.outcome, cached.names) == ("hit", ["c"])
+    assert sidecar.get(url(secrets, continue_=cached.json["metadata"]["continue"])).names == ["d", "e"]
 
 
 @pytest.mark.parametrize(
     "rest", [{"resourceVersion": 5}, {"resourceVersion": 0, "resourceVersionMatch": "NotOlderThan"}]
 )
 def test_token_with_a_version_is_refused_as_by_the_apiserver(sidecar, api, world, rest):
-    def second_page(client):
-        token = client.get(url(world.path("widgets"), limit=2)).json["metadata"]["continue"]
-        return client.get(url(world.path("widgets"), continue_=token, **rest))
-
-    assert second_page(sidecar).status == second_page(api).status >= 400
+    cached, direct = (second_page(client, world.path("widgets"), **rest) for client in (sidecar, api))
+    assert cached.status == direct.status >= 400
 
 
 @pytest.fixture
