@@ -4,6 +4,8 @@ import contextlib
 
 import pytest
 
+from tests.support.faults import list_page
+from tests.support.loading import load_in_pages
 from tests.support.objects import CRDS, crd, install_crd
 from tests.support.parity import METADATA, TABLE, url
 from tests.support.watching import Collection, changes_until, churn
@@ -21,7 +23,7 @@ def assert_same_events(api, sidecar):
     """Watches each (path, headers) on both sides while the block runs. It must end by creating `last`."""
 
     @contextlib.contextmanager
-    def compare(requests, outcome="hit"):
+    def compare(requests, outcome="hit", sidecar=sidecar):
         with contextlib.ExitStack() as stack:
             pairs = [[stack.enter_context(c.watch(*each)) for c in (sidecar, api)] for each in requests]
             yield
@@ -43,7 +45,7 @@ def views_of(path, version):
     return [*((each, None) for each in paths), *((each, {"Accept": METADATA}) for each in paths[:2])]
 
 
-@pytest.mark.parametrize("resource", ["v1/configmaps", "v1/pods"], ids=["streaming-list", "paged-list"])
+@pytest.mark.parametrize("resource", ["v1/configmaps", "v1/pods"])
 def test_churn_gives_the_same_events(api, sidecar, namespace, assert_same_events, resource):
     collection = Collection(api, resource, namespace)
     churn([collection], seed=1, steps=8)
@@ -51,6 +53,19 @@ def test_churn_gives_the_same_events(api, sidecar, namespace, assert_same_events
     with assert_same_events(views_of(collection.path, collection.version())):
         churn([collection], seed=2, steps=80)
         collection.create("last", LAST)
+
+
+def test_churn_after_a_paged_load_gives_the_same_events(
+    api, hop, start_behind_hop, namespace, assert_same_events
+):
+    pods = Collection(api, "v1/pods", namespace)
+    churn([pods], seed=1, steps=8)
+    load_in_pages(hop, api, pods.path)
+    paged = start_behind_hop({"resource": pods.resource, "namespaces": [namespace]})
+    assert any(map(list_page, hop.requests))
+    with assert_same_events(views_of(pods.path, pods.version()), sidecar=paged):
+        churn([pods], seed=2, steps=30)
+        pods.create("last", LAST)
 
 
 @pytest.mark.parametrize("scope", ["Namespaced", "Cluster"])

@@ -4,6 +4,7 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
+from tests.support.loading import streams_every_list
 from tests.support.managed import CACHED_ONLY
 from tests.support.waiting import wait_until
 
@@ -60,8 +61,7 @@ class CachedCollection:
 
     def _initial_state(self, selectors):
         """Each object's metadata, or None if the cache declines and the apiserver cannot stand in."""
-        # The test cluster streams lists of ConfigMaps only.
-        headers = None if self.path.endswith("/configmaps") else CACHED_ONLY
+        headers = None if self.path.endswith("/configmaps") or streams_every_list(self._api) else CACHED_ONLY
         with self._sidecar.watch(f"{self.path}?{urlencode(selectors | _STREAMING_LIST)}", headers) as watch:
             if headers and (watch.status, watch.outcome) == (504, "fence"):
                 return None

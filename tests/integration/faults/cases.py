@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from tests.support.faults import error_line
 from tests.support.hop import informer_watch
+from tests.support.loading import load_in_pages, streams_every_list
 from tests.support.mirror import Mirror, by_name, differences
 from tests.support.waiting import wait_until
 
@@ -15,6 +16,8 @@ SHORTEST_BACKOFF = 0.8
 
 
 class Case(contextlib.ExitStack):
+    """On every cluster, Secrets load in pages. ConfigMaps load by streaming list."""
+
     def __init__(self, sidecar, hop, api, namespace, resource="v1/configmaps"):
         super().__init__()
         self.sidecar, self.hop, self.api, self.namespace, self.resource = (
@@ -29,6 +32,9 @@ class Case(contextlib.ExitStack):
         root = "apis" if "/" in self._api_version else "api"
         self.path = f"/{root}/{self._api_version}/namespaces/{namespace}/{plural}"
         self._edits = itertools.count()
+        self._streams = plural == "configmaps" or (plural != "secrets" and streams_every_list(api))
+        if not self._streams:
+            load_in_pages(hop, api, self.path)
 
     # Writes, straight to the apiserver.
 
@@ -96,10 +102,8 @@ class Case(contextlib.ExitStack):
 
         def watching():
             last = self.seen(lambda seen: seen.from_sidecar)[-1]
-            streams = self.resource == "v1/configmaps"
-            return (
-                last.is_watch and last.open and not last.fate and (streams or "resourceVersion" in last.query)
-            )
+            accepted = self._streams or "resourceVersion" in last.query
+            return last.is_watch and last.open and not last.fate and accepted
 
         wait_until(watching, timeout=60)
 

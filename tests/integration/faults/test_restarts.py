@@ -40,16 +40,18 @@ def new_case(own_cluster, tmp_path):
     assert "Traceback" not in sidecar.log
 
 
-def etcdctl(cluster, *args):
-    command = [cluster.binaries / "etcdctl", f"--endpoints=127.0.0.1:{cluster.etcd_port}", *args]
-    subprocess.run(command, check=True, capture_output=True, env={"ETCDCTL_API": "3"})
+def run(cluster, program, *args):
+    env = {"ETCDCTL_API": "3", "ETCDCTL_ENDPOINTS": cluster.etcd_url}
+    subprocess.run([cluster.binaries / program, *args], check=True, capture_output=True, env=env)
 
 
 def restore(cluster, snapshot):
     cluster.stop_apiserver()
     cluster.stop_etcd()
     shutil.rmtree(cluster.folder / "etcd")
-    etcdctl(cluster, "snapshot", "restore", snapshot, f"--data-dir={cluster.folder / 'etcd'}")
+    # Restoring moved to etcdutl in etcd 3.5.
+    program = "etcdutl" if (cluster.binaries / "etcdutl").exists() else "etcdctl"
+    run(cluster, program, "snapshot", "restore", snapshot, f"--data-dir={cluster.folder / 'etcd'}")
     cluster.start_etcd()
     cluster.start_apiserver()
 
@@ -116,7 +118,7 @@ def test_an_etcd_restore_ends_watches_with_410_and_reloads(own_cluster, new_case
     cases = [*below.values(), *passed.values()]
     for case in cases:
         case.create("reverted", "revived")
-    etcdctl(own_cluster, "snapshot", "save", tmp_path / "snapshot")
+    run(own_cluster, "etcdctl", "snapshot", "save", tmp_path / "snapshot")
     for case in cases:
         case.create("lost")
         case.delete("revived")
