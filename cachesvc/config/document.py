@@ -1,15 +1,18 @@
 """Reads YAML as people save it, and refuses YAML that is built to hurt."""
 
 import codecs
+import re
 from typing import Any
 
 import yaml
 
+from cachesvc.config.dialect import Loader
 from cachesvc.config.errors import ConfigError
 
 MAX_BYTES = 1 << 20
 _MAX_DEPTH = 20
 _MAX_NODES = 20_000
+_TOO_DEEP = f"nests more than {_MAX_DEPTH} levels deep"
 
 # Longest first: UTF-32's little-endian mark begins with UTF-16's.
 _ENCODINGS = [
@@ -44,12 +47,18 @@ def parse_document(content: bytes) -> object:
 
 
 def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
-    line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+    mark = error.problem_mark
+    line = f"line {mark.line + 1}: " if mark else ""
     problem = error.problem or "not valid YAML"
-    if "'\\t'" in problem:
+    # libyaml does not say which character it stopped at.
+    rows = re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
+    found = rows[mark.line][mark.column :] if mark and mark.line < len(rows) else ""
+    if found.startswith("\t"):
         return f"{line}a tab; indent with spaces"
-    if "'`'" in problem:
+    if found.startswith("`"):
         return f"{line}a backtick; remove the Markdown fence around the YAML"
+    if "nesting depth" in problem:
+        return _TOO_DEEP
     if "\xa0" in text:
         number = text.count("\n", 0, text.index("\xa0")) + 1
         return f"{line}{problem}; line {number} has a no-break space, so type a plain one there"
@@ -63,7 +72,7 @@ def _refuse_bombs(text: str) -> None:
     sizes: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []
     count = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
+    for event in yaml.parse(text, Loader):
         if isinstance(event, yaml.AliasEvent):
             recursive = any(anchor == event.anchor for anchor, _ in open_nodes)
             count += _MAX_NODES if recursive else sizes.get(event.anchor, 1)
@@ -74,12 +83,12 @@ def _refuse_bombs(text: str) -> None:
             sizes[anchor] = count - count_before
         count += 1
         if len(open_nodes) > _MAX_DEPTH:
-            raise ConfigError(f"nests more than {_MAX_DEPTH} levels deep")
+            raise ConfigError(_TOO_DEEP)
         if count > _MAX_NODES:
             raise ConfigError(f"expands to more than {_MAX_NODES} values; check its anchors and aliases")
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(Loader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():

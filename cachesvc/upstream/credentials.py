@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlsplit
 
 from kubernetes.client import Configuration
@@ -18,9 +17,12 @@ from kubernetes.config.kube_config import KubeConfigLoader
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import is_loopback
+from cachesvc.upstream.addresses import is_host, proxy_of, server_of
 from cachesvc.upstream.kubeconfig import Entry, Selection
 from cachesvc.upstream.plugin import run_plugin
-from cachesvc.upstream.proxies import proxy_for
+from cachesvc.upstream.tls import present_certificate, verifying_context
+
+_CERTIFICATE_KEYS = {"client-certificate", "client-certificate-data"}
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,6 @@ def load_credentials(selection: Selection, environ: Mapping[str, str]) -> Creden
         return _load(selection, environ)
     except ConfigError as error:
         problem = str(error)
-    except ssl.SSLError as error:
-        problem = (
-            f"a certificate or key is not valid PEM, or they do not match ({error.reason or 'unreadable'})"
-        )
     except OSError as error:
         problem = f"cannot use {error.filename or 'a file'}: {error.strerror}"
     except Exception as error:
@@ -55,9 +53,7 @@ def load_credentials(selection: Selection, environ: Mapping[str, str]) -> Creden
 
 
 def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
-    cluster, user = selection.cluster | {"server": _server(selection.cluster)}, dict(selection.user)
-    for path in selection.files[len(selection.kubeconfigs) :]:
-        path.open("rb").close()
+    cluster, user = selection.cluster | {"server": server_of(selection)}, dict(selection.user)
     _check_verification(cluster)
     expires = _resolve_user(user, cluster, environ)
     settings = Configuration()
@@ -69,11 +65,13 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
             (user, "client-key"),
         ):
             if data := entry.pop(f"{key}-data", None):
-                entry[key] = open_files.enter_context(_as_file(base64.b64decode(data)))
+                entry[key] = open_files.enter_context(_as_file(_decoded(data, f"{key}-data")))
+            elif key in entry:
+                Path(entry[key]).open("rb").close()  # The library's error would not name the file.
         KubeConfigLoader(_single_context(cluster, user)).load_and_set(settings)
-        tls, anonymous_tls = _tls(settings), _tls(settings)
+        tls, anonymous_tls = verifying_context(settings), verifying_context(settings)
         if settings.cert_file:
-            tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
+            present_certificate(tls, settings.cert_file, settings.key_file)
     authorization = settings.get_api_key_with_prefix("BearerToken", alias="authorization")
     if authorization and not re.fullmatch(r"[ -~]+", authorization := authorization.strip()):
         raise ConfigError("its token holds a line break or another character that a header cannot")
@@ -88,7 +86,7 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
         tls=tls,
         anonymous_tls=anonymous_tls,
         server_name=cluster.get("tls-server-name") if url.scheme == "https" else None,
-        proxy=_proxy(cluster, environ),
+        proxy=proxy_of(cluster, environ),
         expires=expires or math.inf,
     )
 
@@ -96,10 +94,13 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
 def _resolve_user(user: Entry, cluster: Entry, environ: Mapping[str, str]) -> float | None:
     """Leaves only a token, password or certificate in `user`, and returns when they expire."""
     if "tokenFile" in user:
-        # kubectl prefers the file, which may be rotated, and trims it. The library does neither.
-        user["token"] = Path(user.pop("tokenFile")).read_text().strip()
-        if not user["token"]:
-            raise ConfigError("its token file is empty")
+        user["token"] = _token(Path(user.pop("tokenFile")), user.get("token"))
+    if "username" in user:
+        # The library wants a password too, and encodes as Latin-1 what Go sends as UTF-8.
+        for key in ("username", "password"):
+            user[key] = str(user.get(key, "")).encode().decode("latin-1")
+    if not user.keys() & _CERTIFICATE_KEYS:
+        user.pop("client-key", None)
     # The library's own refresh may skip TLS verification, and would use up kubectl's refresh token.
     if provider := user.pop("auth-provider", None):
         if provider.get("name") != "oidc" or not provider.get("config", {}).get("id-token"):
@@ -108,11 +109,32 @@ def _resolve_user(user: Entry, cluster: Entry, environ: Mapping[str, str]) -> fl
             )
         user.setdefault("token", provider["config"]["id-token"])
     plugin = user.pop("exec", None)
-    if not plugin or user.keys() & {"token", "username", "client-certificate", "client-certificate-data"}:
+    if not plugin or user.keys() & {"token", "username", *_CERTIFICATE_KEYS}:
         return None
     issued, expires = run_plugin(plugin, cluster, environ)
     user |= issued
     return expires
+
+
+def _token(file: Path, inline: str | None) -> str:
+    """kubectl prefers the file, which may be rotated, and does without it if there is an inline token."""
+    try:
+        token = file.read_text().strip() or inline
+    except OSError:
+        if not (token := inline):
+            raise
+    if not token:
+        raise ConfigError("its token file is empty")
+    return token
+
+
+def _decoded(data: str, key: str) -> bytes:
+    try:
+        if "-----BEGIN" not in str(data):
+            return base64.b64decode(data)
+    except (ValueError, TypeError):
+        pass
+    raise ConfigError(f"its {key} is not valid base64; encode the whole PEM file")
 
 
 def _check_verification(cluster: Entry) -> None:
@@ -121,6 +143,8 @@ def _check_verification(cluster: Entry) -> None:
         raise ConfigError("insecure-skip-tls-verify must be true or false, without quotes")
     if insecure and cluster.keys() & {"certificate-authority", "certificate-authority-data"}:
         raise ConfigError("insecure-skip-tls-verify contradicts certificate-authority; remove one of them")
+    if "tls-server-name" in cluster and not is_host(cluster["tls-server-name"]):
+        raise ConfigError("its tls-server-name is not a host name")
 
 
 @contextlib.contextmanager
@@ -133,36 +157,6 @@ def _as_file(content: bytes) -> Iterator[str]:
         yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
 
 
-def _server(cluster: Entry) -> str:
-    server = str(cluster.get("server", ""))
-    server = server if "://" in server else f"https://{server}"
-    if not _is_http_url(server) or "@" in server:
-        raise ConfigError("its cluster has no usable server; write it like server: https://host:6443")
-    return urlsplit(server).geturl().rstrip("/")
-
-
-def _proxy(cluster: Entry, environ: Mapping[str, str]) -> str | None:
-    proxy: str | None = cluster.get("proxy-url") or proxy_for(cluster["server"], environ)
-    if proxy and proxy.startswith("socks"):
-        raise ConfigError("socks5 proxies are not supported; use an http or https one")
-    if proxy and not _is_http_url(proxy):
-        raise ConfigError("its proxy URL is not usable; write it like http://host:3128")
-    return proxy
-
-
-def _is_http_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return (
-            url.scheme in ("http", "https")
-            and bool(url.hostname)
-            and url.port != 0
-            and not re.search(r"[^!-~]|[?#]", text)
-        )
-    except ValueError:
-        return False
-
-
 def _single_context(cluster: Entry, user: Entry) -> Entry:
     return {
         "current-context": "only",
@@ -172,25 +166,12 @@ def _single_context(cluster: Entry, user: Entry) -> Entry:
     }
 
 
-def _tls(settings: Any) -> ssl.SSLContext:
-    # Not create_default_context: since Python 3.13 it refuses cluster CAs that kubectl accepts.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    # Like Go, trust a configured intermediate CA without its root.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not settings.verify_ssl:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    elif settings.ssl_ca_cert:
-        context.load_verify_locations(settings.ssl_ca_cert)
-    elif settings.host.startswith("https"):
-        context.load_default_certs()
-    return context
-
-
 def _impersonation(user: Entry) -> tuple[tuple[str, str], ...]:
     headers = [("Impersonate-User", user["as"])] if "as" in user else []
     headers += [("Impersonate-Uid", user["as-uid"])] if "as-uid" in user else []
     headers += [("Impersonate-Group", group) for group in user.get("as-groups", ())]
     for key, values in user.get("as-user-extra", {}).items():
-        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values or ()]
+    if any(re.search(r"[\x00-\x08\n-\x1f\x7f]", str(value)) for _, value in headers):
+        raise ConfigError("what it impersonates holds a line break or another character that a header cannot")
     return tuple((name, str(value)) for name, value in headers)

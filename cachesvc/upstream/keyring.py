@@ -42,7 +42,7 @@ class Keyring:
         self._problem = ""
 
     def is_own(self, authorization: bytes) -> bool:
-        return time.time() < self._own_until.get(hashlib.sha256(authorization).digest(), 0)
+        return time.time() < self._own_until.get(_digest(authorization.decode("latin-1")), 0)
 
     async def follow(self) -> None:
         while True:
@@ -96,7 +96,9 @@ class Keyring:
 
 
 def _digest(authorization: str) -> bytes:
-    return hashlib.sha256(authorization.encode()).digest()
+    """Clients spell the scheme in any case: the Python client in a pod sends `bearer`."""
+    scheme, _, secret = authorization.replace("\t", " ").strip(" ").partition(" ")
+    return hashlib.sha256(f"{scheme.lower()} {secret.lstrip(' ')}".encode()).digest()
 
 
 def _jwt_expiry(authorization: str) -> float:
@@ -110,7 +112,7 @@ def _stamps(paths: tuple[Path, ...]) -> list[tuple[int, int, int] | None]:
     def stamp(path: Path) -> tuple[int, int, int] | None:
         try:
             status = path.stat()
-        except OSError:
+        except (OSError, ValueError):
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
 

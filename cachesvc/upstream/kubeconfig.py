@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from cachesvc.config.dialect import first_document
 from cachesvc.config.errors import ConfigError, did_you_mean
 
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -36,13 +37,13 @@ class Selection:
 
 def select(kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> Selection:
     if kubeconfig:
-        paths = [Path(kubeconfig).expanduser()]
+        paths = [_expanded(kubeconfig)]
     elif environ.get("KUBECONFIG"):
-        paths = [Path(path).expanduser() for path in environ["KUBECONFIG"].split(os.pathsep) if path]
+        paths = [_expanded(path) for path in environ["KUBECONFIG"].split(os.pathsep) if path]
     elif environ.get("KUBERNETES_SERVICE_HOST") and not context:
         return _in_cluster(environ)
     else:
-        paths = [Path("~/.kube/config").expanduser()]
+        paths = [_expanded("~/.kube/config")]
     origin = f"kubeconfig {os.pathsep.join(map(str, paths))}"
     if not any(os.path.exists(path) for path in paths):  # noqa: PTH110 (Path.exists can raise)
         raise ConfigError(f"{origin} does not exist; pass --kubeconfig, set KUBECONFIG, or run in a pod")
@@ -60,8 +61,17 @@ def select(kubeconfig: str | None, context: str | None, environ: Mapping[str, st
         return known[str(name)]
 
     chosen = lookup("context", context)
-    user = lookup("user", chosen["user"]) if chosen.get("user") else {}
-    return Selection(origin, context, lookup("cluster", chosen.get("cluster")), user, tuple(paths))
+    cluster = lookup("cluster", chosen.get("cluster"))
+    # kubectl ignores the user of a plain HTTP server. Elsewhere it would ask for a password.
+    needless = (
+        str(cluster.get("server")).startswith("http://") and str(chosen.get("user")) not in entries["user"]
+    )
+    user = lookup("user", chosen["user"]) if chosen.get("user") and not needless else {}
+    return Selection(origin, context, cluster, user, tuple(paths))
+
+
+def _expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises if there is no such home)
 
 
 def _in_cluster(environ: Mapping[str, str]) -> Selection:
@@ -83,12 +93,12 @@ def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Entry]]]:
     entries: dict[str, dict[str, Entry]] = {kind: {} for kind in _SECTIONS.values()}
     for path in paths:
         try:
-            document = yaml.safe_load(path.read_bytes()) or {}
+            document: Any = first_document(path.read_bytes()) or {}
             current = current or str(document.get("current-context") or "")
             for section, kind in _SECTIONS.items():
-                for named in document.get(section) or ():
+                for named in filter(None, document.get(section) or ()):
                     entry = _anchored(named.get(kind) or {}, path.absolute().parent)
-                    entries[kind].setdefault(str(named["name"]), entry)
+                    entries[kind].setdefault(str(named.get("name", "")), entry)
         except FileNotFoundError:
             continue
         except OSError as error:
@@ -109,6 +119,6 @@ def _anchored(entry: Entry, folder: Path) -> Entry:
     """Relative paths count from the file that names them."""
     entry = {key: value for key, value in entry.items() if value not in (None, "")}
     entry |= {key: str(folder / entry[key]) for key in _PATH_KEYS if key in entry}
-    if "/" in entry.get("exec", {}).get("command", ""):
+    if "/" in (entry.get("exec", {}).get("command") or ""):
         entry["exec"] = entry["exec"] | {"command": str(folder / entry["exec"]["command"])}
     return entry

@@ -1,7 +1,9 @@
 import codecs
+import json
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,6 +39,8 @@ def load(content, flags=None, environ=None):
         CLEAN.encode("utf-16"),
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.rstrip(),
+        json.dumps(yaml.safe_load(CLEAN), indent="\t"),
+        CLEAN.replace(": ", ":\t").replace("\n", "\t\n"),
         f"---\n{CLEAN}---\n",
         f"{CLEAN}allowWrites:\n",
     ],
@@ -65,6 +69,8 @@ def entry(text):
         ("onDemand: [*.example.com]", "put a value that starts with * in quotes"),
         ("resources: v1/pods", "resources: must be a list; write resources: [v1/pods]"),
         ("resources:\n\t- v1/pods", "line 2: a tab; indent with spaces"),
+        ("listen: :1\n\tresources: []", "line 2: a tab; indent with spaces"),
+        ("```yaml\nresources: []\n```", "line 1: a backtick"),
         ("resources: [apps/deployments]", "resources[0].resource: 'apps/deployments' is not a resource name"),
         ("resources: [{namespaces: [a]}]", "resources[0].resource: is required"),
         ("maxInformers: 1\nresources: [pods, nodes]", "raise maxInformers"),

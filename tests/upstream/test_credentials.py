@@ -6,6 +6,7 @@ import ssl
 import tempfile
 
 import pytest
+from cryptography.hazmat.primitives import serialization
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.upstream.credentials import load_credentials
@@ -40,6 +41,41 @@ def test_token_file_is_trimmed_and_beats_an_inline_token(tmp_path):
     (tmp_path / "token").write_text("from-file\n")
     user = {"token": "inline", "tokenFile": str(tmp_path / "token")}
     assert load(user=user).authorization == "Bearer from-file"
+
+
+@pytest.mark.parametrize("path", ["/nonexistent/token", os.devnull])
+def test_inline_token_stands_in_for_a_token_file_that_gives_none(path):
+    assert load(user={"token": "inline", "tokenFile": path}).authorization == "Bearer inline"
+
+
+def test_key_without_a_certificate_is_not_opened():
+    assert load(user={"token": "t", "client-key": "/nonexistent/key"}).authorization == "Bearer t"
+
+
+def test_username_needs_no_password_and_is_sent_as_utf8():
+    assert load(user={"username": "é"}).authorization == f"Basic {as_data('é:')}"
+
+
+@pytest.mark.parametrize(
+    ("server", "ca", "user", "expected"),
+    [
+        ("localhost:8001", None, {"token": "t"}, "http://localhost:8001"),
+        ("cluster.test:8001", None, {}, "http://cluster.test:8001"),
+        ("cluster.test", None, {"token": "t"}, "https://cluster.test"),
+        ("localhost:6443", as_data(CA.pem), {}, "https://localhost:6443"),
+        ("https://cluster.test/prefix?a=b#c", None, {}, "https://cluster.test/prefix"),
+    ],
+    ids=["loopback", "anonymous", "token", "ca", "query"],
+)
+def test_server_is_completed_and_trimmed(server, ca, user, expected):
+    assert load({"server": server, "certificate-authority-data": ca}, user).server == expected
+
+
+def encrypted(pair):
+    key = serialization.load_pem_private_key(pair.key.encode(), None)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    pem = key.private_bytes(*form, serialization.BestAvailableEncryption(b"s3cret"))
+    return pair.inline | {"client-key-data": as_data(pem.decode())}
 
 
 def test_password_becomes_basic_authentication():
@@ -148,6 +184,14 @@ def test_inline_key_needs_no_writable_folder(tmp_path, monkeypatch):
         ({}, {"tokenFile": os.devnull}, "token file is empty"),
         ({}, CA.client("a").inline | {"client-key-data": as_data(CA.client("b").key)}, "do not match"),
         ({}, {"client-certificate-data": "s3cret"}, "malformed|not valid"),
+        ({}, CA.client("a", rsa_bits=1024).inline, "client key is too short; an RSA key needs 2048 bits"),
+        ({}, encrypted(CA.client("a")), "client key is encrypted"),
+        ({}, {"client-certificate-data": as_data(CA.client("a").certificate)}, "has no client-key"),
+        ({}, CA.client("a").inline | {"client-key-data": as_data("s3cret")}, "key is not valid PEM"),
+        ({"certificate-authority-data": CA.pem}, {}, "certificate-authority-data is not valid base64"),
+        ({"server": "https://cluster..test"}, {}, "no usable server"),
+        ({"tls-server-name": ".cluster.test"}, {}, "tls-server-name is not a host name"),
+        ({}, {"as": "s3cret\n"}, "impersonates holds a line break"),
         ({}, {"exec": {"args": ["s3cret"]}}, "malformed"),
         ({}, {"auth-provider": {"name": "azure", "config": {"access-token": "s3cret"}}}, "exec plugin"),
     ],

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+import yaml
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.upstream.kubeconfig import select
@@ -110,7 +111,7 @@ def test_bare_plugin_name_is_left_for_the_search_path(tmp_path):
         ("[" * 2000, "not valid YAML"),
         ("s3cret", "is not a kubeconfig"),
         ({"users": {"a": {"token": "s3cret"}}}, "is not a kubeconfig"),
-        ({"users": [{"user": {"token": "s3cret"}}]}, "is not a kubeconfig"),
+        ({"users": ["s3cret"]}, "is not a kubeconfig"),
         (named("user", a={"exec": "s3cret"}), "is not a kubeconfig"),
     ],
     ids=lambda value: str(value)[:24],
@@ -119,6 +120,43 @@ def test_bad_kubeconfig_is_refused_with_its_cause_and_no_token(tmp_path, documen
     with pytest.raises(ConfigError, match=cause) as refusal:
         select(None, None, files(tmp_path, document))
     assert "s3cret" not in str(refusal.value)
+
+
+WHOLE = CONTEXT | CLUSTER | USER
+AS_YAML = yaml.safe_dump(WHOLE)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        f"{AS_YAML}---\n",
+        f"---\n{AS_YAML}---\ncurrent-context: [\n",
+        json.dumps(WHOLE, indent="\t"),
+        AS_YAML.replace(": ", ":\t").replace("\n", "\t\n"),
+        f"{AS_YAML}preferences: {{seen: 2024-13-45, operator: =}}\n",
+        f"{AS_YAML}- null\n- user: {{}}\n- {{name: b, user: {{exec: {{command: null}}}}}}\n",
+    ],
+    ids=["separator", "second-document", "json-tabs", "yaml-tabs", "odd-values", "unused-entries"],
+)
+def test_file_that_kubectl_reads_means_the_same_as_a_clean_one(tmp_path, saved):
+    chosen = select(None, None, files(tmp_path, saved))
+    assert (chosen.cluster, chosen.user) == ({"server": "https://127.0.0.1:1"}, {"token": "first"})
+
+
+def test_values_that_are_text_to_go_stay_as_written(tmp_path):
+    user = "users: [{name: a, user: {exec: {command: login, args: [12:30, 2024-01-02T03:04:05Z]}}}]"
+    chosen = select(None, None, files(tmp_path, CONTEXT | CLUSTER, user))
+    assert chosen.user["exec"]["args"] == ["12:30", "2024-01-02T03:04:05Z"]
+
+
+def test_plain_http_server_needs_no_user(tmp_path):
+    cluster = named("cluster", a={"server": "http://127.0.0.1:1"})
+    assert select(None, None, files(tmp_path, CONTEXT | cluster)).user == {}
+
+
+def test_path_in_an_unknown_home_is_refused():
+    with pytest.raises(ConfigError, match="~nobody-here/config does not exist"):
+        select("~nobody-here/config", None, {})
 
 
 def test_folder_is_refused(tmp_path):

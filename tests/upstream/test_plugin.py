@@ -32,6 +32,22 @@ def test_token_and_certificate_may_come_together_with_no_expiry():
     assert run_plugin(shell(script), CLUSTER, {}) == (user, None)
 
 
+def test_credential_may_be_printed_as_yaml():
+    script = "printf 'status:\\n  token: t\\n  expirationTimestamp: 1970-01-02T00:00:00Z\\n---\\n'"
+    assert run_plugin(shell(script), CLUSTER, {}) == ({"token": "t"}, 86400)
+
+
+def test_gos_zero_time_means_no_expiry():
+    script = printing(token="t", expirationTimestamp="0001-01-01T00:00:00Z")
+    assert run_plugin(shell(script), CLUSTER, {}) == ({"token": "t"}, None)
+
+
+def test_it_is_found_on_the_sidecars_path_whatever_its_own_variables_are():
+    env = [{"name": "PATH", "value": "/nonexistent"}, {"name": "EMPTY"}]
+    script = f'[ "${{EMPTY-unset}}" = "" ] && {printing(token="t")}'
+    assert run_plugin(shell(script, command="sh", env=env), CLUSTER, {"PATH": "/bin"})[0] == {"token": "t"}
+
+
 def test_its_own_variables_are_laid_over_the_sidecars(tmp_path):
     script = f'echo "$A $B" > {tmp_path}/seen; {printing(token="t")}'
     run_plugin(shell(script, env=[{"name": "B", "value": "own"}]), CLUSTER, {"A": "outer", "B": "outer"})

@@ -37,6 +37,13 @@ def test_own_token_is_answered_from_the_cache(sidecar, cluster, configmaps):
     assert ask(sidecar, head("GET", f"{configmaps}?watch=1", by_subprotocol(cluster.token))).outcome == "hit"
 
 
+@pytest.mark.parametrize("spelling", ["bearer {}", "BEARER {}", "Bearer   {} "])
+def test_own_token_is_recognised_however_its_scheme_is_spelt(sidecar, cluster, configmaps, spelling):
+    assert sidecar.get(configmaps, {"Authorization": spelling.format(cluster.token)}).outcome == "hit"
+    other = {"Authorization": spelling.format(cluster.token.swapcase())}
+    assert sidecar.get(configmaps, other).outcome == "other-identity"
+
+
 def test_another_token_is_forwarded_alone(sidecar, cluster, reader, configmaps, forwarded):
     response = sidecar.get(configmaps, bearer(reader.token)).ok()
     assert (response.outcome, response.names) == ("other-identity", ["sample"])
