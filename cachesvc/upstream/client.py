@@ -19,6 +19,7 @@ from cachesvc.kube.status import parse_status
 from cachesvc.upstream.credentials import Credentials
 from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError
 from cachesvc.upstream.keyring import Keyring
+from cachesvc.upstream.tls import explain_refusal
 
 _USER_AGENT = f"cachesvc/{version('cachesvc')}"
 _CONNECT_TIMEOUT = 5.0
@@ -26,6 +27,9 @@ _CONNECT_TIMEOUT = 5.0
 REQUEST_TIMEOUT = 70.0
 _TIMER_RESOLUTION = 0.001
 _LONGEST_ERROR = 1 << 20
+# client-go takes 10 MiB of headers, however they are divided. The apiserver sends a header for each warning.
+_LONGEST_HEADER = 10 << 20
+_MOST_HEADERS = 1 << 16
 _METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 
 
@@ -205,7 +209,8 @@ def _translated_errors(patience: float | None) -> Iterator[None]:
     try:
         yield
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", "timed out")
+        refusal = getattr(error, "certificate_error", None)
+        cause = explain_refusal(refusal) if refusal else getattr(error, "os_error", "timed out")
         raise UnreachableError(f"cannot connect to the apiserver: {cause}", maybe_sent=False) from error
     except aiohttp.ClientHttpProxyError as error:
         raise UnreachableError(f"the proxy answered {error.status}", maybe_sent=False) from error
@@ -223,7 +228,9 @@ def _session(**pooling: Any) -> aiohttp.ClientSession:
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        max_field_size=64 << 10,
+        max_line_size=_LONGEST_HEADER,
+        max_field_size=_LONGEST_HEADER,
+        max_headers=_MOST_HEADERS,
     )
 
 

@@ -13,6 +13,8 @@ from aiohttp import web
 from yarl import URL
 
 _NOT_COPIED = {"host", "connection", "content-length", "transfer-encoding"}
+# The hop must pass whatever the apiserver takes or sends.
+_LIMITS = {"max_line_size": 10 << 20, "max_field_size": 10 << 20, "max_headers": 1 << 16}
 
 
 @dataclass
@@ -139,8 +141,9 @@ class Hop:
             timeout=aiohttp.ClientTimeout(total=None),
             auto_decompress=False,
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            **_LIMITS,
         )
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        server = web.Server(self._handle, handler_cancellation=True, access_log=None, **_LIMITS)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
         await self._listen()
