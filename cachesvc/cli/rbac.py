@@ -1,6 +1,7 @@
 """`cachesvc rbac`."""
 
 import asyncio
+import contextlib
 import sys
 from argparse import Namespace
 from collections import defaultdict
@@ -15,7 +16,7 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config
 from cachesvc.kube.fields import NAME
 from cachesvc.kube.objects import MalformedError
-from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceName
+from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
 from cachesvc.upstream.discovery import Discovery
 from cachesvc.upstream.errors import UpstreamError
 
@@ -42,11 +43,11 @@ def run(args: Namespace) -> int:
             f"--service-account: {args.service_account!r} is not NAMESPACE/NAME, like default/my-operator"
         )
     config = required_config(args)
-    partial = [entry.resource for entry in config.resources if not entry.resource.in_full]
-    for name in (entry.resource for entry in config.resources):
+    names = [entry.resource for entry in config.resources]
+    for name in names:
         if name.in_full and not name.name.endswith("s"):
             _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
-    grants = set(_grants(config, asyncio.run(_resolve(args, partial)) if partial else {}))
+    grants = set(_grants(config, _meanings(args, names)))
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
 
@@ -55,6 +56,24 @@ def run(args: Namespace) -> int:
     if config.allow_writes:
         _note("writes, and reads of other resources, need the controller's own roles as well")
     return 0
+
+
+def _meanings(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
+    partial = [name for name in names if not name.in_full]
+    resolved = asyncio.run(_resolve(args, partial)) if partial else {}
+    if ambiguous := [name for name in names if name.in_full and name.other_reading]:
+        with contextlib.suppress(ConfigError):
+            resolved |= asyncio.run(_resolve_served(args, ambiguous))
+    for name in ambiguous:
+        if name not in resolved:
+            _note(f"no cluster confirms {name}, so it is granted as {name.best_guess}")
+    return resolved
+
+
+async def _resolve_served(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
+    async with connect(args) as upstream:
+        answers = await Discovery(upstream).resolve_all(names)
+    return {name: info.resource for name, info in answers.items() if isinstance(info, ResourceInfo)}
 
 
 async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:

@@ -3,12 +3,16 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from cachesvc import metrics
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
+from cachesvc.config.schema import Config
 from cachesvc.informers.registry import Registry
 from cachesvc.informers.sources import Sources
+from cachesvc.informers.vetting import Vetting
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +20,13 @@ log = logging.getLogger(__name__)
 _POLL_INTERVAL = 1.0
 # A file that is being written in place must hold still this long.
 _SETTLE_TIME = 0.2
-_OUTAGE_RETRY = 5.0
+_MOST_UNCONFIRMED = 8
 _NEEDS_RESTART = {"listen": "listen", "metrics_listen": "metricsListen", "allow_remote": "allowRemote"}
 
 
-class _TooEarlyError(Exception):
-    pass
+class _File(NamedTuple):
+    config: Config
+    vetting: Vetting
 
 
 class Reloader:
@@ -31,6 +36,11 @@ class Reloader:
         self._registry = registry
         self._sources = sources
         self._asked = asyncio.Event()
+        self._last_good = registry.config
+        # Applied while the apiserver was down, oldest first. The last one runs.
+        self._unconfirmed: list[_File] = []
+        # Not applied until the apiserver confirms it.
+        self._waiting: _File | None = None
 
     def ask(self) -> None:
         self._asked.set()
@@ -40,31 +50,30 @@ class Reloader:
         if self._source.path is None or self._source.path.is_fifo():
             return
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), _POLL_INTERVAL)
-            content = self._read()
-            if not self._asked.is_set():
-                if content == self._seen:
-                    continue
-                await asyncio.sleep(_SETTLE_TIME)
-                if content != self._read():
-                    continue
-            self._asked.clear()
-            self._seen = content
-            try:
-                await self._apply(content)
-            except _TooEarlyError:
-                log.warning("the new configuration waits for the apiserver to confirm its resource names")
-                await asyncio.sleep(_OUTAGE_RETRY)
-                self._asked.set()
-            except ConfigError as error:
-                metrics.CONFIG_RELOADS.labels("error").inc()
-                metrics.CONFIG_VALID.set(0)
-                log.error("keeping the last good configuration: %s", str(error).replace("\n", "; "))
-            else:
-                metrics.CONFIG_RELOADS.labels("ok").inc()
-                metrics.CONFIG_VALID.set(1)
-                log.info("reloaded %s", self._source.path)
+            content = await self._poll()
+            with _reporting_failure():
+                if content is not None:
+                    await self._reload(content)
+                elif self._waiting:
+                    await self._apply_if_confirmed(self._waiting)
+            with _reporting_failure():
+                if self._unconfirmed:
+                    await self._confirm_or_undo()
+
+    async def _poll(self) -> bytes | str | None:
+        """None if there is nothing to reload."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._asked.wait(), _POLL_INTERVAL)
+        content = self._read()
+        if not self._asked.is_set():
+            if content == self._seen:
+                return None
+            await asyncio.sleep(_SETTLE_TIME)
+            if content != self._read():
+                return None
+        self._asked.clear()
+        self._seen = content
+        return content
 
     def _read(self) -> bytes | str:
         """The content, or why there is none."""
@@ -73,15 +82,77 @@ class Reloader:
         except ConfigError as error:
             return str(error)
 
-    async def _apply(self, content: bytes | str) -> None:
+    async def _reload(self, content: bytes | str) -> None:
+        self._waiting = None
         if isinstance(content, str):
             raise ConfigError(content)
-        config, running = self._source.parse(content), self._registry.config
-        if not await self._sources.can_replace_file(config.resources):
-            raise _TooEarlyError
+        config = self._source.parse(content)
+        file = _File(config, self._sources.vetting_of(config.resources))
+        if await self._apply_if_confirmed(file):
+            return
+        if self._sources.swaps_names(config.resources):
+            log.warning("the new configuration waits for the apiserver to confirm its resource names")
+            return
+        self._waiting = None
+        self._apply(config)
+        self._unconfirmed = [*self._unconfirmed, file][-_MOST_UNCONFIRMED:]
+
+    async def _apply_if_confirmed(self, file: _File) -> bool:
+        self._waiting = None
+        if confirmed := await file.vetting.confirm():
+            self._apply(file.config)
+            self._last_good, self._unconfirmed = file.config, []
+        else:
+            self._waiting = file
+        return confirmed
+
+    async def _confirm_or_undo(self) -> None:
+        file = self._unconfirmed.pop()
+        try:
+            if await file.vetting.confirm():
+                self._last_good, self._unconfirmed = file.config, []
+            else:
+                self._unconfirmed.append(file)
+        except ConfigError as mistake:
+            earlier = self._unconfirmed[-1].config if self._unconfirmed else self._last_good
+            try:
+                self._switch_to(earlier)
+            except ConfigError as no_room:
+                self._unconfirmed = []
+                raise ConfigError(f"{mistake}\nthe reload cannot be undone\n{no_room}") from None
+            raise
+
+    def _apply(self, config: Config) -> None:
+        self._switch_to(config)
         for name, key in _NEEDS_RESTART.items():
-            if getattr(config, name) != getattr(running, name):
+            if getattr(config, name) != getattr(self._registry.config, name):
                 log.warning("%s has changed, and takes effect at the next start", key)
+        metrics.CONFIG_RELOADS.labels("ok").inc()
+        metrics.CONFIG_VALID.set(1)
+        log.info("reloaded %s", self._source.path)
+
+    def _switch_to(self, config: Config) -> None:
+        """Never awaits, so that no other source can take the room meanwhile."""
+        self._sources.check_room(config)
+        running = self._registry.config
         fixed = {name: getattr(running, name) for name in _NEEDS_RESTART}
-        self._registry.reconfigure(config.model_copy(update=fixed))
-        self._sources.replace_file(config.resources)
+        try:
+            self._registry.reconfigure(config.model_copy(update=fixed))
+            self._sources.replace_file(config.resources)
+        except Exception:
+            self._registry.reconfigure(running)
+            self._sources.replace_file(running.resources)
+            raise
+
+
+@contextlib.contextmanager
+def _reporting_failure() -> Iterator[None]:
+    """Nothing that a reload meets may end the process, not even a bug."""
+    try:
+        yield
+    except Exception as error:
+        is_mistake = isinstance(error, ConfigError)
+        cause = str(error).replace("\n", "; ") if is_mistake else f"internal error ({type(error).__name__})"
+        log.error("keeping the last good configuration: %s", cause, exc_info=not is_mistake)
+        metrics.CONFIG_RELOADS.labels("error").inc()
+        metrics.CONFIG_VALID.set(0)

@@ -5,17 +5,14 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from cachesvc import clock
 from cachesvc.config.errors import ConfigError
-from cachesvc.config.schema import ResourceConfig
+from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.informer import State
 from cachesvc.informers.registry import Registry, Source, Want
-from cachesvc.informers.retrying import REFUSAL_GRACE
-from cachesvc.kube.objects import MalformedError
+from cachesvc.informers.vetting import Vetting
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
 from cachesvc.kube.scope import Scope
-from cachesvc.upstream.discovery import Discovery, NotServedError, pick
-from cachesvc.upstream.errors import UpstreamError
+from cachesvc.upstream.discovery import Discovery, NotServedError
 
 _RESOLVE_INTERVAL = 2.0
 # Adding an informer never waits longer for discovery. Its name resolves later if need be.
@@ -44,45 +41,58 @@ class Sources:
         self._file: Sequence[ResourceConfig] = ()
         self._claims: list[_Claim] = []
         self._resolved: dict[ResourceName, Resource] = {}
+        self._published: dict[ResourceName, Resource] = {}
+        # The entries that the apiserver has confirmed, by their repr.
+        self._vetted: set[str] = set()
         self.file_is_published = False
 
     async def run(self, entries: Sequence[ResourceConfig]) -> None:
-        """Raises ConfigError if the first answers from the apiserver show a mistake in `entries`."""
-        self._file = [entry for entry in entries if entry.resource.in_full]
+        """Raises ConfigError for a mistake in `entries`, unless a reload has replaced them."""
+        self._file = starting = [entry for entry in entries if entry.resource.in_full]
         self._publish()
-        starting = self._file
-        vetted = await self._vet(entries)
-        if self._file is starting:  # No reload came first.
-            self.replace_file(entries)
-        if not vetted:
-            await self._vet_after_outage()
+        vetting = self.vetting_of(entries)
         while True:
-            await asyncio.sleep(_RESOLVE_INTERVAL)
-            if unsettled := self._unsettled_names():
-                before = dict(self._resolved)
-                await self._resolve(unsettled)
-                if self._resolved != before:
-                    self._publish()
-
-    async def _vet_after_outage(self) -> None:
-        """An apiserver that has just started may not list all its resources yet."""
-        vetted, denied_since = False, None
-        while not vetted:
-            await asyncio.sleep(_RESOLVE_INTERVAL)
             try:
-                vetted, denied_since = await self._vet(self._file), None
+                if self._file is starting or self._file is entries:
+                    await vetting.confirm()
             except ConfigError:
-                denied_since = denied_since or clock.now()
-                if clock.now() - denied_since > REFUSAL_GRACE:
+                if self._file is starting or self._file is entries:
                     raise
-            self._publish()
+            if self._file is starting:
+                self.replace_file(entries)
+            elif unsettled := self._unsettled_names():
+                await self._resolve(unsettled)
+            if self._resolved != self._published:
+                self._publish()
+            await asyncio.sleep(_RESOLVE_INTERVAL)
 
-    async def can_replace_file(self, entries: Sequence[ResourceConfig]) -> bool:
-        """Raises ConfigError for a mistake. False if names that could not be checked would replace others."""
-        known = {entry.resource for entry in self._file}
-        checked = await self._vet([entry for entry in entries if entry not in self._file])
-        names = {entry.resource for entry in entries}
-        return checked or known <= names or names <= known
+    def vetting_of(self, entries: Sequence[ResourceConfig]) -> Vetting:
+        async def vet() -> bool:
+            # An entry that runs is not judged again: its CRD may have gone since.
+            known = self._vetted.intersection(map(repr, self._file))
+            if confirmed := await self._vet([entry for entry in entries if repr(entry) not in known]):
+                self._vetted = known.union(map(repr, entries))
+            return confirmed
+
+        return Vetting(vet)
+
+    def swaps_names(self, entries: Sequence[ResourceConfig]) -> bool:
+        known, names = ({entry.resource for entry in each} for each in (self._file, entries))
+        return not (known <= names or names <= known)
+
+    def check_room(self, config: Config) -> None:
+        """Raises ConfigError if this file would pass its maxInformers, beside the other sources."""
+        own = {scope.id for entry in config.resources for scope in self._scopes(entry)}
+        others = {
+            informer_id
+            for informer_id, entry in self._registry.entries.items()
+            if any(want.source is not Source.FILE for want in entry.wants)
+        } - own
+        if len(own) + len(others) > config.max_informers:
+            raise ConfigError(
+                f"maxInformers: the file's {len(own)} and {len(others)} from the admin API or onDemand"
+                f" would exceed {config.max_informers}; raise it, or remove some and send SIGHUP"
+            )
 
     def replace_file(self, entries: Sequence[ResourceConfig]) -> None:
         self._file, self.file_is_published = entries, True
@@ -90,8 +100,9 @@ class Sources:
 
     async def add(self, entry: ResourceConfig, holder: str) -> list[str]:
         """Returns the informers' ids."""
+        is_plain = entry.resource.in_full and not entry.resource.other_reading
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._vet([entry]), _ADD_PATIENCE / (8 if entry.resource.in_full else 1))
+            await asyncio.wait_for(self._vet([entry]), _ADD_PATIENCE / (8 if is_plain else 1))
         parts = [entry.model_copy(update={"namespaces": [name]}) for name in entry.namespaces] or [entry]
         scopes = self._scopes(entry)
         claims = [_Claim(part, holder, scope.id) for part, scope in zip(parts, scopes, strict=True)]
@@ -134,6 +145,7 @@ class Sources:
                     scope, source, holder, frozenset(entry.indexes), entry.not_found == "trust", required
                 )
 
+        self._published = dict(self._resolved)
         self._registry.want(Source.FILE, [want for entry in self._file for want in wants(entry, Source.FILE)])
         self._registry.want(
             Source.API,
@@ -167,19 +179,7 @@ class Sources:
         return all(entry.resource in answers for entry in entries)
 
     async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
-        answers: dict[ResourceName, ResourceInfo | NotServedError] = {}
-        served: dict[tuple[str | None, str] | None, list[ResourceInfo] | None] = {}
-        for name in names:
-            place = (name.group, name.version) if name.version else None
-            if place not in served:
-                served[place] = None
-                with contextlib.suppress(UpstreamError, MalformedError):
-                    served[place] = await self._discovery.candidates(name)
-            if (candidates := served[place]) is not None:
-                try:
-                    answers[name] = pick(name, candidates)
-                except NotServedError as error:
-                    answers[name] = error
+        answers = await self._discovery.resolve_all(names)
         self._resolved |= {
             name: info.resource for name, info in answers.items() if isinstance(info, ResourceInfo)
         }

@@ -56,6 +56,18 @@ class ResourceName:
     name: str
     group: str | None = None
     version: str | None = None
+    # Slashes leave no doubt where a group that has dots begins.
+    exact: bool = False
+
+    @property
+    def other_reading(self) -> "ResourceName | None":
+        """kubectl reads `stages.v2.example.com` with v2 as a version, and as a part of the group."""
+        if self.exact or not self.group or "." not in self.group:
+            return None
+        if self.version:
+            return ResourceName(self.name, f"{self.version}.{self.group}", exact=True)
+        version, _, group = self.group.partition(".")
+        return ResourceName(self.name, group, version, exact=True)
 
     @property
     def in_full(self) -> bool:
@@ -70,13 +82,24 @@ class ResourceName:
     def best_guess(self) -> Resource:
         return Resource(self.group or "", self.version or "", self.name.lower())
 
+    def may_be_in(self, group: str) -> bool:
+        other = self.other_reading
+        return any(group.startswith(each.group or "") for each in (self, other) if each)
+
     def matches(self, info: ResourceInfo) -> bool:
         group, version, plural = info.resource
         if self.group not in (None, group) or self.version not in (None, version):
             return False
         return self.name.lower() in {plural, info.kind.lower(), *info.aliases}
 
+    def abbreviates(self, info: ResourceInfo) -> bool:
+        """kubectl takes the start of a group, as in `ingresses.networking`."""
+        starts_group = not self.version and info.resource.group.startswith(self.group or "")
+        return starts_group and ResourceName(self.name).matches(info)
+
     def __str__(self) -> str:
+        if self.version and self.other_reading:
+            return f"{self.name}.{self.version}.{self.group}"
         return str(self.best_guess._replace(plural=self.name))
 
 
@@ -89,9 +112,9 @@ def parse_resource_name(text: str) -> ResourceName:
         case [version, name] if _VERSION.fullmatch(version):
             group = ""
         case [dotted]:
-            name, dot, rest = dotted.partition(".")
+            name, _, rest = dotted.partition(".")
             first, _, after = rest.partition(".")
-            group, version = (after, first) if _VERSION.fullmatch(first) else (rest if dot else None, None)
+            group, version = (after, first) if _VERSION.fullmatch(first) else (rest or None, None)
         case _:
             name, group, version = "", None, None
     valid = (
@@ -104,7 +127,7 @@ def parse_resource_name(text: str) -> ResourceName:
         raise ValueError(
             f"{text!r} is not a resource name; write it like v1/pods, apps/v1/deployments or deployments.apps"
         )
-    return ResourceName(name, group, version)
+    return ResourceName(name, group, version, exact="/" in text and "." in (group or ""))
 
 
 def object_key(namespace: str, name: str) -> str:

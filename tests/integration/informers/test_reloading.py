@@ -1,5 +1,6 @@
 """The config file is applied again when it changes, and on SIGHUP."""
 
+import functools
 import json
 import os
 import signal
@@ -119,6 +120,49 @@ def test_bad_file_is_reported_while_the_last_good_one_runs(sidecar, namespace, m
     assert upstream_watches() == [upstream]
     reload(sidecar, entry(namespace))
     assert sidecar.metric("cachesvc_config_valid") == 1
+
+
+def test_reload_cannot_pass_max_informers_beside_the_admin_apis(sidecar, namespace, new_namespace):
+    held, added = new_namespace(), new_namespace()
+    reload(sidecar, entry(namespace), maxInformers=2)
+    informer_id = sidecar.add("v1/configmaps", held)
+    try:
+        for resources, limit in [([entry(namespace, added)], 2), ([entry(namespace)], 1)]:
+            config = {"resources": resources, "maxInformers": limit}
+            counted(sidecar, "error", lambda config=config: sidecar.write_config(config))
+            assert namespaces_of(sidecar) == [namespace, held]
+            assert sidecar.metric("cachesvc_config_valid") == 0
+            assert f"1 from the admin API or onDemand would exceed {limit}" in sidecar.log
+        reload(sidecar, entry(namespace, held), maxInformers=2)
+    finally:
+        reload(sidecar)
+        sidecar.remove(informer_id)
+
+
+def test_mistake_reloaded_in_an_outage_is_undone_when_the_apiserver_returns(
+    hop, start_behind_hop, namespace, maps
+):
+    running = start_behind_hop(entry(namespace))
+    hop.go_down()
+    starting = start_behind_hop(entry(namespace), wait=False)
+    mistaken_from_the_start = start_behind_hop("v1/podz", wait=False)
+    good = [entry(namespace), {"resource": "v1/secrets", "namespaces": [namespace]}]
+    for each, resources in [
+        (starting, good),
+        (starting, [*good, "v1/podz"]),
+        (running, [good[0], "v1/podz"]),
+    ]:
+        counted(each, "ok", functools.partial(each.write_config, {"resources": resources}))
+    hop.come_up()
+
+    for each, kept in [(starting, ["configmaps", "secrets"]), (running, ["configmaps"])]:
+        wait_until(lambda each=each: "last good" in each.log or not each.process.running)
+        assert "last good configuration: resource: the apiserver does not serve v1/podz" in each.log
+        assert each.metric("cachesvc_config_valid") == 0
+        assert [informer["resource"] for informer in each.informers()] == kept
+        wait_until(lambda each=each: each.wait_ready().get(maps).outcome == "hit")
+    wait_until(lambda: not mistaken_from_the_start.process.running)
+    assert mistaken_from_the_start.stop() == 2
 
 
 def test_settings_apply_at_once_but_the_address_awaits_a_restart(sidecar, namespace, maps):
