@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.integration.faults.cases import Case
-from tests.support.faults import resumed_watch
+from tests.support.hop import informer_watch
 from tests.support.objects import CRDS, crd, install_crd
 from tests.support.waiting import wait_until
 
@@ -33,7 +33,7 @@ def test_a_version_that_is_no_longer_served_says_so_while_the_other_lives_throug
 ):
     stored, other = versions
     living, orphaned = stored.watch(), other.watch()
-    upstream = stored.seen(resumed_watch)[-1]
+    upstream = stored.seen(informer_watch)[-1]
     edit_crd(api, group, "/spec/versions/1/served", False)
 
     other.wait_for_state("missing", f"{group}/v2")
