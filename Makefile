@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NEWEST_KUBERNETES ?= 1.37.3
+NEWEST_ETCD ?= 3.7.5
 
-.PHONY: demo test lint format bench soak interop monitoring lock
+.PHONY: demo test test-newest lint format bench soak interop monitoring lock
 
 demo: $(VENV)/.installed
 	$(BIN)/cachesvc demo $(ARGS)
 
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/monitoring $(ARGS)
+
+test-newest: $(VENV)/.installed
+	assets=$$($(BIN)/python -m tests.support.newest --kubernetes $(NEWEST_KUBERNETES) --etcd $(NEWEST_ETCD)) && \
+	KUBEBUILDER_ASSETS="$$assets" $(BIN)/pytest -n 3 --dist worksteal tests/integration $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
