@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cachesvc.informers.fences import Hold, Subject
+from cachesvc.informers.fences import Hold, Reader, Subject
 from cachesvc.informers.informer import Informer, State
 from cachesvc.kube.fields import OWNER, is_selectable
 from cachesvc.kube.negotiation import Form
+from cachesvc.kube.paging import PageToken
 from cachesvc.kube.query import PREDICATE
 from cachesvc.kube.reasons import Reason
 from cachesvc.kube.request import Read, Verb
 from cachesvc.kube.resources import object_key
 from cachesvc.kube.status import Status, try_again
-from cachesvc.store.snapshots import TOKEN_PREFIX, Snapshot
+from cachesvc.store.snapshots import Snapshot
 from cachesvc.store.stored import StoredObject
 
 
@@ -50,6 +51,7 @@ class Reject:
 class Wait:
     reason: Reason
     informer: Informer
+    reader: Reader
     hold: Hold | None = None
 
 
@@ -73,15 +75,18 @@ _NEVER_ANSWERED = {
 
 
 def decide(read: Read, route: Route, now: float, earlier: Wait | None = None) -> Decision:
-    """`earlier` is the first wait of this same read that had a horizon, if any."""
-    query = read.query
+    """`earlier` is the last wait of this same read, if any."""
+    query, arrived = read.query, earlier.reader.arrived if earlier else now
     if query.predicate is not None and (query.predicate != "generation" or read.verb is not Verb.WATCH):
         return Reject(
             Reason.PARAMETER, Status(400, f"{PREDICATE} takes only `generation`, and only on a watch")
         )
     if query.continue_token and read.verb is Verb.LIST and read.bypass in (None, Reason.LIVE):
-        return _continue(read, route)
-    if read.bypass:
+        if query.page is None:
+            return without_cache(read, route, read.bypass or Reason.PARAMETER)
+        if not query.page.in_current_state:
+            return _next_page(read, route, query.page)
+    elif read.bypass:
         return without_cache(read, route, read.bypass)
 
     able: list[Informer] = []
@@ -92,12 +97,14 @@ def decide(read: Read, route: Route, now: float, earlier: Wait | None = None) ->
         else:
             able.append(informer)
     if able:
-        return (_get if read.verb is Verb.GET else _collection)(read, route, able, earlier)
+        return (_get if read.verb is Verb.GET else _collection)(read, route, able, arrived, earlier)
     if not unable:
         return without_cache(read, route, route.if_none)
     reason, informer = max(unable, key=lambda each: _CLOSENESS.index(each[0]))
     if reason is Reason.NOT_SYNCED and (waits_for_sync(read) or _index_in(read, route)):
-        return Wait(reason, informer)
+        return Wait(reason, informer, Reader(arrived))
+    if reason is Reason.PARAMETER and informer.loaded and informer.unasked_fields(read.selector):
+        return Wait(reason, informer, Reader(arrived))
     return without_cache(read, route, reason, informer)
 
 
@@ -111,6 +118,10 @@ def without_cache(
     """What becomes of a read that the cache does not answer."""
     if read.freshness.only_if_cached:
         return Reject(reason, not_cached(reason))
+    if read.query.page and read.verb is Verb.LIST and read.bypass in (None, Reason.LIVE):
+        problem = f"only the cache can continue this list, and it cannot answer ({reason})"
+        status = try_again(503, problem) if reason in _PASSING else Status(410, f"{problem}: list again")
+        return Reject(reason, status, informer)
     if not (path := _index_in(read, route)):
         return Forward(reason, informer)
     problem = f"only the cache can select by {path}, and it cannot answer ({reason})"
@@ -160,21 +171,20 @@ def _why_unready(informer: Informer, read: Read, now: float) -> Reason | None:
     return None
 
 
-def _get(read: Read, route: Route, able: list[Informer], earlier: Wait | None) -> Decision:
+def _get(read: Read, route: Route, able: list[Informer], arrived: float, earlier: Wait | None) -> Decision:
     subject = Subject(read.target.namespace, read.target.name)
     key = object_key(*subject)
     informer = able[0] if len(able) == 1 else _best_for(key, able)
     found, fences = informer.store.objects.get(key), informer.fences
-    if found is None and not informer.trusts_absence and not fences.expects(key):
-        return without_cache(read, route, Reason.NOT_FOUND, informer)
-    if informer.version < (read.query.version or 0):
-        return Wait(Reason.VERSION_AHEAD, informer)
-    if fences.pending and (hold := fences.hold_get(subject, informer.store.objects)):
-        if not _has_passed(informer, earlier):
-            return Wait(Reason.FENCE, informer, hold)
-        if found is None and not informer.trusts_absence:
-            return without_cache(read, route, Reason.NOT_FOUND, informer)
-    return Serve(informer, found)
+    may_answer = found is not None or informer.trusts_absence
+    if may_answer or fences.expects(key):
+        if not informer.has_reached(read.query.version or 0):
+            return Wait(Reason.VERSION_AHEAD, informer, Reader(arrived))
+        if fences.pending and (
+            hold := fences.hold_get(subject, informer.store.objects, _reader(informer, arrived, earlier))
+        ):
+            return Wait(Reason.FENCE, informer, Reader(arrived, hold.horizon), hold)
+    return Serve(informer, found) if may_answer else without_cache(read, route, Reason.NOT_FOUND, informer)
 
 
 def _best_for(key: str, able: list[Informer]) -> Informer:
@@ -189,39 +199,44 @@ def _best_for(key: str, able: list[Informer]) -> Informer:
     return max(able, key=latest_word)
 
 
-def _collection(read: Read, route: Route, able: list[Informer], earlier: Wait | None) -> Decision:
+def _collection(
+    read: Read, route: Route, able: list[Informer], arrived: float, earlier: Wait | None
+) -> Decision:
     version = read.query.version or 0
     if not read.wants_state:
+        if any(version < each.feed.history.refreshed_at for each in able):
+            # The apiserver might resume this watch, and leave its client with the old bodies for good.
+            problem = f"objects have changed since {version} without new versions, as after a CRD's edit"
+            return Reject(Reason.VERSION_TOO_OLD, Status(410, f"{problem}; list again"), able[0])
         informer = next((each for each in able if each.feed.history.floor <= version), None)
         return Serve(informer) if informer else without_cache(read, route, Reason.VERSION_TOO_OLD, able[0])
     informer = max(able, key=lambda each: (not each.scope.drop_managed_fields, each.version))
-    if informer.version < version:
-        return Wait(Reason.VERSION_AHEAD, informer)
-    if informer.fences.pending and not _has_passed(informer, earlier):
-        selector = read.selector.within(informer.scope.selector)
-        if hold := informer.fences.hold_list(selector, informer.store.objects):
-            return Wait(Reason.FENCE, informer, hold)
+    if not informer.has_reached(version):
+        return Wait(Reason.VERSION_AHEAD, informer, Reader(arrived))
+    if informer.fences.pending:
+        selector, reader = read.selector.within(informer.scope.selector), _reader(informer, arrived, earlier)
+        if hold := informer.fences.hold_list(selector, informer.store.objects, reader):
+            return Wait(Reason.FENCE, informer, Reader(arrived, hold.horizon), hold)
     return Serve(informer)
 
 
-def _has_passed(informer: Informer, earlier: Wait | None) -> bool:
-    """Writes that were acknowledged after a read arrived must not keep it waiting."""
-    horizon = earlier.hold.horizon if earlier and earlier.hold and earlier.informer is informer else None
-    return horizon is not None and informer.version >= horizon
+def _reader(informer: Informer, arrived: float, earlier: Wait | None) -> Reader:
+    """A horizon holds only for the informer whose fences set it."""
+    return earlier.reader if earlier and earlier.informer is informer else Reader(arrived)
 
 
-def _continue(read: Read, route: Route) -> Decision:
-    token = read.query.continue_token
-    if not token.startswith(TOKEN_PREFIX):
-        return without_cache(read, route, read.bypass or Reason.PARAMETER)
+def _next_page(read: Read, route: Route, token: PageToken) -> Decision:
     for informer in route.informers:
         if page := informer.snapshots.resume(token):
             if page[0].selector != read.selector or why_uncovered(informer, read):
                 return Reject(Reason.PARAMETER, Status(400, "this continue token belongs to another list"))
             return Serve(informer, page=page)
-    return Reject(
-        Reason.VERSION_TOO_OLD, Status(410, "this continue token has expired; start the list again")
-    )
+    problem = "this continue token has expired; start the list again"
+    if not token.last_key:
+        return Reject(Reason.VERSION_TOO_OLD, Status(410, problem))
+    advice = "or use the token in this response to get the rest as it is now, which is no consistent list"
+    rest = PageToken(last_key=token.last_key)
+    return Reject(Reason.VERSION_TOO_OLD, Status(410, f"{problem}, {advice}", continue_token=str(rest)))
 
 
 def _index_in(read: Read, route: Route) -> str | None:

@@ -1,6 +1,7 @@
 """Hands one informer's changes to its watchers."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Iterator
 
@@ -38,12 +39,12 @@ class Feed:
         self._quiet_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    def attach(self, subscription: Subscription) -> None:
+    def attach(self, subscription: Subscription, has_current_state: bool = False) -> None:
         """Its start must not be below the history's floor."""
         read = subscription.read
         subscription.view = View(read.selector.within(self._scope.selector), read.query.predicate is not None)
         subscription.history = self.history
-        subscription.cursor = self.history.position_after(subscription.start)
+        subscription.cursor = None if has_current_state else self.history.position_after(subscription.start)
         subscription.leave = self.detach
         self.subscriptions.add(subscription)
         facet, values = _interest(subscription.view.selector)
@@ -85,9 +86,7 @@ class Feed:
         for subscription in list(self.subscriptions):
             if subscription.cursor is not None and subscription.cursor < self.history.start:
                 log.warning("dropped a watcher of %s that stopped reading or fell behind", self._scope)
-                self.dropped += 1
-                subscription.end()
-                subscription.on_drop()
+                self._drop(subscription)
 
     def end_all(self, error: Status | None = None) -> None:
         for subscription in list(self.subscriptions):
@@ -107,10 +106,21 @@ class Feed:
     def _wake(self) -> None:
         self._timer = None
         self._quiet_until = clock.now() + min(_LONGEST_HOLD, _HOLD_PER_WATCHER * len(self._waking))
-        for subscription in self._waking:
-            if not (subscription.push and subscription.push()):
-                subscription.wake()
-        self._waking.clear()
+        waking, self._waking = self._waking, []
+        for subscription in waking:
+            try:
+                if not (subscription.push and subscription.push()):
+                    subscription.wake()
+            except Exception:
+                log.exception("dropped a watcher of %s that failed unexpectedly", self._scope)
+                self._drop(subscription)
+
+    def _drop(self, subscription: Subscription) -> None:
+        """Nothing that goes wrong with one watcher may reach the informer or the others."""
+        self.dropped += 1
+        subscription.end()
+        with contextlib.suppress(Exception):
+            subscription.on_drop()
 
 
 def _interest(selector: Selector) -> tuple[_Facet, tuple[str, ...]]:

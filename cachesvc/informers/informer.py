@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+import math
 from enum import StrEnum
 
 from cachesvc import clock
 from cachesvc.informers.feed import Feed
 from cachesvc.informers.fences import Fences
 from cachesvc.kube.encoding import METADATA_SHAPE, Shape
-from cachesvc.kube.fields import NAME, NAMESPACE, OWNER, Field, selectable_fields
+from cachesvc.kube.fields import CUSTOM_PATH, NAME, NAMESPACE, OWNER, Field, selectable_fields
 from cachesvc.kube.objects import layout_of, parse_version
 from cachesvc.kube.resources import ResourceInfo
-from cachesvc.kube.scope import Scope
+from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.status import Status
 from cachesvc.kube.wire import Event, parse_envelope
 from cachesvc.store.diff import difference
@@ -21,6 +22,11 @@ from cachesvc.store.snapshots import Snapshots
 from cachesvc.store.store import Store
 
 log = logging.getLogger(__name__)
+
+# Well over the second for which an edited CRD's old schema goes on serving open watches.
+_SCHEMA_OVERLAP = 5.0
+# A CRD has eight selectable fields at most, so clients that ask for more than this are guessing.
+_MOST_REFUSED_FIELDS = 64
 
 
 class State(StrEnum):
@@ -45,6 +51,14 @@ class Informer:
         self.info: ResourceInfo | None = None
         self.loaded = self.has_synced = False
         self.version = 0
+        # Every event up to here has come. One deletion does not tell that no other shares its version.
+        self.complete_version = 0
+        # What that was at two earlier moments, the second of them `_checkpoint_at`.
+        self._checkpoints, self._checkpoint_at = (0, 0), clock.now()
+        self._expects_more_deletions = False
+        # A watch that was opened when the cluster had passed this version brought nothing new.
+        self.quiet_until = 0
+        self.server_version = ""
         self.heard_at = clock.now()
         self.events = self.relists = 0
         self.watchers_awaiting_sync = 0
@@ -57,7 +71,8 @@ class Informer:
         self.fences = Fences()
         self.snapshots = Snapshots()
         self.selectable = selectable_fields(scope.resource)
-        self._indexes: frozenset[str] = frozenset()
+        self.refused_fields: set[str] = set()
+        self.indexes: frozenset[str] = frozenset()
         # Nothing is stored or served until `describe` gives the real shape.
         self.intake = Intake(scope, METADATA_SHAPE, layout_of(()))
         self.field_paths: frozenset[str] = frozenset()
@@ -72,8 +87,24 @@ class Informer:
     def watchers(self) -> int:
         return len(self.feed.subscriptions) + self.watchers_awaiting_sync
 
+    @property
+    def is_custom(self) -> bool:
+        """It holds whole custom objects, whose bodies follow their CRD."""
+        return self.intake.shape.always_continue
+
+    @property
+    def resume_version(self) -> int:
+        """A watch from here repeats a little, and loses nothing.
+
+        Resuming from before a CRD's edit gets 410, and so a relist. Its last events may be from after it.
+        """
+        return self._checkpoints[0] if self.is_custom else self.complete_version
+
+    def has_reached(self, version: int) -> bool:
+        return version <= (self.complete_version if self._expects_more_deletions else self.version)
+
     def set_indexes(self, indexes: frozenset[str]) -> None:
-        self._indexes = indexes
+        self.indexes = indexes
         selectable = () if self.scope.metadata_only else self.selectable
         extra = {OWNER, *indexes} - {NAME, NAMESPACE, *(field.path for field in selectable)}
         self.intake.layout = layout_of((*selectable, *map(Field, sorted(extra))))
@@ -87,8 +118,24 @@ class Informer:
             if self.loaded:
                 self.forget(Status(410, f"{self.scope.resource} was redefined; list it again"))
             self.intake = Intake(self.scope, shape, self.intake.layout)
-        self.info, self.selectable = info, selectable
-        self.set_indexes(self._indexes)
+        self.info, self.selectable, self.refused_fields = info, selectable, set()
+        self.set_indexes(self.indexes)
+
+    def unasked_fields(self, selector: Selector) -> list[str]:
+        """Those that the CRD may list under `selectableFields`, which only the apiserver can tell."""
+        if not self.is_custom or len(self.refused_fields) >= _MOST_REFUSED_FIELDS:
+            return []
+        unknown = {term.path for term in selector.within(self.scope.selector).fields} - self.field_paths
+        possible = self.refused_fields.isdisjoint(unknown) and all(map(CUSTOM_PATH.fullmatch, unknown))
+        return sorted(unknown) if possible else []
+
+    def learn_field(self, path: str, selectable: bool) -> None:
+        if not selectable:
+            self.refused_fields.add(path)
+        elif Field(path) not in self.selectable:
+            self.selectable += (Field(path),)
+            self.set_indexes(self.indexes)
+        self.notify()
 
     def mark(self, state: State, error: str | None = None) -> None:
         if state is State.SYNCED:
@@ -104,31 +151,65 @@ class Informer:
 
     def begin_history(self, version: int) -> None:
         self.feed.history = History(version)
-        self._advance(version)
+        self._checkpoints = (version, version)
+        self._advance(version, version)
+
+    def begin_after(self, parent: "Informer") -> None:
+        """Takes over the place in the cluster's history of a wider informer that stops."""
+        self.begin_history(parent.version)
+        self.feed.history.refreshed_at = parent.feed.history.refreshed_at
+        self._checkpoints, self.server_version = parent._checkpoints, parent.server_version
+        self._advance(parent.version, parent.complete_version)
+        self.heard_at = parent.heard_at
+        self.fences.disputes = dict(parent.fences.disputes)
 
     def replace(self, store: Store, version: int, began: float) -> None:
         """Swaps in a whole list that was asked for at `began`. Watchers get the difference."""
-        now = clock.now()
+        self._checkpoints = (version, version)
+        self._swap(store, version, version, began)
+
+    def replace_behind_watch(self, store: Store, version: int, began: float) -> None:
+        """Likewise, for a list that the watch may have overtaken. The history must reach `version`."""
+        history = self.feed.history
+        for entry in history.since(history.position_after(version)):
+            for change in entry.changes if isinstance(entry, Gap) else [entry]:
+                if change.new:
+                    store.put(change.new)
+                elif change.old:
+                    store.remove(change.old.key)
+        self._swap(store, max(version, self.version), max(version, self.complete_version), began)
+
+    def adopt(self, store: Store) -> None:
+        """Takes its part of the store that it was begun after."""
+        self._swap(store, self.version, self.complete_version, began=-math.inf)
+
+    def _swap(self, store: Store, version: int, complete_version: int, began: float) -> None:
+        now, gap = clock.now(), None
         if self.loaded:
             gap = Gap(self.version, version, difference(self.store.objects, store.objects))
             if gap.shows_rewind:
                 raise RewoundError("a list shows changes at versions that the watch had already passed")
             self.relists += 1
-            self.snapshots.retired_bytes += sum(change.old.size for change in gap.changes if change.old)
-            self.feed.publish(gap, now)
+            self.snapshots.note_change(sum(change.old.size for change in gap.changes if change.old))
         elif version != self.version:
             self.feed.end_all()
             self.begin_history(version)
         self.store, self.loaded, self.has_synced = store, True, True
-        self._advance(version)
-        self.fences.note_relist(began, now)
+        self._advance(version, complete_version)
+        self.fences.note_relist(store.objects, began, now)
+        if gap:
+            self.feed.publish(gap, now)
 
     def apply(self, event: Event) -> None:
         self.heard_at = now = clock.now()
+        if now - self._checkpoint_at > _SCHEMA_OVERLAP:
+            self._checkpoints, self._checkpoint_at = (self._checkpoints[1], self.complete_version), now
         if event.type == "BOOKMARK":
-            self._advance(
-                max(self.version, parse_version(parse_envelope(event.body).metadata.resource_version))
-            )
+            version = parse_version(parse_envelope(event.body).metadata.resource_version)
+            # One at the version of a deletion may have come before others that share it.
+            if version > self.version:
+                self._advance(version, version)
+            self.notify()
             return
         stored = self.intake.admit(event.body)
         # A lagging apiserver may repeat what the informer already has.
@@ -137,17 +218,21 @@ class Informer:
         if stored.version < self.version or (repeated and stored.version == self.version):
             return
         self.events += 1
+        version, shared = stored.version, stored.version == self.version
         if event.type == "DELETED":
-            old, change = self.store.remove(stored.key), Change(stored.version, stored, None)
+            old, change = self.store.remove(stored.key), Change(version, stored, None, shared)
+            self.fences.note_removed(stored.key, version)
             if not self.scope.selector.filtered:
                 self.fences.note_deleted(stored.uid)
+            self._advance(version, max(self.complete_version, version - 1))
+            self._expects_more_deletions = shared or self.scope.resource.plural == "events"
         else:
             old = self.store.put(stored)
-            change = Change(stored.version, old, stored)
-            self.fences.note_stored(stored.key)
-        self.snapshots.retired_bytes += old.size if old else 0
+            change = Change(version, old, stored, shared)
+            self.fences.note_stored(stored, now)
+            self._advance(version, version)
+        self.snapshots.note_change(old.size if old else 0)
         self.feed.publish(change, now)
-        self._advance(stored.version)
 
     def forget(self, reason: Status | None) -> None:
         """Ends every watch with `reason`, and goes back to holding nothing."""
@@ -179,6 +264,7 @@ class Informer:
             if not waiter.done():
                 waiter.set_result(None)
 
-    def _advance(self, version: int) -> None:
-        self.version = self.fences.reached = self.feed.history.version = version
+    def _advance(self, version: int, complete_version: int) -> None:
+        self.version = self.feed.history.version = version
+        self.complete_version = self.fences.reached = complete_version
         self.notify()

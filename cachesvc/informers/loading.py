@@ -1,7 +1,6 @@
 """Whole lists. A store is built aside, so that a load that breaks off changes nothing."""
 
 import contextlib
-import math
 from collections.abc import AsyncGenerator, Callable, Iterator
 
 from cachesvc import clock
@@ -65,8 +64,11 @@ async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, i
     return draft, version
 
 
-async def verify_history(informer: Informer, listwatch: ListWatch) -> None:
-    """A restored cluster that was written past the informer's version resumes its watch without a murmur."""
+async def verify_history(informer: Informer, listwatch: ListWatch) -> bool:
+    """A restored cluster that was written past the informer's version resumes its watch without a murmur.
+
+    False if the store holds more than the cluster did, but may only lack deletions that share its version.
+    """
     objects, listed = informer.store.objects, 0
     rewound = RewoundError(
         f"the cluster's state at version {informer.version} is not what the watch had seen"
@@ -84,18 +86,18 @@ async def verify_history(informer: Informer, listwatch: ListWatch) -> None:
         Purpose.INFORMER, informer.scope.selector, metadata_only=True, at=informer.version
     )
     await visit_items(pages, compare)
-    if listed != len(objects):
+    if listed != len(objects) and informer.complete_version == informer.version:
         raise rewound
+    return listed == len(objects)
 
 
 def inherit(heir: Informer, parent: Informer) -> Iterator[None]:
     """Starts `heir` where a wider informer stops. Its history is ready at once, its store after the steps."""
     assert parent.info is not None
     heir.describe(parent.info, parent.intake.shape, parent.selectable)
-    heir.begin_history(parent.version)
-    heir.heard_at = parent.heard_at
+    heir.begin_after(parent)
     if parent.fences.pending:
-        heir.fences.doubt(Subject(heir.scope.selector.namespace), clock.now())
+        heir.fences.doubt_for_every_read(Subject(heir.scope.selector.namespace), clock.now())
     selector = heir.scope.selector.within(parent.scope.selector)
     candidates, state, error = parent.store.candidates(selector), parent.state, parent.error
 
@@ -105,7 +107,7 @@ def inherit(heir: Informer, parent: Informer) -> Iterator[None]:
             if selector.matches(stored):
                 draft.put(heir.intake.admit(stored.body()))
             yield
-        heir.replace(draft, heir.version, began=-math.inf)
+        heir.adopt(draft)
         heir.state, heir.error = state, error
 
     return copy()

@@ -11,6 +11,7 @@ from cachesvc.informers.loading import load_pages, load_streaming, verify_histor
 from cachesvc.informers.retrying import Retry
 from cachesvc.informers.settling import Settler
 from cachesvc.kube.encoding import Shape
+from cachesvc.kube.fields import SELECTABLE_SINCE, selectable_fields
 from cachesvc.kube.objects import Layout, MalformedError, UnorderedVersionError
 from cachesvc.store.store import Store
 from cachesvc.upstream.client import Upstream
@@ -50,12 +51,16 @@ class Reflector:
         self._pending_mark: asyncio.TimerHandle | None = None
         self._blanket_since: float | None = None
         self._loading = False
+        self._side_list: asyncio.Task[None] | None = None
+        # A server whose responses always differ from its events must not be listed without end.
+        self._dispute_backoff = clock.Backoff(first=1.0, longest=300.0)
+        self._next_dispute_relist = 0.0
 
     def start(self, inheritance: Iterator[None] | None = None) -> None:
         self._task = asyncio.create_task(self._run(inheritance))
 
     def stop(self) -> None:
-        for running in (self._task, self._upkeep, self._pending_mark):
+        for running in (self._task, self._upkeep, self._side_list, self._pending_mark):
             if running:
                 running.cancel()
         self.settler.stop()
@@ -73,11 +78,33 @@ class Reflector:
         )
         blanket_stays = now - (self._blanket_since or now) > _BLANKET_PATIENCE
         doubt_stays = now - (self.settler.failing_since or now) > _DOUBT_PATIENCE
-        if (blanket_stays or doubt_stays) and self._task:
-            self._blanket_since = self.settler.failing_since = None
+        if informer.fences.disputes and now >= self._next_dispute_relist:
+            log.info("%s lists again: the apiserver shows another body than its watch did", informer.scope)
+            self._next_dispute_relist = now + self._dispute_backoff.next_delay()
+            self._restart_with_list()
+        elif (blanket_stays or doubt_stays) and self.settler.may_ask:
+            self._stop_upkeep()
+            self._loading = True
+            self._side_list = asyncio.create_task(self._list_beside_watch())
+
+    def _restart_with_list(self) -> None:
+        if self._task:
             self.retry.must_relist = True
             self._task.cancel()
             self.start()
+
+    async def _list_beside_watch(self) -> None:
+        """The watch is healthy and stays open, since a new one might be refused."""
+        informer, began = self.informer, clock.now()
+        try:
+            store, version = await load_pages(informer, self.listwatch)
+            if version >= informer.feed.history.floor:
+                informer.replace_behind_watch(store, version, began)
+        except RewoundError:
+            self._restart_with_list()
+        except (UpstreamError, MalformedError) as error:
+            self.settler.note_failure(error)
+        self._loading, self._side_list = False, None
 
     def keep_up(self) -> None:
         """Applies new indexes and dictionaries to stored objects. A load shares them, so it goes first."""
@@ -125,7 +152,7 @@ class Reflector:
                 stream = await self._load(connection, cluster_version)
             if stream is None:
                 stream = await connection.enter_async_context(
-                    self.listwatch.watch(informer.version, min(self.idle_timeout, 30))
+                    self.listwatch.watch(informer.resume_version, min(self.idle_timeout, 30))
                 )
                 if self.retry.outage_was_long:
                     await self._verify(stream)
@@ -136,19 +163,32 @@ class Reflector:
         # After most outages the version has expired, and the relist makes this needless.
         await stream.raise_early_error(_PROVEN_AFTER)
         try:
-            await verify_history(self.informer, self.listwatch)
+            is_exact = await verify_history(self.informer, self.listwatch)
         except ApiError:
             self.retry.must_relist = True  # This server may have no exact lists.
             raise
+        if not is_exact:
+            self.retry.must_relist = True
+            raise UnreachableError("the watch was cut among deletions that share a version")
 
     async def _survey(self) -> int:
         """Learns what the resource is now, and returns the cluster's version."""
-        scope = self.informer.scope
+        informer, scope = self.informer, self.informer.scope
         info = await self._discovery.describe(scope.resource)
         check_cacheable(info, scope.selector.namespace)
-        selectable = await self._discovery.selectable_fields(scope.resource)
         sample = await self.listwatch.probe()
-        self.informer.describe(info, Shape.of(scope.resource.api_version, info.kind, sample), selectable)
+        server = await self.listwatch.server_version()
+        shape = Shape.of(scope.resource.api_version, info.kind, sample)
+        if shape.always_continue:
+            selectable = tuple([f for f in informer.selectable if await self.listwatch.is_selectable(f.path)])
+        elif scope.resource in SELECTABLE_SINCE and not server.is_at_least(SELECTABLE_SINCE[scope.resource]):
+            selectable = ()
+        else:
+            selectable = selectable_fields(scope.resource)
+        informer.describe(info, shape, selectable)
+        # Another release has other fields and defaults, at the same versions.
+        self.retry.must_relist = self.retry.must_relist or server.git_version != informer.server_version
+        informer.server_version = server.git_version
         return sample.version
 
     async def _load(self, connection: contextlib.AsyncExitStack, cluster_version: int) -> EventStream | None:
@@ -177,6 +217,8 @@ class Reflector:
 
     def _swap(self, store: Store, version: int, began: float) -> None:
         self.informer.replace(store, version, began)
+        if self.informer.feed.history.refreshed_at == version:
+            self._dispute_backoff.reset()
         self.retry.note_loaded()
         self._mark(State.SYNCED)
 
@@ -201,9 +243,15 @@ class Reflector:
             self.retry.note_bad_event()
             raise
         else:
+            # An edit of the CRD closes its watches, whose last events came through the old schema.
+            if self.informer.is_custom and not stream.is_due_to_end:
+                self.retry.must_relist = True
             if clock.now() - opened_at < _HEALTHY_LIFETIME:
                 raise UnreachableError("the apiserver closed the watch at once")
         finally:
+            if self._side_list:
+                self._side_list.cancel()
+                self._loading, self._side_list = False, None
             if clock.now() - opened_at >= _HEALTHY_LIFETIME:
                 self.retry.reset()
 

@@ -10,12 +10,13 @@ from enum import StrEnum
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.handover import hand_over
+from cachesvc.informers.handover import hand_over, version_to_reach
 from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.loading import inherit
 from cachesvc.informers.reflector import Reflector
 from cachesvc.informers.routing import Routes
 from cachesvc.informers.sharing import Progress, delay_handovers, plan_sharing
+from cachesvc.kube.request import Read
 from cachesvc.kube.scope import Scope
 from cachesvc.upstream.client import Upstream
 
@@ -120,9 +121,9 @@ class Registry:
 
         self._refused = self._now_refused()
         goal = _plan(tuple(wanted), frozenset(self._refused))
-        informers = (reflector.informer for reflector in self._running.values())
+        staying = set(goal.values())
         plan = delay_handovers(
-            goal, {each.scope: Progress(each.loaded, each.refused, each.version) for each in informers}
+            goal, {scope: self._progress(each, staying) for scope, each in self._running.items()}
         )
         self._awaits_handover = plan != goal
 
@@ -145,8 +146,22 @@ class Registry:
             # The informer itself may linger in a reference cycle, but its objects must not.
             reflector.informer.forget(None)
 
+    def _progress(self, reflector: Reflector, staying: set[Scope]) -> Progress:
+        informer, owed_until = reflector.informer, None
+        if informer.scope not in staying:
+            owed_until = version_to_reach(
+                informer,
+                lambda read: (each for each in self._candidates(read) if each.informer.scope in staying),
+            )
+        if owed_until:
+            reflector.settler.catch_up(owed_until)
+        return Progress(informer.loaded, informer.refused, informer.version, owed_until is not None)
+
     def _hand_over(self, informer: Informer) -> None:
-        hand_over(informer, lambda read: map(self.reflector_of, self.routes.find(read.target).informers))
+        hand_over(informer, self._candidates)
+
+    def _candidates(self, read: Read) -> Iterable[Reflector]:
+        return map(self.reflector_of, self.routes.find(read.target).informers)
 
     def _configure(self) -> None:
         wants_of: dict[Informer, list[Want]] = defaultdict(list)

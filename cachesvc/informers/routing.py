@@ -36,7 +36,7 @@ class Routes:
 
 
 def _by_namespace(resource: Resource, informers: list[Informer]) -> dict[str, Route]:
-    paths = {path for informer in informers for path in informer.field_paths}
+    paths = {path for informer in informers for path in informer.indexes}
     indexes = frozenset({OWNER, *(path for path in paths if not is_selectable(resource, path))})
     members: dict[str, list[Informer]] = {"": []} | {each.scope.selector.namespace: [] for each in informers}
     for informer in informers:

@@ -2,14 +2,15 @@
 
 import asyncio
 import functools
+import itertools
 import logging
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Iterable
 
 from cachesvc import clock
 from cachesvc.informers.fences import Sighting, Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.loading import visit_items
-from cachesvc.informers.observing import sighting_of
+from cachesvc.informers.observing import compare_body, sighting_of
 from cachesvc.informers.subscription import Subscription
 from cachesvc.kube.objects import MalformedError, parse_version
 from cachesvc.kube.outcomes import Present
@@ -18,7 +19,7 @@ from cachesvc.kube.scope import Selector
 from cachesvc.kube.status import Status
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.upstream.client import Purpose
-from cachesvc.upstream.errors import UpstreamError
+from cachesvc.upstream.errors import ApiError, UnreachableError, UpstreamError
 from cachesvc.upstream.listwatch import ListWatch
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ _MOST_BY_NAME = 8
 _PATIENCE = 15.0
 # By now most doubts have been answered by an event, at no cost.
 _LEFTOVER_AGE = 2.0
+_LONGEST_RETRY_AFTER = 300.0
 
 
 class Settler:
@@ -38,7 +40,19 @@ class Settler:
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._tidied_at = clock.now()
         self.failing_since: float | None = None
+        self._backoff = clock.Backoff(first=0.25, longest=5.0)
+        self._not_before = 0.0
         self._unverified: set[Subscription] = set()
+
+    @property
+    def may_ask(self) -> bool:
+        """False for a while after a failure, however many reads are waiting."""
+        return clock.now() >= self._not_before
+
+    def note_failure(self, error: Exception) -> None:
+        retry_after = error.retry_after or 0 if isinstance(error, ApiError) else 0
+        delay = max(self._backoff.next_delay() if self.may_ask else 0, min(retry_after, _LONGEST_RETRY_AFTER))
+        self._not_before = max(self._not_before, clock.now() + delay)
 
     def settle(self, doubts: list[Subject]) -> None:
         """Returns at once. The informer is notified of each answer."""
@@ -59,39 +73,72 @@ class Settler:
     def verify_start(self, subscription: Subscription) -> None:
         """After an etcd restore, a watch from a version that no longer exists would just stay silent."""
         self._unverified.add(subscription)
-        self._start("verify", self._verify)
+        if "verify" not in self._running:
+            self._run("verify", self._verify)
+
+    def ask_about(self, paths: Iterable[str]) -> None:
+        for path in itertools.islice(paths, _MOST_BY_NAME):
+            self._start(("field", path), functools.partial(self._ask_about, path))
+
+    def catch_up(self, version: int) -> None:
+        """Brings the informer every event up to `version`, which the cluster has passed."""
+        self._start("catch up", functools.partial(self._catch_up, version))
 
     def stop(self) -> None:
         for task in self._running.values():
             task.cancel()
 
-    def _start(self, name: Hashable, work: Callable[[], Coroutine[None, None, None]]) -> None:
+    def _start(self, name: Hashable, request: Callable[[], Coroutine[None, None, None]]) -> None:
+        async def attempt() -> None:
+            try:
+                async with asyncio.timeout(_PATIENCE):
+                    await request()
+            except (UpstreamError, MalformedError, TimeoutError) as error:
+                log.debug("a lookup for %s failed: %s", self._informer.scope, error)
+                self.note_failure(error)
+            else:
+                self._backoff.reset()
+
+        if name not in self._running and self.may_ask:
+            self._run(name, attempt)
+
+    def _run(self, name: Hashable, work: Callable[[], Coroutine[None, None, None]]) -> None:
         async def run() -> None:
             try:
                 await work()
             finally:
                 del self._running[name]
 
-        if name not in self._running:
-            self._running[name] = asyncio.create_task(run())
+        self._running[name] = asyncio.create_task(run())
 
     async def _settle(self, subject: Subject) -> None:
         informer, fences, began = self._informer, self._informer.fences, clock.now()
         selector = informer.scope.selector
         selector = selector._replace(namespace=subject.namespace or selector.namespace)
+        self.failing_since = self.failing_since or began
         try:
-            async with asyncio.timeout(_PATIENCE):
-                if subject.name:
-                    await self._look_up(selector, subject.name)
-                else:
-                    await self._count_all(selector)
-        except (UpstreamError, MalformedError, TimeoutError) as error:
-            log.debug("cannot tell what a write did to %s: %s", informer.scope, error)
-            self.failing_since = self.failing_since or began
-        else:
-            self.failing_since = None
-            fences.settle(subject, began)
-            informer.notify()
+            await (self._look_up(selector, subject.name) if subject.name else self._count_all(selector))
+        except ApiError as error:
+            if error.status.code == 429:  # A relist would only add to the load.
+                self.failing_since = None
+            raise
+        self.failing_since = None
+        fences.settle(subject, began)
+        informer.notify()
+
+    async def _ask_about(self, path: str) -> None:
+        self._informer.learn_field(path, await self._listwatch.is_selectable(path))
+
+    async def _catch_up(self, version: int) -> None:
+        """A quiet watch and a lagging one look alike, but a short one ends only after its events."""
+        informer, history, before = self._informer, self._informer.feed.history, self._informer.events
+        async with self._listwatch.watch(informer.resume_version, _PATIENCE, lifetime=1) as stream:
+            while (event := await stream.next(_PATIENCE)) and informer.feed.history is history:
+                informer.apply(event)
+        if not stream.is_due_to_end:
+            raise UnreachableError("the apiserver closed the watch early")
+        if informer.events == before:
+            informer.quiet_until = version
 
     async def _look_up(self, selector: Selector, name: str) -> None:
         metadata_only = self._informer.scope.metadata_only
@@ -111,21 +158,23 @@ class Settler:
     def _sight(self, item: bytes, metadata_only: bool) -> str:
         metadata = parse_envelope(item).metadata
         key, version = object_key(metadata.namespace, metadata.name), parse_version(metadata.resource_version)
+        listed = Present(key, version, item, metadata_only)
+        compare_body(self._informer, listed, clock.now())
         if version > self._informer.version:
-            sighting = sighting_of(self._informer, Present(key, version, item, metadata_only))
+            sighting = sighting_of(self._informer, listed)
             if sighting is None:
                 raise MalformedError("a listed object has no readable metadata")
             self._informer.fences.sight(sighting)
         return key
 
     async def _verify(self) -> None:
-        backoff = clock.Backoff()
         while waiting := {each for each in self._unverified if not each.ended}:
             self._unverified = set(waiting)
+            await asyncio.sleep(max(0, self._not_before - clock.now()))
             try:
                 version = (await self._listwatch.probe(_PATIENCE)).version
-            except (UpstreamError, MalformedError):
-                await asyncio.sleep(backoff.next_delay())
+            except (UpstreamError, MalformedError) as error:
+                self.note_failure(error)
                 continue
             self._unverified -= waiting
             for subscription in waiting:

@@ -39,6 +39,8 @@ class Progress(NamedTuple):
     loaded: bool = False
     refused: bool = False
     version: int = 0
+    # Its watchers may be owed events from before the history of the informer that would take them.
+    owes_events: bool = False
 
 
 def delay_handovers(plan: Mapping[Scope, Scope], running: Mapping[Scope, Progress]) -> dict[Scope, Scope]:
@@ -64,7 +66,8 @@ def delay_handovers(plan: Mapping[Scope, Scope], running: Mapping[Scope, Progres
     lingering = [
         scope
         for scope in running
-        if (wider := successor(scope)) and wider != scope and must_linger(scope, wider)
+        if running[scope].owes_events
+        or ((wider := successor(scope)) and wider != scope and must_linger(scope, wider))
     ]
     delayed = {**plan, **{scope: scope for scope in lingering}}
     for scope, wider in plan.items():

@@ -20,7 +20,7 @@ class Subscription:
         self.view = View(read.selector)
         # None while it has read everything that concerns it, so that other objects' events cost it nothing.
         self.cursor: int | None = None
-        self.ended = False
+        self.ended = self.bookmark_due = False
         self.error: Status | None = None
         self.leave: Callable[[Subscription], None] = lambda _: None
         # While its owner only waits, this may send what is new without waking it. True if it did.
@@ -53,7 +53,7 @@ class Subscription:
                 entry = self.history.at(self.cursor)
                 self.cursor += 1
                 if isinstance(entry, Change):
-                    yield self.view.of_change(entry) if entry.version > self.start else None
+                    yield self.view.of_change(entry) if entry.may_be_new_to(self.start) else None
                 else:
                     self.queue([entry], self.view)
 
@@ -67,7 +67,7 @@ class Subscription:
         ):
             return None
         run = self.history.since(self.cursor)
-        return run if run[0].version > self.start else None
+        return run if run[0].may_be_new_to(self.start) else None
 
     def queue(self, entries: Iterable[Change | Gap], view: View) -> None:
         """Puts entries ahead of all that its cursor has yet to read."""
@@ -92,9 +92,11 @@ class Subscription:
     def _replay(self, entries: Iterable[Change | Gap], view: View, start: int) -> Iterator[Delivery | None]:
         for entry in entries:
             if isinstance(entry, Change):
-                yield view.of_change(entry) if entry.version > start else None
+                yield view.of_change(entry) if entry.may_be_new_to(start) else None
             elif start <= entry.before:
                 yield from view.of_gap(entry)
+                # A refreshed body has an old version, from which the client must not resume.
+                self.bookmark_due = self.bookmark_due or entry.refreshes_bodies
             else:
                 # The difference is from a state that this watcher has already left.
                 self.end()

@@ -1,5 +1,6 @@
 """Builds the apiserver's JSON around stored bytes."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -123,6 +124,13 @@ def with_version(body: bytes, version: int) -> bytes:
 
 def without_managed_fields(body: bytes) -> bytes:
     return _edit_metadata(body, lambda metadata: metadata.pop("managedFields", None))
+
+
+def fingerprint(body: bytes) -> int:
+    """Equal for one state of an object, whether it came as a response, a list item or an event."""
+    members = _members(without_managed_fields(body))
+    content = {name: members[name] for name in sorted(members.keys() - {"kind", "apiVersion"})}
+    return zlib.crc32(msgspec.json.encode(content).translate(None, b" \n"))
 
 
 def _edit_metadata(body: bytes, edit: Callable[[_Members], object]) -> bytes:

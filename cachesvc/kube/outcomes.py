@@ -1,9 +1,11 @@
 """What a forwarded response or event reveals about the cluster."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
+from cachesvc.kube import encoding
 from cachesvc.kube.objects import MalformedError, parse_version
 from cachesvc.kube.paths import Target
 from cachesvc.kube.query import Query
@@ -11,12 +13,18 @@ from cachesvc.kube.resources import Resource, object_key
 from cachesvc.kube.wire import Envelope, parse_envelope, parse_event
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Present:
     key: str
     version: int
     body: bytes
     metadata_only: bool = False
+    kind: str = ""  # Empty for an item of a list.
+    written: bool = False
+
+    @cached_property
+    def fingerprint(self) -> int:
+        return encoding.fingerprint(self.body)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +107,7 @@ def of_write(method: str, target: Target, dry_run: bool, code: int | None, body:
     metadata = envelope.metadata
     if (not metadata.finalizers) if metadata.deletion_timestamp else method == "DELETE":
         return Unknown(target.namespace, target.name or metadata.name, uid=metadata.uid)
-    return _shown(target, envelope, body)
+    return _shown(target, envelope, body, written=True)
 
 
 def of_get(target: Target, code: int, body: bytes) -> Observation | None:
@@ -124,7 +132,7 @@ def of_event(target: Target, filtered: bool, line: bytes) -> Observation | None:
     return Absent(shown.key, shown.version)
 
 
-def _shown(target: Target, envelope: Envelope, body: bytes) -> Observation:
+def _shown(target: Target, envelope: Envelope, body: bytes, written: bool = False) -> Observation:
     metadata = envelope.metadata
     try:
         version = parse_version(metadata.resource_version)
@@ -133,7 +141,7 @@ def _shown(target: Target, envelope: Envelope, body: bytes) -> Observation:
     if target.subresource == "scale" or not metadata.name:  # A Table has no name.
         return Unknown(target.namespace, target.name, version)
     key = object_key(metadata.namespace, metadata.name)
-    return Present(key, version, body, metadata_only=envelope.kind == "PartialObjectMetadata")
+    return Present(key, version, body, envelope.kind == "PartialObjectMetadata", envelope.kind, written)
 
 
 def _envelope(body: bytes) -> Envelope | None:

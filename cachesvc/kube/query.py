@@ -10,6 +10,7 @@ from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.fields import Term, parse_fields
 from cachesvc.kube.labels import Requirement, parse_labels
 from cachesvc.kube.memo import memoize_short
+from cachesvc.kube.paging import PageToken, parse_page_token
 
 PREDICATE = "cachesvc.predicate"
 
@@ -45,6 +46,7 @@ class Query:
     version_match: str = ""
     limit: int | None = 0  # None if it is not a plain number.
     continue_token: str = ""
+    page: PageToken | None = None  # The same, if the cache gave it.
     timeout_seconds: int = 0
     pretty: bool | None = None
     predicate: str | None = None
@@ -88,6 +90,7 @@ def parse_query(raw: bytes) -> Query:
         send_initial_events=_flag(params.get("sendInitialEvents")),
         version_match=params.get("resourceVersionMatch", ""),
         continue_token=params.get("continue", ""),
+        page=parse_page_token(params.get("continue", "")),
         predicate=params.get(PREDICATE),
     )
     if pretty := params.get("pretty"):

@@ -32,6 +32,8 @@ class Status:
     message: str
     reason: str = ""
     details: dict[str, Any] | None = None
+    # With 410 for a page: goes on with the list, though no longer at the first page's version.
+    continue_token: str = ""
 
     @property
     def retry_after(self) -> int | None:
@@ -40,6 +42,8 @@ class Status:
 
     def encode(self) -> bytes:
         body: dict[str, Any] = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
+        if self.continue_token:
+            body["metadata"] = {"continue": self.continue_token}
         body["message"] = self.message.encode(errors="replace").decode()
         if reason := self.reason or _REASONS.get(self.code):
             body["reason"] = reason

@@ -1,5 +1,6 @@
 """Takes apart the apiserver's lists and watch streams, leaving each object as bytes."""
 
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -50,6 +51,16 @@ class Page(msgspec.Struct):
         return parse_version(self.metadata.version)
 
 
+class ServerVersion(msgspec.Struct, rename="camel"):
+    git_version: str = ""
+    minor: str = ""
+
+    def is_at_least(self, minor: int) -> bool:
+        """Providers add to the number, as in `31+`."""
+        digits = re.match(r"[0-9]{1,4}", self.minor)
+        return digits is not None and int(digits[0]) >= minor
+
+
 class _WireEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
@@ -82,6 +93,14 @@ def parse_envelope(body: bytes) -> Envelope:
         return at_any_depth(_ENVELOPES.decode, body)
     except ValueError:
         raise MalformedError("an object is not valid JSON") from None
+
+
+def parse_server_version(body: bytes) -> ServerVersion:
+    """Blank if a proxy hides it."""
+    try:
+        return msgspec.json.decode(body, type=ServerVersion)
+    except (ValueError, RecursionError):
+        return ServerVersion()
 
 
 def _restore_event(event: _WireEvent, unmask: Unmask) -> _WireEvent:

@@ -39,7 +39,7 @@ class Decider:
         ):
             await self._on_demand.start_for(read)
             decision = self.decide(read, clock.now())
-        began, earlier, fenced = clock.now(), None, False
+        began, fenced = clock.now(), False
         while isinstance(decision, Wait) and not (
             decision.reason is Reason.NOT_SYNCED and waits_for_sync(read)
         ):
@@ -49,19 +49,22 @@ class Decider:
                 route = self._registry.routes.find(read.target)
                 decision = without_cache(read, route, decision.reason, decision.informer)
                 break
-            hold, head_start = decision.hold, began + _EVENT_HEAD_START - clock.now()
-            if hold and not hold.doubts:
-                earlier = earlier or decision
-            elif hold and head_start > 0 and decision.informer.fences.events_would_settle(hold.doubts):
+            informer, head_start = decision.informer, began + _EVENT_HEAD_START - clock.now()
+            doubts = decision.hold.doubts if decision.hold else []
+            if doubts and head_start > 0 and informer.fences.events_would_settle(doubts):
                 remaining = head_start
-            elif hold:
-                self._registry.reflector_of(decision.informer).settler.settle(hold.doubts)
+            elif doubts:
+                self._registry.reflector_of(informer).settler.settle(doubts)
+            elif decision.reason is Reason.PARAMETER:
+                self._registry.reflector_of(informer).settler.ask_about(
+                    informer.unasked_fields(read.selector)
+                )
             try:
                 async with asyncio.timeout(remaining):
-                    await decision.informer.changed()
+                    await informer.changed()
             except TimeoutError:
                 pass
-            decision = self.decide(read, clock.now(), earlier)
+            decision = self.decide(read, clock.now(), decision)
         if fenced:
             timed_out = not isinstance(decision, Serve) and decision.reason is Reason.FENCE
             metrics.FENCE_WAITS.labels("timed-out" if timed_out else "caught-up").inc()

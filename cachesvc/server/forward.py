@@ -71,10 +71,13 @@ class Forwarder:
     async def confirm_absence(self, exchange: Exchange, read: Read, informer: Informer) -> None:
         """One list by name answers the GET, and tells the version at which that answer holds."""
         target, began, metadata_only = read.target, clock.now(), read.form is Form.METADATA
-        listwatch, shape = self._registry.reflector_of(informer).listwatch, informer.intake.shape
+        reflector, shape = self._registry.reflector_of(informer), informer.intake.shape
+        if not reflector.settler.may_ask:
+            await self.read(exchange, read, Reason.NOT_FOUND)
+            return
         key, mark = object_key(target.namespace, target.name), cache_status.forwarded(Reason.NOT_FOUND)
         try:
-            page = await listwatch.lookup(Selector(target.namespace), target.name, metadata_only)
+            page = await reflector.listwatch.lookup(Selector(target.namespace), target.name, metadata_only)
             seen: outcomes.Observation = outcomes.Absent(key, page.version)
             for item in map(bytes, page.items or ()):
                 body = metadata_of(item) if metadata_only else shape.to_object(shape.to_item(item))
@@ -86,7 +89,9 @@ class Forwarder:
             self._count(exchange, read, Reason.NOT_FOUND, 503)
             await exchange.refuse(_unreachable(error, Reason.NOT_FOUND), [mark])
             return
-        except (ApiError, MalformedError):
+        except (ApiError, MalformedError) as error:
+            if isinstance(error, ApiError) and error.retry_after:
+                reflector.settler.note_failure(error)
             # The client must get the apiserver's answer to its own request, not to this one.
             await self.read(exchange, read, Reason.NOT_FOUND)
             return

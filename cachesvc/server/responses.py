@@ -1,5 +1,6 @@
 """Answers a GET or LIST from the cache."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from cachesvc import clock
@@ -24,8 +25,9 @@ async def answer_get(exchange: Exchange, read: Read, informer: Informer, found: 
     if found is None:
         await exchange.refuse(not_found(read.target.resource, read.target.name), headers)
         return
-    # Weak, because indentation may differ. The uid tells versions apart that an etcd restore reused.
-    etag = f'W/"{found.uid}-{found.version}{"" if read.form is Form.FULL else "-metadata"}"'.encode()
+    # Weak, because indentation may differ. A CRD's edit or an etcd restore gives one version another body.
+    form = "" if read.form is Form.FULL else "-metadata"
+    etag = f'W/"{found.uid}-{found.version}-{found.checksum():x}{form}"'.encode()
     headers.append((b"etag", etag))
     known = exchange.headers.get(b"if-none-match")
     if known and any(tag.strip().removeprefix(b"W/") in (b"*", etag[2:]) for tag in known.split(b",")):
@@ -40,7 +42,10 @@ async def answer_get(exchange: Exchange, read: Read, informer: Informer, found: 
 def take_snapshot(informer: Informer, selector: Selector) -> tuple[Snapshot, Selector]:
     """The objects that could match, and the selector that `narrow` must still apply to them."""
     objects, remaining = informer.store.select(selector.within(informer.scope.selector))
-    return Snapshot(selector, informer.version, objects, informer.snapshots.retired_bytes), remaining
+    snapshots = informer.snapshots
+    return Snapshot(
+        selector, informer.version, objects, snapshots.retired_bytes, snapshots.changes
+    ), remaining
 
 
 async def narrow(snapshot: Snapshot, selector: Selector) -> None:
@@ -66,9 +71,11 @@ async def answer_list(
         (snapshot, remaining), start = take_snapshot(informer, read.selector), 0
         if remaining.filtered:
             await narrow(snapshot, remaining)
+    if read.query.page and not page:
+        start = bisect_right(snapshot.objects, read.query.page.last_key, key=lambda each: each.key)
     total = len(snapshot.objects)
     # The apiserver ignores the limit when asked for any version.
-    limit = read.query.limit if page or read.query.version != 0 else 0
+    limit = read.query.limit if read.query.page or read.query.version != 0 else 0
     end = min(start + limit, total) if limit else total
     if end < total:
         token = informer.snapshots.token_for(snapshot, end, clock.now())

@@ -33,7 +33,6 @@ class CachedWatch:
         self._frames = frames
         self._stored_shape = informer.intake.shape
         self._shape = self._stored_shape if read.form is Form.FULL else METADATA_SHAPE
-        self._bookmark_due = False
         self._timer: asyncio.TimerHandle | None = None
         start = informer.version if read.wants_state else read.query.version or 0
         self._subscription = Subscription(read, start, on_drop=sink.exchange.abort)
@@ -42,7 +41,7 @@ class CachedWatch:
         informer, subscription = self._informer, self._subscription
         # The snapshot and the cursor are taken in one step, so that no event falls between them.
         initial = self._initial_state() if self._read.wants_state else None
-        informer.feed.attach(subscription)
+        informer.feed.attach(subscription, has_current_state=initial is not None)
         try:
             if subscription.start > informer.version:
                 settler.verify_start(subscription)
@@ -80,8 +79,8 @@ class CachedWatch:
             await self._send(subscription.drain(), self._frames.frame)
             if subscription.ended:
                 break
-            if self._bookmark_due and subscription.caught_up:
-                self._bookmark_due = False
+            if subscription.bookmark_due and subscription.caught_up and self._read.query.bookmarks:
+                subscription.bookmark_due = False
                 await self._sink.send([self._shape.bookmark(subscription.version)])
             subscription.push = self._push
             await subscription.wait()
@@ -127,7 +126,7 @@ class CachedWatch:
         self._timer = asyncio.get_running_loop().call_later(delay, self._on_bookmark_time, is_last)
 
     def _on_bookmark_time(self, is_last: bool) -> None:
-        self._bookmark_due = True
+        self._subscription.bookmark_due = True
         self._subscription.wake()
         if not is_last:
             self._schedule_bookmark()

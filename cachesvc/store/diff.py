@@ -34,7 +34,7 @@ class View(NamedTuple):
         if old is None:
             return Delivery(ADDED, new, change.version)
         if self.only_new_generations and new.generation and new.generation == old.generation:
-            return None
+            return Delivery(MODIFIED, new, change.version) if change.is_refresh else None
         return Delivery(MODIFIED, new, change.version)
 
     def of_gap(self, gap: Gap) -> Iterator[Delivery | None]:
@@ -51,8 +51,13 @@ class View(NamedTuple):
             yield delivery if delivery and delivery.type != DELETED else None
 
 
-def difference(old: Mapping[str, StoredObject], new: Mapping[str, StoredObject]) -> list[Change]:
-    """In version order. An object with a new uid is a deletion and an addition."""
+def difference(
+    old: Mapping[str, StoredObject], new: Mapping[str, StoredObject], same_form: bool = True
+) -> list[Change]:
+    """In version order. An object with a new uid is a deletion and an addition.
+
+    Bodies are compared too, unless the two sides keep different parts of them.
+    """
     changes = [Change(0, old[key], None) for key in sorted(old.keys() - new.keys())]
     for key, after in new.items():
         before = old.get(key)
@@ -61,7 +66,7 @@ def difference(old: Mapping[str, StoredObject], new: Mapping[str, StoredObject])
         if before is not None and before.uid != after.uid:
             changes.append(Change(0, before, None))
             before = None
-        if before is None or before.version != after.version:
+        if before is None or before.version != after.version or (same_form and before.body() != after.body()):
             changes.append(Change(after.version, before, after))
     changes.sort(key=lambda change: change.version)
     return changes

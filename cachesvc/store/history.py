@@ -1,7 +1,8 @@
 """The recent changes of one informer, which all its watchers read."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
 
 from cachesvc.store.stored import StoredObject
 
@@ -17,13 +18,24 @@ class Change:
     version: int
     old: StoredObject | None
     new: StoredObject | None
+    # The change before it had this version too: etcd deletes keys that expire together in one step.
+    shares_version: bool = False
+
+    @property
+    def is_refresh(self) -> bool:
+        """The apiserver shows the same version with another body, as after a CRD gains a default."""
+        return self.old is not None and self.new is not None and self.old.version == self.new.version
+
+    def may_be_new_to(self, version: int) -> bool:
+        """For a client at `version`, which has seen that version's first change but maybe no more."""
+        return self.version > version or (self.version == version and self.shares_version)
 
     @property
     def size(self) -> int:
         return (self.old.size if self.old else 0) + (self.new.size if self.new else 0)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Gap:
     """All that differs between two states, where the events between them are not known."""
 
@@ -34,7 +46,17 @@ class Gap:
     @property
     def shows_rewind(self) -> bool:
         """In one history, whatever changed after `before` has a later version."""
-        return self.version < self.before or any(c.new and c.version <= self.before for c in self.changes)
+        return self.version < self.before or any(
+            change.new and change.version <= self.before and not change.is_refresh for change in self.changes
+        )
+
+    @cached_property
+    def refreshes_bodies(self) -> bool:
+        return any(change.is_refresh for change in self.changes)
+
+    def may_be_new_to(self, version: int) -> bool:
+        """If the version did not move, a client that holds it may have listed on either side of the gap."""
+        return self.version > version or self.version == self.before == version
 
 
 class History:
@@ -46,6 +68,8 @@ class History:
         self.floor = version
         # It is complete up to here, which a bookmark can move past the last entry.
         self.version = version
+        # A client from before this version may hold bodies that no event of the apiserver's would correct.
+        self.refreshed_at = 0
         self.bytes = 0
         self._entries: list[Change | Gap] = []
         self._stamps: list[tuple[float, int]] = []
@@ -62,11 +86,20 @@ class History:
 
     def position_after(self, version: int) -> int:
         """For a version from `floor` on."""
-        return self.start + bisect_right(self._entries, version, key=lambda entry: entry.version)
+        return self.start + bisect_left(self._entries, True, key=lambda entry: entry.may_be_new_to(version))
+
+    def object_at(self, key: str, version: int) -> StoredObject | None:
+        """What the event of that version brought, if it is still here."""
+        place = bisect_left(self._entries, version, key=lambda entry: entry.version)
+        entry = self._entries[place] if place < len(self._entries) else None
+        new = entry.new if isinstance(entry, Change) else None
+        return new if new and (new.key, new.version) == (key, version) else None
 
     def append(self, entry: Change | Gap, now: float) -> None:
         if isinstance(entry, Gap):
             self.floor = entry.version
+            if entry.refreshes_bodies:
+                self.refreshed_at = entry.version
             # However large, a gap must leave room for watchers to reach it.
             size = min(sum(change.size for change in entry.changes), MAX_BYTES // 4)
         else:

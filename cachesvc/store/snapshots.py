@@ -4,10 +4,9 @@ import itertools
 import secrets
 from dataclasses import dataclass
 
+from cachesvc.kube.paging import PageToken
 from cachesvc.kube.scope import Selector
 from cachesvc.store.stored import StoredObject
-
-TOKEN_PREFIX = "cachesvc."
 
 # As long as the apiserver's own tokens last.
 _KEEP_SECONDS = 300.0
@@ -25,6 +24,8 @@ class Snapshot:
     objects: list[StoredObject]
     # The store's `retired_bytes` when it was taken.
     retired_before: int
+    # Likewise its count of `changes`.
+    changes_before: int = 0
     id: str = ""
 
     @property
@@ -36,6 +37,7 @@ class Snapshots:
     def __init__(self) -> None:
         # Counts up with each object that the store lets go of.
         self.retired_bytes = 0
+        self.changes = 0
         self._bytes = 0
         self._kept: dict[str, tuple[Snapshot, float]] = {}
 
@@ -48,13 +50,19 @@ class Snapshots:
             self._kept[snapshot.id] = (snapshot, now)
             self._bytes += snapshot.size
             self.evict(now)
-        return f"{TOKEN_PREFIX}{snapshot.id}.{offset}"
+        return str(PageToken(snapshot.id, offset, snapshot.objects[offset - 1].key))
+
+    def note_change(self, retired_bytes: int) -> None:
+        """The store has changed, though its version may not have."""
+        self.retired_bytes += retired_bytes
+        self.changes += 1
 
     def reuse(self, selector: Selector, version: int, now: float) -> Snapshot | None:
         """Clients that poll with `limit=1` would otherwise push out the lists that others are paging."""
         newest_first = (each for each, _ in reversed(self._kept.values()))
         current = itertools.takewhile(
-            lambda each: each.version == version, itertools.islice(newest_first, _REUSABLE)
+            lambda each: (each.version, each.changes_before) == (version, self.changes),
+            itertools.islice(newest_first, _REUSABLE),
         )
         snapshot = next((each for each in current if each.selector == selector), None)
         if snapshot:
@@ -62,12 +70,9 @@ class Snapshots:
             self._kept[snapshot.id] = (snapshot, now)
         return snapshot
 
-    def resume(self, token: str) -> tuple[Snapshot, int] | None:
-        snapshot_id, _, offset = token.removeprefix(TOKEN_PREFIX).partition(".")
-        kept = self._kept.get(snapshot_id)
-        if kept and offset.isascii() and offset.isdigit() and len(offset) < 10:
-            return (kept[0], int(offset)) if int(offset) < len(kept[0].objects) else None
-        return None
+    def resume(self, token: PageToken) -> tuple[Snapshot, int] | None:
+        kept = self._kept.get(token.snapshot_id)
+        return (kept[0], token.offset) if kept and token.offset < len(kept[0].objects) else None
 
     def evict(self, now: float) -> None:
         while self._kept:

@@ -1,5 +1,6 @@
 """An object as the cache keeps it."""
 
+import zlib
 from collections.abc import Mapping
 
 from cachesvc.kube.fields import Field, FieldValue
@@ -15,7 +16,18 @@ _LIVE_GENERATIONS = 4
 class StoredObject:
     """Its content never changes, so stores, history and snapshots share it. Its packing and layout may."""
 
-    __slots__ = ("_blob", "_codec", "generation", "key", "labels", "layout", "uid", "values", "version")
+    __slots__ = (
+        "_blob",
+        "_checksum",
+        "_codec",
+        "generation",
+        "key",
+        "labels",
+        "layout",
+        "uid",
+        "values",
+        "version",
+    )
 
     def __init__(self, head: Head, layout: Layout, packed: Packed) -> None:
         self.key = head.key
@@ -26,6 +38,7 @@ class StoredObject:
         self.layout = layout
         self.values = head.values
         self._blob, self._codec = packed
+        self._checksum: int | None = None
 
     @property
     def size(self) -> int:
@@ -35,6 +48,12 @@ class StoredObject:
         """Its JSON as an item of a list."""
         codec = self._codec
         return codec.unpack(self._blob) if codec else self._blob
+
+    def checksum(self) -> int:
+        """Tells apart the bodies that one version can have."""
+        if self._checksum is None:
+            self._checksum = zlib.crc32(self.body())
+        return self._checksum
 
     def field(self, path: str) -> FieldValue:
         place = self.layout.places.get(path)

@@ -6,12 +6,21 @@ import random
 from collections.abc import AsyncGenerator, AsyncIterator
 from urllib.parse import urlencode
 
+from cachesvc import clock
 from cachesvc.kube import negotiation
 from cachesvc.kube.fields import NAME, Term
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.status import parse_status
-from cachesvc.kube.wire import Event, LineSplitter, Page, parse_event, parse_page
+from cachesvc.kube.wire import (
+    Event,
+    LineSplitter,
+    Page,
+    ServerVersion,
+    parse_event,
+    parse_page,
+    parse_server_version,
+)
 from cachesvc.upstream.client import REQUEST_TIMEOUT, Purpose, Request, Response, Upstream
 from cachesvc.upstream.errors import ApiError
 
@@ -21,8 +30,9 @@ _FIRST_PAGE = 50
 
 
 class EventStream:
-    def __init__(self, response: Response) -> None:
+    def __init__(self, response: Response, due_to_end: float) -> None:
         self._response = response
+        self._due_to_end = due_to_end
         self._splitter = LineSplitter()
         self._lines: list[bytes] = []
 
@@ -30,6 +40,11 @@ class EventStream:
     def has_more(self) -> bool:
         """True if `next` would return without giving way to other tasks."""
         return bool(self._lines)
+
+    @property
+    def is_due_to_end(self) -> bool:
+        """True once its `timeoutSeconds` have passed."""
+        return clock.now() >= self._due_to_end
 
     async def raise_early_error(self, patience: float) -> None:
         """Waits briefly for the first event, and leaves it to be read unless it is an ERROR."""
@@ -68,11 +83,30 @@ class ListWatch:
 
     async def probe(self, timeout: float = REQUEST_TIMEOUT) -> Page:
         """The cheapest list that tells the cluster's version."""
-        selector = self.scope.selector
         # Other selectors would make the apiserver scan, but RBAC may allow this name alone.
-        named = tuple(term for term in selector.fields if term.path == NAME and not term.negated)
-        target = self._target(Selector(selector.namespace, fields=named), limit=1)
+        target = self._target(Selector(self.scope.selector.namespace, fields=self._names()), limit=1)
         return parse_page(await self._list(Purpose.INFORMER, target, self.scope.metadata_only, timeout))
+
+    async def is_selectable(self, path: str) -> bool:
+        """Asking needs no permission to read the CRD. The name keeps the apiserver from scanning."""
+        terms = (*(self._names() or [Term(NAME, "-")]), Term(path, ""))
+        target = self._target(Selector(self.scope.selector.namespace, fields=terms), limit=1)
+        try:
+            await self._list(Purpose.CONFIRM, target, metadata_only=True)
+        except ApiError as error:
+            if error.status.code == 400:
+                return False
+            raise
+        return True
+
+    async def server_version(self) -> ServerVersion:
+        try:
+            body = await self._upstream.fetch(Purpose.INFORMER, "/version", negotiation.JSON)
+        except ApiError as error:
+            if error.status.code not in (403, 404):
+                raise
+            body = b""
+        return parse_server_version(body)
 
     async def lookup(self, selector: Selector, name: str, metadata_only: bool) -> Page:
         """Unlike a GET, this tells the version at which an object is absent."""
@@ -106,13 +140,16 @@ class ListWatch:
             await asyncio.gather(coming, return_exceptions=True)
 
     @contextlib.asynccontextmanager
-    async def watch(self, version: int | None, timeout: float) -> AsyncIterator[EventStream]:
+    async def watch(
+        self, version: int | None, timeout: float, lifetime: int = 0
+    ) -> AsyncIterator[EventStream]:
         """With no version, a streaming list."""
         start: dict[str, object] = {"resourceVersion": version}
         if version is None:
             start = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         # Ending now and then lets load balancers spread watches over apiservers.
-        lifetime = random.randint(300, 600)
+        lifetime = lifetime or random.randint(300, 600)
+        due_to_end = clock.now() + lifetime
         target = self._target(
             self.scope.selector, watch="true", allowWatchBookmarks="true", timeoutSeconds=lifetime, **start
         )
@@ -122,7 +159,7 @@ class ListWatch:
         )
         async with self._upstream.open(request) as response:
             await response.raise_for_status()
-            yield EventStream(response)
+            yield EventStream(response, due_to_end)
 
     async def _list(
         self, purpose: Purpose, target: str, metadata_only: bool, timeout: float = REQUEST_TIMEOUT
@@ -130,6 +167,9 @@ class ListWatch:
         # An aggregated API may have whole objects only.
         accept = f"{negotiation.METADATA_LIST},{negotiation.JSON}" if metadata_only else negotiation.JSON
         return await self._upstream.fetch(purpose, target, accept, timeout)
+
+    def _names(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.scope.selector.fields if term.path == NAME and not term.negated)
 
     def _target(self, selector: Selector, **params: object) -> str:
         selectors = {"labelSelector": selector.label_text, "fieldSelector": selector.field_text}

@@ -49,6 +49,15 @@ def test_only_a_watcher_with_unread_events_falls_off_the_history(monkeypatch):
     assert informer.feed.history.bytes <= 20_000
 
 
+def test_watcher_that_fails_is_dropped_and_the_others_get_the_event():
+    informer, dropped = synced_informer(), []
+    watchers = [subscribe(informer, "/api/v1/pods?watch=1", lambda: dropped.append(1 / 0)) for _ in range(3)]
+    watchers[1].push = lambda: 1 / 0
+    add(informer, "a", "p")
+    assert (informer.version, [each.ended for each in watchers]) == (2, [False, True, False])
+    assert [[event.stored.key for event in each.drain()] for each in watchers] == [["a/p"], [], ["a/p"]]
+
+
 def test_history_keeps_75_seconds_and_then_raises_its_floor():
     informer, began = synced_informer(), clock.now()
     for number in range(1000):

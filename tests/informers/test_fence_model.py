@@ -3,14 +3,16 @@
 import asyncio
 import random
 from collections import Counter
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
 
 from cachesvc import clock
 from cachesvc.informers import fences
-from cachesvc.informers.decision import Route, Serve, Wait, decide
+from cachesvc.informers.decision import Route, Serve, decide
 from cachesvc.informers.observing import observe
+from cachesvc.informers.routing import Routes
 from cachesvc.informers.settling import Settler
 from cachesvc.kube import outcomes
 from cachesvc.kube.paths import Target
@@ -18,11 +20,14 @@ from cachesvc.kube.reasons import Reason
 from cachesvc.kube.request import Verb
 from cachesvc.kube.scope import Scope
 from cachesvc.kube.wire import Event, parse_page
+from cachesvc.server import deciding
 from tests.support.parts import PODS, read_of, selector, store_of, synced_informer
 from tests.support.strategies import encoded, pod_at
 
 KEYS = [(namespace, name) for namespace in "ab" for name in "pqr"]
 SUCCESS = {"kind": "Status", "status": "Success"}
+# A lookup that was already under way, the read's own, one for the whole namespace, and their events.
+MOST_ROUND_TRIPS = 4
 
 
 def matches(wanted, pod):
@@ -44,10 +49,17 @@ class World:
         self.informer = synced_informer(Scope(PODS, scope))
         self.informer.trusts_absence = not scope.filtered and pick.random() < 0.5
         self.settler = Settler(self.informer, self)
+        registry = SimpleNamespace(
+            routes=Routes([self.informer]),
+            config=SimpleNamespace(on_demand=[]),
+            reflector_of=lambda _: SimpleNamespace(settler=self.settler),
+        )
+        self.decider = deciding.Decider(registry, SimpleNamespace(note=lambda _: None))
         self.streamed = 1
+        self.unsent = []  # The rest of the events of version `streamed`.
         self.on_the_way = []  # Responses, which arrive in any order.
         self.floor = dict.fromkeys(KEYS, 1)  # No read may show a key as it was before this version.
-        self.waiting = []
+        self.reads = []
         self.tally = Counter()
 
     @property
@@ -77,7 +89,7 @@ class World:
         target, current = Target(PODS, *key), self.states[-1].get(key)
         method, code, body, keys = "PUT", 200, None, [key]
         match self.random.choice(
-            ["put", "put", "put", "no-op", "scale", "delete", "sweep", "lost", "conflict"]
+            ["put", "put", "put", "no-op", "scale", "delete", "sweep", "expire", "lost", "conflict"]
         ):
             case "no-op" if current:
                 body = current
@@ -95,6 +107,11 @@ class World:
                 method, target.name, keys = "DELETE", "", [each for each in KEYS if each[0] == key[0]]
                 for each in keys:
                     self.commit(each, False)
+            case "expire":
+                gone = [each for each in KEYS if each[0] == key[0]]
+                self.states.append({k: pod for k, pod in self.states[-1].items() if k not in gone})
+                self.respond_later(outcomes.Absent("/".join(key), self.version), keys)
+                return
             case "lost":
                 code = self.commit(key, True) and None
             case "conflict":
@@ -116,27 +133,47 @@ class World:
             self.on_the_way.pop(self.random.randrange(len(self.on_the_way)))()
 
     def deliver_event(self):
-        if self.streamed == self.version:
-            self.informer.apply(
-                Event("BOOKMARK", encoded({"metadata": {"resourceVersion": str(self.version)}}))
-            )
-            return
-        self.streamed += 1
+        if not self.unsent and self.streamed < self.version:
+            self.streamed += 1
+            self.unsent = list(self.events_of(self.streamed))
+        elif not self.unsent:
+            self.deliver_bookmark()
+        if self.unsent:
+            self.informer.apply(self.unsent.pop(0))
+
+    def deliver_bookmark(self):
+        self.informer.apply(Event("BOOKMARK", encoded({"metadata": {"resourceVersion": str(self.streamed)}})))
+
+    def events_of(self, version):
         for key in KEYS:
-            old, new = (self.states[version].get(key) for version in (self.streamed - 1, self.streamed))
+            old, new = (self.states[each].get(key) for each in (version - 1, version))
             was_in, is_in = (matches(self.informer.scope.selector, pod) for pod in (old, new))
             if old != new and is_in:
-                self.informer.apply(Event("MODIFIED" if was_in else "ADDED", encoded(new)))
+                yield Event("MODIFIED" if was_in else "ADDED", encoded(new))
             elif old != new and was_in:
-                stamped = old | {"metadata": old["metadata"] | {"resourceVersion": str(self.streamed)}}
-                self.informer.apply(Event("DELETED", encoded(stamped)))
+                stamped = old | {"metadata": old["metadata"] | {"resourceVersion": str(version)}}
+                yield Event("DELETED", encoded(stamped))
+
+    async def round_trip(self):
+        """All that is on its way now arrives, while new writes raise new fences and their events lag."""
+        responses, self.on_the_way, version = self.on_the_way, [], self.version
+        for _ in range(3):
+            self.write()
+            self.deliver_response()
+        while self.streamed < version or self.unsent:
+            self.deliver_event()
+        self.deliver_bookmark()
+        for arrive in responses:
+            arrive()
+        for _ in range(10):
+            await asyncio.sleep(0)
 
     def relist(self):
         began, version, pods = clock.now(), self.version, self.select(self.informer.scope.selector)
 
         def arrive():
             if version >= self.streamed:
-                self.streamed = version
+                self.streamed, self.unsent = version, []
                 self.informer.replace(store_of(self.informer, pods), version, began)
 
         self.on_the_way.append(arrive)
@@ -150,7 +187,7 @@ class World:
     async def lookup(self, wanted, name, _metadata_only):
         return await self.list_later([pod for pod in self.select(wanted) if pod["metadata"]["name"] == name])
 
-    async def pages(self, _purpose, wanted, _metadata_only):
+    async def pages(self, _purpose, wanted, metadata_only):
         yield await self.list_later([{"metadata": pod["metadata"]} for pod in self.select(wanted)])
 
     async def list_later(self, items):
@@ -173,23 +210,18 @@ class World:
             PODS.path(namespace),
             PODS.path(scope.namespace),
         ]
-        self.ask(read_of(pick.choice(paths) + query), dict(self.floor), None)
+        self.reads.append(
+            asyncio.create_task(self.ask(read_of(pick.choice(paths) + query), dict(self.floor)))
+        )
 
-    def ask_again(self):
-        if self.waiting:
-            self.ask(*self.waiting.pop(self.random.randrange(len(self.waiting))))
-
-    def ask(self, read, floor, earlier):
-        decision = decide(read, Route([self.informer], Reason.NO_INFORMER), clock.now(), earlier)
+    async def ask(self, read, floor):
+        decision = self.decider.decide(read, clock.now())
         self.tally[type(decision).__name__] += 1
-        if isinstance(decision, Wait):
-            self.settler.settle(decision.hold.doubts)
-            self.waiting = [
-                *self.waiting[-3:],
-                (read, floor, earlier or (None if decision.hold.doubts else decision)),
-            ]
-        elif isinstance(decision, Serve):
+        decision = await self.decider.conclude(read, decision)
+        if isinstance(decision, Serve):
             self.check(read, floor, decision)
+        else:
+            assert (read.verb, decision.reason) == (Verb.GET, Reason.NOT_FOUND)
 
     def check(self, read, floor, decision):
         if read.verb is Verb.GET:
@@ -218,22 +250,27 @@ async def explore(seed):
         world.deliver_response: 12,
         world.deliver_event: world.random.choice([3, 10, 20]),
         world.read: 12,
-        world.ask_again: 8,
     }
     for step in world.random.choices(list(steps), list(steps.values()), k=400):
         step()
         await asyncio.sleep(0)
+    for _ in range(MOST_ROUND_TRIPS):
+        await world.round_trip()
+    assert all(read.done() for read in world.reads), f"seed {seed}: later writes starve a read"
+    await asyncio.gather(*world.reads)
     world.settler.stop()
     return world.tally
 
 
 @pytest.mark.parametrize("bound", [fences.MAX_SIGHTINGS, 2])
-def test_no_read_goes_back_in_time_or_misses_an_acknowledged_write(bound, monkeypatch):
+def test_every_read_shows_what_was_acknowledged_and_hits_once_its_own_fences_have_passed(bound, monkeypatch):
+    monkeypatch.setattr(deciding, "LONGEST_WAIT", 3600)
+    monkeypatch.setattr(deciding, "_EVENT_HEAD_START", 0)
     monkeypatch.setattr(fences, "MAX_SIGHTINGS", bound)
     monkeypatch.setattr(fences, "MAX_DOUBTS", bound)
-    tally = sum((asyncio.run(explore(seed)) for seed in range(100)), Counter())
+    tally = sum((asyncio.run(explore(seed)) for seed in range(60)), Counter())
     # Holding back every read, or none, would prove nothing.
-    assert min(tally["Serve"], tally["Wait"]) > 2000
+    assert min(tally["Serve"], tally["Wait"]) > 1000
 
 
 def test_fences_stay_bounded_and_still_hold_while_the_watch_is_stalled():

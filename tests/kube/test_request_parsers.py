@@ -47,7 +47,7 @@ def test_nothing_after_no_cache_undoes_it(rest):
 )
 def test_any_accept_that_the_cache_serves_can_also_be_forwarded_as_json(header):
     accept = parse_accept(header)
-    assert accept.readable is not None or accept[1:] == (None, None, None)
+    assert accept.readable is not None or accept[1:4] == (None, None, None)
 
 
 def test_protobuf_is_passed_over_and_left_out_of_the_forwarded_accept():

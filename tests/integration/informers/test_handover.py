@@ -158,25 +158,21 @@ def test_narrower_serves_until_the_wider_has_reached_its_version(
         sidecar.wait_for(narrow, sharedWith=wide)
 
 
-def test_watcher_of_a_lagging_narrower_is_brought_level_by_the_wider(
-    api, sidecar, maps, mine, add_wide, add_narrow
+def test_watcher_of_a_lagging_narrower_gets_every_event_from_before_the_wider_began(
+    api, sidecar, maps, add_wide, add_narrow, compared_watch
 ):
     for name in ("changed", "deleted", "same"):
         api.post(maps, configmap(name, MINE)).ok()
     stream = sidecar.hop.on(informer_watch, times=1)
-    add_narrow()
-    with sidecar.watch(f"{mine}&watch=1") as watch:
-        watch.wait_for(3)
+    narrow = add_narrow()
+    with compared_watch():
         stream.held = True
         api.patch(f"{maps}/changed", {"data": {"n": "1"}}).ok()
-        api.post(maps, configmap("added", MINE)).ok()
+        api.post(maps, configmap("brief", MINE)).ok()
         api.post(maps, configmap("theirs")).ok()
+        api.delete(f"{maps}/brief").ok()
         api.delete(f"{maps}/deleted").ok()
-        add_wide()
-        api.post(maps, configmap("last", MINE)).ok()
-        watch.wait_for(7)
-        expected = [("DELETED", "deleted"), ("MODIFIED", "changed"), ("ADDED", "added"), ("ADDED", "last")]
-        assert watch.summary[3:] == expected
+        sidecar.wait_for(narrow, sharedWith=add_wide())
 
 
 def test_large_store_is_taken_over_whole(

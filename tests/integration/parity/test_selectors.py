@@ -163,7 +163,8 @@ def test_selectable_field_of_a_crd_is_answered_as_by_the_apiserver(
     for colour in ("red", "blue"):
         api.post(path, custom(group, colour, colour=colour)).ok()
     add_informer(sidecar, f"{group}/v1/widgets")
-    same(url(path, fieldSelector="spec.colour=red"), "parameter", status=200 if minor >= 31 else 400)
+    outcome, status = ("hit", 200) if minor >= 31 else ("parameter", 400)
+    same(url(path, fieldSelector="spec.colour=red"), outcome, status=status)
 
 
 def test_owner_uid_is_a_field_that_only_the_cache_selects_by(api, sidecar, namespace):

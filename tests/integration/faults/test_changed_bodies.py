@@ -1,0 +1,125 @@
+"""A body changes while its version does not: a CRD gains a default, or the apiserver is upgraded."""
+
+import json
+
+import pytest
+
+from tests.integration.faults.cases import Case
+from tests.support.faults import resumed_watch
+from tests.support.hop import informer_watch
+from tests.support.mirror import by_name
+from tests.support.objects import CRDS, crd, custom, install_crd
+from tests.support.waiting import wait_until
+
+TEXT = {"type": "string"}
+UPGRADED = {"a": TEXT, "b": TEXT, "c": TEXT | {"default": "new"}}
+
+
+def schema(fields):
+    spec = {"type": "object", "properties": fields}
+    return {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+
+
+@pytest.fixture
+def widgets(rig, api, group, namespace):
+    install_crd(api, crd(group, versions=("v1", "v2"), schema=schema({"a": TEXT}), subresources={}))
+    with Case(*rig, api, namespace, f"{group}/v1/widgets") as case:
+        case.create("old", "older", spec={"a": "1"})
+        case.stream = case.on(informer_watch, times=1)
+        yield case.start()
+    api.delete(f"{CRDS}/widgets.{group}").ok()
+
+
+@pytest.fixture
+def upgrade(api, group, widgets):
+    def edit():
+        patch = [
+            {"op": "replace", "path": f"/spec/versions/{n}/schema", "value": schema(UPGRADED)} for n in (0, 1)
+        ]
+        api.patch(f"{CRDS}/widgets.{group}", patch, "application/json-patch+json").ok()
+        wait_until(lambda: "c" in api.get(f"{widgets.path}/old").ok().json["spec"])
+
+    return edit
+
+
+def assert_ends_with_the_apiservers_bodies(case, watch):
+    def state():
+        objects = by_name(watch.listed["items"])
+        for event in list(watch.events):
+            assert event["type"] in ("ADDED", "MODIFIED"), event
+            objects |= by_name([event["object"]])
+        return objects
+
+    case.assert_converges()
+    wait_until(lambda: state() == case.truth())
+    assert not watch.ended
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_write_straight_after_the_edit_is_never_read_back_pruned(widgets, upgrade, group, version):
+    sidecar, watch = widgets.sidecar, widgets.watch()
+    upgrade()
+    written = custom(group, "new", version=version, a="1", b="2")
+    sidecar.post(widgets.path.replace("/v1/", f"/{version}/"), written).ok()
+
+    def read_is_a_hit():
+        got, listed = sidecar.get(f"{widgets.path}/new").ok(), sidecar.get(widgets.path).ok()
+        specs = [got.json["spec"], listed.json["items"][0]["spec"]]
+        if specs != [{"a": "1", "b": "2", "c": "new"}] * 2:
+            pytest.fail(f"{got.outcome} and {listed.outcome} show {specs}")
+        return got.outcome == "hit"
+
+    wait_until(read_is_a_hit)
+    assert_ends_with_the_apiservers_bodies(widgets, watch)
+
+
+def test_edit_with_no_write_brings_every_client_the_default(widgets, upgrade):
+    sidecar, watch = widgets.sidecar, widgets.watch()
+    etag = sidecar.get(f"{widgets.path}/old").headers["ETag"]
+    upgrade()
+    assert_ends_with_the_apiservers_bodies(widgets, watch)
+    assert sidecar.get(f"{widgets.path}/old", {"If-None-Match": etag}).status == 200
+
+
+def test_client_that_was_away_during_the_edit_must_list_again(widgets, upgrade):
+    upgrade()
+    before = widgets.create("new", spec={"b": "2"})
+    widgets.api.post("/api/v1/namespaces", {"metadata": {"generateName": "later-"}}).ok()
+    widgets.assert_converges()
+    resumed = widgets.watch_from(before - 1)
+    assert resumed.wait_for(1)[0]["object"]["code"] == 410
+
+
+def test_watch_that_is_cut_before_the_old_schema_closes_it_still_leads_to_a_relist(widgets, upgrade):
+    watch = widgets.watch()
+
+    def hang_up_after(line):
+        widgets.cut()
+        return line
+
+    widgets.stream.edit = hang_up_after
+    upgrade()
+    widgets.create("new", spec={"b": "2"})
+    assert_ends_with_the_apiservers_bodies(widgets, watch)
+
+
+def test_cut_watch_of_an_unchanged_crd_is_resumed_with_no_relist(widgets):
+    watch = widgets.watch()
+    widgets.create("before", spec={})
+    watch.wait_for(1)
+    widgets.cut()
+    widgets.churn("after")
+    widgets.assert_missed_nothing(watch)
+
+
+def test_upgraded_apiserver_is_listed_again_though_it_would_resume_the_watch(new_case):
+    case = new_case()
+    case.create("a", data={"field": "new"})
+    old_release = case.on(informer_watch, times=1, edit=lambda line: line.replace(b'"new"', b'"old"'))
+    watch = case.start().watch()
+    assert (old_release.times, watch.listed["items"][0]["data"]) == (0, {"field": "old"})
+    newer = json.dumps({"minor": "99", "gitVersion": "v1.99.0"}).encode()
+    case.hop.on(lambda seen: seen.path == "/version", answer=(200, {}, newer))
+    case.end()
+    assert_ends_with_the_apiservers_bodies(case, watch)
+    assert not case.seen(resumed_watch)
