@@ -135,7 +135,7 @@ class Upstream:
     @contextlib.asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
         raw = await self._send_renewing(request)
-        if request.purpose is not Purpose.INFORMER and raw.status < 500:
+        if request.purpose is not Purpose.INFORMER and raw.status < 500 and raw.status != 429:
             self.on_forward_success()
         with contextlib.closing(Response(raw)) as response:
             yield response

@@ -1,13 +1,11 @@
 """Asks the apiserver which resources it serves."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from cachesvc.config.errors import did_you_mean
-from cachesvc.kube.fields import SELECTABLE_SINCE, Field, selectable_fields
 from cachesvc.kube.negotiation import JSON
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
@@ -21,10 +19,6 @@ _TIMEOUT = 10.0
 
 class NotServedError(UpstreamError):
     """The apiserver has no such resource, or none that an informer can follow."""
-
-
-class _ServerVersion(msgspec.Struct):
-    minor: str = ""
 
 
 class Discovery:
@@ -59,13 +53,6 @@ class Discovery:
         if info.resource != resource:
             raise NotServedError(f"{resource} is served as {info.resource}")
         return info
-
-    async def selectable_fields(self, resource: Resource) -> tuple[Field, ...]:
-        if resource in SELECTABLE_SINCE:
-            minor = re.match(r"[0-9]*", (await self._get("/version", _ServerVersion)).minor)
-            if not minor or int(minor[0] or 0) < SELECTABLE_SINCE[resource]:
-                return ()
-        return selectable_fields(resource)
 
     async def _get(self, path: str, expected: type[_T], accept: str = JSON) -> _T:
         body = await self._upstream.fetch(Purpose.INFORMER, path, accept, _TIMEOUT)
