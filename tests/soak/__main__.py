@@ -7,8 +7,8 @@ import traceback
 from pathlib import Path
 
 from cachesvc.kube.durations import parse_duration
-from cachesvc.localcluster.cluster import LocalCluster
-from tests.soak.rounds import Soak
+from tests.soak.rounds import INGREDIENTS, Soak
+from tests.soak.stage import soak_cluster
 
 
 def main():
@@ -16,13 +16,14 @@ def main():
     parser.add_argument("--duration", type=parse_duration, default="10m", help="default %(default)s")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
     parser.add_argument("--rounds", type=int, help="run this many rounds, however long they take")
+    parser.add_argument("--only", nargs="+", choices=INGREDIENTS, help="put just these in every round")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
 
     folder = Path(tempfile.mkdtemp(prefix="cachesvc-soak-"))
     print(f"seed {args.seed}, logs in {folder}")
-    with LocalCluster(folder / "cluster", ["--watch-cache-sizes=configmaps#0"]) as cluster:
-        soak = Soak(cluster, folder, args.seed, may_restart=True)
+    with soak_cluster(folder) as cluster:
+        soak = Soak(cluster, folder, args.seed, args.only, is_long=True)
         try:
             soak.run(args.rounds, args.duration)
         except Exception as failure:
@@ -30,7 +31,8 @@ def main():
                 traceback.print_exc()
             print(f"\nFAILED in round {soak.round}: {failure}")
             print(f"Every step is in {folder / 'steps.log'}, beside the sidecar's log. To take them again:")
-            print(f'  make soak ARGS="--seed {args.seed} --rounds {soak.round or 1}"')
+            only = f" --only {' '.join(args.only)}" if args.only else ""
+            print(f'  make soak ARGS="--seed {args.seed} --rounds {soak.round or 1}{only}"')
             return 1
     shutil.rmtree(folder)
     return 0

@@ -3,163 +3,118 @@
 import contextlib
 import random
 import time
-import uuid
-from collections import Counter
 
 from tests.soak import faults, usage
-from tests.soak.watchers import Watcher
-from tests.soak.writes import SELECTORS, Collection, Writer
-from tests.support.client import Client
-from tests.support.hop import Hop
-from tests.support.mirror import by_name, differences
-from tests.support.objects import crd, install_crd
-from tests.support.sidecar import Sidecar
-from tests.support.waiting import wait_until
+from tests.soak.comparing import Comparison
+from tests.soak.expiry import Expiry
+from tests.soak.kinds import SELECTORS
+from tests.soak.schemas import SchemaEdits
+from tests.soak.stage import Stage
+from tests.soak.storms import Storm
+from tests.soak.watchers import Habits, Watcher
+from tests.soak.writes import random_write
 
-_STEPS = 80
-_WATCHERS = 8
+INGREDIENTS = ("faults", "crd-edits", "expiry", "scopes", "storms")
+_WATCHERS = 12
 _RESTART_EVERY = 12
-# Longer than two of the sidecar's longest retry delays.
-_PATIENCE = 90
+# Fewer samples cannot tell growth from the informers that come and go.
+_ROUNDS_TO_SHOW_GROWTH = 9
 
 
 class Soak:
-    """A seed fixes every step and its order. How the steps interleave with the sidecar's work varies."""
+    """A seed fixes every step and its order. How the steps interleave with the sidecar's work varies.
 
-    def __init__(self, cluster, folder, seed, may_restart):
+    Each round has the ingredients in `only`, or else a random half: one fault's relist hides another's loss.
+    """
+
+    def __init__(self, cluster, folder, seed, only=None, is_long=False):
         self.round = 0
-        self.counts = Counter()
-        self._cluster, self._folder, self._seed, self._may_restart = cluster, folder, seed, may_restart
-        self._api = Client.admin_of(cluster)
-        self._watchers = {}
+        self._cluster, self._folder, self._seed = cluster, folder, seed
+        self._only, self._is_long = only, is_long
 
     def run(self, rounds, duration=None):
+        """Returns how often each thing happened."""
         with contextlib.ExitStack() as stack:
-            self._set_up(stack)
+            self._stage = stage = Stage(self._cluster, self._folder, stack)
+            self._schema_edits, self._expiry = SchemaEdits(stage), Expiry(stage)
+            self._comparison = Comparison(stage, self._schema_edits)
             began, samples = time.monotonic(), []
             print(usage.HEADING)
             while self.round < rounds if rounds else time.monotonic() - began < duration:
                 self.round += 1
                 self._play(random.Random(f"{self._seed}/{self.round}"))
-                samples.append(usage.measure(self._sidecar))
+                samples.append(usage.measure(stage.sidecar))
                 print(usage.row(self.round, time.monotonic() - began, samples[-1]))
-            self.counts["relists"] = int(self._relists())
-            print(", ".join(f"{count} {name}" for name, count in sorted(self.counts.items())))
+        for watcher in stage.watchers.values():
+            watcher.assert_sound()
+        stage.counts["deletions that shared a version"] = len(stage.witness.shared())
+        print(", ".join(f"{count} {name}" for name, count in sorted(stage.counts.items())))
+        print("No difference from the apiserver.")
+        if len(samples) >= _ROUNDS_TO_SHOW_GROWTH:
             usage.assert_flat(samples)
-            print("No difference from the apiserver, and no growth.")
-
-    def _set_up(self, stack):
-        name = f"soak-{uuid.uuid4().hex[:8]}"
-        group = f"{name}.example.com"
-        self._api.post("/api/v1/namespaces", {"metadata": {"name": name}}).ok()
-        install_crd(self._api, crd(group))
-        # The first loads by streaming list, and the second by pages.
-        self._collections = [
-            Collection("v1", "ConfigMap", name, "data"),
-            Collection(f"{group}/v1", "Widget", name, "spec"),
-        ]
-        config = {
-            "resources": [{"resource": each.resource, "namespaces": [name]} for each in self._collections],
-            "allowWrites": True,
-            "watchIdleTimeout": "3s",
-        }
-        self._steps = stack.enter_context((self._folder / "steps.log").open("w", buffering=1))
-        self._hop = stack.enter_context(Hop(self._cluster))
-        kubeconfig = self._hop.kubeconfig(self._folder / "hop.kubeconfig")
-        self._sidecar = stack.enter_context(Sidecar(self._folder, kubeconfig, config)).wait_ready()
-        self._faults = faults.Faults(self._hop)
-        self._writer = Writer(self._api, self._sidecar, self.counts)
-        stack.callback(lambda: [watcher.stop() for watcher in self._watchers.values()])
+            print("No growth.")
+        return stage.counts
 
     def _play(self, dice):
-        relists = self._relists()
-        self._writer.journal.clear()
-        for slot in range(_WATCHERS):
-            if slot in self._watchers:
-                self._watchers[slot].begin_round()
-            else:
-                self._replace_watcher(dice, slot)
-        for step in range(_STEPS):
-            if self._may_restart and self.round % _RESTART_EVERY == 0 and step == _STEPS // 2:
-                self._restart_apiserver()
-            self._step(dice)
+        stage = self._stage
+        ingredients = self._only or [each for each in INGREDIENTS if dice.random() < 0.5]
+        stage.note(f"round {self.round} begins, with {', '.join(ingredients) or 'writes alone'}")
+        for slot in sorted(set(range(_WATCHERS)) - stage.watchers.keys()):
+            self._replace_watcher(dice, slot)
+        if "storms" in ingredients:
+            Storm(stage, self._schema_edits).blow(dice, self._is_long)
+        for step in self._steps(dice, ingredients):
+            step(dice)
             time.sleep(dice.uniform(0, 0.08))
-        self._faults.heal()
-        for collection in self._collections:
-            self._compare(collection)
-        if self._relists() == relists:
-            for watcher in self._watchers.values():
-                self.counts["events checked one by one"] += watcher.assert_saw(self._writer.journal)
-        assert "Traceback" not in self._sidecar.log, "the sidecar logged a traceback"
-        self._hop.requests[:] = [seen for seen in list(self._hop.requests) if seen.open]
+        self._heal(dice, wholly=True)
+        self._comparison.run()
+        assert "Traceback" not in stage.sidecar.log, "the sidecar logged a traceback"
+        stage.relists.forget_closed_requests()
 
-    def _step(self, dice):
-        match dice.choices(("write", "fault", "heal", "watcher", "hang up"), (76, 6, 7, 5, 6))[0]:
-            case "write":
-                write = self._writer.plan(dice, self._collections)
-                self._note(write)
-                self._writer.perform(write)
-            case "fault":
-                fault, collection = dice.choice(faults.ALL), dice.choice(self._collections)
-                self._note(f"{fault.__name__} for {collection.kind}")
-                fault(self._faults, collection.path, dice)
-                self.counts["faults"] += 1
-            case "heal":
-                self._note("heal")
-                self._faults.heal(wholly=False)
-            case "watcher":
-                self._replace_watcher(dice, dice.randrange(_WATCHERS))
-            case "hang up":
-                watcher = self._watchers[dice.randrange(_WATCHERS)]
-                self._note(f"{watcher} hangs up")
-                watcher.hang_up()
+    def _steps(self, dice, ingredients):
+        steps = [self._write] * 56 + [self._heal] * 4 + [self._replace_watcher] * 4 + [self._hang_up] * 5
+        extras = {
+            "faults": [self._fault] * dice.randint(3, 7),
+            "crd-edits": [self._schema_edits.edit] * dice.randint(1, 2),
+            "expiry": [self._expiry.burst] * 2,
+            "scopes": [self._stage.scopes.change] * dice.randint(2, 4),
+        }
+        for ingredient in ingredients:
+            steps += extras.get(ingredient, ())
+        if self._is_long and self.round % _RESTART_EVERY == 0:
+            steps.append(lambda _: self._stage.restart_apiserver())
+        dice.shuffle(steps)
+        return steps
 
-    def _replace_watcher(self, dice, slot):
-        if slot in self._watchers:
-            self._watchers[slot].stop()
-        self._watchers[slot] = watcher = Watcher(
-            self._sidecar,
-            dice.choice(self._collections),
-            dice.choice(SELECTORS),
-            streams=dice.random() < 0.5,
-            timeout=dice.choice((0, 0, 2, 5)),
-        )
-        self._note(f"{watcher} starts")
-        self.counts["watchers"] += 1
+    def _write(self, dice):
+        self._stage.writer.perform(random_write(dice, self._stage.written))
 
-    def _restart_apiserver(self):
-        self._note("the apiserver restarts")
-        self._cluster.stop_apiserver()
-        self._cluster.start_apiserver()
-        for collection in self._collections:
-            wait_until(lambda path=collection.path: self._api.get(path).ok())
-        self.counts["apiserver restarts"] += 1
+    def _fault(self, dice):
+        stage = self._stage
+        fault, collection = dice.choice(faults.ALL), dice.choice(stage.collections)
+        stage.note(f"{fault.__name__} for {collection.kind}")
+        fault(stage.faults, collection, dice)
+        stage.counts["faults"] += 1
 
-    def _compare(self, collection):
-        # No fault is left, so this write reaches every watcher, after all that came before it.
-        self._writer.mark_end(collection, self.round)
-        expected = {s: by_name(self._api.get(collection.url(s)).ok().json["items"]) for s in SELECTORS}
-        watchers = [watcher for watcher in self._watchers.values() if watcher.collection == collection]
+    def _heal(self, dice, wholly=False):
+        self._stage.note("every fault ends" if wholly else "lasting faults end")
+        self._stage.faults.heal(wholly)
+        if wholly:
+            self._stage.taps.end_lag()
 
-        def all_agree():
-            # A forwarded request that succeeds cuts the informer's wait short.
-            self._sidecar.get("/version")
-            assert all(each["state"] == "synced" for each in self._sidecar.informers()), "not all are synced"
-            for selector, objects in expected.items():
-                cached = self._sidecar.get(collection.url(selector), {"Cache-Control": "only-if-cached"}).ok()
-                wrong = differences(by_name(cached.json["items"]), objects)
-                assert not wrong, f"in the cache's {collection.url(selector)}: {wrong}"
-            for watcher in watchers:
-                wrong = differences(watcher.objects, expected[watcher.selector])
-                assert watcher.failure or not wrong, f"for {watcher}: {wrong}"
-            return True
+    def _hang_up(self, dice):
+        watcher = self._stage.watchers[dice.randrange(_WATCHERS)]
+        self._stage.note(f"{watcher} hangs up")
+        watcher.hang_up()
 
-        wait_until(all_agree, _PATIENCE, interval=0.2)
-        for watcher in watchers:
-            watcher.assert_sound()
-
-    def _relists(self):
-        return self._sidecar.metric("cachesvc_informer_relists_total")
-
-    def _note(self, step):
-        print(time.strftime("%H:%M:%S"), f"round {self.round}: {step}", file=self._steps)
+    def _replace_watcher(self, dice, slot=None):
+        stage = self._stage
+        if slot is None:
+            slot = dice.randrange(_WATCHERS)
+            stage.watchers[slot].stop()
+            stage.watchers[slot].assert_sound()
+        collection = stage.collections[slot % len(stage.collections)]
+        habits = Habits(dice.random() < 0.5, dice.choice((0, 0, 2, 5)), quits_after=dice.choice((0, 0, 1, 2)))
+        stage.watchers[slot] = watcher = Watcher(stage, slot, collection, dice.choice(SELECTORS), habits)
+        stage.note(f"{watcher} starts, with {habits}")
+        stage.counts["watchers"] += 1

@@ -1,14 +1,15 @@
 import pytest
 
-from tests.soak.rounds import Soak
+from tests.soak.rounds import INGREDIENTS, Soak
+from tests.soak.stage import soak_cluster
 from tests.soak.usage import Usage, assert_flat
 
 
-def test_a_short_soak_ends_with_no_difference_from_the_apiserver(cluster, tmp_path):
-    soak = Soak(cluster, tmp_path, seed=1, may_restart=False)
-    soak.run(rounds=2)
-    assert soak.counts["faults"] > 0
-    assert soak.counts["reads of own writes"] > 0
+def test_a_short_soak_ends_with_no_difference_from_the_apiserver(tmp_path):
+    with soak_cluster(tmp_path) as cluster:
+        counts = Soak(cluster, tmp_path, seed=2, only=INGREDIENTS).run(rounds=1)
+    for name in ("faults", "reads of own writes", "CRD edits", "deletions that shared a version"):
+        assert counts[name] > 0, name
 
 
 @pytest.mark.parametrize("leaking", Usage._fields)

@@ -5,116 +5,186 @@ import http.client
 import json
 import socket
 import threading
+import time
+from typing import NamedTuple
 
-from tests.soak.writes import selects
+from tests.soak.kinds import selects
 from tests.support.client import outcome_of
 from tests.support.mirror import Mirror, version_of
 
 _STREAMING = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
 _PAUSE = 0.2
+# A relist that was asked for this long before a cut may have been on its way to the client.
+_RELIST_REACH = 10
+
+
+class Habits(NamedTuple):
+    streams: bool
+    timeout: int
+    # It hangs up after this many events in a row that bring no new version; never if 0.
+    quits_after: int
+
+
+class Record(NamedTuple):
+    """Events, each as a name and a version."""
+
+    seen: set
+    repeated_deletions: set
 
 
 class Watcher:
-    def __init__(self, sidecar, collection, selector, streams, timeout):
+    def __init__(self, stage, slot, collection, selector, habits):
         self.collection, self.selector = collection, selector
         self.failure = None
-        self._sidecar, self._streams, self._timeout = sidecar, streams, timeout
-        self._mirror = self._socket = None
-        # Every change after this version must have come as an event.
-        self._listed_at = None
-        self._seen = set()
+        self.is_cached = False
+        # The versions from which the apiserver itself has resumed it since its last list.
+        self.forwarded_from = set()
+        self._stage, self._slot, self._habits = stage, slot, habits
+        self._mirror = self._socket = self._listed_at = self._quit_at = self._cut_at = None
+        self._record = Record(set(), set())
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._start()
 
     def __str__(self):
-        return f"the watcher of {self.collection.kind} [{self.selector}]"
+        return f"watcher {self._slot} of {self.collection.kind} [{self.selector}]"
 
     @property
     def objects(self):
         mirror = self._mirror
         return dict(mirror.objects) if mirror else {}
 
-    def begin_round(self):
-        self._seen.clear()
+    @property
+    def version(self):
+        mirror = self._mirror
+        return mirror.highest if mirror else 0
+
+    @property
+    def was_forwarded(self):
+        mirror = self._mirror
+        return bool(mirror) and mirror.was_forwarded
+
+    def due(self, changes):
+        """Every change since its list must have come as an event."""
+        selected = (each for each in changes if selects(self.selector, each.colour))
+        return {(each.name, each.version) for each in selected if each.version > self._listed_at}
+
+    def take_record(self, before):
+        taken = Record(*({event for event in part.copy() if event[1] < before} for part in self._record))
+        for part, old in zip(self._record, taken, strict=True):
+            part.difference_update(old)
+        return taken
+
+    def note_agreement(self):
+        """It has the apiserver's state, so the cache has nothing left to replay."""
+        if mirror := self._mirror:
+            mirror.strict = not mirror.was_forwarded
 
     def hang_up(self):
+        self._cut_at = time.monotonic()
         if connected := self._socket:
             with contextlib.suppress(OSError):
                 connected.shutdown(socket.SHUT_RDWR)
+
+    def list_again(self):
+        self.stop()
+        self.assert_sound()
+        self._mirror = None
+        self._start()
 
     def stop(self):
         self._stopped.set()
         while self._thread.is_alive():
             self.hang_up()
             self._thread.join(0.05)
-        self.assert_sound()
 
     def assert_sound(self):
         assert not self.failure, f"{self}: {self.failure!r}"
 
-    def assert_saw(self, journal):
-        """Only a relist may merge changes. Returns how many were due."""
-        due = {
-            version
-            for write, version in journal
-            if write.collection == self.collection
-            and selects(self.selector, write.colour)
-            and version > self._listed_at
-        }
-        assert due <= self._seen, f"{self} never got versions {sorted(due - self._seen)}"
-        return len(due)
+    def _start(self):
+        self._stopped.clear()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def _run(self):
         try:
             while not self._stopped.is_set():
-                if self._mirror or self._streams:
-                    self._watch()
-                elif (listed := self._sidecar.get(self.collection.url(self.selector))).status == 200:
-                    self._begin(listed.json)
+                if self._mirror:
+                    self._watch({"resourceVersion": self._mirror.version})
+                elif not (self._habits.streams and self._watch(_STREAMING)):
+                    listed = self._stage.sidecar.get(self.collection.url(self.selector))
+                    if listed.status == 200:
+                        self._begin(listed.json, listed.outcome)
                 self._stopped.wait(_PAUSE)
         except Exception as failure:
+            self._stage.note(f"{self} fails: {failure}")
             self.failure = failure
 
-    def _begin(self, listed):
+    def _begin(self, listed, outcome):
         self._listed_at = version_of(listed)
-        self._mirror = Mirror(listed)
+        self.forwarded_from = set()
+        self._mirror = Mirror(listed, self.collection.may_repeat, forwarded=outcome != "hit")
+        self._stage.note(f"{self} lists at {self._listed_at} ({outcome})")
 
-    def _watch(self):
-        start = {"resourceVersion": self._mirror.version} if self._mirror else _STREAMING
-        params = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": self._timeout or 3600} | start
-        with contextlib.closing(self._sidecar.connect(timeout=None)) as connection:
-            url = self.collection.url(self.selector, **params)
+    def _watch(self, start):
+        """Returns whether it has a state to go on from."""
+        params = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": self._habits.timeout or 3600}
+        with contextlib.closing(self._stage.sidecar.connect(timeout=None)) as connection:
+            url = self.collection.url(self.selector, **params, **start)
             # Without one of its own, a forwarded watch looks like the informer's to the hop.
             connection.request("GET", url, headers={"User-Agent": "soak"})
             self._socket = connection.sock
-            try:
+            with contextlib.suppress(ConnectionError, http.client.IncompleteRead):
                 response = connection.getresponse()
-            except ConnectionError:
-                return
-            if response.status == 200:
-                if self._mirror and outcome_of(response.headers) != "hit":
-                    self._mirror.strict = False
-                self._follow(_events(response))
+                outcome = outcome_of(response.headers)
+                self.is_cached = outcome == "hit"
+                if response.status == 200:
+                    self._follow(_events(response), outcome)
+        return bool(self._mirror)
 
-    def _follow(self, events):
-        initial = []
+    def _follow(self, events, outcome):
+        cut_at, self._cut_at = self._cut_at, None
+        if mirror := self._mirror:
+            self._stage.note(f"{self} watches from {mirror.version} ({outcome})")
+            mirror.resume(forwarded=not self.is_cached)
+            if not self.is_cached:
+                self.forwarded_from.add(mirror.version)
+            elif cut_at and self._stage.relists.any_since(self.collection, cut_at - _RELIST_REACH):
+                # Cut within a difference, it may get the apiserver's replay from an overlapping informer.
+                mirror.strict = False
+        initial, standstill = [], 0
         for event in events:
             if event["type"] == "ERROR":
+                self._stage.note(f"{self} gets {event['object']['code']}: {event['object']['message']}")
                 self._mirror = None
                 return
             if self._mirror:
-                self._seen.add(version_of(event["object"]))
-                self._mirror.apply(event)
+                standstill = 0 if self._apply(event) else standstill + 1
+                if standstill == self._habits.quits_after > 0 and self._quit_at != self.version:
+                    self._quit_at, self._cut_at = self.version, time.monotonic()
+                    self._stage.counts["client cuts within a version"] += 1
+                    return
             elif event["type"] == "BOOKMARK":
                 assert event["object"]["metadata"].get("annotations"), "a bookmark fell among initial events"
-                self._begin({"metadata": event["object"]["metadata"], "items": initial})
+                self._begin({"metadata": event["object"]["metadata"], "items": initial}, outcome)
             else:
                 assert event["type"] == "ADDED", f"{event['type']} fell among initial events"
                 initial.append(event["object"])
 
+    def _apply(self, event):
+        """Returns False for an object's event that brings no new version."""
+        mirror, kind = self._mirror, event["type"]
+        name, version = told = event["object"]["metadata"].get("name"), version_of(event["object"])
+        is_new = kind == "BOOKMARK" or version > mirror.highest
+        if kind == "DELETED" and mirror.strict and name not in mirror.objects:
+            self._record.repeated_deletions.add(told)
+        if kind == "MODIFIED" and mirror.strict and not is_new:
+            assert kind in self.collection.may_repeat, f"{name} came again at {version}, with no CRD to edit"
+            self._stage.counts["bodies refreshed"] += 1
+        self._record.seen.add(told)
+        mirror.apply(event)
+        return is_new
+
 
 def _events(response):
-    with contextlib.suppress(ConnectionError, http.client.IncompleteRead):
-        while (line := response.readline()).endswith(b"\n"):
-            yield json.loads(line)
+    while (line := response.readline()).endswith(b"\n"):
+        yield json.loads(line)
