@@ -26,7 +26,7 @@ def main() -> None:
     from cachesvc.config.errors import ConfigError
 
     try:
-        sys.exit(importlib.import_module(f"cachesvc.cli.{args.command}").run(args))
+        sys.exit(importlib.import_module(f"cachesvc.cli.commands.{args.command}").run(args))
     except ConfigError as error:
         for line in str(error).split("\n"):
             print(f"cachesvc: {line}", file=sys.stderr)

@@ -1,12 +1,16 @@
 """The flags that several commands share, as values."""
 
+import contextlib
 import os
 from argparse import Namespace
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource, split_list
 from cachesvc.config.schema import Config
+from cachesvc.upstream.auth.rotation import RotatingCredentials
+from cachesvc.upstream.client import Upstream
 
 
 def config_source(args: Namespace) -> ConfigSource:
@@ -30,3 +34,12 @@ def required_config(args: Namespace) -> Config:
     if source.path is None and not config.resources and not config.on_demand:
         raise ConfigError("no configuration was given; pass --config or --resource")
     return config
+
+
+@contextlib.asynccontextmanager
+async def connect(args: Namespace) -> AsyncIterator[Upstream]:
+    upstream = Upstream(RotatingCredentials(args.kubeconfig, args.context, os.environ))
+    try:
+        yield upstream
+    finally:
+        await upstream.close()

@@ -10,9 +10,9 @@ from cachesvc import metrics
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.config.schema import Config
-from cachesvc.informers.registry import Registry
-from cachesvc.informers.sources import Sources
-from cachesvc.informers.vetting import Vetting
+from cachesvc.informers.manager.declared import Declared
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.vetting import Vetting
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,11 @@ class _File(NamedTuple):
 
 
 class Reloader:
-    def __init__(self, source: ConfigSource, content: bytes, registry: Registry, sources: Sources) -> None:
+    def __init__(self, source: ConfigSource, content: bytes, registry: Registry, declared: Declared) -> None:
         self._source = source
         self._seen: bytes | str = content
         self._registry = registry
-        self._sources = sources
+        self._declared = declared
         self._asked = asyncio.Event()
         self._last_good = registry.config
         # Applied while the apiserver was down, oldest first. The last one runs.
@@ -87,10 +87,10 @@ class Reloader:
         if isinstance(content, str):
             raise ConfigError(content)
         config = self._source.parse(content)
-        file = _File(config, self._sources.vetting_of(config.resources))
+        file = _File(config, self._declared.vetting_of(config.resources))
         if await self._apply_if_confirmed(file):
             return
-        if self._sources.swaps_names(config.resources):
+        if self._declared.swaps_names(config.resources):
             log.warning("the new configuration waits for the apiserver to confirm its resource names")
             return
         self._waiting = None
@@ -133,15 +133,15 @@ class Reloader:
 
     def _switch_to(self, config: Config) -> None:
         """Never awaits, so that no other source can take the room meanwhile."""
-        self._sources.check_room(config)
+        self._declared.check_room(config)
         running = self._registry.config
         fixed = {name: getattr(running, name) for name in _NEEDS_RESTART}
         try:
             self._registry.reconfigure(config.model_copy(update=fixed))
-            self._sources.replace_file(config.resources)
+            self._declared.replace_file(config.resources)
         except Exception:
             self._registry.reconfigure(running)
-            self._sources.replace_file(running.resources)
+            self._declared.replace_file(running.resources)
             raise
 
 

@@ -8,11 +8,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.alias_generators import to_camel
 
+from cachesvc.kube import Scope, Selector
 from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.fields import OWNER, parse_fields
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.resources import DNS_LABEL, Resource, ResourceName, parse_resource_name
-from cachesvc.kube.scope import Scope, Selector
 
 
 @dataclass(frozen=True)

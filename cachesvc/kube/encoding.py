@@ -25,7 +25,7 @@ _METADATA = msgspec.json.Decoder(_MetadataOnly)
 
 
 @dataclass(frozen=True)
-class Shape:
+class WireFormat:
     """How a resource looks on the wire. Objects are stored as list items, which are read most."""
 
     api_version: str
@@ -38,12 +38,17 @@ class Shape:
     empty_items: bytes = b"[]"
 
     @classmethod
-    def of(cls, api_version: str, kind: str, sample: Page) -> "Shape":
+    def of(cls, api_version: str, kind: str, sample: Page) -> "WireFormat":
         if sample.items:
             typed = bool(parse_envelope(bytes(sample.items[0])).kind)
         else:
             typed = sample.metadata.token == ""
         return cls(api_version, kind, sample.kind, typed, always_continue=typed)
+
+    @property
+    def is_custom(self) -> bool:
+        """Whole custom objects, whose bodies follow their CRD."""
+        return self.always_continue
 
     @cached_property
     def _opening(self) -> bytes:
@@ -85,14 +90,14 @@ def _opening(kind: str, api_version: str) -> bytes:
     return msgspec.json.encode({"kind": kind, "apiVersion": api_version})[:-1] + b","
 
 
-METADATA_SHAPE = Shape(
+METADATA_FORMAT = WireFormat(
     "meta.k8s.io/v1",
     "PartialObjectMetadata",
     "PartialObjectMetadataList",
     typed_items=True,
     empty_items=b"null",
 )
-_METADATA_OPENING = _opening(METADATA_SHAPE.kind, METADATA_SHAPE.api_version)
+_METADATA_OPENING = _opening(METADATA_FORMAT.kind, METADATA_FORMAT.api_version)
 
 
 def metadata_of(body: bytes, typed: bool = True) -> bytes:

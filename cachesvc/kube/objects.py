@@ -34,7 +34,7 @@ class Head(NamedTuple):
     values: tuple[FieldValue, ...]
 
 
-class Layout:
+class FieldExtractor:
     """The fields that are read out of each object, and their places in `Head.values`."""
 
     def __init__(self, fields: tuple[Field, ...]) -> None:
@@ -70,8 +70,8 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=256)
-def layout_of(fields: tuple[Field, ...]) -> Layout:
-    return Layout(fields)
+def extractor_of(fields: tuple[Field, ...]) -> FieldExtractor:
+    return FieldExtractor(fields)
 
 
 def parse_version(text: object) -> int:

@@ -39,11 +39,5 @@ _BYPASSES = frozenset({Reason.LIVE, Reason.FORMAT, Reason.SUBRESOURCE, Reason.DI
 
 # Misses that another informer would cure.
 UNCOVERED = frozenset(
-    {
-        Reason.NO_INFORMER,
-        Reason.UNCOVERED_VERSION,
-        Reason.UNCOVERED_NAMESPACE,
-        Reason.UNCOVERED_SELECTOR,
-        Reason.METADATA_ONLY,
-    }
+    {Reason.NO_INFORMER, Reason.METADATA_ONLY, *(each for each in Reason if each.startswith("uncovered-"))}
 )

@@ -9,7 +9,7 @@ from cachesvc.kube.negotiation import Accept, Form
 from cachesvc.kube.paths import Target
 from cachesvc.kube.query import Query
 from cachesvc.kube.reasons import Reason
-from cachesvc.kube.scope import Selector
+from cachesvc.kube.scope import Scope, Selector
 
 
 class Verb(StrEnum):
@@ -32,6 +32,12 @@ class Read:
     # Why no informer may answer, whatever it holds.
     bypass: Reason | None = None
     prefers_protobuf: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        """The least that an informer must hold to answer it."""
+        selector = self.selector._replace(namespace=self.target.namespace)
+        return Scope(self.target.resource, selector, metadata_only=self.form is Form.METADATA)
 
     @property
     def wants_state(self) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from cachesvc.kube import fields, labels
 from cachesvc.kube.fields import FieldValue, Term
 from cachesvc.kube.labels import Requirement
+from cachesvc.kube.objects import key_field
 from cachesvc.kube.resources import Resource
 
 
@@ -41,6 +42,12 @@ class Selector(NamedTuple):
 
     def spans(self, key: str) -> bool:
         return not self.namespace or key.startswith(f"{self.namespace}/")
+
+    def may_match_key(self, key: str) -> bool:
+        """By the terms that a name and namespace alone can settle."""
+        return self.spans(key) and all(
+            (value := key_field(key, term.path)) is None or term.accepts(value) for term in self.fields
+        )
 
     def matches(self, item: Selectable) -> bool:
         # Plain loops: this runs for each object of a list and each event of a watch.

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from cachesvc.kube.reasons import Reason
 from cachesvc.kube.resources import Resource
 
 _REASONS = {
@@ -54,6 +55,14 @@ class Status:
 
 def try_again(code: int, message: str) -> Status:
     return Status(code, message, details={"retryAfterSeconds": 1})
+
+
+def not_cached(reason: Reason) -> Status:
+    return Status(504, f"only-if-cached: the cache cannot answer this read ({reason})")
+
+
+def unreachable(reason: Reason, error: Exception) -> Status:
+    return try_again(503, f"the cache cannot answer this read ({reason}), and {error}")
 
 
 def not_found(resource: Resource, name: str) -> Status:

@@ -29,7 +29,7 @@ _CRD = {
         ],
     },
 }
-_CRD_PATIENCE = 30.0
+_CRD_TIMEOUT = 30.0
 
 
 def create_samples(cluster: LocalCluster) -> None:
@@ -39,7 +39,7 @@ def create_samples(cluster: LocalCluster) -> None:
         _create(
             cluster, PODS, {"metadata": {"name": f"{app}-{number}", "labels": {"app": app}}, "spec": spec}
         )
-    deadline = time.monotonic() + _CRD_PATIENCE
+    deadline = time.monotonic() + _CRD_TIMEOUT
     while cluster.request("GET", WIDGETS)[0] != 200 and time.monotonic() < deadline:
         time.sleep(0.1)
     for name in ("steady", "ticker"):

@@ -1,8 +1,8 @@
 """The response headers that say where an answer came from (RFC 9211)."""
 
-from cachesvc.informers.informer import Informer, State
-from cachesvc.kube.reasons import Reason
-from cachesvc.server.exchange import Headers
+from cachesvc.informers.answers import Origin
+from cachesvc.kube import Reason
+from cachesvc.server.http.exchange import Headers
 
 _NAME = b"cache-status"
 _HIT = (_NAME, b"cachesvc; hit")
@@ -20,16 +20,6 @@ def rejected(reason: Reason) -> tuple[bytes, bytes]:
     return _NAME, f"cachesvc; detail={reason}".encode()
 
 
-def hit_reason(informer: Informer) -> Reason:
-    return Reason.DISCONNECTED if informer.state is State.DISCONNECTED else Reason.FRESH
-
-
-def hit(informer: Informer, now: float) -> Headers:
-    headers = [
-        _HIT,
-        (b"cachesvc-informer-version", b"%d" % informer.version),
-        (b"age", b"%d" % max(0, now - informer.heard_at)),
-    ]
-    if informer.state is State.DISCONNECTED:
-        headers.append(_WARNING)
-    return headers
+def hit(origin: Origin) -> Headers:
+    headers = [_HIT, (b"cachesvc-informer-version", b"%d" % origin.version), (b"age", b"%d" % origin.age)]
+    return [*headers, _WARNING] if origin.disconnected else headers

@@ -6,11 +6,11 @@ import re
 from urllib.parse import unquote, urlsplit
 
 from cachesvc.config.schema import Config, is_loopback
+from cachesvc.kube import Status
 from cachesvc.kube.memo import memoize_short
 from cachesvc.kube.paths import opens_tunnel
-from cachesvc.kube.status import Status
-from cachesvc.server.exchange import Exchange
-from cachesvc.upstream.credentials import Credentials
+from cachesvc.server.http.exchange import Exchange
+from cachesvc.upstream.auth.credentials import Credentials
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([-A-Za-z0-9.]+))(?::[0-9]{1,5})?")
 _BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."

@@ -2,33 +2,30 @@
 
 import asyncio
 import contextlib
+from weakref import WeakValueDictionary
 
 from cachesvc import clock
-from cachesvc.informers.decision import Decision, Forward, Reject, Serve, Wait
-from cachesvc.informers.registry import Registry
-from cachesvc.kube.negotiation import Form
-from cachesvc.kube.reasons import UNCOVERED, Reason
-from cachesvc.kube.request import Read
+from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted, WatchHit
+from cachesvc.informers.cache import Cache
+from cachesvc.kube import Form, Read
 from cachesvc.kube.status import try_again
 from cachesvc.server import cache_status
-from cachesvc.server.deciding import Decider
-from cachesvc.server.exchange import Exchange
-from cachesvc.server.forward import Forwarder
-from cachesvc.server.frames import Frames
-from cachesvc.server.ledger import Ledger
-from cachesvc.server.sinks import Sink, sink_for
-from cachesvc.server.streaming import CachedWatch
-
-_RECONSIDER_SECONDS = 0.5
+from cachesvc.server.cached.fanout import Fanout
+from cachesvc.server.cached.frames import Frames
+from cachesvc.server.cached.watch import CachedWatch
+from cachesvc.server.http.exchange import Exchange
+from cachesvc.server.http.sinks import Sink, sink_for
+from cachesvc.server.proxy.reads import Forwarder
+from cachesvc.server.read_stats import ReadStats
 
 
 class Watches:
-    def __init__(self, registry: Registry, decider: Decider, forwarder: Forwarder, ledger: Ledger) -> None:
-        self._registry = registry
-        self._decider = decider
+    def __init__(self, cache: Cache, forwarder: Forwarder, stats: ReadStats) -> None:
+        self._cache = cache
         self._forwarder = forwarder
-        self._ledger = ledger
-        self._frames = {form: Frames(form) for form in Form}
+        self._stats = stats
+        self._frames = {form: Frames() for form in Form}
+        self._fanouts: WeakValueDictionary[str, Fanout] = WeakValueDictionary()
         self._deadlines: set[asyncio.Timeout] = set()
         self._closing = False
 
@@ -42,7 +39,7 @@ class Watches:
                 deadline.reschedule(0)
 
     async def _serve_until_deadline(self, sink: Sink, read: Read) -> None:
-        limit = self._registry.config.max_watchers
+        limit = self._cache.config.max_watchers
         if self._closing:
             await sink.fail(try_again(503, "cachesvc is shutting down"), [cache_status.REFUSED])
         elif len(self._deadlines) >= limit:
@@ -61,51 +58,26 @@ class Watches:
         await sink.finish()
 
     async def _serve(self, sink: Sink, read: Read, deadline: asyncio.Timeout) -> None:
-        exchange = sink.exchange
-        decision: Decision | None = await self._decider.conclude(
-            read, self._decider.decide(read, clock.now())
-        )
-        if isinstance(decision, Serve | Wait):
-            self._ledger.count_hit(exchange, read, cache_status.hit_reason(decision.informer))
-        if isinstance(decision, Wait):
-            await sink.start(cache_status.hit(decision.informer, clock.now()))
-            decision = await self._await_sync(read)
+        exchange, first = sink.exchange, self._cache.resolve(read, clock.now())
+        answer: Answer | None = await first.answer() if isinstance(first, Pending) else first
+        if isinstance(answer, WatchHit | WatchAccepted):
+            self._stats.count_hit(exchange, read, answer.origin)
+        if isinstance(answer, WatchAccepted):
+            await sink.start(cache_status.hit(answer.origin))
+            answer = await answer.after_sync()
 
-        if isinstance(decision, Serve):
-            watch = CachedWatch(sink, read, decision.informer, self._frames[read.form or Form.FULL])
-            await watch.run(self._registry.reflector_of(decision.informer).settler)
-        elif isinstance(decision, Forward):
-            if not sink.started and not self._closing and not deadline.expired():
-                deadline.reschedule(None)  # The apiserver keeps this one's time.
-            await self._forwarder.watch(sink, read, decision.reason)
-        elif isinstance(decision, Reject):
-            if not sink.started:
-                self._ledger.count_other(
-                    exchange, read, decision.reason, exists=decision.informer is not None
-                )
-            # The apiserver reports a start that is too old inside the stream, and some clients need that.
-            if decision.status.code == 410:
-                await sink.start([cache_status.rejected(decision.reason)])
-            await sink.fail(decision.status, [cache_status.rejected(decision.reason)])
-
-    async def _await_sync(self, read: Read) -> Decision | None:
-        """None if its informer is removed meanwhile."""
-        while True:
-            decision = self._decider.decide(read, clock.now())
-            if not isinstance(decision, Serve) and decision.reason in UNCOVERED:
-                return None
-            decision = await self._decider.conclude(read, decision)
-            informer = decision.informer
-            if isinstance(decision, Serve) or informer is None:
-                return decision
-            if decision.reason not in (Reason.NOT_SYNCED, Reason.MISSING, Reason.FORBIDDEN):
-                return decision
-            if informer.refused and informer.lasting_refusal:
-                return Reject(decision.reason, informer.lasting_refusal)
-            informer.watchers_awaiting_sync += 1
-            try:
-                # Another informer may come to cover this watch while this one stays as it is.
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(informer.changed(), _RECONSIDER_SECONDS)
-            finally:
-                informer.watchers_awaiting_sync -= 1
+        match answer:
+            case WatchHit(origin):
+                fanout = self._fanouts.setdefault(origin.id, Fanout())
+                await CachedWatch(sink, read, answer, self._frames[read.form or Form.FULL], fanout).run()
+            case Forward(reason):
+                if not sink.started and not self._closing and not deadline.expired():
+                    deadline.reschedule(None)  # The apiserver keeps this one's time.
+                await self._forwarder.watch(sink, read, reason)
+            case Reject(reason, status):
+                if not sink.started:
+                    self._stats.count_other(exchange, read, reason, self._cache.has_informer_for(read.target))
+                # The apiserver reports a start that is too old inside the stream, and some clients need that.
+                if status.code == 410:
+                    await sink.start([cache_status.rejected(reason)])
+                await sink.fail(status, [cache_status.rejected(reason)])

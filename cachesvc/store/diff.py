@@ -1,59 +1,57 @@
 """What changed between two states, and what a change means to one watcher."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from cachesvc.kube.scope import Selector
+from cachesvc.kube import Selector
 from cachesvc.store.history import Change, Gap
-from cachesvc.store.stored import StoredObject
+from cachesvc.store.stored import Objects, StoredObject
 
 ADDED, MODIFIED, DELETED = b"ADDED", b"MODIFIED", b"DELETED"
 
 
-class Delivery(NamedTuple):
-    """One event for a watcher. `version` differs from the object's own only when it is DELETED."""
+class WatchEvent(NamedTuple):
+    """A change as seen through a selector: `old` and `new` are None where the object did not match."""
 
     type: bytes
-    stored: StoredObject
+    old: StoredObject | None
+    new: StoredObject | None
+    # For DELETED it may differ from the object's own.
     version: int
 
+    @property
+    def object(self) -> StoredObject:
+        stored = self.new or self.old
+        assert stored
+        return stored
 
-class View(NamedTuple):
-    """The part of an informer's changes that one watcher sees."""
-
-    selector: Selector
-    only_new_generations: bool = False
-
-    def of_change(self, change: Change) -> Delivery | None:
-        old, new = change.old, change.new
-        matches = self.selector.matches
-        if old is not None and not matches(old):
-            old = None
-        if new is None or not matches(new):
-            return None if old is None else Delivery(DELETED, old, change.version)
-        if old is None:
-            return Delivery(ADDED, new, change.version)
-        if self.only_new_generations and new.generation and new.generation == old.generation:
-            return Delivery(MODIFIED, new, change.version) if change.is_refresh else None
-        return Delivery(MODIFIED, new, change.version)
-
-    def of_gap(self, gap: Gap) -> Iterator[Delivery | None]:
-        """Yields None for what it skips, so that the caller can take turns.
-
-        Deletions come first and carry the version from before the gap: a client that is cut off
-        anywhere then resumes from a version that leaves nothing out.
-        """
-        for change in gap.changes:
-            delivery = self.of_change(change)
-            yield delivery._replace(version=gap.before) if delivery and delivery.type == DELETED else None
-        for change in gap.changes:
-            delivery = self.of_change(change)
-            yield delivery if delivery and delivery.type != DELETED else None
+    @property
+    def is_refresh(self) -> bool:
+        return self.old is not None and self.new is not None and self.old.version == self.new.version
 
 
-def difference(
-    old: Mapping[str, StoredObject], new: Mapping[str, StoredObject], same_form: bool = True
-) -> list[Change]:
+def event_of(change: Change, selector: Selector) -> WatchEvent | None:
+    old = change.old if change.old is not None and selector.matches(change.old) else None
+    if change.new is None or not selector.matches(change.new):
+        return None if old is None else WatchEvent(DELETED, old, None, change.version)
+    return WatchEvent(ADDED if old is None else MODIFIED, old, change.new, change.version)
+
+
+def events_of(gap: Gap, selector: Selector) -> Iterator[WatchEvent | None]:
+    """Yields None for what it skips, so that the caller can take turns.
+
+    Deletions come first and carry the version from before the gap: a client that is cut off
+    anywhere then resumes from a version that leaves nothing out.
+    """
+    for change in gap.changes:
+        event = event_of(change, selector)
+        yield event._replace(version=gap.before) if event and event.type == DELETED else None
+    for change in gap.changes:
+        event = event_of(change, selector)
+        yield event if event and event.type != DELETED else None
+
+
+def difference(old: Objects, new: Objects, same_form: bool = True) -> list[Change]:
     """In version order. An object with a new uid is a deletion and an addition.
 
     Bodies are compared too, unless the two sides keep different parts of them.

@@ -60,54 +60,57 @@ class Gap:
 
 
 class History:
-    """A bounded log. A position counts entries from the first ever appended, so eviction moves none."""
+    """A bounded log. A position counts items from the first ever appended, so eviction moves none."""
 
-    def __init__(self, version: int = 0) -> None:
+    def __init__(self, version: int, refreshed_at: int = 0) -> None:
         self.start = 0
         # A watch may resume from this version or any later one.
         self.floor = version
-        # It is complete up to here, which a bookmark can move past the last entry.
+        # It is complete up to here, which a bookmark can move past the last item.
         self.version = version
         # A client from before this version may hold bodies that no event of the apiserver's would correct.
-        self.refreshed_at = 0
+        self.refreshed_at = refreshed_at
         self.bytes = 0
-        self._entries: list[Change | Gap] = []
+        self._items: list[Change | Gap] = []
         self._stamps: list[tuple[float, int]] = []
 
     @property
     def end(self) -> int:
-        return self.start + len(self._entries)
+        return self.start + len(self._items)
 
     def at(self, position: int) -> Change | Gap:
-        return self._entries[position - self.start]
+        return self._items[position - self.start]
 
     def since(self, position: int) -> list[Change | Gap]:
-        return self._entries[position - self.start :]
+        return self._items[position - self.start :]
 
     def position_after(self, version: int) -> int:
         """For a version from `floor` on."""
-        return self.start + bisect_left(self._entries, True, key=lambda entry: entry.may_be_new_to(version))
+        return self.start + bisect_left(self._items, True, key=lambda item: item.may_be_new_to(version))
 
     def object_at(self, key: str, version: int) -> StoredObject | None:
         """What the event of that version brought, if it is still here."""
-        place = bisect_left(self._entries, version, key=lambda entry: entry.version)
-        entry = self._entries[place] if place < len(self._entries) else None
-        new = entry.new if isinstance(entry, Change) else None
+        place = bisect_left(self._items, version, key=lambda item: item.version)
+        change = self._items[place] if place < len(self._items) else None
+        new = change.new if isinstance(change, Change) else None
         return new if new and (new.key, new.version) == (key, version) else None
 
-    def append(self, entry: Change | Gap, now: float) -> None:
-        if isinstance(entry, Gap):
-            self.floor = entry.version
-            if entry.refreshes_bodies:
-                self.refreshed_at = entry.version
+    def append(self, item: Change | Gap, now: float) -> None:
+        if isinstance(item, Gap):
+            self.floor = item.version
+            if item.refreshes_bodies:
+                self.refreshed_at = item.version
             # However large, a gap must leave room for watchers to reach it.
-            size = min(sum(change.size for change in entry.changes), MAX_BYTES // 4)
+            size = min(sum(change.size for change in item.changes), MAX_BYTES // 4)
         else:
-            size = entry.size
-        self.version = entry.version
-        self._entries.append(entry)
+            size = item.size
+        self.version = item.version
+        self._items.append(item)
         self._stamps.append((now, size))
         self.bytes += size
+
+    def note_bookmark(self, version: int) -> None:
+        self.version = version
 
     def evict(self, now: float) -> bool:
         """Drops what is old or over the cap. True if anything went."""
@@ -121,7 +124,7 @@ class History:
             self.bytes -= size
             count += 1
         if count:
-            self.floor = max(self.floor, self._entries[count - 1].version)
+            self.floor = max(self.floor, self._items[count - 1].version)
             self.start += count
-            del self._entries[:count], self._stamps[:count]
+            del self._items[:count], self._stamps[:count]
         return count > 0

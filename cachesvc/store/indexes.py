@@ -42,7 +42,7 @@ def label_entries(stored: StoredObject) -> Iterator[tuple[str, str]]:
 
 
 def field_entries(stored: StoredObject) -> Iterator[tuple[str, str]]:
-    for path, value in zip(stored.layout.places, stored.values, strict=True):
+    for path, value in zip(stored.extractor.places, stored.values, strict=True):
         if isinstance(value, str):
             yield path, value
         else:

@@ -1,36 +1,35 @@
 """Turns the apiserver's JSON into stored objects."""
 
-from cachesvc.kube.encoding import Shape, metadata_of, without_managed_fields
-from cachesvc.kube.objects import Head, Layout
-from cachesvc.kube.scope import Scope
+from cachesvc.kube import Scope
+from cachesvc.kube.encoding import WireFormat, metadata_of, without_managed_fields
+from cachesvc.kube.objects import FieldExtractor, Head
 from cachesvc.store.packing import Packer
-from cachesvc.store.stored import StoredObject
+from cachesvc.store.stored import Objects, StoredObject
 
 # The pools start again when full, so that values that no object uses any more are freed.
 _POOL_SIZE = 20_000
 
 
 class Intake:
-    def __init__(self, scope: Scope, shape: Shape, layout: Layout) -> None:
-        self.shape = shape
-        self.layout = layout
+    def __init__(self, scope: Scope, wire_format: WireFormat) -> None:
+        self._wire_format = wire_format
         self.packer = Packer()
         self._scope = scope
         self._strings: dict[str, str] = {}
         self._label_sets: dict[tuple[str, ...], dict[str, str]] = {}
 
-    def admit(self, body: bytes, previous: dict[str, StoredObject] | None = None) -> StoredObject:
+    def admit(self, body: bytes, extractor: FieldExtractor, previous: Objects | None = None) -> StoredObject:
         """An equal object in `previous` is returned instead, so that a relist holds only changes twice."""
         if self._scope.metadata_only:
             body = metadata_of(body)
         if self._scope.drop_managed_fields:
             body = without_managed_fields(body)
-        body = self.shape.to_item(body)
-        head = self.layout.read(body)
+        body = self._wire_format.to_item(body)
+        head = extractor.read(body)
         known = previous.get(head.key) if previous else None
-        if known and known.version == head.version and known.layout is self.layout and known.body() == body:
+        if known and known.version == head.version and known.extractor is extractor and known.body() == body:
             return known
-        return StoredObject(self._pooled(head), self.layout, self.packer.pack(body))
+        return StoredObject(self._pooled(head), extractor, self.packer.pack(body))
 
     def _pooled(self, head: Head) -> Head:
         """Siblings have the same labels and mostly the same fields, so they share one copy."""

@@ -4,8 +4,8 @@ import itertools
 import secrets
 from dataclasses import dataclass
 
+from cachesvc.kube import Selector
 from cachesvc.kube.paging import PageToken
-from cachesvc.kube.scope import Selector
 from cachesvc.store.stored import StoredObject
 
 # As long as the apiserver's own tokens last.
@@ -43,6 +43,10 @@ class Snapshots:
 
     def __len__(self) -> int:
         return len(self._kept)
+
+    def take(self, selector: Selector, version: int, objects: list[StoredObject]) -> Snapshot:
+        """It is kept only once `token_for` has named it."""
+        return Snapshot(selector, version, objects, self.retired_bytes, self.changes)
 
     def token_for(self, snapshot: Snapshot, offset: int, now: float) -> str:
         if not snapshot.id:

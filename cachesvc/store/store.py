@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from cachesvc.kube import Selector
 from cachesvc.kube.fields import NAME, NAMESPACE, Term
 from cachesvc.kube.labels import Operator, Requirement
-from cachesvc.kube.objects import Layout
+from cachesvc.kube.objects import FieldExtractor
 from cachesvc.kube.resources import object_key
-from cachesvc.kube.scope import Selector
 from cachesvc.store import indexes
 from cachesvc.store.indexes import Index, field_entries, label_entries
 from cachesvc.store.packing import Packer
@@ -15,20 +15,20 @@ from cachesvc.store.stored import StoredObject
 
 
 class Store:
-    def __init__(self, layout: Layout | None = None) -> None:
+    def __init__(self, extractor: FieldExtractor) -> None:
         self.objects: dict[str, StoredObject] = {}
         self.bytes = 0
         self._keys: list[str] = []
         self._by_label = Index()
         self._by_field = Index()
-        self._layout = layout
+        self._extractor = extractor
         # The paths that every object is indexed by.
-        self._indexed = frozenset(layout.places if layout else ())
+        self._indexed = frozenset(extractor.places)
 
     def put(self, new: StoredObject) -> StoredObject | None:
         """Returns the object that it replaces."""
-        if new.layout is not self._layout:
-            self._indexed = self._indexed.intersection(new.layout.places)
+        if new.extractor is not self._extractor:
+            self._indexed = self._indexed.intersection(new.extractor.places)
         old = self.objects.get(new.key)
         if old is None:
             indexes.insert_key(self._keys, new.key)
@@ -40,7 +40,7 @@ class Store:
         if old is None or old.labels != new.labels:
             self._by_label.remove(new.key, label_entries(old) if old else iter(()))
             self._by_label.add(new.key, label_entries(new))
-        if old is None or old.layout is not new.layout or old.values != new.values:
+        if old is None or old.extractor is not new.extractor or old.values != new.values:
             self._by_field.remove(new.key, field_entries(old) if old else iter(()))
             self._by_field.add(new.key, field_entries(new))
         return old
@@ -81,24 +81,24 @@ class Store:
         labels = tuple([each for each in selector.labels if each is not used])
         return objects, Selector("", labels, tuple([term for term in selector.fields if term is not used]))
 
-    def upkeep(self, layout: Layout, packer: Packer) -> Iterator[None]:
-        """Brings each object to this layout and packing, in steps between which the store may change."""
-        self._layout = layout
-        self._indexed = self._indexed.intersection(layout.places)
+    def upkeep(self, extractor: FieldExtractor, packer: Packer) -> Iterator[None]:
+        """Brings each object to this extractor and packing, in steps between which the store may change."""
+        self._extractor = extractor
+        self._indexed = self._indexed.intersection(extractor.places)
         for key in self._keys.copy():
             stored = self.objects.get(key)
             if stored is None:
                 continue
-            if stored.layout is not layout:
-                values = layout.read(stored.body()).values
+            if stored.extractor is not extractor:
+                values = extractor.read(stored.body()).values
                 self._by_field.remove(key, field_entries(stored))
-                stored.layout, stored.values = layout, values
+                stored.extractor, stored.values = extractor, values
                 self._by_field.add(key, field_entries(stored))
             self.bytes -= stored.size
             stored.refresh_packing(packer)
             self.bytes += stored.size
             yield
-        self._indexed = frozenset(layout.places)
+        self._indexed = frozenset(extractor.places)
 
     def _named(self, namespace: str, name: str) -> list[StoredObject]:
         if "/" in name:

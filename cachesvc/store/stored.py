@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Mapping
 
 from cachesvc.kube.fields import Field, FieldValue
-from cachesvc.kube.objects import Head, Layout, key_field, layout_of
+from cachesvc.kube.objects import FieldExtractor, Head, extractor_of, key_field
 from cachesvc.store.packing import Packed, Packer
 
 # What an object costs beside its body: its key, uid, fields and index entries.
@@ -14,28 +14,28 @@ _LIVE_GENERATIONS = 4
 
 
 class StoredObject:
-    """Its content never changes, so stores, history and snapshots share it. Its packing and layout may."""
+    """Its content never changes, so stores, history and snapshots share it. How it is held may change."""
 
     __slots__ = (
         "_blob",
         "_checksum",
         "_codec",
+        "extractor",
         "generation",
         "key",
         "labels",
-        "layout",
         "uid",
         "values",
         "version",
     )
 
-    def __init__(self, head: Head, layout: Layout, packed: Packed) -> None:
+    def __init__(self, head: Head, extractor: FieldExtractor, packed: Packed) -> None:
         self.key = head.key
         self.uid = head.uid
         self.version = head.version
         self.generation = head.generation
         self.labels: Mapping[str, str] = head.labels
-        self.layout = layout
+        self.extractor = extractor
         self.values = head.values
         self._blob, self._codec = packed
         self._checksum: int | None = None
@@ -56,16 +56,20 @@ class StoredObject:
         return self._checksum
 
     def field(self, path: str) -> FieldValue:
-        place = self.layout.places.get(path)
+        place = self.extractor.places.get(path)
         if place is not None:
             return self.values[place]
         value = key_field(self.key, path)
         if value is not None:
             return value
         # It was stored before this index was added.
-        return layout_of((Field(path),)).read(self.body()).values[0]
+        return extractor_of((Field(path),)).read(self.body()).values[0]
 
     def refresh_packing(self, packer: Packer) -> None:
         generation = self._codec.generation if self._codec else 0
         if generation == 0 or generation <= packer.generation - _LIVE_GENERATIONS:
             self._blob, self._codec = packer.repack(self.body())
+
+
+# By key.
+Objects = Mapping[str, StoredObject]

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from cachesvc.kube import MalformedError
 from cachesvc.kube.negotiation import JSON
-from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
 from cachesvc.upstream.errors import ApiError, SilenceError
 

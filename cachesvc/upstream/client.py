@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import io
+import math
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib.metadata import version
@@ -16,10 +17,10 @@ from yarl import URL
 
 from cachesvc import clock, metrics
 from cachesvc.kube.status import parse_status
-from cachesvc.upstream.credentials import Credentials
+from cachesvc.upstream.auth.credentials import Credentials
+from cachesvc.upstream.auth.rotation import RotatingCredentials
+from cachesvc.upstream.auth.tls import explain_refusal
 from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError
-from cachesvc.upstream.keyring import Keyring
-from cachesvc.upstream.tls import explain_refusal
 
 _USER_AGENT = f"cachesvc/{version('cachesvc')}"
 _CONNECT_TIMEOUT = 5.0
@@ -56,26 +57,26 @@ class Response:
         self._raw = raw
         self.status = raw.status
         self.headers = [(name.lower(), value) for name, value in raw.raw_headers]
-        self._patience: float | None = None
+        self._timeout: float | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._waiting_since = self._alarm_at = 0.0
 
     def header(self, name: str) -> str:
         return self._raw.headers.get(name, "")
 
-    async def next_chunk(self, patience: float | None = REQUEST_TIMEOUT) -> bytes:
-        """Empty at the body's clean end. Silence for `patience` seconds ends the response."""
+    async def next_chunk(self, timeout: float | None = REQUEST_TIMEOUT) -> bytes:
+        """Empty at the body's clean end. Silence for `timeout` seconds ends the response."""
         # One timer serves many chunks: a timeout for each would be a tenth of an event's cost.
-        self._patience, self._waiting_since = patience, clock.now()
-        if patience and (self._alarm is None or self._alarm_at > self._waiting_since + patience):
-            self._set_alarm(patience)
+        self._timeout, self._waiting_since = timeout, clock.now()
+        if timeout and (self._alarm is None or self._alarm_at > self._waiting_since + timeout):
+            self._set_alarm(timeout)
         try:
             return await self._raw.content.readany()
         except Exception:
-            with _translated_errors(patience):
+            with _translated_errors(timeout):
                 raise
         finally:
-            self._patience = None
+            self._timeout = None
 
     def close(self) -> None:
         if self._alarm:
@@ -92,8 +93,8 @@ class Response:
 
     def _ring(self) -> None:
         self._alarm = None
-        if self._patience:
-            if (remaining := self._waiting_since + self._patience - clock.now()) > 0:
+        if self._timeout:
+            if (remaining := self._waiting_since + self._timeout - clock.now()) > 0:
                 self._set_alarm(remaining + _TIMER_RESOLUTION)
             else:
                 self._raw.content.set_exception(TimeoutError())
@@ -113,9 +114,9 @@ class Response:
 
 
 class Upstream:
-    def __init__(self, keyring: Keyring) -> None:
-        self.keyring = keyring
-        self.on_forward_success: Callable[[], None] = lambda: None
+    def __init__(self, credentials: RotatingCredentials) -> None:
+        self.credentials = credentials
+        self._succeeded_at, self._success = -math.inf, asyncio.Event()
         self._pooled = _session(keepalive_timeout=20)
         # An informer reconnects because a connection may be dead, so it takes only one that has just worked.
         # Not `Connection: close`: uvloop drops what it has buffered if TLS closes while its reader is behind.
@@ -124,6 +125,13 @@ class Upstream:
     async def close(self) -> None:
         await self._pooled.close()
         await self._short_lived.close()
+
+    async def wait_for_success(self, since: float, timeout: float) -> None:
+        """Returns early once a request for a client has got through, which shows that an outage is over."""
+        if self._succeeded_at < since and timeout > 0:
+            self._success.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._success.wait(), timeout)
 
     async def fetch(
         self, purpose: Purpose, target: str, accept: str, timeout: float = REQUEST_TIMEOUT
@@ -136,29 +144,30 @@ class Upstream:
     async def open(self, request: Request) -> AsyncIterator[Response]:
         raw = await self._send_renewing(request)
         if request.purpose is not Purpose.INFORMER and raw.status < 500 and raw.status != 429:
-            self.on_forward_success()
+            self._succeeded_at = clock.now()
+            self._success.set()
         with contextlib.closing(Response(raw)) as response:
             yield response
 
     async def _send_renewing(self, request: Request) -> aiohttp.ClientResponse:
         """A 401 or a TLS failure may mean rotated credentials. Only a read is then sent again."""
-        credentials = self.keyring.current
+        credentials = self.credentials.current
         is_read = request.method in ("GET", "HEAD")
         try:
             raw = await self._send(request, credentials)
         except UnreachableError as error:
             tls_failed = isinstance(error.__cause__, aiohttp.ClientSSLError | ssl.SSLError)
-            if not (tls_failed and await self.keyring.renew(credentials) and is_read):
+            if not (tls_failed and await self.credentials.renew(credentials) and is_read):
                 raise
         else:
             if raw.status != 401 or request.as_caller:
                 return raw
             with contextlib.ExitStack() as unless_returned:
                 unless_returned.callback(raw.release)
-                if not (await self.keyring.renew(credentials) and is_read):
+                if not (await self.credentials.renew(credentials) and is_read):
                     unless_returned.pop_all()
                     return raw
-        return await self._send(request, self.keyring.current)
+        return await self._send(request, self.credentials.current)
 
     async def _send(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
         session = self._short_lived if request.purpose is Purpose.INFORMER else self._pooled
@@ -205,7 +214,7 @@ async def _send_once(
 
 
 @contextlib.contextmanager
-def _translated_errors(patience: float | None) -> Iterator[None]:
+def _translated_errors(timeout: float | None) -> Iterator[None]:
     try:
         yield
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -215,7 +224,7 @@ def _translated_errors(patience: float | None) -> Iterator[None]:
     except aiohttp.ClientHttpProxyError as error:
         raise UnreachableError(f"the proxy answered {error.status}", maybe_sent=False) from error
     except TimeoutError as error:
-        raise SilenceError(f"the apiserver was silent for {patience or REQUEST_TIMEOUT:g} s") from error
+        raise SilenceError(f"the apiserver was silent for {timeout or REQUEST_TIMEOUT:g} s") from error
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
         # Only the type: aiohttp's messages can quote bytes of a body.
         raise UnreachableError(f"the connection to the apiserver broke ({type(error).__name__})") from error

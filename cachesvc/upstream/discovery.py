@@ -6,8 +6,8 @@ from typing import TypeVar
 import msgspec
 
 from cachesvc.config.errors import did_you_mean
+from cachesvc.kube import MalformedError
 from cachesvc.kube.negotiation import JSON
-from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
 from cachesvc.upstream.catalog import Catalog
 from cachesvc.upstream.client import Purpose, Upstream

@@ -1,6 +1,8 @@
 """The ways in which a request to the apiserver fails."""
 
-from cachesvc.kube.status import Status
+from cachesvc.kube import Status
+
+_LONGEST_RETRY_AFTER = 300.0
 
 
 class UpstreamError(Exception):
@@ -26,3 +28,8 @@ class ApiError(UpstreamError):
         super().__init__(f"{status.message} ({status.code})")
         self.status = status
         self.retry_after = retry_after or status.retry_after
+
+
+def retry_after(error: Exception) -> float:
+    """The seconds for which the apiserver asks to be left alone, within reason."""
+    return min(error.retry_after or 0, _LONGEST_RETRY_AFTER) if isinstance(error, ApiError) else 0

@@ -7,10 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from urllib.parse import urlencode
 
 from cachesvc import clock
-from cachesvc.kube import negotiation
+from cachesvc.kube import MalformedError, Scope, Selector, negotiation
 from cachesvc.kube.fields import NAME, Term
-from cachesvc.kube.objects import MalformedError
-from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.status import parse_status
 from cachesvc.kube.wire import (
     Event,
@@ -46,19 +44,19 @@ class EventStream:
         """True once its `timeoutSeconds` have passed."""
         return clock.now() >= self._due_to_end
 
-    async def raise_early_error(self, patience: float) -> None:
+    async def raise_early_error(self, timeout: float) -> None:
         """Waits briefly for the first event, and leaves it to be read unless it is an ERROR."""
         with contextlib.suppress(TimeoutError):
-            if await asyncio.wait_for(self._fill(None), patience):
+            if await asyncio.wait_for(self._fill(None), timeout):
                 _parse(self._lines[-1])
 
-    async def next(self, patience: float) -> Event | None:
+    async def next(self, timeout: float) -> Event | None:
         """None at the stream's clean end. An ERROR event is raised."""
-        return _parse(self._lines.pop()) if self._lines or await self._fill(patience) else None
+        return _parse(self._lines.pop()) if self._lines or await self._fill(timeout) else None
 
-    async def _fill(self, patience: float | None) -> bool:
+    async def _fill(self, timeout: float | None) -> bool:
         while not self._lines:
-            chunk = await self._response.next_chunk(patience)
+            chunk = await self._response.next_chunk(timeout)
             if not chunk:
                 if self._splitter.pending_bytes:
                     raise MalformedError("the watch ended inside an event")

@@ -7,8 +7,8 @@ from prometheus_client import generate_latest
 from cachesvc import metrics
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.load import ConfigSource
-from cachesvc.informers.registry import Registry
-from cachesvc.informers.sources import Sources
+from cachesvc.informers.manager.declared import Declared
+from cachesvc.informers.manager.registry import Registry
 from cachesvc.upstream.discovery import Discovery
 
 
@@ -16,7 +16,7 @@ def test_bug_met_while_reloading_leaves_the_last_good_file_running(tmp_path, mon
     (path := tmp_path / "config.yaml").write_text("resources: []")
     source, upstream = ConfigSource(path), Mock()
     registry = Registry(upstream, source.load())
-    sources = Sources(registry, Discovery(upstream))
+    sources = Declared(registry, Discovery(upstream))
     monkeypatch.setattr(sources, "replace_file", Mock(side_effect=[KeyError, None]))
 
     async def reload():

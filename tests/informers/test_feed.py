@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachesvc import clock
-from cachesvc.informers.subscription import Subscription
 from cachesvc.kube.wire import Event
 from cachesvc.store import history
 from tests.support.parts import read_of, store_of, synced_informer
@@ -13,11 +12,8 @@ from tests.support.strategies import NAMES, encoded, pod_at
 STATES = st.dictionaries(NAMES, st.tuples(st.sampled_from("xy"), st.sampled_from(["u1", "u2"])))
 
 
-def subscribe(informer, url, on_drop=None):
-    subscription = Subscription(read_of(url), informer.version, on_drop)
-    informer.feed.attach(subscription)
-    list(subscription.drain())
-    return subscription
+def subscribe(informer, url):
+    return informer.replica.broadcaster.subscribe(read_of(url).scope, None)
 
 
 def add(informer, namespace, name, **content):
@@ -35,37 +31,37 @@ def test_watcher_of_one_object_namespace_or_label_is_not_woken_by_others():
     add(informer, "b", "q")
     assert [each.caught_up for each in watchers] == [True] * 3
     add(informer, "a", "p", labels={"k": "v"})
-    assert [[event.stored.key for event in each.drain()] for each in watchers] == [["a/p"]] * 3
+    assert [[event.object.key for event in each.drain()] for each in watchers] == [["a/p"]] * 3
 
 
 def test_only_a_watcher_with_unread_events_falls_off_the_history(monkeypatch):
     monkeypatch.setattr(history, "MAX_BYTES", 20_000)
-    informer, dropped = synced_informer(), []
-    stuck = subscribe(informer, "/api/v1/namespaces/a/pods?watch=1", lambda: dropped.append("stuck"))
-    quiet = subscribe(informer, "/api/v1/namespaces/b/pods?watch=1", lambda: dropped.append("quiet"))
+    informer = synced_informer()
+    stuck = subscribe(informer, "/api/v1/namespaces/a/pods?watch=1")
+    quiet = subscribe(informer, "/api/v1/namespaces/b/pods?watch=1")
     for number in range(100):
         add(informer, "a", f"p{number}")
-    assert (dropped, stuck.ended, quiet.version) == (["stuck"], True, informer.version)
-    assert informer.feed.history.bytes <= 20_000
+    assert (stuck.dropped, quiet.ended, quiet.version) == (True, False, informer.version)
+    assert informer.replica.history.bytes <= 20_000
 
 
 def test_watcher_that_fails_is_dropped_and_the_others_get_the_event():
-    informer, dropped = synced_informer(), []
-    watchers = [subscribe(informer, "/api/v1/pods?watch=1", lambda: dropped.append(1 / 0)) for _ in range(3)]
-    watchers[1].push = lambda: 1 / 0
+    informer = synced_informer()
+    watchers = [subscribe(informer, "/api/v1/pods?watch=1") for _ in range(3)]
+    watchers[1].listen(lambda: 1 / 0)
     add(informer, "a", "p")
     assert (informer.version, [each.ended for each in watchers]) == (2, [False, True, False])
-    assert [[event.stored.key for event in each.drain()] for each in watchers] == [["a/p"], [], ["a/p"]]
+    assert [[event.object.key for event in each.drain()] for each in watchers] == [["a/p"], [], ["a/p"]]
 
 
 def test_history_keeps_75_seconds_and_then_raises_its_floor():
     informer, began = synced_informer(), clock.now()
     for number in range(1000):
         add(informer, "a", f"p{number}")
-    informer.feed.evict(began + 74)
-    assert informer.feed.history.floor == 1
-    informer.feed.evict(clock.now() + 76)
-    log = informer.feed.history
+    informer.replica.broadcaster.evict(began + 74)
+    assert informer.replica.history.floor == 1
+    informer.replica.broadcaster.evict(clock.now() + 76)
+    log = informer.replica.history
     assert log.floor > 1
     assert log.at(log.position_after(log.floor)).version == log.floor + 1
 
@@ -86,7 +82,7 @@ def test_difference_of_a_relist_brings_a_watcher_to_the_new_state_deletions_firs
 
     seen, events = visible(old), list(filter(None, watcher.drain()))
     for event in events:
-        pod = json.loads(event.stored.body())
+        pod = json.loads(event.object.body())
         known = seen.pop(pod["metadata"]["name"], None)
         assert (known and known["metadata"]["uid"]) == (
             None if event.type == b"ADDED" else pod["metadata"]["uid"]

@@ -9,18 +9,18 @@ from urllib.parse import quote
 import pytest
 
 from cachesvc import clock
-from cachesvc.informers import fences
-from cachesvc.informers.decision import Route, Serve, decide
-from cachesvc.informers.observing import observe
-from cachesvc.informers.routing import Routes
-from cachesvc.informers.settling import Settler
-from cachesvc.kube import outcomes
+from cachesvc.informers.consistency import known_versions, unknown_outcomes
+from cachesvc.informers.informer.record import record
+from cachesvc.informers.manager.routing import Route, Routes
+from cachesvc.informers.reads import waiting
+from cachesvc.informers.reads.decision import Confirm, Serve, decide
+from cachesvc.informers.reflector.resolver import Resolver
+from cachesvc.kube import observations
 from cachesvc.kube.paths import Target
 from cachesvc.kube.reasons import Reason
 from cachesvc.kube.request import Verb
 from cachesvc.kube.scope import Scope
 from cachesvc.kube.wire import Event, parse_page
-from cachesvc.server import deciding
 from tests.support.parts import PODS, read_of, selector, store_of, synced_informer
 from tests.support.strategies import encoded, pod_at
 
@@ -46,15 +46,16 @@ class World:
         scope = pick.choice(
             [selector(), selector("a"), selector(labels="app=x"), selector(fields="spec.nodeName=n")]
         )
-        self.informer = synced_informer(Scope(PODS, scope))
-        self.informer.trusts_absence = not scope.filtered and pick.random() < 0.5
-        self.settler = Settler(self.informer, self)
+        self.informer = synced_informer(
+            Scope(PODS, scope), trusts_absence=not scope.filtered and pick.random() < 0.5
+        )
+        self.resolver = Resolver(self.informer, self)
         registry = SimpleNamespace(
             routes=Routes([self.informer]),
             config=SimpleNamespace(on_demand=[]),
-            reflector_of=lambda _: SimpleNamespace(settler=self.settler),
+            resolver_of=lambda _: self.resolver,
         )
-        self.decider = deciding.Decider(registry, SimpleNamespace(note=lambda _: None))
+        self.decider = waiting.Decider(registry, SimpleNamespace(note=lambda _: None))
         self.streamed = 1
         self.unsent = []  # The rest of the events of version `streamed`.
         self.on_the_way = []  # Responses, which arrive in any order.
@@ -79,7 +80,7 @@ class World:
         version = self.version
 
         def arrive():
-            observe(self.informer, PODS, observation, clock.now())
+            record(self.informer, PODS, observation, clock.now())
             self.floor |= {key: max(self.floor[key], version) for key in keys}
 
         self.on_the_way.append(arrive)
@@ -110,7 +111,7 @@ class World:
             case "expire":
                 gone = [each for each in KEYS if each[0] == key[0]]
                 self.states.append({k: pod for k, pod in self.states[-1].items() if k not in gone})
-                self.respond_later(outcomes.Absent("/".join(key), self.version), keys)
+                self.respond_later(observations.Absent("/".join(key), self.version), keys)
                 return
             case "lost":
                 code = self.commit(key, True) and None
@@ -118,7 +119,7 @@ class World:
                 code = 409
             case _:
                 body = self.commit(key, True)
-        self.respond_later(outcomes.of_write(method, target, False, code, encoded(body)), keys)
+        self.respond_later(observations.of_write(method, target, False, code, encoded(body)), keys)
 
     def write_directly(self):
         self.commit(self.random.choice(KEYS), self.random.random() < 0.7)
@@ -126,7 +127,7 @@ class World:
     def get_live(self):
         key = self.random.choice(KEYS)
         pod = self.states[-1].get(key)
-        self.respond_later(outcomes.of_get(Target(PODS, *key), 200 if pod else 404, encoded(pod)), [key])
+        self.respond_later(observations.of_get(Target(PODS, *key), 200 if pod else 404, encoded(pod)), [key])
 
     def deliver_response(self):
         if self.on_the_way:
@@ -221,13 +222,16 @@ class World:
         if isinstance(decision, Serve):
             self.check(read, floor, decision)
         else:
-            assert (read.verb, decision.reason) == (Verb.GET, Reason.NOT_FOUND)
+            assert isinstance(decision, Confirm)
 
     def check(self, read, floor, decision):
         if read.verb is Verb.GET:
             keys, shown = [(read.target.namespace, read.target.name)], filter(None, [decision.found])
         else:
-            keys, shown = KEYS, filter(read.selector.matches, self.informer.store.candidates(read.selector))
+            keys, shown = (
+                KEYS,
+                filter(read.selector.matches, self.informer.replica.store.candidates(read.selector)),
+            )
         versions = {tuple(each.key.split("/")): str(each.version) for each in shown}
         for key in keys:
             since = (state.get(key) for state in self.states[floor[key] :])
@@ -258,16 +262,16 @@ async def explore(seed):
         await world.round_trip()
     assert all(read.done() for read in world.reads), f"seed {seed}: later writes starve a read"
     await asyncio.gather(*world.reads)
-    world.settler.stop()
+    world.resolver.lookups.stop()
     return world.tally
 
 
-@pytest.mark.parametrize("bound", [fences.MAX_SIGHTINGS, 2])
+@pytest.mark.parametrize("bound", [known_versions.MAX_KNOWN_VERSIONS, 2])
 def test_every_read_shows_what_was_acknowledged_and_hits_once_its_own_fences_have_passed(bound, monkeypatch):
-    monkeypatch.setattr(deciding, "LONGEST_WAIT", 3600)
-    monkeypatch.setattr(deciding, "_EVENT_HEAD_START", 0)
-    monkeypatch.setattr(fences, "MAX_SIGHTINGS", bound)
-    monkeypatch.setattr(fences, "MAX_DOUBTS", bound)
+    monkeypatch.setattr(waiting, "LONGEST_WAIT", 3600)
+    monkeypatch.setattr(waiting, "_EVENT_HEAD_START", 0)
+    monkeypatch.setattr(known_versions, "MAX_KNOWN_VERSIONS", bound)
+    monkeypatch.setattr(unknown_outcomes, "MAX_UNKNOWN_OUTCOMES", bound)
     tally = sum((asyncio.run(explore(seed)) for seed in range(60)), Counter())
     # Holding back every read, or none, would prove nothing.
     assert min(tally["Serve"], tally["Wait"]) > 1000
@@ -277,9 +281,12 @@ def test_fences_stay_bounded_and_still_hold_while_the_watch_is_stalled():
     informer = synced_informer(pods=[pod_at("a", "p0", 1)])
     for number in range(30_000):
         body = encoded(pod_at("a", f"p{number}", number + 2))
-        observe(informer, PODS, outcomes.Present(f"a/p{number}", number + 2, body), number)
-        observe(informer, PODS, outcomes.Unknown("b", f"p{number}"), number)
-        assert len(informer.fences) <= fences.MAX_SIGHTINGS + fences.MAX_DOUBTS + 1
+        record(informer, PODS, observations.Present(f"a/p{number}", number + 2, body), number)
+        record(informer, PODS, observations.Unknown("b", f"p{number}"), number)
+        assert (
+            len(informer.fences)
+            <= known_versions.MAX_KNOWN_VERSIONS + unknown_outcomes.MAX_UNKNOWN_OUTCOMES + 1
+        )
     for path in ("/api/v1/namespaces/a/pods/p0", "/api/v1/namespaces/b/pods?fieldSelector=metadata.name=p0"):
         assert (
             decide(read_of(path), Route([informer], Reason.NO_INFORMER), clock.now()).reason is Reason.FENCE

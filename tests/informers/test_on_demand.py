@@ -4,12 +4,12 @@ import pytest
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.on_demand import OnDemand, is_allowed
-from cachesvc.informers.registry import Registry
+from cachesvc.informers.manager.on_demand import OnDemand, is_allowed
+from cachesvc.informers.manager.registry import Registry
 from cachesvc.kube.resources import Resource
+from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery
-from cachesvc.upstream.keyring import Keyring
 from tests.support.parts import read_of
 
 SECRETS, LEASES = Resource("", "v1", "secrets"), Resource("coordination.k8s.io", "v1", "leases")
@@ -25,10 +25,10 @@ def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
     everywhere, in_default = read_of("/api/v1/pods"), read_of("/api/v1/namespaces/default/pods/p")
 
     async def namespaces_left_after_each_sweep():
-        upstream = Upstream(Keyring(str(cluster.kubeconfig), None, {}))
+        upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
         registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"]}))
         on_demand = OnDemand(registry, Discovery(upstream))
-        while len(registry.entries) < 2:
+        while len(registry.registered) < 2:
             on_demand.sweep(clock.now())
             await on_demand.start_for(in_default)
             await on_demand.start_for(everywhere)
@@ -43,7 +43,7 @@ def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
             for read in reads:
                 on_demand.note(read)
             on_demand.sweep(began + 60 * minute)
-            left.append({entry.scope.selector.namespace for entry in registry.entries.values()})
+            left.append({entry.scope.selector.namespace for entry in registry.registered.values()})
         await upstream.close()
         return left
 

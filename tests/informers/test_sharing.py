@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.informers.sharing import Progress, delay_handovers, plan_sharing
+from cachesvc.informers.manager.sharing import Progress, delay_handovers, plan_sharing
 from cachesvc.kube.scope import Scope
 from tests.support.parts import PODS, selector
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from cachesvc.kube.encoding import indented, metadata_of, with_version, without_managed_fields
 from cachesvc.kube.fields import Field
-from cachesvc.kube.objects import Layout, MalformedError
+from cachesvc.kube.objects import FieldExtractor, MalformedError
 from cachesvc.kube.wire import LineSplitter, parse_event, parse_page
-from tests.support.parts import POD_SHAPE
+from tests.support.parts import POD_FORMAT
 from tests.support.strategies import encoded, pod_at
 
 JSON_VALUES = st.recursive(
@@ -39,7 +39,7 @@ def test_event_that_never_ends_is_refused():
 def test_damaged_event_is_read_or_refused_without_being_quoted(place, noise, removed):
     line = encoded({"type": "ADDED", "object": pod_at("a", "secret", 7, {"k": "v"}, "n1")})
     try:
-        head = Layout((Field("spec.nodeName"),)).read(
+        head = FieldExtractor((Field("spec.nodeName"),)).read(
             parse_event(line[:place] + noise + line[place + removed :]).body
         )
     except MalformedError as error:
@@ -59,7 +59,7 @@ def flattened(node, steps):
 
 @given(JSON_VALUES, st.lists(st.text("ab", min_size=1, max_size=3), min_size=1, max_size=3, unique=True))
 def test_index_paths_flatten_lists_in_any_document(spec, paths):
-    layout = Layout(tuple(Field(".".join(["spec", *path])) for path in paths))
+    layout = FieldExtractor(tuple(Field(".".join(["spec", *path])) for path in paths))
     head = layout.read(encoded(pod_at("a", "p", 1) | {"spec": spec}))
     for path, value in zip(paths, head.values, strict=True):
         assert ({value} if isinstance(value, str) else set(value)) == (set(flattened(spec, path)) or {""})
@@ -67,7 +67,7 @@ def test_index_paths_flatten_lists_in_any_document(spec, paths):
 
 def test_annotation_key_may_hold_dots():
     body = encoded(pod_at("a", "p", 1, annotations={"example.com/owner": "me"}))
-    assert Layout((Field("metadata.annotations.example.com/owner"),)).read(body).values == ("me",)
+    assert FieldExtractor((Field("metadata.annotations.example.com/owner"),)).read(body).values == ("me",)
 
 
 def test_editing_metadata_leaves_every_other_byte():
@@ -78,8 +78,8 @@ def test_editing_metadata_leaves_every_other_byte():
 
 def test_built_in_object_becomes_a_list_item_in_any_order_of_members():
     item = encoded(pod_at("a", "p", 1))
-    assert POD_SHAPE.to_item(POD_SHAPE.to_object(item)) == item
-    assert POD_SHAPE.to_item(encoded({"apiVersion": "v1", **json.loads(item), "kind": "Pod"})) == item
+    assert POD_FORMAT.to_item(POD_FORMAT.to_object(item)) == item
+    assert POD_FORMAT.to_item(encoded({"apiVersion": "v1", **json.loads(item), "kind": "Pod"})) == item
 
 
 @pytest.mark.parametrize("depth", [99, 900, 10_000, 100_000])
@@ -91,7 +91,7 @@ def test_object_of_any_depth_passes_through_unchanged(depth):
     assert [bytes(item) for item in parse_page(b'{"kind":"L","metadata":{},"items":[%s]}' % body).items] == [
         body
     ]
-    assert Layout((Field("spec.a"),)).read(body).key == "p"
+    assert FieldExtractor((Field("spec.a"),)).read(body).key == "p"
     assert with_version(body, 2) == body.replace(b'"1"', b'"2"')
     assert metadata_of(body).endswith(metadata + b"}")
     if depth > 1000:

@@ -45,8 +45,8 @@ def test_objects_stored_before_the_first_dictionary_shrink_too():
     informer, bodies = synced_informer(), family(4)
     originals = [next(bodies) for _ in range(70)]
     for body in originals:
-        informer.store.put(informer.intake.admit(body))
-    before = informer.store.bytes
-    list(informer.store.upkeep(informer.intake.layout, informer.intake.packer))
-    assert informer.store.bytes < before / 4
-    assert [each.body() for each in informer.store.objects.values()] == originals
+        informer.replica.store.put(informer.admit(body))
+    before = informer.replica.store.bytes
+    list(informer.replica.store.upkeep(informer.fields.extractor, informer.schema.intake.packer))
+    assert informer.replica.store.bytes < before / 4
+    assert [each.body() for each in informer.replica.store.objects.values()] == originals

@@ -24,16 +24,16 @@ def test_store_selects_what_a_plain_dictionary_would_in_list_order(steps, select
         key = f"{namespace}/{name}"
         if content:
             model[key] = pod_at(namespace, name, version, *content)
-            informer.store.put(informer.intake.admit(encoded(model[key])))
+            informer.replica.store.put(informer.admit(encoded(model[key])))
         else:
             model.pop(key, None)
-            informer.store.remove(key)
+            informer.replica.store.remove(key)
     for *text, matches in selectors:
         expected = [
             pod for _, pod in sorted(model.items(), key=lambda item: item[0].encode()) if matches(pod)
         ]
-        assert selected(informer.store, selector(*text)) == expected
-    assert informer.store.bytes == sum(each.size for each in informer.store.objects.values())
+        assert selected(informer.replica.store, selector(*text)) == expected
+    assert informer.replica.store.bytes == sum(each.size for each in informer.replica.store.objects.values())
 
 
 def test_indexed_lookup_looks_at_no_other_object():
@@ -48,7 +48,7 @@ def test_indexed_lookup_looks_at_no_other_object():
         )
         for n in range(1000)
     ]
-    store = synced_informer(pods=pods).store
+    store = synced_informer(pods=pods).replica.store
     lookups = {
         selector("ns1"): 100,
         selector(labels="app=a1"): 10,
@@ -67,13 +67,15 @@ def test_index_added_while_objects_change_is_right_at_every_step(steps_before_a_
         return pod_at("a", f"p{number}", version, annotations={"team": team})
 
     informer = synced_informer(pods=[pod(number, 1, "xy"[number % 2]) for number in range(10)])
-    informer.set_indexes(frozenset({"metadata.annotations.team"}))
-    upkeep = informer.store.upkeep(informer.intake.layout, informer.intake.packer)
+    informer.configure(informer.settings._replace(indexes=frozenset({"metadata.annotations.team"})))
+    upkeep = informer.replica.store.upkeep(informer.fields.extractor, informer.schema.intake.packer)
     team_x = selector(fields="metadata.annotations.team=x")
     list(itertools.islice(upkeep, steps_before_a_change))
     informer.apply(Event("MODIFIED", encoded(pod(5, 2, "x"))))
     informer.apply(Event("DELETED", encoded(pod(4, 3, "x"))))
     expected = ["p0", "p2", "p5", "p6", "p8"]
-    assert [each["metadata"]["name"] for each in selected(informer.store, team_x)] == expected
+    assert [each["metadata"]["name"] for each in selected(informer.replica.store, team_x)] == expected
     list(upkeep)
-    assert [each.key for each in informer.store.candidates(team_x)] == [f"a/{name}" for name in expected]
+    assert [each.key for each in informer.replica.store.candidates(team_x)] == [
+        f"a/{name}" for name in expected
+    ]

@@ -1,7 +1,9 @@
 """The sidecar's pure parts, put together without a server."""
 
-from cachesvc.informers.informer import Informer, State
-from cachesvc.kube.encoding import Shape
+from cachesvc.informers.informer import Health, Informer, State
+from cachesvc.informers.informer.informer import Settings
+from cachesvc.informers.informer.schema import Schema
+from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.fields import parse_fields, selectable_fields
 from cachesvc.kube.freshness import Freshness
 from cachesvc.kube.labels import parse_labels
@@ -9,13 +11,13 @@ from cachesvc.kube.negotiation import parse_accept
 from cachesvc.kube.paths import parse_path
 from cachesvc.kube.query import parse_query
 from cachesvc.kube.request import parse_read
-from cachesvc.kube.resources import Resource, ResourceInfo
+from cachesvc.kube.resources import Resource
 from cachesvc.kube.scope import Scope, Selector
 from cachesvc.store.store import Store
 from tests.support.strategies import encoded
 
 PODS = Resource("", "v1", "pods")
-POD_SHAPE = Shape("v1", "Pod", "PodList")
+POD_FORMAT = WireFormat("v1", "Pod", "PodList")
 
 
 def selector(namespace="", labels="", fields=""):
@@ -28,16 +30,15 @@ def read_of(url):
 
 
 def store_of(informer, pods):
-    store = Store(informer.intake.layout)
+    store = Store(informer.fields.extractor)
     for pod in pods:
-        store.put(informer.intake.admit(encoded(pod), informer.store.objects))
+        store.put(informer.admit(encoded(pod), may_be_stored=True))
     return store
 
 
-def synced_informer(scope=None, pods=(), version=1):
-    informer = Informer(scope or Scope(PODS))
-    info = ResourceInfo(PODS, "Pod", True, frozenset({"list", "watch"}))
-    informer.describe(info, POD_SHAPE, selectable_fields(PODS))
+def synced_informer(scope=None, pods=(), version=1, **settings):
+    informer = Informer(scope or Scope(PODS), Settings(**settings))
+    informer.describe(Schema.of(informer.scope, True, POD_FORMAT, "v1"), selectable_fields(PODS))
     informer.replace(store_of(informer, pods), version, began=0)
-    informer.mark(State.SYNCED)
+    informer.mark(Health(State.SYNCED))
     return informer

@@ -3,8 +3,8 @@ import json
 
 import uvloop
 
+from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Purpose, Request, Upstream
-from cachesvc.upstream.keyring import Keyring
 from tests.support.objects import configmap
 
 
@@ -23,7 +23,7 @@ def test_list_arrives_whole_when_its_reader_is_slower_than_the_apiserver(cluster
         return len(json.loads(body)["items"])
 
     async def read_each_size():
-        upstream = Upstream(Keyring(str(cluster.kubeconfig), None, {}))
+        upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
         try:
             return await asyncio.gather(*(read_slowly(upstream, limit) for limit in range(5, 15)))
         finally:

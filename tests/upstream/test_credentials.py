@@ -9,8 +9,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.upstream.credentials import load_credentials
-from cachesvc.upstream.kubeconfig import Selection
+from cachesvc.upstream.auth.credentials import load_credentials
+from cachesvc.upstream.auth.kubeconfig import Selection
 from tests.support.identities import Plugin
 from tests.support.pki import Authority, as_data
 

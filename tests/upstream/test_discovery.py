@@ -6,10 +6,10 @@ import json
 import pytest
 
 from cachesvc.kube.resources import parse_resource_name
+from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery, NotServedError
 from cachesvc.upstream.errors import ApiError
-from cachesvc.upstream.keyring import Keyring
 from tests.support.commands import cachesvc
 from tests.support.objects import crd, install_crd
 from tests.support.waiting import wait_until
@@ -35,7 +35,7 @@ def legacy(api, hop):
 @pytest.fixture
 def resolve(hop, tmp_path):
     async def ask(text):
-        upstream = Upstream(Keyring(str(hop.kubeconfig(tmp_path / "kubeconfig")), None, {}))
+        upstream = Upstream(RotatingCredentials(str(hop.kubeconfig(tmp_path / "kubeconfig")), None, {}))
         try:
             return str((await Discovery(upstream).resolve(parse_resource_name(text))).resource)
         finally:

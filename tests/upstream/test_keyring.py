@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from cachesvc import clock
-from cachesvc.upstream import keyring as module
-from cachesvc.upstream.keyring import Keyring
+from cachesvc.upstream.auth import rotation as module
+from cachesvc.upstream.auth.rotation import RotatingCredentials
 from tests.support.identities import Plugin, replace, write_kubeconfig
 
 CLUSTER = {"server": "http://127.0.0.1:1"}
@@ -25,7 +25,9 @@ def now(monkeypatch):
 
 @pytest.fixture
 def keyring_for(tmp_path, now):
-    return lambda user: Keyring(str(write_kubeconfig(tmp_path / "config", CLUSTER, user)), None, {})
+    return lambda user: RotatingCredentials(
+        str(write_kubeconfig(tmp_path / "config", CLUSTER, user)), None, {}
+    )
 
 
 @pytest.fixture

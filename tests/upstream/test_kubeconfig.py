@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.upstream.kubeconfig import select
+from cachesvc.upstream.auth.kubeconfig import select
 from tests.support.identities import write_kubeconfig
 
 

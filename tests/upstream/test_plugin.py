@@ -4,8 +4,8 @@ import shlex
 import pytest
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.upstream import plugin
-from cachesvc.upstream.plugin import run_plugin
+from cachesvc.upstream.auth import plugin
+from cachesvc.upstream.auth.plugin import run_plugin
 from tests.support.pki import as_data
 
 VERSION = "client.authentication.k8s.io/v1"

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
+from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Purpose, Upstream
 from cachesvc.upstream.errors import UnreachableError
-from cachesvc.upstream.keyring import Keyring
 from tests.support.identities import write_kubeconfig
 from tests.support.pki import Authority, as_data
 
@@ -21,7 +21,9 @@ def test_certificate_that_only_go_accepts_is_refused_with_its_cure(tmp_path, rsa
         async with await asyncio.start_server(lambda _, to: to.close(), "127.0.0.1", 0, ssl=tls) as server:
             url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
             cluster = {"server": url, "certificate-authority-data": as_data(authority.pem)}
-            upstream = Upstream(Keyring(str(write_kubeconfig(tmp_path / "config", cluster, {})), None, {}))
+            upstream = Upstream(
+                RotatingCredentials(str(write_kubeconfig(tmp_path / "config", cluster, {})), None, {})
+            )
             try:
                 await upstream.fetch(Purpose.INFORMER, "/version", "*/*")
             finally:

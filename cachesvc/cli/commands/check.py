@@ -1,0 +1,66 @@
+"""`cachesvc check`: exits 2 for a mistake in the configuration, and 1 if the cluster cannot serve it."""
+
+import asyncio
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from cachesvc.cli.logs import printable
+from cachesvc.cli.options import connect, required_config
+from cachesvc.config.schema import ResourceConfig
+from cachesvc.kube import MalformedError, Scope
+from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.discovery import Discovery, NotServedError, check_cacheable
+from cachesvc.upstream.errors import ApiError, UnreachableError
+from cachesvc.upstream.listwatch import ListWatch
+
+_TIMEOUT = 15.0
+_OK, _CLUSTER_PROBLEM, _MISTAKE = 0, 1, 2
+
+
+def run(args: Namespace) -> int:
+    config = required_config(args)
+    print("ok       the configuration is valid")
+    if args.offline:
+        return _OK
+    try:
+        return asyncio.run(_check_all(args, config.resources))
+    except UnreachableError as error:
+        print(f"cachesvc: {error}. Pass --offline to check the configuration alone.", file=sys.stderr)
+        return _CLUSTER_PROBLEM
+
+
+async def _check_all(args: Namespace, entries: Sequence[ResourceConfig]) -> int:
+    async with connect(args) as upstream:
+        return max([await _check_entry(upstream, entry) for entry in entries], default=_OK)
+
+
+async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
+    def report(subject: object, problem: Exception, is_mistake: bool) -> int:
+        print(printable(f"{'optional' if entry.optional else 'FAILED':<8} {subject}: {problem}"))
+        return _OK if entry.optional else _MISTAKE if is_mistake else _CLUSTER_PROBLEM
+
+    try:
+        info = await Discovery(upstream).resolve(entry.resource)
+    except (NotServedError, ApiError, MalformedError) as error:
+        return report(
+            entry.resource, error, isinstance(error, NotServedError) and not entry.resource.may_come_later
+        )
+    worst = _OK
+    for scope in entry.scopes(info.resource):
+        try:
+            check_cacheable(info, scope.selector.namespace)
+            await _list_and_watch(upstream, scope)
+            print(printable(f"ok       {scope} can be listed and watched"))
+        except (NotServedError, ApiError, MalformedError) as error:
+            worst = max(
+                worst, report(scope, error, not isinstance(error, ApiError) or error.status.code == 400)
+            )
+    return worst
+
+
+async def _list_and_watch(upstream: Upstream, scope: Scope) -> None:
+    """Really asks, which an access review would not prove for selectors or aggregated APIs."""
+    listwatch = ListWatch(upstream, scope)
+    async with listwatch.watch((await listwatch.probe(_TIMEOUT)).version, _TIMEOUT):
+        pass

@@ -1,0 +1,128 @@
+"""`cachesvc rbac`."""
+
+import asyncio
+import contextlib
+import sys
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import yaml
+
+from cachesvc.cli.options import connect, required_config
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.schema import Config
+from cachesvc.kube import MalformedError
+from cachesvc.kube.fields import NAME
+from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
+from cachesvc.upstream.discovery import Discovery
+from cachesvc.upstream.errors import UpstreamError
+
+_API_GROUP = "rbac.authorization.k8s.io"
+# Informers list and watch. A GET that the cache cannot answer is forwarded with the same credentials.
+_VERBS = ("get", "list", "watch")
+
+
+class _Grant(NamedTuple):
+    namespace: str
+    group: str
+    plural: str
+    name: str = ""
+
+    def includes(self, other: "_Grant") -> bool:
+        same_resource = (self.group, self.plural) == (other.group, other.plural)
+        return same_resource and self.namespace in ("", other.namespace) and self.name in ("", other.name)
+
+
+def run(args: Namespace) -> int:
+    namespace, _, account = args.service_account.partition("/")
+    if not (DNS_LABEL.fullmatch(namespace) and DNS_SUBDOMAIN.fullmatch(account)):
+        raise ConfigError(
+            f"--service-account: {args.service_account!r} is not NAMESPACE/NAME, like default/my-operator"
+        )
+    config = required_config(args)
+    names = [entry.resource for entry in config.resources]
+    for name in names:
+        if name.in_full and not name.name.endswith("s"):
+            _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
+    grants = set(_grants(config, _meanings(args, names)))
+    least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
+    print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
+
+    if wildcards := [pattern for pattern in config.on_demand if _is_wildcard(pattern)]:
+        _note(f"nothing is granted for {', '.join(wildcards)} under onDemand; add roles for what matches")
+    if config.allow_writes:
+        _note("writes, and reads of other resources, need the controller's own roles as well")
+    return 0
+
+
+def _meanings(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
+    partial = [name for name in names if not name.in_full]
+    resolved = asyncio.run(_resolve(args, partial)) if partial else {}
+    if ambiguous := [name for name in names if name.in_full and name.other_reading]:
+        with contextlib.suppress(ConfigError):
+            resolved |= asyncio.run(_resolve_served(args, ambiguous))
+    for name in ambiguous:
+        if name not in resolved:
+            _note(f"no cluster confirms {name}, so it is granted as {name.best_guess}")
+    return resolved
+
+
+async def _resolve_served(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
+    async with connect(args) as upstream:
+        answers = await Discovery(upstream).resolve_all(names)
+    return {name: info.resource for name, info in answers.items() if isinstance(info, ResourceInfo)}
+
+
+async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
+    try:
+        async with connect(args) as upstream:
+            return {name: (await Discovery(upstream).resolve(name)).resource for name in names}
+    except (ConfigError, UpstreamError, MalformedError) as error:
+        spelt = ", ".join(map(str, names))
+        raise ConfigError(
+            f"{error}\nspell {spelt} in full, like apps/v1/deployments, to need no cluster"
+        ) from None
+
+
+def _grants(config: Config, resolved: dict[ResourceName, Resource]) -> Iterator[_Grant]:
+    for entry in config.resources:
+        for scope in entry.scopes(resolved.get(entry.resource, entry.resource.best_guess)):
+            names = (term.value for term in scope.selector.fields if term.path == NAME and not term.negated)
+            yield _Grant(
+                scope.selector.namespace, scope.resource.group, scope.resource.plural, next(names, "")
+            )
+    for pattern in config.on_demand:
+        if not _is_wildcard(pattern):
+            plural, _, group = pattern.partition(".")
+            yield _Grant("", group, plural)
+
+
+def _manifests(grants: Iterable[_Grant], account_namespace: str, account: str) -> Iterator[dict[str, object]]:
+    rules: dict[str, list[dict[str, list[str]]]] = defaultdict(list)
+    for grant in sorted(grants):
+        named = {"resourceNames": [grant.name]} if grant.name else {}
+        rules[grant.namespace].append(
+            {"apiGroups": [grant.group], "resources": [grant.plural], **named, "verbs": [*_VERBS]}
+        )
+    name = f"cachesvc:{account_namespace}:{account}"
+    for namespace, its_rules in rules.items():
+        kind = "Role" if namespace else "ClusterRole"
+        metadata = {"name": name, "namespace": namespace} if namespace else {"name": name}
+        yield {"apiVersion": f"{_API_GROUP}/v1", "kind": kind, "metadata": metadata, "rules": its_rules}
+        yield {
+            "apiVersion": f"{_API_GROUP}/v1",
+            "kind": f"{kind}Binding",
+            "metadata": metadata,
+            "roleRef": {"apiGroup": _API_GROUP, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": account_namespace}],
+        }
+
+
+def _is_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+def _note(text: str) -> None:
+    print(f"cachesvc: note: {text}", file=sys.stderr)

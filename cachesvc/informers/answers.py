@@ -1,0 +1,75 @@
+"""What the cache says to a read. These values are all that the server sees of it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cachesvc.informers.watch.subscription import Events, Subscription
+from cachesvc.kube import Reason, Status
+from cachesvc.kube.encoding import WireFormat
+from cachesvc.store import StoredObject
+
+
+class Origin(NamedTuple):
+    """The informer behind a hit, as it stood then."""
+
+    id: str
+    version: int
+    age: float
+    disconnected: bool
+
+
+class ObjectHit(Struct):
+    origin: Origin
+    wire_format: WireFormat
+    found: StoredObject | None  # None is a trusted 404.
+
+
+class ListHit(Struct):
+    origin: Origin
+    wire_format: WireFormat
+    version: int
+    objects: Sequence[StoredObject]
+    continue_token: str = ""
+    remaining: int | None = None
+
+
+class WatchHit(Struct):
+    origin: Origin
+    wire_format: WireFormat
+    # ADDED for each current object, if the watch asked for them.
+    initial: Events | None
+    # Its receiver must end it.
+    subscription: Subscription
+
+
+class WatchAccepted(Struct):
+    """The watch may begin. Its answer comes after the first sync, or is None if its informer goes."""
+
+    origin: Origin
+    after_sync: Callable[[], Awaitable["Answer | None"]]
+
+
+class Confirmed(Struct):
+    """The cache lacks the object, and this is what the apiserver said of it."""
+
+    result: bytes | Status
+
+
+class Forward(Struct):
+    reason: Reason
+
+
+class Reject(Struct):
+    reason: Reason
+    status: Status
+
+
+Answer = ObjectHit | ListHit | WatchHit | WatchAccepted | Confirmed | Forward | Reject
+
+
+class Pending(Struct):
+    """The answer needs a wait, a request or long work. Nothing begins until it is awaited."""
+
+    answer: Callable[[], Awaitable[Answer]]

@@ -1,0 +1,111 @@
+"""The facade: all that the server can ask of the informers, or tell them."""
+
+from functools import partial
+
+from cachesvc import clock
+from cachesvc.config.schema import Config, ResourceConfig
+from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted
+from cachesvc.informers.informer import State
+from cachesvc.informers.informer.record import record
+from cachesvc.informers.manager.declared import NoRoomError
+from cachesvc.informers.manager.manager import Manager, OwnedByFileError
+from cachesvc.informers.manager.registry import Source
+from cachesvc.informers.manager.status import InformerStatus, status_of
+from cachesvc.informers.reads import hits
+from cachesvc.informers.reads.confirming import confirm
+from cachesvc.informers.reads.decision import AwaitSync, Confirm, Decision, Serve
+from cachesvc.informers.reads.waiting import Decider, Final
+from cachesvc.kube import Read, Resource, Verb
+from cachesvc.kube.observations import Observation
+from cachesvc.kube.paths import Target
+
+__all__ = ["Cache", "InformerStatus", "NoRoomError", "OwnedByFileError", "Source", "State"]
+
+
+class Cache:
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+        self._registry = manager.registry
+        self._decider = Decider(manager.registry, manager.on_demand)
+
+    @property
+    def config(self) -> Config:
+        return self._registry.config
+
+    def resolve(self, read: Read, arrived: float) -> Answer | Pending:
+        """A hit never waits, and neither does a read that must plainly be forwarded."""
+        decision = self._decider.decide(read, arrived)
+        if type(decision) is Serve:
+            return self._hit(read, decision, arrived)
+        if isinstance(decision, Forward | Reject) and not self._decider.may_start_informer(decision):
+            return decision
+        return Pending(partial(self._conclude, read, decision))
+
+    def record(self, resource: Resource, observation: Observation | None) -> None:
+        """Takes what a client is about to be shown, so that no later read takes it back."""
+        if observation is not None:
+            now = clock.now()
+            for informer in self._registry.routes.concerned_by(resource):
+                record(informer, resource, observation, now)
+
+    def follows(self, resource: Resource) -> bool:
+        """True if an informer holds these objects, in whichever API version, so that `record` matters."""
+        return bool(self._registry.routes.concerned_by(resource))
+
+    def has_informer_for(self, target: Target) -> bool:
+        return bool(self._registry.routes.find(target.resource, target.namespace).informers)
+
+    def may_have_shown_newer(self, read: Read, version: int) -> bool:
+        """True if the apiserver's own cache, asked for `version` or later, could take something back."""
+        informers = self._registry.routes.concerned_by(read.target.resource)
+        # With no write pending, a watch has nothing to miss.
+        if read.verb is Verb.WATCH and not any(each.fences.pending for each in informers):
+            return False
+        shown = (max(each.version, each.fences.known.highest) for each in informers)
+        return version <= max(shown, default=-1) or any(each.fences.any_without_version for each in informers)
+
+    def informers(self) -> list[InformerStatus]:
+        return list(map(status_of, self._registry.registered.values()))
+
+    def informer(self, informer_id: str) -> InformerStatus | None:
+        registration = self._manager.find(informer_id)
+        return status_of(registration) if registration else None
+
+    async def add_informers(self, entry: ResourceConfig, holder: str) -> list[str]:
+        """Returns their ids. Raises ConfigError or NoRoomError."""
+        return await self._manager.declared.add(entry, holder)
+
+    def remove_informer(self, informer_id: str, holder: str | None) -> None:
+        self._manager.remove(informer_id, holder)
+
+    def readiness(self) -> tuple[bool, list[str]]:
+        """Whether it is ready, and a line for each informer that is not synced."""
+        return self._manager.is_ready(), self._manager.troubles()
+
+    def _hit(self, read: Read, serve: Serve, now: float) -> Answer | Pending:
+        if read.verb is Verb.GET:
+            return hits.object_hit(serve, now)
+        if read.verb is Verb.LIST:
+            return hits.list_hit(read, serve, now)
+        hit = hits.watch_hit(read, serve, now)
+        self._registry.resolver_of(serve.informer).verify_start(hit.subscription)
+        return hit
+
+    async def _conclude(self, read: Read, first: Decision) -> Answer:
+        return await self._answer(read, await self._decider.conclude(read, first))
+
+    async def _after_sync(self, read: Read, accepted: AwaitSync) -> Answer | None:
+        final = await self._decider.await_sync(read, accepted)
+        return await self._answer(read, final) if final else None
+
+    async def _answer(self, read: Read, final: Final) -> Answer:
+        match final:
+            case Serve():
+                hit = self._hit(read, final, clock.now())
+                return await hit.answer() if isinstance(hit, Pending) else hit
+            case AwaitSync(_, informer):
+                after_sync = partial(self._after_sync, read, final)
+                return WatchAccepted(hits.origin_of(informer, clock.now()), after_sync)
+            case Confirm(informer):
+                return await confirm(read, informer, self._registry)
+        return final

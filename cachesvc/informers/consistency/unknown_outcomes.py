@@ -1,0 +1,97 @@
+"""Fences that say only that something may have changed. A consistent list, begun later, resolves each."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from cachesvc.informers.consistency.known_versions import KnownVersions
+from cachesvc.kube import Selector
+from cachesvc.kube.resources import object_key
+
+MAX_UNKNOWN_OUTCOMES = 1024
+_REMEMBERED_DELETIONS = 1024
+
+
+class Subject(NamedTuple):
+    """One object or, with no name, all in a namespace (in every namespace, if that is empty too)."""
+
+    namespace: str
+    name: str = ""
+
+    def may_match(self, selector: Selector) -> bool:
+        in_namespace = not selector.namespace or self.namespace in ("", selector.namespace)
+        return in_namespace and (not self.name or selector.may_match_key(object_key(*self)))
+
+
+class _Unknown(NamedTuple):
+    # When the first and the last of the merged fences that are still unresolved were raised.
+    first: float
+    last: float
+    # An event resolves it too: that of this version, or the deletion of this uid.
+    version: int | None = None
+    uid: str = ""
+
+
+class UnknownOutcomes:
+    def __init__(self, versions: KnownVersions) -> None:
+        self._versions = versions
+        self._by_subject: dict[Subject, _Unknown] = {}
+        self._deleted_uids: dict[str, None] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_subject)
+
+    def add(self, subject: Subject, now: float, version: int | None = None, uid: str = "") -> None:
+        unknown = _Unknown(now, now, version, uid)
+        if not self._is_open(unknown):
+            return
+        earlier = self._by_subject.get(subject)
+        if earlier and self._is_open(earlier):
+            both = max(version, earlier.version) if version and earlier.version else None
+            unknown = _Unknown(earlier.first, now, both, uid if uid == earlier.uid else "")
+        self._by_subject[subject] = unknown
+        if len(self._by_subject) > MAX_UNKNOWN_OUTCOMES:
+            self.sweep()
+            if len(self._by_subject) > MAX_UNKNOWN_OUTCOMES // 2:
+                first = min(each.first for each in self._by_subject.values())
+                self._by_subject = {Subject(""): _Unknown(first, now)}
+
+    def add_for_every_read(self, subject: Subject, now: float) -> None:
+        """In place of earlier fences, which reads that are already waiting must still pass."""
+        self._by_subject[subject] = _Unknown(-math.inf, now)
+
+    def resolve(self, subject: Subject, began: float) -> None:
+        """Forgets those that a consistent list of `subject`, begun at `began`, has answered."""
+        for each in [subject] if subject.name else list(self._by_subject):
+            unknown = self._by_subject.get(each)
+            if unknown and subject.namespace in ("", each.namespace):
+                if unknown.last < began:
+                    del self._by_subject[each]
+                else:
+                    self._by_subject[each] = unknown._replace(first=max(unknown.first, began))
+
+    def note_deleted(self, uid: str) -> None:
+        """For a real deletion, not an object that left a selector."""
+        self._deleted_uids[uid] = None
+        if len(self._deleted_uids) > _REMEMBERED_DELETIONS:
+            self.sweep()
+            self._deleted_uids = dict.fromkeys(list(self._deleted_uids)[_REMEMBERED_DELETIONS // 2 :])
+
+    def sweep(self) -> None:
+        self._by_subject = {subject: self._by_subject[subject] for subject in self.standing_at(math.inf)}
+
+    def standing_at(self, moment: float, among: Iterable[Subject] | None = None) -> Iterator[Subject]:
+        for subject in self._by_subject if among is None else among:
+            unknown = self._by_subject.get(subject)
+            if unknown and unknown.first <= moment and self._is_open(unknown):
+                yield subject
+
+    def raised_before(self, moment: float) -> Iterator[Subject]:
+        return (subject for subject in self.standing_at(moment) if self._by_subject[subject].last < moment)
+
+    def events_would_resolve(self, subjects: Iterable[Subject]) -> bool:
+        return all(self._by_subject[each].version or self._by_subject[each].uid for each in subjects)
+
+    def _is_open(self, unknown: _Unknown) -> bool:
+        passed = unknown.version is not None and unknown.version <= self._versions.reached
+        return not passed and not (unknown.uid and unknown.uid in self._deleted_uids)

@@ -1,0 +1,221 @@
+"""One scope's cache, from before discovery until it is no longer wanted."""
+
+import asyncio
+import contextlib
+import copy
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from cachesvc import clock
+from cachesvc.informers.consistency.fences import Fences
+from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.informer.fields import Fields
+from cachesvc.informers.informer.health import Health, State
+from cachesvc.informers.informer.position import Position
+from cachesvc.informers.informer.replica import Replica
+from cachesvc.informers.informer.schema import Schema
+from cachesvc.kube import Reason, Scope, Selector, Status
+from cachesvc.kube.fields import Field, is_selectable, selectable_fields
+from cachesvc.kube.objects import parse_version
+from cachesvc.kube.wire import Event, parse_envelope
+from cachesvc.store import History, Store, StoredObject
+
+log = logging.getLogger(__name__)
+
+
+class Settings(NamedTuple):
+    indexes: frozenset[str] = frozenset()
+    trusts_absence: bool = False
+    max_staleness: float = math.inf
+    idle_timeout: float = 90.0
+
+
+@dataclass
+class Counts:
+    loads: int = 0
+    relists: int = 0
+    events: int = 0
+    dropped_watchers: int = 0
+    watchers_awaiting_sync: int = 0
+
+    def note_drop(self) -> None:
+        self.dropped_watchers += 1
+
+
+class Informer:
+    """It has a `schema` once discovery is done, and a `replica` once it has loaded."""
+
+    def __init__(self, scope: Scope, settings: Settings) -> None:
+        self.scope = scope
+        self.settings = settings
+        selectable = () if scope.metadata_only else selectable_fields(scope.resource)
+        self.fields = Fields(selectable, settings.indexes)
+        self.schema: Schema | None = None
+        self.replica: Replica | None = None
+        self.fences = Fences()
+        self.health = Health(State.SYNCING)
+        self.heard_at = clock.now()
+        self.counts = Counts()
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    @property
+    def version(self) -> int:
+        return self.replica.position.version if self.replica else 0
+
+    @property
+    def is_custom(self) -> bool:
+        return self.schema is not None and self.schema.wire_format.is_custom
+
+    @property
+    def resume_version(self) -> int:
+        """A watch from here repeats a little, and loses nothing."""
+        assert self.replica
+        return self.replica.position.trailing if self.is_custom else self.replica.position.complete
+
+    def why_uncovered(self, selector: Selector | None, metadata_only: bool) -> Reason | None:
+        """For a read of its resource and namespace. A GET has no selector."""
+        scope = self.scope
+        if selector is not None and not scope.selector.covers(selector):
+            return Reason.UNCOVERED_SELECTOR
+        if scope.metadata_only and not metadata_only:
+            return Reason.METADATA_ONLY
+        for term in selector.within(scope.selector).fields if selector is not None else ():
+            if term.path not in self.fields.paths:
+                dropped = scope.metadata_only and is_selectable(scope.resource, term.path)
+                return Reason.METADATA_ONLY if dropped else Reason.PARAMETER
+        return None
+
+    def unasked_fields(self, selector: Selector) -> list[str]:
+        can_ask = self.replica is not None and self.is_custom
+        return self.fields.unasked(selector.within(self.scope.selector)) if can_ask else []
+
+    def admit(self, body: bytes, may_be_stored: bool = False) -> StoredObject:
+        assert self.schema
+        stored = self.replica.store.objects if may_be_stored and self.replica else None
+        return self.schema.intake.admit(body, self.fields.extractor, stored)
+
+    async def changed(self) -> None:
+        """Returns when a decision that involved this informer may have become another."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.add(waiter)
+        try:
+            await waiter
+        finally:
+            self._waiters.discard(waiter)
+
+    @contextlib.contextmanager
+    def awaited_by_watcher(self) -> Iterator[None]:
+        self.counts.watchers_awaiting_sync += 1
+        try:
+            yield
+        finally:
+            self.counts.watchers_awaiting_sync -= 1
+
+    def configure(self, settings: Settings) -> None:
+        if settings != self.settings:
+            self.settings, self.fields = settings, replace(self.fields, indexes=settings.indexes)
+
+    def describe(self, schema: Schema, selectable: tuple[Field, ...]) -> None:
+        """What the apiserver says of the resource now. A recreated CRD may be quite another."""
+        if self.schema and self.schema.stores_like(schema):
+            schema = replace(schema, intake=self.schema.intake)
+        elif self.replica:
+            self.forget(Status(410, f"{self.scope.resource} was redefined; list it again"))
+        selectable = () if self.scope.metadata_only else selectable
+        self.schema, self.fields = schema, Fields(selectable, self.settings.indexes, schema.namespaced)
+
+    def learn_field(self, path: str, selectable: bool) -> None:
+        self.fields = self.fields.with_answer(path, selectable)
+        self.notify()
+
+    def mark(self, health: Health) -> None:
+        before, self.health = self.health, health
+        if health.state is State.SYNCED:
+            self.heard_at = clock.now()
+        if health.error and health[:2] != before[:2]:
+            log.warning("%s is %s: %s", self.scope, health.state, health.error)
+        elif health[:2] != before[:2] and self.replica:
+            log.info("%s is %s, with %d objects", self.scope, health.state, len(self.replica.store.objects))
+        self.notify()
+
+    def replace(self, store: Store, version: int, began: float, behind_watch: bool = False) -> None:
+        """Takes a whole list that was asked for at `began`."""
+        now = clock.now()
+        if self.replica:
+            (self.replica.replace_behind_watch if behind_watch else self.replica.replace)(store, version, now)
+            self.counts.relists += 1
+        else:
+            self._begin(store, Position.listed_at(version, now), History(version))
+        self._note_loaded(began)
+
+    def succeed(self, parent: "Informer") -> Iterator[None]:
+        """Goes on where a wider informer stops. It takes watchers at once, and reads after the steps."""
+        assert parent.schema and parent.replica
+        self.describe(parent.schema.for_scope(self.scope), parent.fields.selectable)
+        history = History(parent.version, parent.replica.history.refreshed_at)
+        store = self._begin(Store(self.fields.extractor), copy.copy(parent.replica.position), history).store
+        self.heard_at = parent.heard_at
+        self.fences.bodies.inherit(parent.fences.bodies)
+        if parent.fences.pending:
+            self.fences.unknown.add_for_every_read(Subject(self.scope.selector.namespace), clock.now())
+        (candidates, remaining), health = parent.replica.select(self.scope.selector), parent.health
+
+        def copy_objects() -> Iterator[None]:
+            for stored in candidates:
+                if remaining.matches(stored):
+                    store.put(self.admit(stored.body()))
+                yield
+            self.health = health
+            self._note_loaded(began=-math.inf)
+
+        return copy_objects()
+
+    def apply(self, event: Event) -> None:
+        replica = self.replica
+        assert replica
+        self.heard_at = now = clock.now()
+        replica.position.note_heard(now)
+        if event.type == "BOOKMARK":
+            replica.apply_bookmark(parse_version(parse_envelope(event.body).metadata.resource_version))
+        elif change := replica.apply(self.admit(event.body), event.type == "DELETED", now):
+            self.counts.events += 1
+            self.fences.note_change(change, not self.scope.selector.filtered, now)
+        self.fences.known.advance(replica.position.complete)
+        self.notify()
+
+    def forget(self, reason: Status | None, counts_as_relist: bool = False) -> None:
+        """Ends every watch with `reason`, and goes back to holding nothing."""
+        if self.replica:
+            self.replica.broadcaster.end_all(reason)
+        self.schema, self.replica, self.fences = None, None, Fences()
+        self.counts.relists += counts_as_relist
+        self.health = self.health if self.health.refused else self.health._replace(state=State.SYNCING)
+        self.notify()
+
+    def tidy(self, now: float) -> None:
+        self.fences.sweep()
+        if self.replica:
+            self.replica.broadcaster.evict(now)
+            self.replica.snapshots.evict(now)
+            if now - self.heard_at > self.settings.max_staleness:
+                self.replica.broadcaster.end_all()
+
+    def notify(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _begin(self, store: Store, position: Position, history: History) -> Replica:
+        self.replica = Replica(self.scope, store, position, history, self.counts.note_drop)
+        self.fences.known.advance(position.complete)
+        return self.replica
+
+    def _note_loaded(self, began: float) -> None:
+        assert self.replica
+        self.counts.loads += 1
+        self.fences.known.advance(self.replica.position.complete)
+        self.fences.note_relist(self.replica.store.objects, began, clock.now())
+        self.notify()

@@ -1,0 +1,37 @@
+"""How far an informer has come in the cluster's history."""
+
+from dataclasses import dataclass
+
+# Well over the second for which an edited CRD's old schema goes on serving open watches.
+_SCHEMA_OVERLAP = 5.0
+
+
+@dataclass(slots=True)
+class Position:
+    version: int
+    # Every event up to here has come. One deletion does not tell that no other shares its version.
+    complete: int
+    # What `complete` was some seconds before the last event. A watch from there gets 410 if the CRD
+    # was edited, even if the events since came from after the edit.
+    trailing: int
+    _next_trailing: int
+    _trailed_at: float
+    _expects_more_deletions: bool = False
+
+    @classmethod
+    def listed_at(cls, version: int, now: float) -> "Position":
+        return cls(version, version, version, version, now)
+
+    def has_reached(self, version: int) -> bool:
+        return version <= (self.complete if self._expects_more_deletions else self.version)
+
+    def note_heard(self, now: float) -> None:
+        if now - self._trailed_at > _SCHEMA_OVERLAP:
+            self.trailing, self._next_trailing, self._trailed_at = self._next_trailing, self.complete, now
+
+    def advance(self, version: int) -> None:
+        self.version, self.complete = max(self.version, version), max(self.complete, version)
+
+    def advance_by_deletion(self, version: int, expects_more: bool) -> None:
+        self.version, self.complete = version, max(self.complete, version - 1)
+        self._expects_more_deletions = expects_more

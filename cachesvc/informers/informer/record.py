@@ -1,0 +1,83 @@
+"""Records an observation as one informer's fences."""
+
+import math
+
+from cachesvc.informers.consistency.known_versions import KnownVersion
+from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.informer.informer import Informer
+from cachesvc.kube import MalformedError, Resource
+from cachesvc.kube.fields import is_selectable
+from cachesvc.kube.observations import Absent, Observation, Present, Unknown
+
+# Before Kubernetes 1.38 a GET gives these defaults that their events lack, and no relist would cure that.
+_DEFAULTED_ON_READ = ("services", "persistentvolumeclaims")
+
+
+def record(informer: Informer, resource: Resource, observation: Observation, now: float) -> None:
+    """`resource` is the one in the request, which may be another API version of the informer's."""
+    selector, fences = informer.scope.selector, informer.fences
+    match observation:
+        case Unknown(namespace, name, version, uid):
+            namespace = namespace if informer.fields.namespaced else ""
+            if Subject(namespace or selector.namespace, name).may_match(selector):
+                fences.unknown.add(Subject(namespace or selector.namespace, name), now, version, uid)
+        case Absent(key, version) if selector.spans(key):
+            fences.known.add(KnownVersion(key, version, since=now))
+        case Present(key) if selector.spans(key):
+            _record_present(informer, observation, resource == informer.scope.resource, now)
+
+
+def record_listed(informer: Informer, listed: Present, now: float) -> None:
+    """For an item of a list with the informer's own selectors. It holds back reads that already wait."""
+    _compare_body(informer, listed, now)
+    if listed.version > informer.version:
+        informer.fences.known.add(_known_version(informer, listed, same_api_version=True, since=-math.inf))
+
+
+def _record_present(informer: Informer, shown: Present, same_api_version: bool, now: float) -> None:
+    scope, fences = informer.scope, informer.fences
+    namespace, _, name = shown.key.rpartition("/")
+    if same_api_version:
+        _compare_body(informer, shown, now)
+    elif shown.written and informer.is_custom:
+        # Only a read in the informer's own API version can be compared with its event.
+        fences.unknown.add(Subject(namespace, name), now)
+    if shown.version <= informer.version:
+        return
+    # The terms that are known to mean here what they mean to the apiserver.
+    terms = tuple(term for term in scope.selector.fields if is_selectable(scope.resource, term.path))
+    try:
+        known = _known_version(informer, shown, same_api_version, now)
+    except MalformedError:
+        known = None
+    if known and not known.may_match(scope.selector._replace(fields=terms)):
+        fences.known.add(KnownVersion(shown.key, shown.version, since=now))
+    elif known and terms == scope.selector.fields and all(known.field(t.path) is not None for t in terms):
+        fences.known.add(known)
+    else:
+        # It may be outside the scope, so that no event ever comes. Only the apiserver can tell.
+        fences.unknown.add(Subject(namespace, name), now, shown.version)
+
+
+def _known_version(informer: Informer, shown: Present, same_api_version: bool, since: float) -> KnownVersion:
+    extractor = informer.fields.extractor
+    head, whole = extractor.read(shown.body), same_api_version and not shown.metadata_only
+    values = zip(extractor.places, head.values, strict=True)
+    fields = {path: value for path, value in values if whole or path.startswith("metadata.")}
+    return KnownVersion(shown.key, shown.version, head.labels, fields, since)
+
+
+def _compare_body(informer: Informer, shown: Present, now: float) -> None:
+    scope, replica = informer.scope, informer.replica
+    other_kind = informer.schema is not None and shown.kind not in ("", informer.schema.wire_format.kind)
+    partial = shown.metadata_only or scope.metadata_only
+    if partial or other_kind or scope.resource.group_resource in _DEFAULTED_ON_READ:
+        return
+    if replica is None or shown.version > informer.version:
+        informer.fences.bodies.expect(shown.key, shown.version, shown.fingerprint)
+        return
+    stored = replica.store.objects.get(shown.key)
+    if stored and stored.version != shown.version:
+        stored = replica.history.object_at(shown.key, shown.version)
+    if stored:
+        informer.fences.bodies.compare(stored, shown.fingerprint, now)

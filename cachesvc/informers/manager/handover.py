@@ -1,0 +1,65 @@
+"""Moves subscriptions from a stopped or refused informer to others, with no event lost or repeated."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from cachesvc.informers.informer import Informer, Replica
+from cachesvc.informers.watch.subscription import Subscription
+from cachesvc.kube import Scope, Selector, Status
+from cachesvc.store import Gap
+from cachesvc.store.diff import difference
+
+# The informers that hold a scope's resource and namespace.
+Candidates = Callable[[Scope], Iterable[Informer]]
+
+
+def version_to_reach(leaving: Informer, candidates: Candidates) -> int:
+    """Where a successor's history begins, if `leaving` may still have events to come from before that."""
+    floor = max((replica.history.floor for _, _, replica in _moves(leaving, candidates)), default=0)
+    is_behind = leaving.replica and leaving.health.may_serve and leaving.replica.position.complete < floor
+    return floor if is_behind else 0
+
+
+def hand_over(leaving: Informer, candidates: Candidates) -> list[tuple[Subscription, Informer]]:
+    """Returns those that moved, and where to. Those that no other informer can take stay."""
+    gaps: dict[tuple[Informer, Selector], Gap] = {}
+    moved = []
+    for subscription, successor, replica in _moves(leaving, candidates):
+        key = (successor, subscription.scope.selector)
+        gap = gaps[key] = gaps.get(key) or _gap(leaving, *key)
+        if gap.shows_rewind:
+            subscription.end(Status(410, "the cluster's history has changed, as after an etcd restore"))
+        else:
+            replica.broadcaster.take_over(subscription, gap)
+            moved.append((subscription, successor))
+    return moved
+
+
+def _moves(leaving: Informer, candidates: Candidates) -> Iterator[tuple[Subscription, Informer, Replica]]:
+    for subscription in list(leaving.replica.broadcaster.subscriptions) if leaving.replica else ():
+        scope = subscription.scope
+        for other in candidates(scope):
+            if other.replica is None or other is leaving or other.health.refused:
+                continue
+            joins_up = leaving.version >= other.replica.history.floor or _are_whole(leaving, other)
+            if joins_up and not other.why_uncovered(scope.selector, scope.metadata_only):
+                yield subscription, other, other.replica
+                break
+
+
+def _gap(leaving: Informer, successor: Informer, selector: Selector) -> Gap:
+    """What a subscriber must be told before it can go on in the successor's history."""
+    assert leaving.replica and successor.replica
+    overlap = leaving.replica.position.complete >= successor.replica.history.floor
+    if not _are_whole(leaving, successor) or (overlap and not successor.is_custom):
+        return Gap(leaving.version, leaving.version, [])
+    same_form = replace(leaving.scope, selector=successor.scope.selector) == successor.scope
+    changes = difference(leaving.replica.matching(selector), successor.replica.matching(selector), same_form)
+    if overlap:  # One of the two may have loaded under a newer schema.
+        return Gap(leaving.version, leaving.version, [change for change in changes if change.is_refresh])
+    return Gap(leaving.version, successor.version, changes)
+
+
+def _are_whole(*informers: Informer) -> bool:
+    """One that succeeds a wider informer has its history before it has all its objects."""
+    return all(each.counts.loads for each in informers)

@@ -1,0 +1,67 @@
+"""The registry, the sources that want scopes of it, and whether the required ones have synced."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+
+from cachesvc.config.schema import Config
+from cachesvc.informers.informer import State
+from cachesvc.informers.manager.declared import Declared
+from cachesvc.informers.manager.on_demand import OnDemand
+from cachesvc.informers.manager.registry import Registration, Registry, Source
+from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.discovery import Discovery
+
+log = logging.getLogger(__name__)
+
+
+class OwnedByFileError(Exception):
+    pass
+
+
+class Manager:
+    def __init__(self, upstream: Upstream, config: Config) -> None:
+        self.registry = Registry(upstream, config)
+        self.declared = Declared(self.registry, Discovery(upstream))
+        self.on_demand = OnDemand(self.registry, Discovery(upstream))
+        self._was_ready = False
+
+    def chores(self) -> list[Coroutine[None, None, None]]:
+        declared = self.declared.run(self.registry.config.resources)
+        return [declared, self.registry.run(), self.on_demand.run(), self._announce_readiness()]
+
+    def is_ready(self) -> bool:
+        """Once true it stays true: an unready pod would lose its webhooks, and cure no outage."""
+        synced = (it.informer.counts.loads for it in self.registry.registered.values() if it.is_required)
+        self._was_ready = self._was_ready or (self.declared.file_is_published and all(synced))
+        return self._was_ready
+
+    def troubles(self) -> list[str]:
+        waiting = not self.declared.file_is_published
+        lines = ["resources: waiting for the apiserver's discovery"] if waiting else []
+        for each in self.registry.registered.values():
+            state, error, _ = each.informer.health
+            if state is not State.SYNCED:
+                optional = "" if each.is_required else " (not required)"
+                lines.append(f"{each.scope}{optional} is {state}{f': {error}' if error else ''}")
+        return lines
+
+    def find(self, informer_id: str) -> Registration | None:
+        return self.registry.registered.get(self.declared.current_id(informer_id))
+
+    def remove(self, informer_id: str, holder: str | None) -> None:
+        """Releases one holder's hold or, with None, stops the informer whoever holds it."""
+        if (found := self.find(informer_id)) is None:
+            return
+        holds = any(want.source is Source.API and want.holder == holder for want in found.wants)
+        if found.wants[0].source is Source.FILE and not holds:
+            raise OwnedByFileError(f"the configuration owns {found.scope}; remove it there")
+        self.declared.release(found.scope.id, holder)
+        if holder is None:
+            self.on_demand.stop(found.scope)
+
+    async def _announce_readiness(self) -> None:
+        """Also notices it when no probe asks."""
+        while not self.is_ready():
+            await asyncio.sleep(0.1)
+        log.info("ready")

@@ -1,0 +1,122 @@
+"""Starts informers for the reads that `onDemand` allows, and stops them when they fall idle."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from cachesvc import clock
+from cachesvc.informers.manager.registry import Registration, Registry, Source, Want
+from cachesvc.kube import Form, MalformedError, Read, Scope, Selector
+from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource
+from cachesvc.upstream.discovery import Discovery, check_cacheable
+from cachesvc.upstream.errors import UpstreamError
+
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 600.0
+_SWEEP_INTERVAL = 5.0
+_DISCOVERY_TIMEOUT = 2.0
+# Caching all Secrets is a risk, and a cached Lease elects two leaders.
+_ONLY_BY_NAME = ("secrets", "leases.coordination.k8s.io")
+
+
+def is_allowed(resource: Resource, patterns: Iterable[str]) -> bool:
+    name = resource.group_resource
+    return any(name == each if name in _ONLY_BY_NAME else fnmatchcase(name, each) for each in patterns)
+
+
+class OnDemand:
+    def __init__(self, registry: Registry, discovery: Discovery) -> None:
+        self._registry = registry
+        self._discovery = discovery
+        self._needed_at: dict[Scope, float] = {}
+        # Both are emptied at each sweep. The second spares discovery a request for each hopeless read.
+        self._recent: dict[tuple[Resource, str, Form | None], Read] = {}
+        self._declined: set[Scope] = set()
+
+    def note(self, read: Read) -> None:
+        """For each read that meets an informer."""
+        if self._needed_at:
+            self._recent[read.target.resource, read.target.namespace, read.form] = read
+
+    async def start_for(self, read: Read) -> None:
+        registry, resource, namespace = self._registry, read.target.resource, read.target.namespace
+        if not is_allowed(resource, registry.config.on_demand):
+            return
+        scope = Scope(resource, Selector(namespace), metadata_only=_needs_only_metadata(read.scope))
+        if scope.id in registry.registered or scope in self._declined:
+            return
+        if not _is_well_formed(scope) or not registry.has_room_for([scope]):
+            return
+        try:
+            async with asyncio.timeout(_DISCOVERY_TIMEOUT):
+                info = await self._discovery.describe(resource)
+            check_cacheable(info, namespace)
+        except (UpstreamError, MalformedError, TimeoutError):
+            self._declined.add(scope)
+            return
+        # A name without a namespace is a malformed read, not a wish to cache the whole cluster.
+        malformed = info.namespaced and read.target.name and not namespace
+        if not malformed and scope not in self._needed_at and registry.has_room_for([scope]):
+            log.info("a read starts %s on demand", scope)
+            self._needed_at[scope] = clock.now()
+            self._publish()
+
+    def stop(self, scope: Scope) -> None:
+        if self._needed_at.pop(scope, None) is not None:
+            self._publish()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_INTERVAL)
+            self.sweep(clock.now())
+
+    def sweep(self, now: float) -> None:
+        self._declined.clear()
+        needs, self._recent = [read.scope for read in self._recent.values()], {}
+        for replica in {self._registry.registered[scope.id].informer.replica for scope in self._needed_at}:
+            needs += [each.scope for each in replica.broadcaster.subscriptions] if replica else []
+        by_place: dict[tuple[Resource, str], list[Registration]] = defaultdict(list)
+        for each in self._registry.registered.values():
+            by_place[each.scope.resource, each.scope.selector.namespace].append(each)
+        for need in needs:
+            nearby = [*by_place[need.resource, need.selector.namespace], *by_place[need.resource, ""]]
+            self._credit(need, nearby, now)
+        for scope, needed_at in list(self._needed_at.items()):
+            allowed = is_allowed(scope.resource, self._registry.config.on_demand)
+            if now - needed_at > IDLE_SECONDS or not allowed:
+                log.info("%s is no longer in demand", scope)
+                self.stop(scope)
+
+    def _credit(self, need: Scope, registered: list[Registration], now: float) -> None:
+        """Only the narrowest scope that a read needs stays, even while a wider one does the serving."""
+        covering = [
+            each
+            for each in registered
+            if each.scope.selector.covers(need.selector)
+            and each.scope.metadata_only <= _needs_only_metadata(need)
+        ]
+
+        def preference(each: Registration) -> tuple[bool, ...]:
+            scope, refused = each.scope, each.informer.health.refused
+            return refused, scope in self._needed_at, not scope.selector.namespace, not scope.metadata_only
+
+        if covering and (needed := min(covering, key=preference).scope) in self._needed_at:
+            self._needed_at[needed] = now
+
+    def _publish(self) -> None:
+        self._registry.want(Source.ON_DEMAND, [Want(scope, Source.ON_DEMAND) for scope in self._needed_at])
+
+
+def _needs_only_metadata(need: Scope) -> bool:
+    return need.metadata_only and all(term.path.startswith("metadata.") for term in need.selector.fields)
+
+
+def _is_well_formed(scope: Scope) -> bool:
+    group, version, plural = scope.resource
+    labels = (version, plural, scope.selector.namespace or "all")
+    return all(len(each) <= 63 and DNS_LABEL.fullmatch(each) for each in labels) and (
+        not group or (len(group) <= 253 and bool(DNS_SUBDOMAIN.fullmatch(group)))
+    )

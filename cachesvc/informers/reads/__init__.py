@@ -1,0 +1,1 @@
+"""Decides each read, waits where that helps, and puts its answer together."""

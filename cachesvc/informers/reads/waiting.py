@@ -1,0 +1,90 @@
+"""Asks for a read's decision again whenever its informer changes, until it is final or time is up."""
+
+import asyncio
+import contextlib
+
+from cachesvc import clock, metrics
+from cachesvc.informers.answers import Forward, Reject
+from cachesvc.informers.informer import Informer
+from cachesvc.informers.manager.on_demand import OnDemand
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.reads.decision import AwaitSync, Confirm, Decision, Serve, Wait, decide
+from cachesvc.informers.reads.misses import without_cache
+from cachesvc.kube import Read
+from cachesvc.kube.reasons import UNCOVERED, Reason
+
+# Watch lag is usually a few milliseconds. Past this, asking the apiserver is the quicker way.
+LONGEST_WAIT = 0.25
+# An event that is known to be coming gets this long to make a request needless.
+_EVENT_HEAD_START = 0.025
+# Another informer may come to cover a watch while the one that it awaits stays as it is.
+_RECONSIDER_SECONDS = 0.5
+# RBAC may allow one namespace where it forbids all.
+_CURABLE = UNCOVERED | {Reason.FORBIDDEN}
+
+Final = Serve | AwaitSync | Confirm | Forward | Reject
+
+
+class Decider:
+    """A Serve holds only until the caller next gives way to the event loop."""
+
+    def __init__(self, registry: Registry, on_demand: OnDemand) -> None:
+        self._registry = registry
+        self._on_demand = on_demand
+
+    def decide(self, read: Read, now: float, earlier: Wait | AwaitSync | None = None) -> Decision:
+        route = self._registry.routes.find(read.target.resource, read.target.namespace)
+        if route.informers and not read.bypass:
+            self._on_demand.note(read)
+        return decide(read, route, now, earlier)
+
+    def may_start_informer(self, decision: Decision) -> bool:
+        is_miss = isinstance(decision, AwaitSync | Forward | Reject) and decision.reason in _CURABLE
+        return is_miss and bool(self._registry.config.on_demand)
+
+    async def conclude(self, read: Read, decision: Decision) -> Final:
+        if self.may_start_informer(decision):
+            await self._on_demand.start_for(read)
+            decision = self.decide(read, clock.now(), decision if isinstance(decision, AwaitSync) else None)
+        began, fenced = clock.now(), False
+        while isinstance(decision, Wait):
+            fenced = fenced or decision.reason is Reason.FENCE
+            if (waited := clock.now() - began) < LONGEST_WAIT:
+                await _next_change(decision.informer, self._hasten(read, decision, waited) - waited)
+                decision = self.decide(read, clock.now(), decision)
+            else:
+                route = self._registry.routes.find(read.target.resource, read.target.namespace)
+                decision = without_cache(read, route, decision.reason, decision.informer.health.error)
+        if fenced:
+            timed_out = isinstance(decision, Forward | Reject) and decision.reason is Reason.FENCE
+            metrics.FENCE_WAITS.labels("timed-out" if timed_out else "caught-up").inc()
+            metrics.FENCE_WAIT_SECONDS.observe(clock.now() - began)
+        return decision
+
+    async def await_sync(self, read: Read, accepted: AwaitSync) -> Final | None:
+        """None if its informer is removed meanwhile."""
+        while True:
+            decision = self.decide(read, clock.now(), accepted)
+            if isinstance(decision, Forward | Reject) and decision.reason in UNCOVERED:
+                return None
+            if not isinstance(final := await self.conclude(read, decision), AwaitSync):
+                return final
+            with final.informer.awaited_by_watcher():
+                await _next_change(final.informer, _RECONSIDER_SECONDS)
+
+    def _hasten(self, read: Read, wait: Wait, waited: float) -> float:
+        """Starts the requests that would end this wait. Returns when to look again, from its start."""
+        informer, unknown = wait.informer, wait.barrier.unknown
+        if unknown and waited < _EVENT_HEAD_START and informer.fences.unknown.events_would_resolve(unknown):
+            return _EVENT_HEAD_START
+        if wait.reason is Reason.FENCE:
+            self._registry.resolver_of(informer).resolve(unknown)
+        elif wait.reason is Reason.PARAMETER:
+            self._registry.resolver_of(informer).ask_about(informer.unasked_fields(read.selector))
+        return LONGEST_WAIT
+
+
+async def _next_change(informer: Informer, timeout: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await informer.changed()

@@ -1,0 +1,1 @@
+"""The requests that keep one informer in step with the apiserver."""

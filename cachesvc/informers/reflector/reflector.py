@@ -1,0 +1,214 @@
+"""Keeps one informer in step with the apiserver: discover, load, watch, and try again."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable
+
+from cachesvc import clock
+from cachesvc.informers.informer import Health, Informer, Replica, RewoundError, State
+from cachesvc.informers.reflector.load import load_pages, load_streaming, survey, verify_history
+from cachesvc.informers.reflector.phases import Load, Phase, Resume, Verify, Watch, after_failure
+from cachesvc.informers.reflector.resolver import Resolver
+from cachesvc.informers.reflector.retry import EXPECTED_ERRORS, Retry
+from cachesvc.informers.reflector.upkeep import Reindexing, StuckFences
+from cachesvc.kube.objects import MalformedError, UnorderedVersionError
+from cachesvc.store import Store
+from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.discovery import Discovery
+from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError, UpstreamError
+from cachesvc.upstream.listwatch import EventStream, ListWatch
+
+log = logging.getLogger(__name__)
+
+# A watch from an expired version gets 200 and then an error, so 200 alone proves nothing.
+_PROVEN_AFTER = 0.25
+# A routine reconnect that takes longer than this is an outage.
+_RECONNECT_GRACE = 2.0
+# A watch that ends sooner is a failure in disguise, and must not be reopened in a hot loop.
+_HEALTHY_LIFETIME = 1.0
+_BOOKMARK_INTERVAL = 60.0
+# To these the paged list would get the same answer, or be unwelcome.
+_FINAL_CODES = (401, 403, 404, 405, 429)
+_SYNCED = Health(State.SYNCED)
+
+
+class Reflector:
+    def __init__(
+        self, informer: Informer, upstream: Upstream, phase: Phase, first: Iterable[None] = ()
+    ) -> None:
+        """Starts at once, with the steps of `first`."""
+        self.informer = informer
+        self._upstream = upstream
+        self._listwatch = ListWatch(upstream, informer.scope)
+        self.resolver = Resolver(informer, self._listwatch)
+        self._phase = phase
+        self._retry = Retry()
+        self._reindexing = Reindexing(informer)
+        self._stuck_fences = StuckFences(informer, self.resolver, self._reload)
+        # What this apiserver has turned out to do.
+        self._ends_streaming_lists, self._sends_bookmarks = True, False
+        self._pending_mark: asyncio.TimerHandle | None = None
+        self._task = asyncio.create_task(self._run(first))
+
+    def stop(self) -> None:
+        self._task.cancel()
+        self._cancel_mark()
+        for work in (self._reindexing, self._stuck_fences, self.resolver.lookups):
+            work.stop()
+
+    def tidy(self, now: float) -> None:
+        self.informer.tidy(now)
+        is_watching = isinstance(self._phase, Watch) and not self._stuck_fences.is_listing
+        self.resolver.tidy(now, is_watching)
+        if is_watching:
+            self._stuck_fences.check(now)
+        if isinstance(self._phase, Load) or self._stuck_fences.is_listing:
+            self._reindexing.stop()
+        elif self.informer.health.may_serve:
+            self._reindexing.keep_up()
+
+    def _reload(self) -> None:
+        self._task.cancel()
+        self._phase, self._task = Load(), asyncio.create_task(self._run(()))
+
+    async def _run(self, first: Iterable[None]) -> None:
+        await clock.run_in_turns(first)
+        while True:
+            answered = False
+            try:
+                if self.informer.health.state is State.SYNCED:
+                    self._mark_later(_RECONNECT_GRACE, Health(State.DISCONNECTED, "reconnecting"))
+                cluster_version = await self._survey()
+                answered = True
+                await self._list_and_watch(cluster_version)
+                continue
+            except Exception as error:
+                if not isinstance(error, EXPECTED_ERRORS):
+                    log.exception("%s failed unexpectedly", self.informer.scope)
+                # Its traceback would keep a half-built store alive beside the next one.
+                failure = error.with_traceback(None)
+            await self._recover(failure, answered)
+
+    async def _recover(self, error: Exception, answered: bool) -> None:
+        informer = self.informer
+        self._phase = after_failure(self._phase, error, informer.version)
+        recovery = self._retry.after(error, informer.health, informer.version > 0, answered, clock.now())
+        self._mark(recovery.health)
+        if recovery.forget:
+            informer.forget(recovery.forget, counts_as_relist=isinstance(error, RewoundError))
+        failed_at = clock.now()
+        await asyncio.sleep(recovery.shortest)
+        await self._upstream.wait_for_success(since=failed_at, timeout=recovery.delay - recovery.shortest)
+
+    async def _survey(self) -> int:
+        informer, before = self.informer, self.informer.schema
+        cluster_version = await survey(informer, Discovery(self._upstream), self._listwatch)
+        # Another release has other fields and defaults, at the same versions.
+        upgraded = before and informer.schema and before.server_version != informer.schema.server_version
+        if upgraded or informer.replica is None:
+            self._phase = Load()
+        return cluster_version
+
+    async def _list_and_watch(self, cluster_version: int) -> None:
+        informer = self.informer
+        if cluster_version < informer.version:
+            raise RewoundError(f"the cluster went back from version {informer.version} to {cluster_version}")
+        async with contextlib.AsyncExitStack() as connection:
+            stream = await self._load(connection, cluster_version) if isinstance(self._phase, Load) else None
+            if stream is None:
+                watch = self._listwatch.watch(
+                    informer.resume_version, min(informer.settings.idle_timeout, 30)
+                )
+                stream = await connection.enter_async_context(watch)
+                if isinstance(self._phase, Verify) and informer.replica:
+                    await self._verify(informer.replica, stream)
+                self._mark_later(_PROVEN_AFTER, _SYNCED)
+            await self._watch(stream)
+
+    async def _load(self, connection: contextlib.AsyncExitStack, cluster_version: int) -> EventStream | None:
+        """Returns the stream if the load came by one."""
+        self._reindexing.stop()
+        began = clock.now()
+        try:
+            stream = await connection.enter_async_context(self._listwatch.watch(None, 30))
+            # Even when it is of no use, opening it shows that watching is allowed.
+            if self._ends_streaming_lists:
+                self._swap(*await load_streaming(self.informer, stream, cluster_version), began)
+                return stream
+        except (UpstreamError, MalformedError) as error:
+            if _is_final(error):
+                raise
+            self._ends_streaming_lists = self._ends_streaming_lists and not isinstance(error, SilenceError)
+            log.debug("%s falls back to a paged list: %s", self.informer.scope, error)
+        await connection.aclose()
+        began = clock.now()
+        self._swap(*await load_pages(self.informer, self._listwatch), began)
+        return None
+
+    def _swap(self, store: Store, version: int, began: float) -> None:
+        self.informer.replace(store, version, began)
+        if self.informer.replica and self.informer.replica.history.refreshed_at == version:
+            self._stuck_fences.note_bodies_refreshed()
+        self._phase = Resume()
+        self._mark(_SYNCED)
+
+    async def _verify(self, replica: Replica, stream: EventStream) -> None:
+        # After most outages the version has expired, and the relist makes this needless.
+        await stream.raise_early_error(_PROVEN_AFTER)
+        try:
+            if await verify_history(replica, self._listwatch):
+                return
+        except ApiError:
+            self._phase = Load()  # This server may have no exact lists.
+            raise
+        self._phase = Load()
+        raise UnreachableError("the watch was cut among deletions that share a version")
+
+    async def _watch(self, stream: EventStream) -> None:
+        """Returns when the watch should simply be reopened."""
+        informer, opened_at, turn = self.informer, clock.now(), clock.Turn()
+        bad_event = None if isinstance(self._phase, Load) else self._phase.bad_event
+        self._phase = Watch(bad_event)
+        try:
+            while event := await stream.next(informer.settings.idle_timeout):
+                informer.apply(event)
+                self._sends_bookmarks = self._sends_bookmarks or event.type == "BOOKMARK"
+                if self._pending_mark:
+                    self._mark(_SYNCED)
+                if stream.has_more and turn.is_over():
+                    await turn.give_way()
+        except SilenceError:
+            # Where bookmarks come each minute, this silence was an outage.
+            was_outage = self._sends_bookmarks and informer.settings.idle_timeout > _BOOKMARK_INTERVAL
+            self._phase = Verify(bad_event) if was_outage else Resume(bad_event)
+            log.debug("%s was silent for watchIdleTimeout; reopening its watch", informer.scope)
+        else:
+            # An edit of the CRD closes its watches, whose last events came through the old schema.
+            self._phase = Load() if informer.is_custom and not stream.is_due_to_end else Resume(bad_event)
+            if clock.now() - opened_at < _HEALTHY_LIFETIME:
+                raise UnreachableError("the apiserver closed the watch at once")
+        finally:
+            self._stuck_fences.stop()
+            if clock.now() - opened_at >= _HEALTHY_LIFETIME:
+                self._retry.reset()
+
+    def _mark(self, health: Health) -> None:
+        self._cancel_mark()
+        self.informer.mark(health)
+
+    def _mark_later(self, delay: float, health: Health) -> None:
+        self._cancel_mark()
+        self._pending_mark = asyncio.get_running_loop().call_later(delay, self._mark, health)
+
+    def _cancel_mark(self) -> None:
+        if self._pending_mark:
+            self._pending_mark.cancel()
+            self._pending_mark = None
+
+
+def _is_final(error: Exception) -> bool:
+    if isinstance(error, ApiError):
+        # A streaming list gets 504, with Retry-After, for as long as etcd cannot report its progress.
+        return error.status.code in _FINAL_CODES or (bool(error.retry_after) and error.status.code != 504)
+    return isinstance(error, UnorderedVersionError)

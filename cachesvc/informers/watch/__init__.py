@@ -1,0 +1,1 @@
+"""Hands an informer's changes to its subscribers. No I/O."""

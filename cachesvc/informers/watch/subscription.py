@@ -1,0 +1,147 @@
+"""One subscriber's place in an informer's history."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from cachesvc.kube import Scope, Selector, Status
+from cachesvc.store import Change, Gap, History
+from cachesvc.store.diff import WatchEvent, event_of, events_of
+
+# None stands for a change that the selector skips, so that a reader can take turns in a long run of them.
+Events = Iterator[WatchEvent | None]
+
+
+class Link(NamedTuple):
+    """What ties a subscription to the informer that serves it now."""
+
+    history: History
+    # What is left of the subscriber's selector to check on that informer's objects.
+    selector: Selector
+    leave: Callable[["Subscription"], None]
+
+
+class Batch(NamedTuple):
+    """Subscriptions whose batches are equal get the same events, which need rendering only once."""
+
+    changes: tuple[Change | Gap, ...]
+    selector: Selector
+
+    def events(self) -> Events:
+        return (event_of(each, self.selector) for each in self.changes if isinstance(each, Change))
+
+
+class Subscription:
+    """Yields the changes in `scope` after version `start`. It outlives relists, and its informer too."""
+
+    def __init__(self, scope: Scope, start: int, link: Link, cursor: int | None) -> None:
+        self.scope = scope
+        self.start = start
+        self.ended = self.dropped = False
+        self.error: Status | None = None
+        self._link = link
+        # None while it has read everything that concerns it, so that other objects' events cost it nothing.
+        self._cursor = cursor
+        self._backlog: deque[Events] = deque()
+        self._listener: Callable[[], None] | None = None
+
+    # For the subscriber.
+
+    @property
+    def caught_up(self) -> bool:
+        return self._cursor is None and not self._backlog
+
+    @property
+    def version(self) -> int:
+        """Where it stands, when it has caught up."""
+        return max(self.start, self._link.history.version)
+
+    def listen(self, listener: Callable[[], None]) -> None:
+        """Called when there is news, or at the end. The informer waits for it, so it must only take note."""
+        self._listener = listener
+
+    def drain(self) -> Events:
+        """All that is ready. The caller may await between items."""
+        while not self.ended:
+            if self._backlog:
+                for event in self._backlog[0]:
+                    yield event
+                    if self.ended:
+                        return
+                self._backlog.popleft()
+            elif self._cursor is None or self._cursor == self._link.history.end:
+                self._cursor = None
+                return
+            else:
+                item = self._link.history.at(self._cursor)
+                self._cursor += 1
+                if isinstance(item, Gap):
+                    self._backlog.append(self._replay([item], self._link.selector, self.start))
+                else:
+                    yield event_of(item, self._link.selector) if item.may_be_new_to(self.start) else None
+
+    def peek(self, longest: int) -> Batch | None:
+        """All that is unread, if that is a short run of plain changes. `skip` then marks it as read."""
+        history, cursor = self._link.history, self._cursor
+        if self.ended or self._backlog or cursor is None or not 0 < history.end - cursor <= longest:
+            return None
+        changes = tuple(history.since(cursor))
+        # No gap lies above the floor.
+        is_plain = changes[0].version > max(self.start, history.floor)
+        return Batch(changes, self._link.selector) if is_plain else None
+
+    def skip(self) -> None:
+        self._cursor = None
+
+    def end(self, error: Status | None = None) -> None:
+        if not self.ended:
+            self.ended, self.error = True, error
+            self._link.leave(self)
+            self._notify()
+            self._listener = None
+
+    def drop(self) -> None:
+        """Ends it with events unread, because it has fallen behind or failed."""
+        self.dropped = self.dropped or not self.ended
+        self.end()
+
+    # For the broadcaster.
+
+    @property
+    def selector(self) -> Selector:
+        return self._link.selector
+
+    @property
+    def has_lost_its_place(self) -> bool:
+        return self._cursor is not None and self._cursor < self._link.history.start
+
+    def note_change_at(self, position: int) -> None:
+        if self._cursor is None:
+            self._cursor = position
+            self._notify()
+
+    def move(self, link: Link, gap: Gap) -> None:
+        """Goes on in another history, after all that it has yet to read in this one, and then `gap`."""
+        unread = [] if self._cursor is None else self._link.history.since(self._cursor)
+        self._backlog.append(self._replay(unread, self._link.selector, self.start))
+        if gap.changes or gap.version > gap.before:
+            self._backlog.append(self._replay([gap], Selector(), self.start))
+        self._link.leave(self)
+        self.start = max(self.start, gap.version)
+        self._link, self._cursor = link, link.history.position_after(self.start)
+        self._notify()
+
+    def _notify(self) -> None:
+        if self._listener:
+            self._listener()
+
+    def _replay(self, items: Iterable[Change | Gap], selector: Selector, start: int) -> Events:
+        for item in items:
+            if isinstance(item, Change):
+                yield event_of(item, selector) if item.may_be_new_to(start) else None
+            elif start <= item.before:
+                yield from events_of(item, selector)
+            else:
+                # The difference is from a state that this subscriber has already left.
+                self.end()
+                return

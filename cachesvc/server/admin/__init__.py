@@ -1,0 +1,1 @@
+"""The sidecar's own routes: the admin API, the probes and /metrics."""

@@ -1,0 +1,105 @@
+"""The admin API: informers at run time, and what missed."""
+
+import asyncio
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from cachesvc import clock
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.load import parse_resource_config
+from cachesvc.config.schema import ResourceConfig
+from cachesvc.informers.cache import Cache, InformerStatus, NoRoomError, OwnedByFileError, State
+from cachesvc.kube.durations import parse_duration
+from cachesvc.server.admin.views import InformerList, InformerView, MissList, MissView, StatusView
+from cachesvc.server.http.exchange import DisconnectedError, TooLargeError, read_body
+from cachesvc.server.read_stats import ReadStats
+
+OPENAPI_URL = "/cachesvc/v1/openapi.json"
+MAX_BODY = 64 << 10
+_LONGEST_WAIT = 300.0
+_SYNC_POLL = 0.01
+
+_Holder = Annotated[
+    str | None,
+    Query(min_length=1, max_length=253, description="The informer stops when its last holder lets go."),
+]
+_Wait = Annotated[str, Query(description="How long to wait for the sync, such as 10s. 5m at most.")]
+_ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": StatusView}}
+_ENTRY_BODY = {
+    "required": True,
+    "content": {"application/json": {"schema": ResourceConfig.model_json_schema()}},
+}
+
+
+def admin_routes(cache: Cache, stats: ReadStats) -> APIRouter:
+    router = APIRouter(prefix="/cachesvc/v1", responses=_ERRORS)
+
+    def find(informer_id: str) -> InformerStatus:
+        if (status := cache.informer(informer_id)) is None:
+            raise HTTPException(404, f"there is no informer with the id {informer_id[:400]!r}")
+        return status
+
+    @router.get("/informers")
+    async def list_informers() -> InformerList:
+        return InformerList(items=list(map(InformerView.of, cache.informers())))
+
+    @router.post(
+        "/informers",
+        responses={202: {"model": InformerList, "description": "Added, but not all are synced."}},
+        openapi_extra={"requestBody": _ENTRY_BODY},
+    )
+    async def add_informers(
+        request: Request, response: Response, holder: _Holder = None, wait: _Wait = "0"
+    ) -> InformerList:
+        """Takes one entry of the config file's `resources`. Idempotent."""
+        try:
+            deadline = clock.now() + min(parse_duration(wait), _LONGEST_WAIT)
+        except ValueError as error:
+            raise HTTPException(400, f"wait: {error}") from None
+        try:
+            ids = await cache.add_informers(await _read_entry(request), holder or "")
+        except ConfigError as error:
+            raise HTTPException(400, str(error)) from None
+        except NoRoomError as error:
+            raise HTTPException(429, str(error)) from None
+        while True:
+            added = list(map(find, ids))
+            synced = all(each.state is State.SYNCED for each in added)
+            if synced or clock.now() >= deadline or await request.is_disconnected():
+                response.status_code = 200 if synced else 202
+                return InformerList(items=list(map(InformerView.of, added)))
+            await asyncio.sleep(_SYNC_POLL)
+
+    @router.get("/informers/{id}")
+    async def get_informer(id: str) -> InformerView:
+        return InformerView.of(find(id))
+
+    @router.delete("/informers/{id}", status_code=204)
+    async def remove_informer(id: str, holder: _Holder = None) -> None:
+        """Releases one holder's hold or, with no holder, stops the informer whoever holds it."""
+        try:
+            cache.remove_informer(find(id).scope.id, holder)
+        except OwnedByFileError as error:
+            raise HTTPException(409, str(error)) from None
+
+    @router.get("/misses")
+    async def list_misses() -> MissList:
+        """The most frequent misses of the last hour."""
+        return MissList(items=[MissView.of(*each) for each in stats.top_misses()])
+
+    return router
+
+
+async def _read_entry(request: Request) -> ResourceConfig:
+    try:
+        body = await read_body(request.receive, request.headers.get("content-length"), MAX_BODY)
+        value = msgspec.json.decode(body)
+    except TooLargeError:
+        raise HTTPException(413, f"the body may be {MAX_BODY >> 10} KiB at most") from None
+    except (ValueError, RecursionError, DisconnectedError):
+        value = None
+    if not isinstance(value, dict):
+        raise HTTPException(400, 'the body must be a JSON object, like {"resource": "v1/pods"}')
+    return parse_resource_config(value)

@@ -1,0 +1,106 @@
+"""The admin API's response bodies."""
+
+from datetime import UTC, datetime
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from cachesvc.informers.cache import InformerStatus, Source, State
+from cachesvc.kube import Reason, Verb
+from cachesvc.server.read_stats import Miss
+
+
+class _View(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+
+
+class InformerView(_View):
+    id: str
+    group: str
+    version: str
+    resource: str
+    namespace: str = Field(description="Empty for all.")
+    label_selector: str
+    field_selector: str
+    metadata_only: bool
+    drop_managed_fields: bool
+    indexes: list[str]
+    source: Source = Field(description="The first of file, api and on-demand that wants it.")
+    holders: list[str]
+    state: State
+    error: str | None
+    objects: int = Field(description="0 for a shared informer, which stores nothing.")
+    bytes: int
+    resource_version: str
+    age_seconds: float = Field(description="Since it last heard from the apiserver.")
+    watchers: int
+    shared_with: str | None = Field(description="The id of the wider informer that serves it.")
+
+    @classmethod
+    def of(cls, status: InformerStatus) -> Self:
+        scope = status.scope
+        return cls(
+            id=scope.id,
+            group=scope.resource.group,
+            version=scope.resource.version,
+            resource=scope.resource.plural,
+            namespace=scope.selector.namespace,
+            label_selector=scope.selector.label_text,
+            field_selector=scope.selector.field_text,
+            metadata_only=scope.metadata_only,
+            drop_managed_fields=scope.drop_managed_fields,
+            indexes=status.indexes,
+            source=status.source,
+            holders=status.holders,
+            state=status.state,
+            error=status.error,
+            objects=status.objects,
+            bytes=status.bytes,
+            resource_version=str(status.version or ""),
+            age_seconds=round(status.age, 3),
+            watchers=status.watchers,
+            shared_with=status.shared_with.id if status.shared_with else None,
+        )
+
+
+class InformerList(_View):
+    items: list[InformerView]
+
+
+class MissView(_View):
+    path: str
+    verb: Verb
+    group: str
+    version: str
+    resource: str
+    namespace: str
+    label_selector: str
+    field_selector: str
+    user_agent: str
+    reason: Reason
+    count: int
+    last_seen: datetime
+
+    @classmethod
+    def of(cls, miss: Miss, count: int, last_seen: float) -> Self:
+        group, version, plural = miss.resource
+        known = miss._asdict() | {"group": group, "version": version, "resource": plural}
+        return cls.model_validate(
+            known | {"count": count, "last_seen": datetime.fromtimestamp(int(last_seen), UTC)}
+        )
+
+
+class MissList(_View):
+    items: list[MissView]
+
+
+class StatusView(_View):
+    """A Kubernetes `Status`."""
+
+    kind: str
+    api_version: str
+    status: str
+    message: str
+    reason: str
+    code: int

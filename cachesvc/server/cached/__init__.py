@@ -1,0 +1,1 @@
+"""Writes the cache's answers in the apiserver's wire format."""

@@ -1,0 +1,1 @@
+"""Connections, requests and responses, whatever they are about."""

@@ -1,0 +1,156 @@
+"""One request from a client, and the means to answer it."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from typing import Protocol
+
+from starlette.types import Receive, Scope, Send
+
+from cachesvc import clock
+from cachesvc.kube import Status
+from cachesvc.kube.encoding import indented
+from cachesvc.kube.query import Query, parse_query
+
+Headers = list[tuple[bytes, bytes]]
+
+# The apiserver marks every answer so, which keeps Secrets out of a shared HTTP cache.
+PRIVATE = (b"cache-control", b"no-cache, private")
+JSON_HEADERS = ((b"content-type", b"application/json"), PRIVATE)
+LIVE_PREFIX = "/cachesvc/live"
+# The key under which the listener puts the `Connection` in an ASGI scope.
+CONNECTION = "cachesvc.connection"
+
+_RAW_LIVE_PREFIX = LIVE_PREFIX.encode()
+_RAW_LIVE_ROOT = _RAW_LIVE_PREFIX + b"/"
+_HUMAN_AGENTS = (b"curl", b"Wget", b"Mozilla")
+
+
+class Connection(Protocol):
+    """What ASGI has no way to do. `connection.py` implements it."""
+
+    def try_write_chunk(self, chunk: bytes) -> bool:
+        """Sends more of a started response, if that needs no wait for the client."""
+
+    def abort(self) -> None:
+        """Closes at once, dropping what is unsent."""
+
+    async def cut(self) -> None:
+        """Shows the client that the response is not whole."""
+
+    def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
+        """Sends a whole response in one write, if it can. The headers must be valid."""
+
+
+class TooLargeError(Exception):
+    pass
+
+
+class DisconnectedError(Exception):
+    pass
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.connection: Connection = scope[CONNECTION]
+        self.receive = receive
+        self.send = send
+        self.arrived = clock.now()
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        if len(self.headers) < len(scope["headers"]):
+            self.headers = _joined(scope["headers"])
+        self.path: str = scope["path"]
+        self.raw_path: bytes = scope["raw_path"]
+        self.live = self.raw_path == _RAW_LIVE_PREFIX or self.raw_path.startswith(_RAW_LIVE_ROOT)
+        if self.live:
+            self.path = self.path.removeprefix(LIVE_PREFIX) or "/"
+            self.raw_path = self.raw_path.removeprefix(_RAW_LIVE_PREFIX) or b"/"
+        self.query: Query = parse_query(scope["query_string"])
+        # It bears an Authorization that is not the sidecar's own.
+        self.as_caller = False
+        self._listening = False
+
+    @property
+    def method(self) -> str:
+        return str(self.scope.get("method", "GET"))
+
+    @property
+    def raw_query(self) -> bytes:
+        return bytes(self.scope["query_string"])
+
+    @property
+    def is_websocket(self) -> bool:
+        return bool(self.scope["type"] == "websocket")
+
+    @property
+    def wants_pretty(self) -> bool:
+        if self.query.pretty is not None:
+            return self.query.pretty
+        return self.headers.get(b"user-agent", b"").startswith(_HUMAN_AGENTS)
+
+    async def respond(self, code: int, headers: Headers, body: bytes) -> None:
+        headers.append((b"content-length", b"%d" % len(body)))
+        if self.connection.try_respond(code, headers, body):
+            return
+        kind = "websocket.http" if self.is_websocket else "http"
+        await self.send({"type": f"{kind}.response.start", "status": code, "headers": headers})
+        await self.send({"type": f"{kind}.response.body", "body": body})
+
+    async def respond_json(self, code: int, headers: Headers, body: bytes) -> None:
+        await self.respond(
+            code, [*JSON_HEADERS, *headers], indented(body) if self.wants_pretty else body + b"\n"
+        )
+
+    async def refuse(self, status: Status, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        retry = [(b"retry-after", b"%d" % status.retry_after)] if status.retry_after else []
+        await self.respond_json(status.code, [*headers, *retry], status.encode())
+
+    async def start(self, code: int, headers: Headers) -> None:
+        await self.send({"type": "http.response.start", "status": code, "headers": headers})
+
+    async def write(self, chunk: bytes, last: bool = False) -> None:
+        await self.send({"type": "http.response.body", "body": chunk, "more_body": not last})
+
+    async def while_connected(self, work: Coroutine[None, None, None]) -> None:
+        """Cancels `work` if the client goes away: `send` alone would never tell."""
+
+        async def disconnection() -> None:
+            while not (await self.receive())["type"].endswith(".disconnect"):
+                pass
+
+        if self._listening:
+            await work
+            return
+        self._listening = True
+        working, listening = asyncio.create_task(work), asyncio.create_task(disconnection())
+        listening.add_done_callback(lambda _: working.cancel())
+        try:
+            await working
+        except asyncio.CancelledError:
+            if not listening.done():
+                raise
+        finally:
+            listening.cancel()
+
+
+async def read_body(receive: Receive, declared_length: str | bytes | None, limit: int) -> bytes:
+    """A body that declares itself too large is refused before any of it is read."""
+    if int(declared_length or 0) > limit:
+        raise TooLargeError
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise DisconnectedError
+        body += message.get("body", b"")
+        if len(body) > limit:
+            raise TooLargeError
+        if not message.get("more_body"):
+            return bytes(body)
+
+
+def _joined(headers: Headers) -> dict[bytes, bytes]:
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in headers:
+        values.setdefault(name, []).append(value)
+    return {name: b", ".join(each) for name, each in values.items()}

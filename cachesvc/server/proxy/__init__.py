@@ -1,0 +1,1 @@
+"""Forwards reads and writes, and tells the cache what their responses show."""

@@ -1,0 +1,73 @@
+"""Forwards each write once, and records its outcome before the client hears of it."""
+
+import logging
+import math
+
+from cachesvc import clock
+from cachesvc.informers.cache import Cache
+from cachesvc.kube import observations
+from cachesvc.kube.paths import Target
+from cachesvc.kube.status import Status, try_again
+from cachesvc.server import cache_status
+from cachesvc.server.http.exchange import Exchange, TooLargeError, read_body
+from cachesvc.server.proxy import relay
+from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.errors import UnreachableError
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 4 << 20
+# A controller retries a refused write without end.
+_REFUSAL_LOG_INTERVAL = 1.0
+
+
+class Writes:
+    def __init__(self, upstream: Upstream, cache: Cache) -> None:
+        self._upstream = upstream
+        self._cache = cache
+        self._logged_refusal_at = -math.inf
+
+    async def serve(self, exchange: Exchange, target: Target | None) -> None:
+        """Goes on if the client leaves: the write may still happen, and its fence must stand."""
+        if not self._cache.config.allow_writes:
+            await self._refuse(exchange)
+            return
+        try:
+            body = await read_body(exchange.receive, exchange.headers.get(b"content-length"), MAX_BODY)
+        except TooLargeError:
+            status = Status(413, f"a write's body may be {MAX_BODY >> 20} MiB at most")
+            await exchange.refuse(status, [cache_status.REFUSED])
+            return
+        cached = target is not None and self._cache.follows(target.resource)
+        request = relay.upstream_request(exchange, exchange.raw_query, cached, body)
+        try:
+            async with self._upstream.open(request) as response:
+                answer = await response.read()
+        except UnreachableError as error:
+            status = try_again(503, f"the write was not sent: {error}")
+            if error.maybe_sent:
+                self._record(exchange, target, body, None, b"")
+                # Clients repeat a request that gets Retry-After, and this one may have happened.
+                status = Status(503, f"the write may or may not have happened: {error}")
+            await exchange.refuse(status, [cache_status.FORWARDED_WRITE])
+            return
+        self._record(exchange, target, body, response.status, answer)
+        await exchange.respond(
+            response.status, relay.downstream_headers(response, cache_status.FORWARDED_WRITE), answer
+        )
+
+    def _record(
+        self, exchange: Exchange, target: Target | None, body: bytes, code: int | None, answer: bytes
+    ) -> None:
+        if target and self._cache.follows(target.resource):
+            dry_run = observations.is_dry_run(exchange.method, exchange.query, body)
+            self._cache.record(
+                target.resource, observations.of_write(exchange.method, target, dry_run, code, answer)
+            )
+
+    async def _refuse(self, exchange: Exchange) -> None:
+        advice = "cachesvc is read-only; start it with --allow-writes, or send writes to the apiserver"
+        if clock.now() - self._logged_refusal_at > _REFUSAL_LOG_INTERVAL:
+            self._logged_refusal_at = clock.now()
+            log.warning("refused %s %r: %s", exchange.method, exchange.path[:400], advice)
+        await exchange.refuse(Status(405, advice), [cache_status.REFUSED, (b"allow", b"GET, HEAD, OPTIONS")])

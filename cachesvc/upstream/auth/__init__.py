@@ -1,0 +1,1 @@
+"""Finds, loads and renews the credentials for the apiserver."""

@@ -1,0 +1,119 @@
+"""Keeps credentials current as their files rotate and their tokens expire."""
+
+import asyncio
+import base64
+import hashlib
+import json
+import logging
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from cachesvc import clock
+from cachesvc.config.errors import ConfigError
+from cachesvc.upstream.auth.credentials import Credentials, load_credentials
+from cachesvc.upstream.auth.kubeconfig import select
+
+log = logging.getLogger(__name__)
+
+# A burst of 401s must not run an exec plugin for each.
+_RELOAD_INTERVAL = 1.0
+_RENEW_EARLY = 10.0
+# A replaced token that states no expiry may have been revoked, so it counts as our own only this long.
+_OPAQUE_TOKEN_GRACE = 600.0
+_FORMER_TOKENS = 16
+
+
+class RotatingCredentials:
+    def __init__(self, kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> None:
+        """Blocks for the first load. Raises ConfigError."""
+        self._kubeconfig = kubeconfig
+        self._environ = environ
+        self._selection = select(kubeconfig, context, environ)
+        self._stamps = _stamps(self._selection.files)
+        self.current = load_credentials(self._selection, environ)
+        # By digest, so that looking one up reveals nothing through its timing.
+        self._own_until = {_digest(self.current.authorization or ""): math.inf}
+        self._reloading: asyncio.Task[None] | None = None
+        self._next_reload = -math.inf
+        self._backoff = clock.Backoff(first=_RELOAD_INTERVAL)
+        self._tried_stamps = self._stamps
+        self._problem = ""
+
+    def is_own(self, authorization: bytes) -> bool:
+        return time.time() < self._own_until.get(_digest(authorization.decode("latin-1")), 0)
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(_RELOAD_INTERVAL)
+            if self._files_changed() or time.time() > self.current.expires - _RENEW_EARLY:
+                await self.renew(self.current)
+
+    async def renew(self, failed: Credentials) -> bool:
+        """Reloads, unless that has just been done. True if there are now other credentials than `failed`."""
+        due = clock.now() >= self._next_reload or _stamps(self._selection.files) != self._tried_stamps
+        if self._reloading is None and self.current is failed and due:
+            self._reloading = asyncio.create_task(self._reload())
+        if self._reloading:
+            await asyncio.shield(self._reloading)
+        return self.current is not failed
+
+    def _files_changed(self) -> bool:
+        return _stamps(self._selection.files) != self._stamps
+
+    async def _reload(self) -> None:
+        stamps = self._tried_stamps = _stamps(self._selection.files)
+        pause = _RELOAD_INTERVAL
+        try:
+            # The context stays as first chosen: `kubectl config use-context` must not move the cache.
+            selection = await asyncio.to_thread(
+                select, self._kubeconfig, self._selection.context, self._environ
+            )
+            fresh = await asyncio.to_thread(load_credentials, selection, self._environ)
+            if fresh.server != self.current.server:
+                raise ConfigError(f"{selection.origin} now names another server; restart to use it")
+        except ConfigError as error:
+            if str(error) != self._problem:
+                log.error("keeping the previous credentials: %s", error)
+            self._problem, pause = str(error), self._backoff.next_delay()
+        else:
+            self._backoff.reset()
+            self._remember_token(fresh.authorization or "")
+            self._selection, self._stamps, self.current, self._problem = selection, stamps, fresh, ""
+        finally:
+            self._reloading, self._next_reload = None, clock.now() + pause
+
+    def _remember_token(self, authorization: str) -> None:
+        replaced = self.current.authorization or ""
+        expiry = min(_jwt_expiry(replaced), self.current.expires)
+        self._own_until[_digest(replaced)] = (
+            expiry if expiry < math.inf else time.time() + _OPAQUE_TOKEN_GRACE
+        )
+        self._own_until.pop(_digest(authorization), None)
+        self._own_until[_digest(authorization)] = math.inf
+        self._own_until = dict(list(self._own_until.items())[-_FORMER_TOKENS:])
+
+
+def _digest(authorization: str) -> bytes:
+    """Clients spell the scheme in any case: the Python client in a pod sends `bearer`."""
+    scheme, _, secret = authorization.replace("\t", " ").strip(" ").partition(" ")
+    return hashlib.sha256(f"{scheme.lower()} {secret.lstrip(' ')}".encode()).digest()
+
+
+def _jwt_expiry(authorization: str) -> float:
+    try:
+        return float(json.loads(base64.urlsafe_b64decode(authorization.split(".")[1] + "=="))["exp"])
+    except (ValueError, LookupError, TypeError):
+        return math.inf
+
+
+def _stamps(paths: tuple[Path, ...]) -> list[tuple[int, int, int] | None]:
+    def stamp(path: Path) -> tuple[int, int, int] | None:
+        try:
+            status = path.stat()
+        except (OSError, ValueError):
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    return [stamp(path) for path in paths]
