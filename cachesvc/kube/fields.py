@@ -81,10 +81,7 @@ _SELECTABLE: dict[str, tuple[Field, ...]] = {
     "v1/services": _strings("spec.clusterIP spec.type"),
     "batch/v1/jobs": (Field("status.successful", "0", source="status.succeeded"),),
     "certificates.k8s.io/v1/certificatesigningrequests": _strings("spec.signerName"),
-    **{
-        f"resource.k8s.io/{version}/resourceslices": _strings("spec.nodeName spec.driver")
-        for version in ("v1beta1", "v1beta2", "v1")
-    },
+    "resource.k8s.io/v1/resourceslices": _strings("spec.nodeName spec.driver"),
 }
 
 # The minor version of Kubernetes from which a resource's fields above are selectable.

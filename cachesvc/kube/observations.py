@@ -44,6 +44,7 @@ class Unknown:
     # An informer that has reached this version, or has seen this uid deleted, has seen the change.
     version: int | None = None
     uid: str = ""
+    written: bool = False
 
 
 Observation = Present | Absent | Unknown
@@ -75,17 +76,20 @@ def subjects_of(resource: Resource) -> tuple[str, ...]:
     return ("pods",) if name == "bindings" else (name,)
 
 
-def is_dry_run(method: str, query: Query, body: bytes) -> bool:
+def is_dry_run(method: str, query: Query, body: bytes) -> bool | None:
+    """None if the options are in a body that is not JSON."""
     if method != "DELETE" or not body:
         return bool(query.params.get("dryRun"))
     # With a body, DELETE ignores the query's options.
     try:
         return bool(msgspec.json.decode(body, type=_DeleteOptions).dry_run)
     except (ValueError, RecursionError):
-        return False
+        return None
 
 
-def of_write(method: str, target: Target, dry_run: bool, code: int | None, body: bytes) -> Observation | None:
+def of_write(
+    method: str, target: Target, dry_run: bool | None, code: int | None, body: bytes
+) -> Observation | None:
     """`code` is None if the response was lost."""
     unknown = Unknown(target.namespace, target.name)
     if code is None or code >= 500:
@@ -107,7 +111,9 @@ def of_write(method: str, target: Target, dry_run: bool, code: int | None, body:
     metadata = envelope.metadata
     if (not metadata.finalizers) if metadata.deletion_timestamp else method == "DELETE":
         return Unknown(target.namespace, target.name or metadata.name, uid=metadata.uid)
-    return _shown(target, envelope, body, written=True)
+    shown = _shown(target, envelope, body, written=True)
+    # A dry run shows a change at the version from before it.
+    return Unknown(target.namespace, target.name, shown.version) if dry_run is None else shown
 
 
 def of_get(target: Target, code: int, body: bytes) -> Observation | None:
@@ -146,7 +152,7 @@ def _shown(target: Target, envelope: Envelope, body: bytes, written: bool = Fals
     except MalformedError:
         return Unknown(target.namespace, target.name)
     if target.subresource == "scale" or not metadata.name:  # A Table has no name.
-        return Unknown(target.namespace, target.name, version)
+        return Unknown(target.namespace, target.name, version, written=written)
     key = object_key(metadata.namespace, metadata.name)
     return Present(key, version, body, envelope.kind == "PartialObjectMetadata", envelope.kind, written)
 

@@ -117,9 +117,10 @@ class History:
         # Going well under the cap at once keeps eviction off the path of most events.
         most = MAX_BYTES * 7 // 8 if self.bytes > MAX_BYTES else MAX_BYTES
         count = 0
-        for arrived, size in self._stamps:
+        for item, (arrived, size) in zip(self._items, self._stamps, strict=True):
             expired = now - arrived > KEEP_SECONDS and self.bytes > _ALWAYS_KEPT_BYTES
-            if not expired and self.bytes <= most:
+            splits_version = count and isinstance(item, Change) and item.shares_version
+            if not expired and self.bytes <= most and not splits_version:
                 break
             self.bytes -= size
             count += 1

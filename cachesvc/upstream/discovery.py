@@ -47,9 +47,8 @@ class Discovery:
 
     async def describe(self, resource: Resource) -> ResourceInfo:
         """Like `resolve`, for a resource that must be named exactly."""
-        info = await self.resolve(
-            ResourceName(resource.plural, resource.group or None, resource.version or None, exact=True)
-        )
+        group = resource.group if resource.version else resource.group or None
+        info = await self.resolve(ResourceName(resource.plural, group, resource.version or None, exact=True))
         if info.resource != resource:
             raise NotServedError(f"{resource} is served as {info.resource}")
         return info

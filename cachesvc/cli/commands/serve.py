@@ -96,6 +96,7 @@ async def _serve(
     await stop.wait()
     failure = next(filter(None, (task.exception() for task in (*background, *serving) if task.done())), None)
     if isinstance(failure, ConfigError):
+        logging.disable()  # Informers that failed for the same cause would repeat it.
         print(f"cachesvc: {failure}", file=sys.stderr)
         return 2
     if failure:

@@ -131,6 +131,11 @@ class Informer:
         self.fields = self.fields.with_answer(path, selectable)
         self.notify()
 
+    def learn_fields_of(self, other: "Informer") -> None:
+        for field in other.fields.selectable if self.is_custom and other.is_custom else ():
+            if field.path not in self.fields.paths:
+                self.learn_field(field.path, selectable=True)
+
     def mark(self, health: Health) -> None:
         before, self.health = self.health, health
         if health.state is State.SYNCED:
@@ -177,7 +182,6 @@ class Informer:
         replica = self.replica
         assert replica
         self.heard_at = now = clock.now()
-        replica.position.note_heard(now)
         if event.type == "BOOKMARK":
             replica.apply_bookmark(parse_version(parse_envelope(event.body).metadata.resource_version))
         elif change := replica.apply(self.admit(event.body), event.type == "DELETED", now):
@@ -195,9 +199,11 @@ class Informer:
         self.health = self.health if self.health.refused else self.health._replace(state=State.SYNCING)
         self.notify()
 
-    def tidy(self, now: float) -> None:
+    def tidy(self, now: float, is_watching: bool = True) -> None:
         self.fences.sweep()
         if self.replica:
+            if is_watching:
+                self.replica.position.trail(now)
             self.replica.broadcaster.evict(now)
             self.replica.snapshots.evict(now)
             if now - self.heard_at > self.settings.max_staleness:

@@ -11,7 +11,7 @@ class Position:
     version: int
     # Every event up to here has come. One deletion does not tell that no other shares its version.
     complete: int
-    # What `complete` was some seconds before the last event. A watch from there gets 410 if the CRD
+    # What `complete` was some seconds before the watch ended. A watch from there gets 410 if the CRD
     # was edited, even if the events since came from after the edit.
     trailing: int
     _next_trailing: int
@@ -25,7 +25,8 @@ class Position:
     def has_reached(self, version: int) -> bool:
         return version <= (self.complete if self._expects_more_deletions else self.version)
 
-    def note_heard(self, now: float) -> None:
+    def trail(self, now: float) -> None:
+        """Called now and then while a watch is open."""
         if now - self._trailed_at > _SCHEMA_OVERLAP:
             self.trailing, self._next_trailing, self._trailed_at = self._next_trailing, self.complete, now
 

@@ -17,7 +17,9 @@ def record(informer: Informer, resource: Resource, observation: Observation, now
     """`resource` is the one in the request, which may be another API version of the informer's."""
     selector, fences = informer.scope.selector, informer.fences
     match observation:
-        case Unknown(namespace, name, version, uid):
+        case Unknown(namespace, name, version, uid, written):
+            # An event alone does not show that it has all that was written; see `_record_present`.
+            version = None if written and informer.is_custom else version
             namespace = namespace if informer.fields.namespaced else ""
             if Subject(namespace or selector.namespace, name).may_match(selector):
                 fences.unknown.add(Subject(namespace or selector.namespace, name), now, version, uid)
@@ -37,10 +39,10 @@ def record_listed(informer: Informer, listed: Present, now: float) -> None:
 def _record_present(informer: Informer, shown: Present, same_api_version: bool, now: float) -> None:
     scope, fences = informer.scope, informer.fences
     namespace, _, name = shown.key.rpartition("/")
-    if same_api_version:
+    if same_api_version and not shown.metadata_only:
         _compare_body(informer, shown, now)
     elif shown.written and informer.is_custom:
-        # Only a read in the informer's own API version can be compared with its event.
+        # Its event may be pruned by an old schema. Only a whole body in the same API version can tell.
         fences.unknown.add(Subject(namespace, name), now)
     if shown.version <= informer.version:
         return

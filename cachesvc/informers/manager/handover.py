@@ -41,6 +41,7 @@ def _moves(leaving: Informer, candidates: Candidates) -> Iterator[tuple[Subscrip
         for other in candidates(scope):
             if other.replica is None or other is leaving or other.health.refused:
                 continue
+            other.learn_fields_of(leaving)
             joins_up = leaving.version >= other.replica.history.floor or _are_whole(leaving, other)
             if joins_up and not other.why_uncovered(scope.selector, scope.metadata_only):
                 yield subscription, other, other.replica

@@ -9,12 +9,11 @@ from enum import StrEnum
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.informer import State
 from cachesvc.informers.informer.informer import Informer, Settings
 from cachesvc.informers.manager.handover import hand_over, version_to_reach
 from cachesvc.informers.manager.routing import Routes
 from cachesvc.informers.manager.sharing import Progress, delay_handovers, plan_sharing
-from cachesvc.informers.reflector.phases import Load, Resume, Verify
+from cachesvc.informers.reflector.phases import Load
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import Scope
@@ -148,15 +147,14 @@ class Registry:
         return Settings(indexes, trusts_absence, self.config.max_staleness, self.config.watch_idle_timeout)
 
     def _start(self, informer: Informer, leaving: Iterable[Reflector]) -> Reflector:
-        parents = (each.informer for each in leaving if each.informer.health.may_serve)
-        parent = next((each for each in parents if each.scope.covers(informer.scope)), None)
+        parents = (each for each in leaving if each.informer.health.may_serve)
+        parent = next((each for each in parents if each.informer.scope.covers(informer.scope)), None)
         if parent is None:
             return Reflector(informer, self._upstream, Load())
-        steps = informer.succeed(parent)
+        steps = informer.succeed(parent.informer)
         for _ in itertools.islice(steps, _INHERITED_AT_ONCE):
             pass
-        phase = Verify() if parent.health.state is State.DISCONNECTED else Resume()
-        return Reflector(informer, self._upstream, phase, first=steps)
+        return Reflector(informer, self._upstream, parent.phase_for_successor, first=steps)
 
     def _progress(self, reflector: Reflector, staying: set[Scope]) -> Progress:
         def successors(scope: Scope) -> Iterable[Informer]:

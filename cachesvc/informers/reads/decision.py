@@ -166,12 +166,13 @@ def _state(read: Read, able: list[Serve], now: float, waited: Wait | None) -> De
 
 def _resume(read: Read, route: Route, able: list[Serve]) -> Decision:
     version = read.query.version or 0
+    if serve := next((each for each in able if each.replica.history.floor <= version), None):
+        return serve
     if any(version < each.replica.history.refreshed_at for each in able):
         # The apiserver might resume this watch, and leave its client with the old bodies for good.
         problem = f"objects have changed since {version} without new versions, as after a CRD's edit"
         return Reject(Reason.VERSION_TOO_OLD, Status(410, f"{problem}; list again"))
-    serve = next((each for each in able if each.replica.history.floor <= version), None)
-    return serve or without_cache(read, route, Reason.VERSION_TOO_OLD)
+    return without_cache(read, route, Reason.VERSION_TOO_OLD)
 
 
 def _so_far(informer: Informer, now: float, waited: Wait | None) -> Barrier:

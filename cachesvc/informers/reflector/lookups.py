@@ -33,6 +33,10 @@ class Lookups:
         delay = max(self._backoff.next_delay() if self.may_ask else 0, retry_after(error))
         self._not_before = max(self._not_before, clock.now() + delay)
 
+    def cancel(self, name: Hashable) -> None:
+        if task := self._running.pop(name, None):
+            task.cancel()
+
     def stop(self) -> None:
         for task in self._running.values():
             task.cancel()
@@ -47,4 +51,5 @@ class Lookups:
         else:
             self._backoff.reset()
         finally:
-            del self._running[name]
+            if self._running.get(name) is asyncio.current_task():
+                del self._running[name]

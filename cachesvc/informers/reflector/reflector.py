@@ -57,8 +57,14 @@ class Reflector:
         for work in (self._reindexing, self._stuck_fences, self.resolver.lookups):
             work.stop()
 
+    @property
+    def phase_for_successor(self) -> Phase:
+        if isinstance(self._phase, Load):
+            return self._phase
+        return Verify() if self.informer.health.state is State.DISCONNECTED else Resume()
+
     def tidy(self, now: float) -> None:
-        self.informer.tidy(now)
+        self.informer.tidy(now, isinstance(self._phase, Watch))
         is_watching = isinstance(self._phase, Watch) and not self._stuck_fences.is_listing
         self.resolver.tidy(now, is_watching)
         if is_watching:
@@ -148,8 +154,6 @@ class Reflector:
 
     def _swap(self, store: Store, version: int, began: float) -> None:
         self.informer.replace(store, version, began)
-        if self.informer.replica and self.informer.replica.history.refreshed_at == version:
-            self._stuck_fences.note_bodies_refreshed()
         self._phase = Resume()
         self._mark(_SYNCED)
 
@@ -182,6 +186,8 @@ class Reflector:
             # Where bookmarks come each minute, this silence was an outage.
             was_outage = self._sends_bookmarks and informer.settings.idle_timeout > _BOOKMARK_INTERVAL
             self._phase = Verify(bad_event) if was_outage else Resume(bad_event)
+            if was_outage and informer.is_custom:  # The watch may have died unheard as its CRD was edited.
+                self._phase = Load()
             log.debug("%s was silent for watchIdleTimeout; reopening its watch", informer.scope)
         else:
             # An edit of the CRD closes its watches, whose last events came through the old schema.
@@ -190,6 +196,7 @@ class Reflector:
                 raise UnreachableError("the apiserver closed the watch at once")
         finally:
             self._stuck_fences.stop()
+            self.resolver.note_watch_ended()
             if clock.now() - opened_at >= _HEALTHY_LIFETIME:
                 self._retry.reset()
 

@@ -22,6 +22,7 @@ from cachesvc.upstream.listwatch import ListWatch
 _MOST_BY_NAME = 8
 # By now most unknown outcomes have been resolved by an event, at no cost.
 _LEFTOVER_AGE = 2.0
+_CATCH_UP = "catch up"
 
 
 class Resolver:
@@ -32,7 +33,7 @@ class Resolver:
         # A watch that was opened when the cluster had passed this version brought nothing new.
         self.quiet_until = 0
         self._informer = informer
-        self._leftovers_at = clock.now()
+        self._leftovers_at, self._is_watching = clock.now(), False
         self._unverified: set[Subscription] = set()
 
     def resolve(self, subjects: Sequence[Subject]) -> None:
@@ -56,9 +57,16 @@ class Resolver:
 
     def catch_up(self, version: int) -> None:
         """Brings the informer every event up to `version`, which the cluster has passed."""
-        self.lookups.start("catch up", partial(self._catch_up, version))
+        if self._is_watching:
+            self.lookups.start(_CATCH_UP, partial(self._catch_up, version))
+
+    def note_watch_ended(self) -> None:
+        """The next attempt compares the informer's version with the cluster's, so it must hold still."""
+        self._is_watching = False
+        self.lookups.cancel(_CATCH_UP)
 
     def tidy(self, now: float, is_watching: bool) -> None:
+        self._is_watching = is_watching
         if self._unverified:
             self._unverified = {each for each in self._unverified if not each.ended}
             self.lookups.start("cluster's version", self._verify_starts)
@@ -96,8 +104,9 @@ class Resolver:
 
     async def _list_all(self, selector: Selector) -> None:
         keys: set[str] = set()
-        pages = self.listwatch.pages(Purpose.CONFIRM, selector, metadata_only=True)
-        version = await visit_items(pages, lambda item: keys.add(self._record(item, metadata_only=True)))
+        metadata_only = not self._informer.is_custom  # Those have bodies to compare.
+        pages = self.listwatch.pages(Purpose.CONFIRM, selector, metadata_only)
+        version = await visit_items(pages, lambda item: keys.add(self._record(item, metadata_only)))
         replica = self._informer.replica
         cached = replica.store.candidates(Selector(selector.namespace)) if replica else ()
         self._informer.fences.known.add_list(selector.namespace, version, keys, (each.key for each in cached))

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 # No event may come to end a global fence, and the lookup of an unknown outcome may always fail.
 _GLOBAL_FENCE_TIMEOUT = 3.0
 _LOOKUP_FAILURE_TIMEOUT = 20.0
+_CALM_SECONDS = 60.0
 
 
 class Reindexing:
@@ -52,8 +53,8 @@ class StuckFences:
         self._global_since: float | None = None
         self._task: asyncio.Task[None] | None = None
         # A server whose responses always differ from its events must not be listed without end.
-        self._reload_backoff = clock.Backoff(first=1.0, longest=300.0)
-        self._next_reload = 0.0
+        self._bodies_backoff = clock.Backoff(first=1.0, longest=300.0)
+        self._next_for_bodies = 0.0
 
     @property
     def is_listing(self) -> bool:
@@ -64,25 +65,31 @@ class StuckFences:
         self._global_since = (self._global_since or now) if fences.known.holds_every_read else None
         global_stays = now - (self._global_since or now) > _GLOBAL_FENCE_TIMEOUT
         unknown_stays = now - (self._resolver.failing_since or now) > _LOOKUP_FAILURE_TIMEOUT
-        if fences.bodies and now >= self._next_reload:
+        if not self._resolver.lookups.may_ask:
+            return
+        if fences.bodies and now >= self._next_for_bodies:
             log.info("%s lists again: a response had another body than its event", self._informer.scope)
-            self._next_reload = now + self._reload_backoff.next_delay()
-            self._reload()
-        elif (global_stays or unknown_stays) and self._resolver.lookups.may_ask:
-            self._global_since, self._task = None, asyncio.create_task(self._list_beside_watch())
-
-    def note_bodies_refreshed(self) -> None:
-        self._reload_backoff.reset()
+            if now > self._next_for_bodies + _CALM_SECONDS:
+                self._bodies_backoff.reset()
+            self._next_for_bodies = now + self._bodies_backoff.next_delay()
+            # A custom resource's watch would go on pruning by the old schema.
+            self._task = asyncio.create_task(self._list(replacing_watch=self._informer.is_custom))
+        elif global_stays or unknown_stays:
+            self._global_since, self._task = None, asyncio.create_task(self._list(replacing_watch=False))
 
     def stop(self) -> None:
         self._global_since = None
         if self._task:
             self._task.cancel()
 
-    async def _list_beside_watch(self) -> None:
-        """The watch is healthy and stays open, since a new one might be refused."""
+    async def _list(self, replacing_watch: bool) -> None:
+        """The watch is not closed while a new one would be refused."""
         informer, began = self._informer, clock.now()
         try:
+            if replacing_watch:
+                await self._resolver.listwatch.probe()
+                self._reload()
+                return
             store, version = await load_pages(informer, self._resolver.listwatch)
             if informer.replica and version >= informer.replica.history.floor:
                 informer.replace(store, version, began, behind_watch=True)

@@ -43,6 +43,8 @@ class Subscription:
         # None while it has read everything that concerns it, so that other objects' events cost it nothing.
         self._cursor = cursor
         self._backlog: deque[Events] = deque()
+        # The changes at `start` that an earlier informer gave it, by key and version.
+        self._told: set[tuple[str, int]] = set()
         self._listener: Callable[[], None] | None = None
 
     # For the subscriber.
@@ -78,7 +80,10 @@ class Subscription:
                 if isinstance(item, Gap):
                     self._backlog.append(self._replay([item], self._link.selector, self.start))
                 else:
-                    yield event_of(item, self._link.selector) if item.may_be_new_to(self.start) else None
+                    is_new = item.may_be_new_to(self.start) and not (
+                        item.old and (item.old.key, item.version) in self._told
+                    )
+                    yield event_of(item, self._link.selector) if is_new else None
 
     def peek(self, longest: int) -> Batch | None:
         """All that is unread, if that is a short run of plain changes. `skip` then marks it as read."""
@@ -127,7 +132,10 @@ class Subscription:
         if gap.changes or gap.version > gap.before:
             self._backlog.append(self._replay([gap], Selector(), self.start))
         self._link.leave(self)
-        self.start = max(self.start, gap.version)
+        self.start, history = max(self.start, gap.version), self._link.history
+        last = history.since(history.position_after(self.start - 1))
+        self._told = {told for told in self._told if told[1] == self.start}
+        self._told |= {(it.old.key, it.version) for it in last if isinstance(it, Change) and it.old}
         self._link, self._cursor = link, link.history.position_after(self.start)
         self._notify()
 

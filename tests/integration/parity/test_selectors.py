@@ -62,6 +62,8 @@ def test_label_selector_that_versions_dispute_gets_this_versions_answer(same, wo
         pytest.param(resource, field, id=f"{resource}-{field.path}")
         for resource, fields in _SELECTABLE.items()
         for field in fields
+        # Older clusters do not serve these, so they have a test of their own.
+        if not resource.endswith("/resourceslices")
     ],
 )
 def test_built_in_field_picks_what_the_apiserver_picks(same, api, world, minor, resource, field):
