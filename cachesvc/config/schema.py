@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.alias_generators import to_camel
 
+from cachesvc.config.memory_limit import parse_memory_limit
 from cachesvc.kube import Scope, Selector
 from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.fields import OWNER, parse_fields
@@ -174,8 +175,15 @@ class Config(_Section):
     watch_idle_timeout: Annotated[float, PlainValidator(_duration)] = 90.0
     max_watchers: Annotated[int, Field(gt=0)] = 5000
     max_informers: Annotated[int, Field(gt=0)] = 500
+    max_memory: Annotated[int | None, PlainValidator(parse_memory_limit)] = None
+    verify_interval: Annotated[float, PlainValidator(_duration_or_never)] = float("inf")
     on_demand: list[Annotated[str, AfterValidator(_pattern)]] = []
     resources: list[ResourceConfig] = []
+
+    @property
+    def entries(self) -> list[ResourceConfig]:
+        """All that the file wants cached."""
+        return self.resources
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -82,7 +82,7 @@ class Declared:
 
     def check_room(self, config: Config) -> None:
         """Raises ConfigError if this file would pass its maxInformers, beside the other sources."""
-        own = {scope.id for entry in config.resources for scope in self._scopes(entry)}
+        own = {scope.id for entry in config.entries for scope in self._scopes(entry)}
         others = {
             informer_id
             for informer_id, each in self._registry.registered.items()

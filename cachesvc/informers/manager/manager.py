@@ -27,7 +27,7 @@ class Manager:
         self._was_ready = False
 
     def chores(self) -> list[Coroutine[None, None, None]]:
-        declared = self.declared.run(self.registry.config.resources)
+        declared = self.declared.run(self.registry.config.entries)
         return [declared, self.registry.run(), self.on_demand.run(), self._announce_readiness()]
 
     def is_ready(self) -> bool:

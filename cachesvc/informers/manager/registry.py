@@ -17,6 +17,7 @@ from cachesvc.informers.reflector.phases import Load
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import Scope
+from cachesvc.memory import BUDGET
 from cachesvc.upstream.client import Upstream
 
 _TIDY_INTERVAL = 0.25
@@ -71,6 +72,7 @@ class Registry:
         self._running: dict[Scope, Reflector] = {}
         self._refused: set[Scope] = set()
         self._awaits_handover = False
+        BUDGET.set_limit(config.max_memory)
 
     def want(self, source: Source, wants: Sequence[Want]) -> None:
         """These, and no others, are the scopes that `source` wants. Never blocks."""
@@ -80,6 +82,7 @@ class Registry:
 
     def reconfigure(self, config: Config) -> None:
         self.config = config
+        BUDGET.set_limit(config.max_memory)
         self._reconcile()
 
     def has_room_for(self, scopes: Iterable[Scope]) -> bool:

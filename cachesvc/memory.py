@@ -1,0 +1,98 @@
+"""One memory budget for the process, shared by all that can grow."""
+
+import resource
+from pathlib import Path
+from typing import Protocol
+
+# For what no holder counts: the page or event being parsed, sockets' buffers, and code that loads late.
+_RESERVE = 16 << 20
+# Resident bytes for each byte that is counted, since the allocator cannot return every gap.
+_SLACK = 1.25
+# Adding up the holders costs too much to do for each object.
+_CHECK_EVERY = 512 << 10
+
+
+class Holder(Protocol):
+    """Memory that its owner can do without: a history, snapshots, an unread response, a request's body."""
+
+    @property
+    def bytes(self) -> int: ...
+
+    def give_way(self) -> None:
+        """Frees at least half of it, so that `bytes` is lower on return. Must not raise or await."""
+
+
+class StoreHolder(Holder, Protocol):
+    """An informer's objects, which give way only when nothing else is left."""
+
+    @property
+    def is_loading(self) -> bool: ...
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.limit: int | None = None
+        self._base = 0
+        self._stores: set[StoreHolder] = set()
+        self._buffers: set[Holder] = set()
+        self._unchecked = 0
+
+    def set_limit(self, limit: int | None) -> None:
+        """The first call must come while the process holds nothing yet."""
+        self.limit, self._base = limit, self._base or resident_bytes()
+        self.make_room(0)
+
+    def add_store(self, holder: StoreHolder) -> None:
+        self._stores.add(holder)
+
+    def add_buffer(self, holder: Holder) -> None:
+        self._buffers.add(holder)
+
+    def remove(self, holder: Holder) -> None:
+        self._buffers.discard(holder)
+        self._stores.discard(holder)
+
+    def note_growth(self, size: int) -> None:
+        """For memory that a holder has already taken. Any holder, that one too, may be told to give way."""
+        self._unchecked += size
+        if self._unchecked > _CHECK_EVERY:
+            self.make_room(0)
+
+    def make_room(self, size: int) -> bool:
+        """Has buffers larger than `size` give way, the largest first. False if it still does not fit."""
+        self._unchecked = 0
+        if self.limit is None:
+            return True
+        room = self._fit_stores(int((self.limit - self._base - _RESERVE) / _SLACK))
+        excess = size + sum(each.bytes for each in self._buffers) - room
+        while excess > 0 and size <= room and (largest := max(self._buffers, key=_bytes, default=None)):
+            if (before := largest.bytes) <= size:
+                break
+            largest.give_way()
+            if (freed := before - (largest.bytes if largest in self._buffers else 0)) <= 0:
+                break
+            excess -= freed
+        return excess <= 0
+
+    def _fit_stores(self, room: int) -> int:
+        """Returns what they leave. One that is loading gives way before any that already serves."""
+        excess = sum(map(_bytes, self._stores)) - room
+        while excess > 0 and (holding := [each for each in self._stores if each.bytes]):
+            largest = max(holding, key=lambda each: (each.is_loading and each.bytes >= excess, each.bytes))
+            excess -= largest.bytes
+            largest.give_way()
+        return max(0, -excess)
+
+
+def _bytes(holder: Holder) -> int:
+    return holder.bytes
+
+
+def resident_bytes() -> int:
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    except OSError:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # On macOS it is in bytes.
+
+
+BUDGET = Budget()
