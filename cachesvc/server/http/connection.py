@@ -101,7 +101,9 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
     def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
         """Through ASGI the head and the body are a system call each, which is a third of a hit's cost."""
         cycle = self._running
-        if not (cycle and cycle.keep_alive and cycle.scope["method"] == "GET" and self._is_writable()):
+        if not (cycle and cycle.keep_alive and self._is_writable()):
+            return False
+        if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
             return False
         fields = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
         self.transport.write(b"".join((STATUS_LINE[code], fields, b"\r\n\r\n", body)))

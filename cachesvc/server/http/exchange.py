@@ -89,7 +89,8 @@ class Exchange:
         return self.headers.get(b"user-agent", b"").startswith(_HUMAN_AGENTS)
 
     async def respond(self, code: int, headers: Headers, body: bytes) -> None:
-        headers.append((b"content-length", b"%d" % len(body)))
+        if code != 204:
+            headers.append((b"content-length", b"%d" % len(body)))
         if self.connection.try_respond(code, headers, body):
             return
         kind = "websocket.http" if self.is_websocket else "http"
