@@ -1,5 +1,6 @@
 """The query string of a read."""
 
+import contextlib
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from cachesvc.kube.fields import Term, parse_fields
 from cachesvc.kube.labels import Requirement, parse_labels
 from cachesvc.kube.memo import memoize_short
 from cachesvc.kube.paging import PageToken, parse_page_token
+from cachesvc.kube.predicates import Predicate, parse_predicate
 
 PREDICATE = "cachesvc.predicate"
 
@@ -49,7 +51,7 @@ class Query:
     page: PageToken | None = None  # The same, if the cache gave it.
     timeout_seconds: int = 0
     pretty: bool | None = None
-    predicate: str | None = None
+    predicate: Predicate | None = None  # None for a malformed one too.
 
     def is_plain_list(self) -> bool:
         """A valid LIST for which any version from `version` on will do."""
@@ -91,8 +93,10 @@ def parse_query(raw: bytes) -> Query:
         version_match=params.get("resourceVersionMatch", ""),
         continue_token=params.get("continue", ""),
         page=parse_page_token(params.get("continue", "")),
-        predicate=params.get(PREDICATE),
     )
+    if PREDICATE in params:
+        with contextlib.suppress(ValueError):
+            query.predicate = parse_predicate(params[PREDICATE])
     if pretty := params.get("pretty"):
         query.pretty = pretty in ("1", "t", "T", "true", "True", "TRUE")
 

@@ -7,9 +7,11 @@ from cachesvc.kube.fields import NAME, Term
 from cachesvc.kube.freshness import Freshness
 from cachesvc.kube.negotiation import Accept, Form
 from cachesvc.kube.paths import Target
-from cachesvc.kube.query import Query
+from cachesvc.kube.predicates import CHOICES
+from cachesvc.kube.query import PREDICATE, Query
 from cachesvc.kube.reasons import Reason
 from cachesvc.kube.scope import Scope, Selector
+from cachesvc.kube.status import Status
 
 
 class Verb(StrEnum):
@@ -51,6 +53,13 @@ class Read:
         if self.verb is Verb.LIST:
             return query.is_plain_list() and not query.continue_token
         return self.verb is Verb.GET or (query.is_plain_watch() and self.wants_state)
+
+
+def misused_parameter(read: Read) -> Status | None:
+    """For cachesvc's own parameters, which the apiserver would silently ignore."""
+    if PREDICATE in read.query.params and (read.query.predicate is None or read.verb is not Verb.WATCH):
+        return Status(400, f"{PREDICATE} is only for a watch, and takes {CHOICES}")
+    return None
 
 
 def parse_read(

@@ -201,7 +201,7 @@ def test_generation_predicate_passes_objects_without_a_generation(sidecar, confi
         assert watch.wait_for(2)[1]["type"] == "MODIFIED"
 
 
-@pytest.mark.parametrize("query", ["watch=1&cachesvc.predicate=labels", "cachesvc.predicate=generation"])
+@pytest.mark.parametrize("query", ["watch=1&cachesvc.predicate=status", "cachesvc.predicate=generation"])
 def test_misused_predicate_is_refused(sidecar, query):
     answer = sidecar.get(f"/api/v1/configmaps?{query}")
     assert (answer.status, answer.outcome) == (400, "parameter")

@@ -10,7 +10,7 @@ from cachesvc.informers.manager.routing import Route
 from cachesvc.informers.reads.misses import UNREADY, index_in, without_cache
 from cachesvc.kube import Form, Read, Reason, Status, Verb
 from cachesvc.kube.paging import PageToken
-from cachesvc.kube.query import PREDICATE
+from cachesvc.kube.request import misused_parameter
 from cachesvc.kube.resources import object_key
 from cachesvc.store import StoredObject
 from cachesvc.store.snapshots import Snapshot
@@ -56,10 +56,8 @@ _NOT_SERVING = {
 def decide(read: Read, route: Route, now: float, earlier: Wait | AwaitSync | None = None) -> Decision:
     """`earlier` is the last decision on this same read, if it was to wait."""
     query = read.query
-    if query.predicate is not None and (query.predicate != "generation" or read.verb is not Verb.WATCH):
-        return Reject(
-            Reason.PARAMETER, Status(400, f"{PREDICATE} takes only `generation`, and only on a watch")
-        )
+    if misuse := misused_parameter(read):
+        return Reject(Reason.PARAMETER, misuse)
     if query.continue_token and read.verb is Verb.LIST and read.bypass in (None, Reason.LIVE):
         if query.page is None:
             return without_cache(read, route, read.bypass or Reason.PARAMETER)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from cachesvc.informers.watch.subscription import Batch
 from cachesvc.kube import Form
 from cachesvc.kube.encoding import WireFormat, event_line, metadata_of, with_version
+from cachesvc.kube.predicates import Predicate
 from cachesvc.store import WatchEvent
 
 # Watchers that keep up read an event within milliseconds of each other, so a little is enough.
@@ -18,13 +19,10 @@ class Style(NamedTuple):
 
     wire_format: WireFormat
     form: Form | None
-    only_new_generations: bool
+    predicate: Predicate | None
 
     def passes(self, event: WatchEvent) -> bool:
-        old, new = event.old, event.new
-        if not self.only_new_generations or old is None or new is None or event.is_refresh:
-            return True
-        return not new.generation or new.generation != old.generation
+        return self.predicate is None or self.predicate.passes(event.old, event.new)
 
     def render(self, event: WatchEvent) -> bytes:
         item = event.object.body()
@@ -44,7 +42,7 @@ class Frames:
 
     def of_batch(self, batch: Batch, style: Style) -> bytes | None:
         """None if it is too much for one write."""
-        if (key := (batch, style.only_new_generations)) != self._last_batch[0]:
+        if (key := (batch, style.predicate)) != self._last_batch[0]:
             frames, size = [], 0
             for event in batch.events():
                 if size > _LARGEST_BATCH:

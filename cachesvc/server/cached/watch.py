@@ -34,7 +34,7 @@ class CachedWatch:
         self._hit = hit
         self._subscription = hit.subscription
         self._frames = frames
-        self._style = Style(hit.wire_format, read.form, read.query.predicate is not None)
+        self._style = Style(hit.wire_format, read.form, read.query.predicate)
         self._bookmark = (hit.wire_format if read.form is Form.FULL else METADATA_FORMAT).bookmark
         self._bookmark_due = self._is_idle = False
         self._wakeup = asyncio.Event()

@@ -45,6 +45,30 @@ def test_only_changes_of_generation_pass(api, sidecar, namespace, deployments):
         assert generations(watch) == [("ADDED", 1), ("MODIFIED", 2), ("MODIFIED", 3), ("DELETED", 3)]
 
 
+def test_labels_and_annotations_pass_only_where_named(api, sidecar, namespace, maps):
+    sidecar.add("v1/configmaps", namespace)
+    url = f"{maps}?watch=1&cachesvc.predicate="
+    with (
+        sidecar.watch(url + "labels") as labels,
+        sidecar.watch(url + "annotations") as annotations,
+        sidecar.watch(url + "labels,annotations") as either,
+    ):
+        api.post(maps, configmap("a")).ok()
+        api.patch(f"{maps}/a", {"data": {"other": "change"}}).ok()
+        labelled = api.patch(f"{maps}/a", {"metadata": {"labels": {"tier": "web"}}}).version
+        annotated = api.patch(f"{maps}/a", {"metadata": {"annotations": {"note": "hi"}}}).version
+        api.delete(f"{maps}/a").ok()
+        for watch, expected in (
+            (labels, [labelled]),
+            (annotations, [annotated]),
+            (either, [labelled, annotated]),
+        ):
+            watch.wait_for(len(expected) + 2)
+            assert [kind for kind, _ in watch.summary] == ["ADDED", *["MODIFIED"] * len(expected), "DELETED"]
+            versions = [int(event["object"]["metadata"]["resourceVersion"]) for event in watch.events[1:-1]]
+            assert versions == list(map(int, expected))
+
+
 def test_leaving_and_entering_the_selector_pass(api, sidecar, namespace, deployments):
     api.post(deployments, DEPLOYMENT).ok()
     sidecar.add("apps/v1/deployments", namespace)
@@ -74,7 +98,7 @@ def test_forwarded_watch_delivers_everything(api, sidecar, deployments):
 
 
 @pytest.mark.parametrize(
-    "query", ["watch=1&cachesvc.predicate=labels", PREDICATE], ids=["unknown", "on-a-list"]
+    "query", ["watch=1&cachesvc.predicate=status", PREDICATE], ids=["unknown", "on-a-list"]
 )
 def test_misused_predicate_gets_400(sidecar, query):
     response = sidecar.get(f"/api/v1/configmaps?{query}")

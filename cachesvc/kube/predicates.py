@@ -1,0 +1,67 @@
+"""Which updates of an object matter to a watcher or a queue, as controller-runtime's predicates decide."""
+
+from collections.abc import Mapping
+from enum import Flag, auto
+from typing import Protocol
+
+import msgspec
+
+from cachesvc.kube.depth import at_any_depth
+
+
+class Versioned(Protocol):
+    version: int
+    generation: int
+    labels: Mapping[str, str]
+
+    def body(self) -> bytes: ...
+
+
+class Predicate(Flag):
+    """What must have changed. Of several, one is enough."""
+
+    GENERATION = auto()
+    LABELS = auto()
+    ANNOTATIONS = auto()
+
+    def passes(self, old: Versioned | None, new: Versioned | None) -> bool:
+        """Additions and deletions always pass, and so does a body that changed under one version."""
+        if old is None or new is None or old.version == new.version:
+            return True
+        # A kind that has no generation, such as ConfigMap, would otherwise never be heard of again.
+        if Predicate.GENERATION in self and (not new.generation or new.generation != old.generation):
+            return True
+        if Predicate.LABELS in self and old.labels != new.labels:
+            return True
+        return Predicate.ANNOTATIONS in self and _annotations(old) != _annotations(new)
+
+
+_BY_NAME = {name.lower(): member for name, member in Predicate.__members__.items()}
+CHOICES = "generation, labels or annotations, or several with commas"
+
+
+def parse_predicate(text: str) -> Predicate:
+    predicate = Predicate(0)
+    for name in map(str.strip, text.split(",")):
+        if name not in _BY_NAME:
+            raise ValueError(f"{name[:100]!r} is not a predicate; write {CHOICES}")
+        predicate |= _BY_NAME[name]
+    return predicate
+
+
+class _Metadata(msgspec.Struct):
+    annotations: dict[str, str] | None = None
+
+
+class _Annotated(msgspec.Struct):
+    metadata: _Metadata
+
+
+_ANNOTATED = msgspec.json.Decoder(_Annotated)
+
+
+def _annotations(stored: Versioned) -> object:
+    try:
+        return at_any_depth(_ANNOTATED.decode, stored.body()).metadata.annotations or {}
+    except ValueError:
+        return object()  # Equal to nothing, so the update passes.
