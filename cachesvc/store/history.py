@@ -112,10 +112,11 @@ class History:
     def note_bookmark(self, version: int) -> None:
         self.version = version
 
-    def evict(self, now: float) -> bool:
-        """Drops what is old or over the cap. True if anything went."""
+    def evict(self, now: float, most: int = MAX_BYTES) -> bool:
+        """Drops what is old, and what is over `most` bytes. True if anything went."""
+        most = min(most, MAX_BYTES)
         # Going well under the cap at once keeps eviction off the path of most events.
-        most = MAX_BYTES * 7 // 8 if self.bytes > MAX_BYTES else MAX_BYTES
+        most = most * 7 // 8 if self.bytes > most else most
         count = 0
         for item, (arrived, size) in zip(self._items, self._stamps, strict=True):
             expired = now - arrived > KEEP_SECONDS and self.bytes > _ALWAYS_KEPT_BYTES

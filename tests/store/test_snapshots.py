@@ -1,16 +1,31 @@
-from types import SimpleNamespace
+from dataclasses import dataclass
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cachesvc.kube.paging import parse_page_token
 from cachesvc.kube.scope import Selector
-from cachesvc.store.snapshots import MAX_BYTES, Snapshot, Snapshots
+from cachesvc.store.snapshots import MAX_BYTES, MOST_SEARCHED, Snapshots
+
+
+@dataclass(eq=False)
+class Object:
+    key: str
+    size: int = 1
+    version: int = 1
 
 
 def paged(snapshots, count=10, now=0):
-    snapshot = Snapshot(Selector(), 1, [SimpleNamespace(key="a/é")] * count, snapshots.retired_bytes)
+    snapshot = snapshots.take(Selector(), 1, [Object("a/é")] * count)
     return parse_page_token(snapshots.token_for(snapshot, 3, now))
+
+
+def paged_over(snapshots, namespace, objects):
+    return parse_page_token(snapshots.token_for(snapshots.take(Selector(namespace), 1, objects), 1, 0))
+
+
+def objects_in(namespace, size):
+    return [Object(f"{namespace}/{name}", size) for name in "abcd"]
 
 
 def test_token_lasts_five_minutes():
@@ -28,12 +43,50 @@ def test_oldest_snapshot_goes_when_they_are_too_many():
     assert [bool(snapshots.resume(token)) for token in tokens] == [False, True, True]
 
 
-def test_snapshot_goes_when_it_may_pin_too_many_replaced_objects():
+def test_list_is_not_charged_for_objects_that_it_does_not_hold():
     snapshots = Snapshots()
-    old = paged(snapshots)
-    snapshots.retired_bytes += MAX_BYTES + 1
-    new = paged(snapshots)
-    assert (snapshots.resume(old), bool(snapshots.resume(new))) == (None, True)
+    token = paged_over(snapshots, "a", objects_in("a", 1))
+    before = snapshots.bytes
+    snapshots.note_change([*objects_in("b", MAX_BYTES), Object("a/a", MAX_BYTES, version=2)])
+    assert (bool(snapshots.resume(token)), snapshots.bytes) == (True, before)
+
+
+def test_only_the_lists_that_pin_too_much_go():
+    snapshots, large = Snapshots(), objects_in("b", MAX_BYTES // 3)
+    tokens = [
+        paged_over(snapshots, *each) for each in [("a", objects_in("a", 1)), ("b", large), ("b", large)]
+    ]
+    snapshots.note_change(large[:3])
+    assert all(map(snapshots.resume, tokens))
+    snapshots.note_change(large[3:])
+    assert [bool(snapshots.resume(token)) for token in tokens] == [True, False, False]
+
+
+def test_object_that_several_lists_pin_counts_once_until_the_last_goes():
+    snapshots, objects = Snapshots(), objects_in("a", 1 << 20)
+    for namespace in ("", "a", "a"):
+        paged_over(snapshots, namespace, objects)
+    before = snapshots.bytes
+    snapshots.note_change(objects[:1])
+    assert snapshots.bytes == before + (1 << 20)
+    snapshots.give_way()
+    assert (len(snapshots), snapshots.bytes) == (0, 0)
+
+
+def test_pinned_objects_stay_bounded_among_very_many_selectors():
+    snapshots, large = Snapshots(), objects_in("a", MAX_BYTES // 3)
+    token = paged_over(snapshots, "a", large)
+    for number in range(MOST_SEARCHED):
+        paged_over(snapshots, f"n{number}", objects_in(f"n{number}", 1))
+    snapshots.note_change(large)
+    assert snapshots.resume(token) is None
+
+
+def test_giving_way_ends_the_older_half():
+    snapshots = Snapshots()
+    tokens = [paged(snapshots) for _ in range(4)]
+    snapshots.give_way()
+    assert [bool(snapshots.resume(token)) for token in tokens] == [False, False, True, True]
 
 
 @given(st.integers(9, 45), st.text() | st.text("0123456789.²-"))

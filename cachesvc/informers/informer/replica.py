@@ -51,7 +51,7 @@ class Replica:
             old = self.store.put(stored)
             change = Change(version, old, stored, shared)
             position.advance(version)
-        self.snapshots.note_change(old.size if old else 0)
+        self.snapshots.note_change((old,) if old else ())
         self.broadcaster.publish(change, now)
         return change
 
@@ -81,6 +81,6 @@ class Replica:
         gap = Gap(self.position.version, version, difference(self.store.objects, store.objects))
         if gap.shows_rewind:
             raise RewoundError("a list shows changes at versions that the watch had already passed")
-        self.store = store
-        self.snapshots.note_change(sum(change.old.size for change in gap.changes if change.old))
+        before, self.store = self.store.objects, store
+        self.snapshots.note_change(old for key, old in before.items() if store.objects.get(key) is not old)
         self.broadcaster.publish(gap, now)
