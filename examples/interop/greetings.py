@@ -3,7 +3,7 @@
 from tests.support.waiting import wait_until
 
 # Long enough for a JVM to start on a busy machine, and for a client's backoff after an outage.
-PATIENCE = 120
+TIMEOUT = 120
 
 
 class Greetings:
@@ -31,7 +31,7 @@ class Greetings:
             assert greeting.get("status", {}).get("observedGeneration") == greeting["metadata"]["generation"]
             return True
 
-        wait_until(reconciled, PATIENCE, interval=0.2)
+        wait_until(reconciled, TIMEOUT, interval=0.2)
 
     def clear(self):
         self._api.delete(self._greetings).ok()

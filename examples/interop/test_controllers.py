@@ -3,7 +3,7 @@
 import pytest
 
 from examples.interop import controllers
-from examples.interop.greetings import PATIENCE
+from examples.interop.greetings import TIMEOUT
 from tests.support.waiting import wait_until
 
 RESOURCES = ("greetings", "configmaps")
@@ -24,7 +24,7 @@ def running_controller(example, pod, greetings):
 
 
 def wait_for_watches(pod, example):
-    wait_until(lambda: all(pod.reads(resource=r, verb="watch") for r in example.watches), PATIENCE, 0.2)
+    wait_until(lambda: all(pod.reads(resource=r, verb="watch") for r in example.watches), TIMEOUT, 0.2)
 
 
 def test_reconciles_from_the_cache(example, pod, greetings, audit):

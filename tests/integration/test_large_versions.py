@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.parity import url
-from tests.support.watching import Collection, version_of
+from tests.support.versions import version_of
+from tests.support.watching import Collection
 
 OWNERS = [{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": "1"}]
 

@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.client import Client
 from tests.support.parity import Pair, minor_version
-from tests.support.watching import Collection, version_of
+from tests.support.versions import version_of
+from tests.support.watching import Collection
 
 SERVICE = {"clusterIP": "None", "selector": {"app": "web"}}
 CLAIM = {

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.objects import crd, install_crd
 from tests.support.parity import METADATA, minor_version
-from tests.support.versions import FUTURE_VERSION
-from tests.support.watching import STREAMING_LIST, Collection, changes_until, churn, version_of
+from tests.support.versions import FUTURE_VERSION, version_of
+from tests.support.watching import STREAMING_LIST, Collection, changes_until, churn
 
 INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
 

@@ -59,8 +59,8 @@ def flattened(node, steps):
 
 @given(JSON_VALUES, st.lists(st.text("ab", min_size=1, max_size=3), min_size=1, max_size=3, unique=True))
 def test_index_paths_flatten_lists_in_any_document(spec, paths):
-    layout = FieldExtractor(tuple(Field(".".join(["spec", *path])) for path in paths))
-    head = layout.read(encoded(pod_at("a", "p", 1) | {"spec": spec}))
+    extractor = FieldExtractor(tuple(Field(".".join(["spec", *path])) for path in paths))
+    head = extractor.read(encoded(pod_at("a", "p", 1) | {"spec": spec}))
     for path, value in zip(paths, head.values, strict=True):
         assert ({value} if isinstance(value, str) else set(value)) == (set(flattened(spec, path)) or {""})
 

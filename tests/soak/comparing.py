@@ -3,8 +3,9 @@
 import time
 
 from tests.soak.kinds import SELECTORS
-from tests.soak.stage import PATIENCE
+from tests.soak.stage import TIMEOUT
 from tests.soak.writes import live_objects
+from tests.support.managed import CACHED_ONLY
 from tests.support.mirror import by_name, differences
 from tests.support.waiting import wait_until
 
@@ -22,7 +23,7 @@ class Comparison:
         marks = {collection: stage.writer.mark(collection) for collection in stage.collections}
         for collection, mark in marks.items():
             watchers = [each for each in stage.watchers.values() if each.collection == collection]
-            wait_until(lambda args=(collection, mark, watchers): self._agree(*args), PATIENCE, interval=0.2)
+            wait_until(lambda args=(collection, mark, watchers): self._agree(*args), TIMEOUT, interval=0.2)
             for watcher in watchers:
                 watcher.assert_sound()
                 watcher.note_agreement()
@@ -42,7 +43,7 @@ class Comparison:
         for selector in SELECTORS:
             # Events go on expiring, so each try asks anew.
             expected = live_objects(stage.api, url := collection.url(selector))
-            cached = stage.sidecar.get(url, {"Cache-Control": "only-if-cached"})
+            cached = stage.sidecar.get(url, CACHED_ONLY)
             if cached.status == 200 or stage.scopes.covers(collection, selector):
                 wrong = differences(by_name(cached.ok().json["items"]), expected)
                 assert not wrong, f"in the cache's {url}: {wrong}"

@@ -5,8 +5,8 @@ from collections import Counter
 
 from tests.soak.kinds import COLOURS, Change
 from tests.soak.writes import Write
-from tests.support.mirror import version_of
 from tests.support.sidecar import isolated_env
+from tests.support.versions import version_of
 
 # The apiserver reuses a lease for a twentieth of the TTL in whole seconds, so a shorter one shares none.
 EVENT_TTL = "20s"

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from tests.soak.kinds import COLOURS, Collection
 from tests.soak.writes import Write
-
-_INFORMERS = "/cachesvc/v1/informers"
+from tests.support.managed import INFORMERS
 
 
 class Scope(NamedTuple):
@@ -74,14 +73,15 @@ class Scopes:
 
     def add(self, scope):
         self._stage.relists.take_stock()
-        [informer] = self._stage.sidecar.post(_INFORMERS, scope.entry).ok().json["items"]
+        # Only this answer tells whether the informer has yet to load. A later look would race with it.
+        [informer] = self._stage.sidecar.post(INFORMERS, scope.entry).ok().json["items"]
         self.held[scope] = informer["id"]
         if not informer["sharedWith"] and not int(informer["resourceVersion"] or 0):
             self._stage.relists.yet_to_load.add(scope)
         self._stage.note(f"{scope} is added")
 
     def _remove(self, scope):
-        self._stage.sidecar.delete(f"{_INFORMERS}/{self.held.pop(scope)}").ok()
+        self._stage.sidecar.remove(self.held.pop(scope))
         self._stage.relists.take_stock()
         self._stage.relists.yet_to_load.discard(scope)
         self._stage.note(f"{scope} is removed")

@@ -20,7 +20,7 @@ from tests.support.waiting import wait_until
 
 IDLE_TIMEOUT = 3
 # Longer than two of the sidecar's longest retry delays.
-PATIENCE = 90
+TIMEOUT = 90
 _NAMESPACE, _GROUP = "soak", "soak.example.com"
 
 
@@ -60,7 +60,7 @@ class Stage:
         self.scopes = Scopes(self)
         for collection in self.collections:
             self.scopes.add(Scope(collection))
-        wait_until(self.assert_synced, PATIENCE)
+        wait_until(self.assert_synced, TIMEOUT)
 
     def assert_synced(self):
         # A forwarded request that succeeds cuts the informer's wait short.

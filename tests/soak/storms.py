@@ -2,7 +2,7 @@
 
 import time
 
-from tests.soak.stage import IDLE_TIMEOUT, PATIENCE
+from tests.soak.stage import IDLE_TIMEOUT, TIMEOUT
 from tests.soak.writes import Write
 from tests.support.faults import refusal
 from tests.support.hop import informer_watch
@@ -29,12 +29,12 @@ class Storm:
         contested = Write("apply", dice.choice(stage.written), "contested", "red", str(dice.random()))
         stage.writer.perform(contested)
         stage.taps.call_off_cuts()
-        watches = wait_until(self._healthy_watches, PATIENCE, interval=_PAUSE)
+        watches = wait_until(self._healthy_watches, TIMEOUT, interval=_PAUSE)
 
         stage.note(f"a storm of {seconds} s begins, {'with a' if has_reader else 'with no'} reader")
         began = time.monotonic()
         stage.faults.on(lambda seen: seen.method == "GET", answer=refusal(429, _RETRY_AFTER))
-        # A 409 leaves the sidecar in doubt, which it takes a lookup to end.
+        # A 409 leaves the write's outcome unknown, until a lookup resolves it.
         collection = contested.collection
         again = collection.body(contested.name, contested.colour, {"text": ""})
         assert stage.sidecar.post(collection.path, again).status == 409
@@ -42,8 +42,8 @@ class Storm:
         stage.faults.heal()
         stage.note("the storm ends")
         if kept_busy:
-            doubting = sum(map(collection.is_target_of, watches))
-            self._assert_few_requests(began, doubting)
+            unresolved = sum(map(collection.is_target_of, watches))
+            self._assert_few_requests(began, unresolved)
         stage.counts["storms" if kept_busy else "storms given up on a stalled machine"] += 1
 
     def _healthy_watches(self):
@@ -93,11 +93,11 @@ class Storm:
             *(str(each) for each in watchers if each.version < marks[each.collection.plural]),
         ]
 
-    def _assert_few_requests(self, began, doubting):
-        """Each informer in doubt may ask at once, and again after each Retry-After."""
+    def _assert_few_requests(self, began, unresolved):
+        """Each informer with an unknown outcome may ask at once, and again after each Retry-After."""
         seconds = time.monotonic() - began
         own = [seen for seen in list(self._stage.hop.requests) if seen.from_sidecar and seen.at >= began]
-        most = doubting * (1 + int(seconds / _RETRY_AFTER)) + 1
+        most = unresolved * (1 + int(seconds / _RETRY_AFTER)) + 1
         assert len(own) <= most, (
             f"in a storm of {seconds:.1f} s the sidecar made {len(own)} requests of its own, and {most} "
             f"would do: {[(seen.path, seen.query) for seen in own[:4]]}"

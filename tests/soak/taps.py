@@ -4,7 +4,7 @@ import functools
 import json
 
 from tests.support.hop import informer_watch
-from tests.support.mirror import version_of
+from tests.support.versions import version_of
 
 
 class Taps:

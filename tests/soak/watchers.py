@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from tests.soak.kinds import selects
 from tests.support.client import outcome_of
-from tests.support.mirror import Mirror, version_of
+from tests.support.mirror import Mirror
+from tests.support.versions import version_of
+from tests.support.watching import STREAMING_LIST
 
-_STREAMING = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
 _PAUSE = 0.2
 # A relist that was asked for this long before a cut may have been on its way to the client.
 _RELIST_REACH = 10
@@ -110,7 +111,7 @@ class Watcher:
             while not self._stopped.is_set():
                 if self._mirror:
                     self._watch({"resourceVersion": self._mirror.version})
-                elif not (self._habits.streams and self._watch(_STREAMING)):
+                elif not (self._habits.streams and self._watch(STREAMING_LIST)):
                     listed = self._stage.sidecar.get(self.collection.url(self.selector))
                     if listed.status == 200:
                         self._begin(listed.json, listed.outcome)

@@ -6,14 +6,9 @@ from urllib.parse import urlencode
 
 from tests.support.loading import streams_every_list
 from tests.support.managed import CACHED_ONLY
+from tests.support.parity import url
 from tests.support.waiting import wait_until
-
-_STREAMING_LIST = {
-    "watch": "1",
-    "sendInitialEvents": "true",
-    "resourceVersionMatch": "NotOlderThan",
-    "allowWatchBookmarks": "true",
-}
+from tests.support.watching import STREAMING_LIST
 
 
 class CachedCollection:
@@ -62,7 +57,8 @@ class CachedCollection:
     def _initial_state(self, selectors):
         """Each object's metadata, or None if the cache declines and the apiserver cannot stand in."""
         headers = None if self.path.endswith("/configmaps") or streams_every_list(self._api) else CACHED_ONLY
-        with self._sidecar.watch(f"{self.path}?{urlencode(selectors | _STREAMING_LIST)}", headers) as watch:
+        path = url(self.path, **selectors, watch=1, allowWatchBookmarks="true", **STREAMING_LIST)
+        with self._sidecar.watch(path, headers) as watch:
             if headers and (watch.status, watch.outcome) == (504, "fence"):
                 return None
             assert watch.status == 200

@@ -1,41 +1,25 @@
-"""A sidecar behind a hop that many tests use in turn, each adding the informers that it needs."""
+"""A sidecar that many tests use in turn, each adding the informers that it needs."""
 
 import contextlib
 
 from tests.support.hop import Hop, informer_watch
-from tests.support.sidecar import Sidecar
-from tests.support.waiting import wait_until
+from tests.support.sidecar import CACHED_ONLY, INFORMERS, LIVE, Sidecar
 
-INFORMERS = "/cachesvc/v1/informers"
-CACHED_ONLY = {"Cache-Control": "only-if-cached"}
-LIVE = {"Cache-Control": "no-cache"}
+__all__ = [
+    "CACHED_ONLY",
+    "INFORMERS",
+    "LIVE",
+    "ManagedSidecar",
+    "configmaps_in",
+    "managed_sidecar",
+    "turn_with",
+]
 
 
 class ManagedSidecar(Sidecar):
     def __init__(self, folder, hop, config, token=None):
         self.hop = hop
         super().__init__(folder, hop.kubeconfig(folder / "kubeconfig", token), config)
-
-    def add(self, resource, *namespaces, **entry):
-        """Adds an informer for each namespace, waits for their sync, and returns the first one's id."""
-        entry |= {"resource": resource} | ({"namespaces": namespaces} if namespaces else {})
-        response = self.post(f"{INFORMERS}?wait=60s", entry)
-        assert response.status == 200, response.body
-        return response.json["items"][0]["id"]
-
-    def remove(self, informer_id):
-        assert self.delete(f"{INFORMERS}/{informer_id}").status == 204
-
-    def informer(self, informer_id):
-        return self.get(f"{INFORMERS}/{informer_id}").ok().json
-
-    def wait_for(self, informer_id, **fields):
-        def informer_with_fields():
-            informer = self.informer(informer_id)
-            assert {name: informer[name] for name in fields} == fields, informer
-            return informer
-
-        return wait_until(informer_with_fields)
 
     def tap(self, containing):
         """A rule that can hold or lag the informers' watches that open from now on under such a path."""
@@ -49,9 +33,15 @@ class ManagedSidecar(Sidecar):
 
 
 @contextlib.contextmanager
-def managed_sidecar(cluster, folder, **config):
-    with Hop(cluster) as hop, ManagedSidecar(folder, hop, config) as sidecar:
-        yield sidecar.wait_ready()
+def managed_sidecar(cluster, folder, behind_hop=True, **config):
+    """For fixtures that outlive one test. WebSockets and protobuf watches cannot pass through a hop."""
+    with contextlib.ExitStack() as stack:
+        if behind_hop:
+            sidecar = ManagedSidecar(folder, stack.enter_context(Hop(cluster)), config)
+        else:
+            sidecar = Sidecar(folder, cluster.kubeconfig, config)
+        yield stack.enter_context(sidecar).wait_ready()
+    assert "Traceback" not in sidecar.log, sidecar.log
 
 
 @contextlib.contextmanager

@@ -1,8 +1,6 @@
 """The state that a client builds from a watch."""
 
-
-def version_of(obj):
-    return int(obj["metadata"]["resourceVersion"])
+from tests.support.versions import version_of
 
 
 def by_name(items):

@@ -1,9 +1,6 @@
 """Sends one request to the sidecar and to the apiserver, and compares the answers."""
 
-import contextlib
 from urllib.parse import urlencode
-
-from tests.support.sidecar import Sidecar
 
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -18,22 +15,6 @@ def url(path, **params):
 
 def minor_version(api):
     return int(api.get("/version").ok().json["minor"].rstrip("+"))
-
-
-@contextlib.contextmanager
-def shared_sidecar(cluster, tmp_path_factory, *resources):
-    """For fixtures that outlive one test."""
-    folder = tmp_path_factory.mktemp("sidecar")
-    with Sidecar(folder, cluster.kubeconfig, {"resources": list(resources)}) as sidecar:
-        yield sidecar.wait_ready()
-    assert "Traceback" not in sidecar.log, sidecar.log
-
-
-def add_informer(sidecar, resource, namespace=None, **entry):
-    entry |= {"resource": resource} | ({"namespaces": [namespace]} if namespace else {})
-    added = sidecar.post("/cachesvc/v1/informers?wait=45s", entry)
-    assert added.status == 200, added.body
-    return added.json["items"][0]
 
 
 def comparable(response):

@@ -12,6 +12,9 @@ from tests.support.client import Client
 from tests.support.waiting import wait_until
 
 CACHESVC = [sys.executable, "-m", "cachesvc"]
+INFORMERS = "/cachesvc/v1/informers"
+CACHED_ONLY = {"Cache-Control": "only-if-cached"}
+LIVE = {"Cache-Control": "no-cache"}
 
 
 def isolated_env(home, **extra):
@@ -51,13 +54,34 @@ class Sidecar(Client):
         return self
 
     def informers(self):
-        return self.get("/cachesvc/v1/informers").ok().json["items"]
+        return self.get(INFORMERS).ok().json["items"]
+
+    def add(self, resource, *namespaces, wait=True, **entry):
+        """Adds an informer for each namespace, waits for their sync, and returns the first one's id."""
+        entry |= {"resource": resource} | ({"namespaces": namespaces} if namespaces else {})
+        response = self.post(f"{INFORMERS}?wait=60s" if wait else INFORMERS, entry).ok()
+        assert response.status == 200 or not wait, response.body
+        return response.json["items"][0]["id"]
+
+    def remove(self, informer_id):
+        assert self.delete(f"{INFORMERS}/{informer_id}").status == 204
+
+    def informer(self, informer_id):
+        return self.get(f"{INFORMERS}/{informer_id}").ok().json
+
+    def wait_for(self, informer_id, **fields):
+        def informer_with_fields():
+            informer = self.informer(informer_id)
+            assert {name: informer[name] for name in fields} == fields, informer
+            return informer
+
+        return wait_until(informer_with_fields)
 
     def catch_up(self, path, version):
         """Waits until the cache answers the collection `path` at `version` or later."""
         query = f"resourceVersion={version}&resourceVersionMatch=NotOlderThan"
         path = f"{path}{'&' if '?' in path else '?'}{query}"
-        wait_until(lambda: self.get(path, {"Cache-Control": "only-if-cached"}).ok())
+        wait_until(lambda: self.get(path, CACHED_ONLY).ok())
 
     def samples(self):
         families = text_string_to_metric_families(self.get("/metrics").ok().body.decode())

@@ -1,4 +1,4 @@
-"""Gives a cluster resourceVersions of 19 digits, as GKE has. They fit neither 32 bits nor a float."""
+"""Reads resourceVersions, and gives a cluster ones of 19 digits, as on GKE, which no float can hold."""
 
 import struct
 
@@ -7,6 +7,11 @@ from tests.support.client import Client
 FIRST_VERSION = 1763596440927791001
 # No test cluster gets this far, and etcd's signed 64 bits still hold it.
 FUTURE_VERSION = 9 * 10**18
+
+
+def version_of(value):
+    """Of an object, a list, or the object in a watch event."""
+    return int((value if "metadata" in value else value["object"])["metadata"]["resourceVersion"])
 
 
 def start_versions_at(cluster, version):

@@ -3,7 +3,7 @@
 import random
 
 from tests.support.objects import configmap, custom, pod
-from tests.support.parity import add_informer, url
+from tests.support.parity import url
 from tests.support.waiting import wait_until
 
 STREAMING_LIST = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
@@ -19,7 +19,7 @@ class Collection:
         self.path = self.root + (f"/namespaces/{namespace}" if namespace else "") + f"/{self._plural}"
 
     def cache_in(self, sidecar, **entry):
-        add_informer(sidecar, self.resource, self.namespace, **entry)
+        sidecar.add(self.resource, *filter(None, [self.namespace]), **entry)
         return self
 
     def watch_url(self, **params):
@@ -69,7 +69,3 @@ def changes_until(watch, name):
     names = [event["object"]["metadata"].get("name") for event in events]
     assert name in names, events[-1:]
     return events[: names.index(name) + 1]
-
-
-def version_of(event):
-    return int(event["object"]["metadata"]["resourceVersion"])

@@ -139,8 +139,7 @@ def test_write_is_shown_by_an_informer_that_was_still_syncing(api, sidecar, name
 
     stream = sidecar.tap(path)
     stream.held, stream.edit = True, only_the_initial_state
-    entry = {"resource": "v1/configmaps", "namespaces": [namespace]}
-    informer = sidecar.post("/cachesvc/v1/informers", entry).json["items"][0]["id"]
+    informer = sidecar.add("v1/configmaps", namespace, wait=False)
     wait_until(lambda: any(seen.is_watch for seen in sidecar.hop.requests))
     written = sidecar.patch(f"{path}/a", {"data": {"n": "1"}}).ok()
     stream.held = False

@@ -5,13 +5,14 @@ import itertools
 import socket
 from urllib.parse import urlsplit
 
+from tests.support.by_hand import head
 from tests.support.faults import error_line
 from tests.support.hop import informer_watch
 from tests.support.loading import load_in_pages, streams_every_list
+from tests.support.managed import CACHED_ONLY
 from tests.support.mirror import Mirror, by_name, differences
 from tests.support.waiting import wait_until
 
-ONLY_CACHE = {"Cache-Control": "only-if-cached"}
 SHORTEST_BACKOFF = 0.8
 
 
@@ -61,8 +62,7 @@ class Case(contextlib.ExitStack):
     # The informer.
 
     def add(self):
-        entry = {"resource": self.resource, "namespaces": [self.namespace]}
-        self.id = self.sidecar.post("/cachesvc/v1/informers", entry).ok().json["items"][0]["id"]
+        self.id = self.sidecar.add(self.resource, self.namespace, wait=False)
         return self
 
     def start(self):
@@ -72,7 +72,7 @@ class Case(contextlib.ExitStack):
 
     @property
     def informer(self):
-        return self.sidecar.get(f"/cachesvc/v1/informers/{self.id}").ok().json
+        return self.sidecar.informer(self.id)
 
     def metric(self, name):
         return self.sidecar.metric(f"cachesvc_informer_{name}", id=self.id)
@@ -126,14 +126,14 @@ class Case(contextlib.ExitStack):
     # What clients see.
 
     def cached(self):
-        return self.sidecar.get(self.path, ONLY_CACHE).ok()
+        return self.sidecar.get(self.path, CACHED_ONLY).ok()
 
     def truth(self, query=""):
         return by_name(self.api.get(f"{self.path}?{query}").ok().json["items"])
 
     def watch(self, query=""):
         """A watch from the cache's current state, which it keeps as `listed`."""
-        listed = self.sidecar.get(f"{self.path}?{query}", ONLY_CACHE).ok()
+        listed = self.sidecar.get(f"{self.path}?{query}", CACHED_ONLY).ok()
         watch = self.watch_from(listed.version, query)
         assert watch.outcome == "hit"
         watch.listed, watch.query = listed.json, query
@@ -174,15 +174,14 @@ def pauses(requests):
     return [later.at - earlier.at for earlier, later in itertools.pairwise(requests)]
 
 
-def ask_without_reading(sidecar, path, headers=""):
+def ask_without_reading(sidecar, path, headers=None):
     """A client's socket that takes in almost nothing."""
     address = urlsplit(sidecar.url)
     client = socket.socket()
     client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     client.settimeout(60)
     client.connect((address.hostname, address.port))
-    head = f"GET {path} HTTP/1.1\r\nHost: {address.netloc}\r\nUser-Agent: tests\r\n{headers}\r\n"
-    client.sendall(head.encode())
+    client.sendall(head("GET", path, headers))
     return client
 
 

@@ -3,32 +3,20 @@ import contextlib
 import pytest
 
 from tests.integration.faults.cases import Case
-from tests.support.hop import Hop
-from tests.support.sidecar import Sidecar
+from tests.support.managed import managed_sidecar, turn_with
 
 
 @pytest.fixture(scope="session")
-def shared_rig(cluster, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("faults")
-    with (
-        Hop(cluster) as hop,
-        Sidecar(folder, hop.kubeconfig(folder / "hop.kubeconfig"), {"allowWrites": True}) as sidecar,
-    ):
-        yield sidecar.wait_ready(), hop
+def troubled_sidecar(cluster, tmp_path_factory):
+    with managed_sidecar(cluster, tmp_path_factory.mktemp("faults"), allowWrites=True) as sidecar:
+        yield sidecar
 
 
 @pytest.fixture
-def rig(shared_rig):
-    """A sidecar behind a hop, with no informer, rule or request left from another test."""
-    sidecar, hop = shared_rig
-    logged = len(sidecar.log)
-    yield shared_rig
-    for informer in sidecar.informers():
-        sidecar.delete(f"/cachesvc/v1/informers/{informer['id']}").ok()
-    hop.rules.clear()
-    hop.requests.clear()
-    print(sidecar.log[logged:])
-    assert "Traceback" not in sidecar.log[logged:]
+def rig(troubled_sidecar):
+    """The first two arguments of a Case."""
+    with turn_with(troubled_sidecar) as sidecar:
+        yield sidecar, sidecar.hop
 
 
 @pytest.fixture

@@ -9,15 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.integration.faults.cases import ONLY_CACHE, Case, ask_without_reading
+from tests.integration.faults.cases import Case, ask_without_reading
+from tests.support.by_hand import WEBSOCKET
 from tests.support.hop import informer_watch
-from tests.support.mirror import version_of
+from tests.support.managed import CACHED_ONLY
+from tests.support.versions import version_of
 from tests.support.waiting import wait_until
-
-WEBSOCKET = (
-    "Connection: Upgrade\r\nUpgrade: websocket\r\n"
-    "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
-)
 
 
 def noise(size):
@@ -31,7 +28,7 @@ def test_a_watcher_that_never_reads_is_dropped_alone_and_memory_stays_bounded(st
         case.add().wait_for_state("synced")
         reading = case.watch()
         path = f"{case.path}?watch=1&resourceVersion={versions.pop()}"
-        stuck = [case.enter_context(ask_without_reading(sidecar, path, how)) for how in ("", WEBSOCKET)]
+        stuck = [case.enter_context(ask_without_reading(sidecar, path, how)) for how in ({}, WEBSOCKET)]
         wait_until(lambda: case.informer["watchers"] == 3)
         peak = before = sidecar.metric("process_resident_memory_bytes")
 
@@ -84,13 +81,13 @@ def test_a_thousand_clients_that_vanish_leave_nothing_behind(new_case):
     resumed = f"{case.path}?watch=1&resourceVersion={version}"
     answered = [
         *[(case.path, "")] * 5,
-        *[(f"{case.path}?watch=1", "")] * 3,
+        *[(f"{case.path}?watch=1", {})] * 3,
         *[(f"{case.path}?watch=1", WEBSOCKET)] * 2,
-        *[(f"{resumed}&allowWatchBookmarks=true&timeoutSeconds=600", "")] * 40,
+        *[(f"{resumed}&allowWatchBookmarks=true&timeoutSeconds=600", {})] * 40,
         *[(resumed, WEBSOCKET)] * 20,
-        *[(f"{syncing.path}?watch=1", "")] * 20,
-        *[(f"{live}?watch=1&resourceVersion={version}", "")] * 3,
-        *[(f"{live}?labelSelector=none", "")] * 3,
+        *[(f"{syncing.path}?watch=1", {})] * 20,
+        *[(f"{live}?watch=1&resourceVersion={version}", {})] * 3,
+        *[(f"{live}?labelSelector=none", {})] * 3,
     ]
     unanswered = [(f"{path}/unanswered", "") for path in (live, case.path)] + [
         (case.path, "Half: a head")
@@ -161,7 +158,9 @@ def test_a_write_whose_response_comes_after_the_deletion_does_not_revive_the_obj
 
     got, direct = case.sidecar.get(f"{case.path}/a"), case.api.get(f"{case.path}/a")
     assert (got.status, got.json) == (direct.status, direct.json)
-    assert case.sidecar.get(case.path, ONLY_CACHE).ok().json["items"] == case.api.get(case.path).json["items"]
+    assert (
+        case.sidecar.get(case.path, CACHED_ONLY).ok().json["items"] == case.api.get(case.path).json["items"]
+    )
     case.create("last")
     case.assert_converges(watch)
     assert watch.events[:-1] == events

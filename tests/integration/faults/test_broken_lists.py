@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.integration.faults.cases import ONLY_CACHE
 from tests.support.faults import error_in_stream, error_line, list_page, refusal, streaming_list
+from tests.support.managed import CACHED_ONLY
 from tests.support.waiting import wait_until
 
 END_BOOKMARK = b"k8s.io/initial-events-end"
@@ -79,7 +79,7 @@ def test_half_of_a_first_list_is_never_served(new_case):
     case.on(list_page, rewrite_query=in_pages_of_two)
     case.add()
     wait_until(lambda: case.seen(later_page))
-    assert case.sidecar.get(case.path, ONLY_CACHE).status == 504
+    assert case.sidecar.get(case.path, CACHED_ONLY).status == 504
     listed = case.sidecar.get(case.path)
     assert (listed.outcome, listed.names) == ("not-synced", ["a", "b", "c"])
     rest.held = False

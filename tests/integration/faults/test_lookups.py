@@ -16,8 +16,7 @@ def lookup(seen):
 def test_lists_hit_while_later_deletes_keep_their_outcome_unknown(case):
     names = [f"n{number}" for number in range(150)]
     case.create(*names, labels={"app": "x"})
-    entry = {"resource": case.resource, "namespaces": [case.namespace], "labelSelector": "app=x"}
-    case.sidecar.post("/cachesvc/v1/informers?wait=30s", entry).ok()
+    case.sidecar.add(case.resource, case.namespace, labelSelector="app=x")
     case.on(lambda seen: seen.from_sidecar and not seen.is_watch, response_delay=0.03)
     deleted, stop = [], threading.Event()
 

@@ -117,7 +117,7 @@ def test_a_lasting_refusal_ends_watches_with_its_status_and_still_heals(new_case
 
 def test_a_resource_without_the_watch_verb_says_so_and_is_forwarded(rig):
     sidecar, hop = rig
-    sidecar.post("/cachesvc/v1/informers", {"resource": "v1/componentstatuses"}).ok()
+    sidecar.add("v1/componentstatuses", wait=False)
     wait_until(lambda: sidecar.informers()[0]["state"] == "missing")
     assert "does not support watch" in sidecar.informers()[0]["error"]
     hop.on(lambda seen: seen.path.endswith("/componentstatuses"), answer=(200, {}, b'{"items":["upstream"]}'))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.integration.faults.cases import SHORTEST_BACKOFF, pauses, replay
 from tests.support.faults import error_in_stream, refusal, resumed_watch, streaming_list
-from tests.support.mirror import version_of
+from tests.support.versions import version_of
 from tests.support.waiting import wait_until
 
 RED = {"colour": "red"}

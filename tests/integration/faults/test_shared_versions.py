@@ -4,9 +4,10 @@ import subprocess
 
 import pytest
 
-from tests.integration.faults.cases import ONLY_CACHE, replay
+from tests.integration.faults.cases import replay
 from tests.support.hop import informer_watch
-from tests.support.mirror import version_of
+from tests.support.managed import CACHED_ONLY
+from tests.support.versions import version_of
 from tests.support.waiting import wait_until
 
 NAMES = [f"n{number:02}" for number in range(20)]
@@ -44,12 +45,12 @@ def test_watch_that_is_cut_among_them_brings_the_rest_to_every_client(midway):
 
 
 def test_client_that_resumes_from_their_version_misses_none(midway):
-    first_page = midway.sidecar.get(f"{midway.path}?limit=1", ONLY_CACHE).ok()
+    first_page = midway.sidecar.get(f"{midway.path}?limit=1", CACHED_ONLY).ok()
     listed = midway.cached().json
     assert (first_page.version, len(listed["items"])) == (midway.shared, 16)
     midway.cut()
     midway.assert_converges()
-    assert midway.sidecar.get(f"{midway.path}?limit=1", ONLY_CACHE).names == []
+    assert midway.sidecar.get(f"{midway.path}?limit=1", CACHED_ONLY).names == []
     resumed = midway.watch_from(midway.shared)
     wait_until(lambda: not replay(listed, resumed.events, strict=False).objects)
 

@@ -76,7 +76,7 @@ def test_protobuf_watch_ends_when_its_resource_becomes_cached(api, namespace, st
         connection.request("GET", f"{path}?watch=1&resourceVersion={api.get(path).version}", None, accept)
         response = connection.getresponse()
         assert "protobuf" in response.headers["Content-Type"]
-        sidecar.post("/cachesvc/v1/informers?wait=30s", entry).ok()
+        sidecar.add(**entry)
         api.post(path, configmap("b")).ok()
         assert response.read() == b""
 

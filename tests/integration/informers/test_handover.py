@@ -116,7 +116,7 @@ def test_watcher_is_exact_across_handovers_both_ways_under_churn(
                 wait_for_more(watch)
 
 
-def test_events_that_the_wider_never_received_come_from_its_heir(
+def test_events_that_the_wider_never_received_come_from_its_successor(
     api, sidecar, maps, add_wide, add_narrow, compared_watch
 ):
     stream = sidecar.hop.on(informer_watch, times=1)

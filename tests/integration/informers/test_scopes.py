@@ -2,11 +2,12 @@
 
 from urllib.parse import quote
 
+from tests.support import parity
 from tests.support.managed import configmaps_in
 from tests.support.objects import configmap, pod
 
-METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
-METADATA_LIST = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+METADATA = {"Accept": parity.METADATA}
+METADATA_LIST = {"Accept": parity.METADATA_LIST}
 
 
 def assert_outcomes(api, sidecar, expected, headers=None):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import pytest
 
 from tests.integration.parity import samples
+from tests.support.managed import CACHED_ONLY, managed_sidecar
 from tests.support.objects import CRDS, crd, install_crd
-from tests.support.parity import Pair, minor_version, shared_sidecar
+from tests.support.parity import Pair, minor_version
 from tests.support.waiting import wait_until
 
 
@@ -69,7 +70,8 @@ def world(api, new_namespace):
 def sidecar(cluster, tmp_path_factory, world):
     here = [{"resource": each, "namespaces": [world.namespace]} for each in samples.namespaced("")]
     everywhere = map(world.spell, ["widgets", "v1/podtemplates", *world.cluster_scoped])
-    with shared_sidecar(cluster, tmp_path_factory, *here, *everywhere) as sidecar:
+    folder = tmp_path_factory.mktemp("parity")
+    with managed_sidecar(cluster, folder, behind_hop=False, resources=[*here, *everywhere]) as sidecar:
         yield sidecar
 
 
@@ -86,7 +88,5 @@ def minor(api):
 @pytest.fixture
 def namespace(namespace, sidecar):
     """The next test may compare the list of all namespaces, so the cache must have this one."""
-    wait_until(
-        lambda: sidecar.get(f"/api/v1/namespaces/{namespace}", {"Cache-Control": "only-if-cached"}).ok()
-    )
+    wait_until(lambda: sidecar.get(f"/api/v1/namespaces/{namespace}", CACHED_ONLY).ok())
     return namespace

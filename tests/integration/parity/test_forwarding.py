@@ -6,8 +6,9 @@ import json
 import pytest
 
 from tests.support.client import Client
+from tests.support.managed import CACHED_ONLY
 from tests.support.objects import configmap, crd, custom, install_crd
-from tests.support.parity import METADATA, METADATA_LIST, Pair, add_informer, url
+from tests.support.parity import METADATA, METADATA_LIST, Pair, url
 from tests.support.waiting import wait_until
 
 
@@ -40,7 +41,7 @@ def two_apps(api, namespace):
 
 
 def test_filtered_informer_answers_only_selectors_that_imply_its_own(same, sidecar, namespace, two_apps):
-    add_informer(sidecar, "v1/configmaps", namespace, labelSelector="app in (web,cache)")
+    sidecar.add("v1/configmaps", namespace, labelSelector="app in (web,cache)")
     for implying in ("app=web", "app in (cache,web),!tier"):
         assert same(url(two_apps, labelSelector=implying)).names == ["web"]
     for wider in ("", "app", "app in (web,db)", "app!=db"):
@@ -51,7 +52,7 @@ def test_filtered_informer_answers_only_selectors_that_imply_its_own(same, sidec
 
 
 def test_metadata_informer_answers_only_the_metadata_form(same, sidecar, namespace, two_apps):
-    add_informer(sidecar, "v1/configmaps", namespace, metadataOnly=True)
+    sidecar.add("v1/configmaps", namespace, metadataOnly=True)
     same(two_apps, headers={"Accept": METADATA_LIST}, status=200)
     same(f"{two_apps}/web", headers={"Accept": METADATA}, status=200)
     same(two_apps, "metadata-only", status=200)
@@ -59,14 +60,14 @@ def test_metadata_informer_answers_only_the_metadata_form(same, sidecar, namespa
 
 
 def test_dropping_managed_fields_changes_nothing_else(api, sidecar, namespace, two_apps):
-    add_informer(sidecar, "v1/configmaps", namespace, dropManagedFields=True)
+    sidecar.add("v1/configmaps", namespace, dropManagedFields=True)
     expected = api.get(f"{two_apps}/web").json
     del expected["metadata"]["managedFields"]
     assert sidecar.get(f"{two_apps}/web").json == expected
 
 
 def test_trusted_404_is_a_hit_and_equals_the_apiservers(same, sidecar, namespace):
-    add_informer(sidecar, "apps/v1/deployments", namespace, notFound="trust")
+    sidecar.add("apps/v1/deployments", namespace, notFound="trust")
     same(f"/apis/apps/v1/namespaces/{namespace}/deployments/nope", status=404)
 
 
@@ -76,7 +77,7 @@ def test_informer_that_began_empty_has_its_resources_list_shape(same, api, sidec
     for resource, sample in samples.items():
         root, _, plural = resource.rpartition("/")
         path = f"/{'api' if root == 'v1' else 'apis'}/{root}/namespaces/{namespace}/{plural}"
-        add_informer(sidecar, resource, namespace)
+        sidecar.add(resource, namespace)
         assert same(path).names == []
         sidecar.catch_up(path, api.post(path, sample).ok().version)
         assert same(path).names == ["a"]
@@ -84,11 +85,9 @@ def test_informer_that_began_empty_has_its_resources_list_shape(same, api, sidec
 
 
 def test_resource_that_is_not_served_yet_is_a_miss(same, sidecar, group):
-    [informer] = (
-        sidecar.post("/cachesvc/v1/informers", {"resource": f"{group}/v1/widgets"}).ok().json["items"]
-    )
+    informer = sidecar.add(f"{group}/v1/widgets", wait=False)
     wait_until(lambda: same(f"/apis/{group}/v1/widgets", "missing", status=404))
-    sidecar.delete(f"/cachesvc/v1/informers/{informer['id']}").ok()
+    sidecar.remove(informer)
 
 
 def test_resource_that_may_not_be_listed_is_a_miss(cluster, api, start_sidecar, namespace, tmp_path):
@@ -127,7 +126,7 @@ def test_live_read_is_a_bypass(same, sidecar, world):
 
 
 def test_only_if_cached_refuses_what_would_be_forwarded(sidecar, world):
-    answer = sidecar.get(world.path("v1/limitranges"), {"Cache-Control": "only-if-cached"})
+    answer = sidecar.get(world.path("v1/limitranges"), CACHED_ONLY)
     assert (answer.status, answer.headers["Cache-Status"]) == (504, "cachesvc; detail=no-informer")
 
 
@@ -175,7 +174,7 @@ def test_forwarded_list_keeps_the_apiservers_compression(sidecar, api, namespace
 
 def test_forwarded_read_keeps_the_apiservers_warning(api, sidecar, group):
     install_crd(api, crd(group, deprecated=True))
-    add_informer(sidecar, f"{group}/v1/widgets")
+    sidecar.add(f"{group}/v1/widgets")
     path = f"/apis/{group}/v1/widgets"
     assert "deprecated" in api.get(path).headers["Warning"]
     assert (

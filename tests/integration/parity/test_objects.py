@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.objects import CRDS, crd, custom, install_crd
-from tests.support.parity import METADATA, METADATA_LIST, add_informer, url
+from tests.support.parity import METADATA, METADATA_LIST, url
 from tests.support.versions import FUTURE_VERSION
 
 RESOURCES = [
@@ -171,7 +171,7 @@ def test_object_nested_as_deeply_as_the_apiserver_allows_is_cached(same, api, si
     install_crd(api, crd(group, scope="Cluster"))
     create("listed")
     try:
-        add_informer(sidecar, f"{group}/v1/widgets")
+        sidecar.add(f"{group}/v1/widgets")
         create("watched")
         sidecar.catch_up(path, api.post(path, custom(group, "later")).ok().version)
         for name in ("listed", "watched"):

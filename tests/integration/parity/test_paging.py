@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.support.objects import configmap
-from tests.support.parity import METADATA_LIST, add_informer, comparable, pages, url
+from tests.support.parity import METADATA_LIST, comparable, pages, url
 from tests.support.waiting import wait_until
 
 
@@ -74,7 +74,7 @@ def test_later_page_keeps_its_limit_at_version_zero_where_the_watch_cache_ignore
     secrets = f"/api/v1/namespaces/{namespace}/secrets"
     for name in "abcde":
         api.post(secrets, {"metadata": {"name": name}}).ok()
-    add_informer(sidecar, "v1/secrets", namespace)
+    sidecar.add("v1/secrets", namespace)
     rest = {"limit": 1, "resourceVersion": 0}
 
     def ignores_the_limit():
@@ -101,7 +101,7 @@ def letters(api, sidecar, namespace):
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     for name in "abcde":
         api.post(path, configmap(name, data={"state": "old"})).ok()
-    add_informer(sidecar, "v1/configmaps", namespace)
+    sidecar.add("v1/configmaps", namespace)
     return path
 
 
@@ -155,7 +155,7 @@ def test_list_of_many_chunks_and_compressed_objects_is_whole(same, api, sidecar,
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     for number in range(70):
         api.post(path, configmap(f"c{number}", data={"text": f"line {number}\n" * 1200})).ok()
-    add_informer(sidecar, "v1/configmaps", namespace)
+    sidecar.add("v1/configmaps", namespace)
     found = same(url(path, pretty=pretty))
     assert (len(found.names), found.headers["Transfer-Encoding"]) == (70, "chunked")
     api.delete(path).ok()

@@ -6,7 +6,7 @@ import pytest
 
 from cachesvc.kube.fields import _SELECTABLE
 from tests.support.objects import configmap, crd, custom, install_crd, pod
-from tests.support.parity import add_informer, url
+from tests.support.parity import url
 
 EVERYTHING = "bare blank db web web-2 web.3 web0"
 
@@ -164,7 +164,7 @@ def test_selectable_field_of_a_crd_is_answered_as_by_the_apiserver(
     path = f"/apis/{group}/v1/namespaces/{namespace}/widgets"
     for colour in ("red", "blue"):
         api.post(path, custom(group, colour, colour=colour)).ok()
-    add_informer(sidecar, f"{group}/v1/widgets")
+    sidecar.add(f"{group}/v1/widgets")
     outcome, status = ("hit", 200) if minor >= 31 else ("parameter", 400)
     same(url(path, fieldSelector="spec.colour=red"), outcome, status=status)
 
@@ -174,7 +174,7 @@ def test_owner_uid_is_a_field_that_only_the_cache_selects_by(api, sidecar, names
     for name, uids in {"a": "1", "b": "21", "c": "2", "d": ""}.items():
         owners = [{"apiVersion": "example.com/v1", "kind": "Owner", "name": uid, "uid": uid} for uid in uids]
         api.post(path, configmap(name, ownerReferences=owners)).ok()
-    add_informer(sidecar, "v1/configmaps", namespace)
+    sidecar.add("v1/configmaps", namespace)
     owned = url(path, fieldSelector="metadata.ownerReferences.uid=1")
     assert api.get(owned).status == 400
     assert (sidecar.get(owned).outcome, sidecar.get(owned).names) == ("hit", ["a", "b"])
@@ -186,7 +186,7 @@ def test_index_matches_any_value_of_a_list_and_is_never_forwarded(api, sidecar, 
     for name, secrets in {"a": "xy", "b": "y", "c": ""}.items():
         volumes = [{"name": each, "secret": {"secretName": each}} for each in secrets]
         api.post(path, pod(name, volumes=volumes)).ok()
-    add_informer(sidecar, "v1/pods", namespace, indexes=["spec.volumes.secret.secretName"])
+    sidecar.add("v1/pods", namespace, indexes=["spec.volumes.secret.secretName"])
     for secret, names in {"x": ["a"], "y": ["a", "b"], "z": [], "": ["c"]}.items():
         indexed = url(path, fieldSelector=f"spec.volumes.secret.secretName={secret}")
         assert sidecar.get(indexed).names == names

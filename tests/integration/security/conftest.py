@@ -5,9 +5,8 @@ import re
 import pytest
 
 from tests.support.client import Client
-from tests.support.hop import Hop
+from tests.support.managed import managed_sidecar
 from tests.support.objects import configmap
-from tests.support.sidecar import Sidecar
 
 
 @pytest.fixture(scope="module")
@@ -28,17 +27,15 @@ def entry(namespace, configmaps):
 
 
 @pytest.fixture(scope="module")
-def upstream(cluster):
-    with Hop(cluster) as hop:
-        yield hop
+def shared(cluster, entry, tmp_path_factory):
+    config = {"resources": [entry], "allowWrites": True, "metricsListen": "127.0.0.1:0"}
+    with managed_sidecar(cluster, tmp_path_factory.mktemp("security"), **config) as sidecar:
+        yield sidecar
 
 
 @pytest.fixture(scope="module")
-def shared(upstream, entry, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sidecar")
-    config = {"resources": [entry], "allowWrites": True, "metricsListen": "127.0.0.1:0"}
-    with Sidecar(folder, upstream.kubeconfig(folder / "kubeconfig"), config) as sidecar:
-        yield sidecar.wait_ready()
+def upstream(shared):
+    return shared.hop
 
 
 @pytest.fixture

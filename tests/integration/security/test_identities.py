@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.by_hand import WEBSOCKET, Wire, ask, head, refusal
 from tests.support.identities import Account, bearer, whoami
+from tests.support.managed import CACHED_ONLY
 
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -105,14 +106,13 @@ def test_features_that_only_the_cache_has_are_closed_to_others(sidecar, api, new
     path, other = f"/api/v1/namespaces/{namespace}/configmaps", bearer(stranger.token)
     for name in "ab":
         api.post(path, {"metadata": {"name": name}}).ok()
-    entry = {"resource": "v1/configmaps", "namespaces": [namespace]}
-    sidecar.post("/cachesvc/v1/informers?wait=60s", entry).ok()
+    sidecar.add("v1/configmaps", namespace)
     first = sidecar.get(f"{path}?limit=1")
     assert first.outcome == "hit"
 
     assert refusal(sidecar.get(f"{path}?limit=1&continue={first.json['metadata']['continue']}", other)) == 403
     assert refusal(sidecar.get(f"{path}?fieldSelector=metadata.ownerReferences.uid=a", other)) == 400
-    assert refusal(sidecar.get(path, other | {"Cache-Control": "only-if-cached"})) == 504
+    assert refusal(sidecar.get(path, other | CACHED_ONLY)) == 504
     etag = sidecar.get(f"{path}/a").headers["ETag"]
     assert refusal(sidecar.get(f"{path}/a", other | {"If-None-Match": etag})) == 403
 

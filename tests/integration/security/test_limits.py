@@ -5,11 +5,11 @@ import select
 import pytest
 
 from tests.support.by_hand import WEBSOCKET, Wire, ask, head, refusal
+from tests.support.managed import INFORMERS
 from tests.support.objects import configmap
 from tests.support.waiting import wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
-INFORMERS = "/cachesvc/v1/informers"
 CHUNKED = {"Transfer-Encoding": "chunked"}
 
 

@@ -111,11 +111,10 @@ def test_many_pipelined_h2c_offers_are_all_answered(sidecar, configmaps):
 @pytest.mark.parametrize("headers", [{}, WEBSOCKET], ids=["http", "websocket"])
 def test_watch_with_a_request_pipelined_behind_it_ends_with_its_connection(sidecar, new_namespace, headers):
     namespace = new_namespace()
-    entry = {"resource": "v1/configmaps", "namespaces": [namespace]}
-    [informer] = sidecar.post("/cachesvc/v1/informers?wait=60s", entry).ok().json["items"]
+    informer = sidecar.add("v1/configmaps", namespace)
 
     def watchers():
-        return sidecar.get(f"/cachesvc/v1/informers/{informer['id']}").json["watchers"]
+        return sidecar.informer(informer)["watchers"]
 
     with Wire(sidecar) as wire:
         wire.send(head("GET", f"/api/v1/namespaces/{namespace}/configmaps?watch=1")).response().ok()

@@ -16,11 +16,11 @@ def test_bug_met_while_reloading_leaves_the_last_good_file_running(tmp_path, mon
     (path := tmp_path / "config.yaml").write_text("resources: []")
     source, upstream = ConfigSource(path), Mock()
     registry = Registry(upstream, source.load())
-    sources = Declared(registry, Discovery(upstream))
-    monkeypatch.setattr(sources, "replace_file", Mock(side_effect=[KeyError, None]))
+    declared = Declared(registry, Discovery(upstream))
+    monkeypatch.setattr(declared, "replace_file", Mock(side_effect=[KeyError, None]))
 
     async def reload():
-        reloader = Reloader(source, source.read(), registry, sources)
+        reloader = Reloader(source, source.read(), registry, declared)
         path.write_text(json.dumps({"allowWrites": True}))
         reloader.ask()
         running = asyncio.create_task(reloader.run())

@@ -13,7 +13,7 @@ from tests.support.pki import Authority, as_data
     ("rsa_bits", "client_only", "cause"),
     [(1024, False, "key too weak.*2048 bits"), (None, True, "certificate purpose.*nsCertType")],
 )
-def test_certificate_that_only_go_accepts_is_refused_with_its_cure(tmp_path, rsa_bits, client_only, cause):
+def test_certificate_that_only_go_accepts_is_refused_with_advice(tmp_path, rsa_bits, client_only, cause):
     authority = Authority(rsa_bits=rsa_bits)
     tls = authority.server("127.0.0.1", client_only=client_only).serve(tmp_path)
 
