@@ -174,14 +174,15 @@ def pauses(requests):
     return [later.at - earlier.at for earlier, later in itertools.pairwise(requests)]
 
 
-def ask_without_reading(sidecar, path, headers=None):
+def ask_without_reading(sidecar, path, headers=None, whole_head=True):
     """A client's socket that takes in almost nothing."""
     address = urlsplit(sidecar.url)
     client = socket.socket()
     client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     client.settimeout(60)
     client.connect((address.hostname, address.port))
-    client.sendall(head("GET", path, headers))
+    request = head("GET", path, headers)
+    client.sendall(request if whole_head else request.removesuffix(b"\r\n"))
     return client
 
 

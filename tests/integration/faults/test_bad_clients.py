@@ -80,7 +80,7 @@ def test_a_thousand_clients_that_vanish_leave_nothing_behind(new_case):
     before, live = usage(), f"/cachesvc/live{case.path}"
     resumed = f"{case.path}?watch=1&resourceVersion={version}"
     answered = [
-        *[(case.path, "")] * 5,
+        *[(case.path, {})] * 5,
         *[(f"{case.path}?watch=1", {})] * 3,
         *[(f"{case.path}?watch=1", WEBSOCKET)] * 2,
         *[(f"{resumed}&allowWatchBookmarks=true&timeoutSeconds=600", {})] * 40,
@@ -89,9 +89,8 @@ def test_a_thousand_clients_that_vanish_leave_nothing_behind(new_case):
         *[(f"{live}?watch=1&resourceVersion={version}", {})] * 3,
         *[(f"{live}?labelSelector=none", {})] * 3,
     ]
-    unanswered = [(f"{path}/unanswered", "") for path in (live, case.path)] + [
-        (case.path, "Half: a head")
-    ] * 2
+    unanswered = [(f"{path}/unanswered", {}) for path in (live, case.path)]
+    unanswered += [(case.path, {"Half": "a head"}, False)] * 2
     for batch in range(10):
         clients = [ask_without_reading(sidecar, *request) for request in answered + unanswered]
         for client in clients[: len(answered)]:
