@@ -4,20 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachesvc import clock
-from cachesvc.kube.wire import Event
 from cachesvc.store import history
-from tests.support.parts import read_of, store_of, synced_informer
-from tests.support.strategies import NAMES, encoded, pod_at
+from tests.support.parts import drained, store_of, subscribe, synced_informer, tell
+from tests.support.strategies import NAMES, pod_at
 
 STATES = st.dictionaries(NAMES, st.tuples(st.sampled_from("xy"), st.sampled_from(["u1", "u2"])))
 
 
-def subscribe(informer, url):
-    return informer.replica.broadcaster.subscribe(read_of(url).scope, None)
-
-
 def add(informer, namespace, name, **content):
-    informer.apply(Event("ADDED", encoded(pod_at(namespace, name, informer.version + 1, **content))))
+    tell(informer, "ADDED", f"{namespace}/{name}", informer.version + 1, **content)
 
 
 def test_watcher_of_one_object_namespace_or_label_is_not_woken_by_others():
@@ -64,6 +59,18 @@ def test_history_keeps_75_seconds_and_then_raises_its_floor():
     log = informer.replica.history
     assert log.floor > 1
     assert log.at(log.position_after(log.floor)).version == log.floor + 1
+
+
+def test_eviction_takes_all_the_deletions_that_share_a_version_or_none():
+    names = [f"p{number}" for number in range(600)]
+    informer = synced_informer(pods=[pod_at("a", name, 1) for name in names])
+    for name in names:
+        tell(informer, "DELETED", f"a/{name}", 2)
+    assert len(drained(subscribe(informer, "/api/v1/pods?watch=1&resourceVersion=2"))) == 599
+    informer.tidy(clock.now() + history.KEEP_SECONDS + 1)
+    # The apiserver sends none of them either, whereas a part would pass for the whole.
+    assert informer.replica.history.floor == 2
+    assert drained(subscribe(informer, "/api/v1/pods?watch=1&resourceVersion=2")) == []
 
 
 @given(STATES, STATES)

@@ -1,0 +1,28 @@
+import asyncio
+from unittest.mock import AsyncMock, Mock
+
+from cachesvc import clock
+from cachesvc.informers.consistency.known_versions import MAX_KNOWN_VERSIONS
+from cachesvc.informers.reads.decision import Serve, Wait, decide
+from cachesvc.informers.reflector import upkeep
+from tests.support.parts import read_of, route_of, store_of, synced_informer, tell
+from tests.support.strategies import pod_at
+
+
+def test_global_fence_at_the_version_of_the_last_deletion_is_ended_by_a_list(monkeypatch):
+    """No event may ever tell that no other deletion shares that version."""
+    keys = [f"a/p{number}" for number in range(MAX_KNOWN_VERSIONS + 1)]
+    informer, last = synced_informer(pods=[pod_at(*key.split("/"), 1) for key in keys]), 1 + len(keys)
+    informer.fences.known.add_list("a", last, set(), keys)
+    for version, key in enumerate(keys, 2):
+        tell(informer, "DELETED", key, version)
+    monkeypatch.setattr(upkeep, "load_pages", AsyncMock(return_value=(store_of(informer, []), last)))
+    stuck, began = upkeep.StuckFences(informer, Mock(failing_since=None), reload=Mock()), clock.now()
+
+    async def decision_after(seconds):
+        stuck.check(began + seconds)
+        while stuck.is_listing:
+            await asyncio.sleep(0)
+        return type(decide(read_of("/api/v1/namespaces/b/pods"), route_of(informer), clock.now()))
+
+    assert [asyncio.run(decision_after(seconds)) for seconds in (0, 1, 4)] == [Wait, Wait, Serve]
