@@ -19,10 +19,13 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03d}Z"
         trace = self.formatException(record.exc_info) if record.exc_info else ""
+        extra = getattr(record, "fields", {})
         if self._as_json:
             fields = {"time": stamp, "level": record.levelname.lower(), "message": record.getMessage()}
-            return json.dumps(fields | ({"trace": trace} if trace else {}))
-        return f"{stamp} {record.levelname:<7} {printable(record.getMessage())}\n{trace}".rstrip("\n")
+            return json.dumps(fields | extra | ({"trace": trace} if trace else {}))
+        # Quoted, so that a client's text cannot pose as another field.
+        words = [record.getMessage(), *(f"{name}={json.dumps(value)}" for name, value in extra.items())]
+        return f"{stamp} {record.levelname:<7} {printable(' '.join(words))}\n{trace}".rstrip("\n")
 
 
 def configure(level: str, log_format: str) -> None:
@@ -34,6 +37,11 @@ def configure(level: str, log_format: str) -> None:
     )
     logging.getLogger("cachesvc").setLevel(level.upper())
     logging.captureWarnings(True)
+
+
+def enable_access_log() -> None:
+    """The listeners look for this level. It holds whatever `--log-level` says."""
+    logging.getLogger("cachesvc.access").setLevel(logging.INFO)
 
 
 def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -23,6 +23,10 @@ def main() -> None:
         # Until the event loop takes over, nothing is in flight.
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if "access_log" in args and _is_on(parser, "--access-log", args.access_log):
+        from cachesvc.cli.logs import enable_access_log
+
+        enable_access_log()
     from cachesvc.config.errors import ConfigError
 
     try:
@@ -53,6 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     serve = command("serve", "Run the sidecar.", _config_flags, _cluster_flags)
     _choice(serve, "--log-level", "debug", "info", "warning", "error", default="info")
     _choice(serve, "--log-format", "text", "json", default="text")
+    serve.add_argument(
+        "--access-log", action=argparse.BooleanOptionalAction, help="log each request, with its Cache-Status"
+    )
 
     demo = command("demo", "Serve sample objects from a real, local kube-apiserver.")
     demo.add_argument("--listen", metavar="ADDRESS", default="127.0.0.1:8080", help="default %(default)s")
@@ -117,7 +124,20 @@ def _choice(parser: argparse.ArgumentParser, flag: str, *choices: str, default: 
 
 
 def _variable(flag: str) -> str | None:
-    return os.environ.get(f"CACHESVC_{flag.removeprefix('--').replace('-', '_').upper()}") or None
+    return os.environ.get(_variable_name(flag)) or None
+
+
+def _variable_name(flag: str) -> str:
+    return f"CACHESVC_{flag.removeprefix('--').replace('-', '_').upper()}"
+
+
+def _is_on(parser: argparse.ArgumentParser, flag: str, given: bool | None) -> bool:
+    if given is not None:
+        return given
+    text = (_variable(flag) or "false").strip().lower()
+    if text not in ("true", "1", "yes", "false", "0", "no"):
+        parser.error(f"{_variable_name(flag)}: {text!r} is not true or false")
+    return text in ("true", "1", "yes")
 
 
 def _seconds(text: str) -> float:

@@ -2,6 +2,7 @@
 
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Reason
+from cachesvc.server.http.exchange import REFUSED as REFUSED
 from cachesvc.server.http.exchange import Headers
 
 _NAME = b"cache-status"
@@ -9,7 +10,6 @@ _HIT = (_NAME, b"cachesvc; hit")
 _WARNING = (b"warning", b'299 - "cachesvc is disconnected from the apiserver, so this may be stale"')
 
 FORWARDED_WRITE = (_NAME, b"cachesvc; fwd=method")
-REFUSED = (_NAME, b"cachesvc; detail=refused")
 
 
 def forwarded(reason: Reason) -> tuple[bytes, bytes]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from cachesvc import clock
@@ -57,6 +58,22 @@ class Watches:
                         self._deadlines.discard(deadline)
         await sink.finish()
 
+    def _initial_state_pins(self, informer_id: str) -> Callable[[], int]:
+        """Estimates the objects that only this watch keeps alive: each event since may have replaced one."""
+        then = self._cache.informer(informer_id)
+
+        def pins() -> int:
+            now = self._cache.informer(informer_id)
+            if then is None or not then.objects:
+                return 0
+            if now is None or now.counts.relists != then.counts.relists:
+                return then.bytes
+            return (
+                then.bytes * min(then.objects, max(0, now.counts.events - then.counts.events)) // then.objects
+            )
+
+        return pins
+
     async def _serve(self, sink: Sink, read: Read, deadline: asyncio.Timeout) -> None:
         exchange, first = sink.exchange, self._cache.resolve(read, clock.now())
         answer: Answer | None = await first.answer() if isinstance(first, Pending) else first
@@ -68,6 +85,8 @@ class Watches:
 
         match answer:
             case WatchHit(origin):
+                if answer.initial:
+                    exchange.connection.pins = self._initial_state_pins(origin.id)
                 fanout = self._fanouts.setdefault(origin.id, Fanout())
                 await CachedWatch(sink, read, answer, self._frames[read.form or Form.FULL], fanout).run()
             case Forward(reason):

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import errno
+import functools
 import io
 import math
 import socket
@@ -15,7 +17,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from cachesvc import clock, metrics
+from cachesvc import clock, descriptors, metrics
 from cachesvc.kube.status import parse_status
 from cachesvc.upstream.auth.credentials import Credentials
 from cachesvc.upstream.auth.rotation import RotatingCredentials
@@ -31,6 +33,8 @@ _LONGEST_ERROR = 1 << 20
 # client-go takes 10 MiB of headers, however they are divided. The apiserver sends a header for each warning.
 _LONGEST_HEADER = 10 << 20
 _MOST_HEADERS = 1 << 16
+# Twice this is read ahead for each client that is slow to take its response.
+_FORWARD_BUFFER = 64 << 10
 _METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 
 
@@ -99,10 +103,11 @@ class Response:
             else:
                 self._raw.content.set_exception(TimeoutError())
 
-    async def read(self) -> bytes:
+    async def read(self, most: float = math.inf) -> bytes:
+        """The whole body, or its beginning if that is longer than `most`."""
         # Unlike joining a list of chunks, this never holds the body twice.
         body = io.BytesIO()
-        while chunk := await self.next_chunk():
+        while body.tell() <= most and (chunk := await self.next_chunk()):
             body.write(chunk)
         return body.getvalue()
 
@@ -110,17 +115,17 @@ class Response:
         if self.status != 200:
             delay = self.header("Retry-After")
             seconds = int(delay) if delay.isascii() and delay.isdigit() and len(delay) < 9 else None
-            raise ApiError(parse_status((await self.read())[:_LONGEST_ERROR], self.status), seconds)
+            raise ApiError(parse_status(await self.read(_LONGEST_ERROR), self.status), seconds)
 
 
 class Upstream:
     def __init__(self, credentials: RotatingCredentials) -> None:
         self.credentials = credentials
         self._succeeded_at, self._success = -math.inf, asyncio.Event()
-        self._pooled = _session(keepalive_timeout=20)
+        self._pooled = _session(descriptors.Use.FORWARDING, keepalive_timeout=20)
         # An informer reconnects because a connection may be dead, so it takes only one that has just worked.
         # Not `Connection: close`: uvloop drops what it has buffered if TLS closes while its reader is behind.
-        self._short_lived = _session(keepalive_timeout=0.5)
+        self._short_lived = _session(descriptors.Use.INFORMER, keepalive_timeout=0.5)
 
     async def close(self) -> None:
         await self._pooled.close()
@@ -181,6 +186,7 @@ class Upstream:
                         headers=_headers(request, credentials),
                         data=request.body or None,
                         allow_redirects=False,
+                        read_bufsize=_FORWARD_BUFFER if request.purpose is Purpose.FORWARD else None,
                         ssl=credentials.anonymous_tls if request.as_caller else credentials.tls,
                         server_hostname=credentials.server_name,
                         proxy=credentials.proxy,
@@ -230,9 +236,10 @@ def _translated_errors(timeout: float | None) -> Iterator[None]:
         raise UnreachableError(f"the connection to the apiserver broke ({type(error).__name__})") from error
 
 
-def _session(**pooling: Any) -> aiohttp.ClientSession:
+def _session(use: descriptors.Use, **pooling: Any) -> aiohttp.ClientSession:
+    new_socket = functools.partial(_probing_socket, use)
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket, **pooling),
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=new_socket, **pooling),
         timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
@@ -243,9 +250,12 @@ def _session(**pooling: Any) -> aiohttp.ClientSession:
     )
 
 
-def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+def _probing_socket(use: descriptors.Use, address: aiohttp.AddrInfoType) -> socket.socket:
     """A forwarded watch may be silent for good reason, so only TCP can tell that its peer has gone."""
     connection = socket.socket(*address[:3])
+    if descriptors.is_reserved(connection.fileno(), use):
+        connection.close()
+        raise OSError(errno.EMFILE, descriptors.report_shortage())
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
         if hasattr(socket, name):

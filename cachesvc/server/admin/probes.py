@@ -10,6 +10,7 @@ from cachesvc import metrics
 from cachesvc.informers.cache import Cache, Source
 from cachesvc.kube import Status
 from cachesvc.server.admin.collector import InformerCollector
+from cachesvc.server.http.bodies import BodyRefusedError
 from cachesvc.server.read_stats import ReadStats
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
@@ -29,6 +30,11 @@ def app_of(*routers: APIRouter, openapi_url: str | None = None) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def http_error(_: Request, error: HTTPException) -> Response:
         return status_response(Status(error.status_code, error.detail), dict(error.headers or {}))
+
+    @app.exception_handler(BodyRefusedError)
+    async def body_refused(_: Request, error: BodyRefusedError) -> Response:
+        retry_after = error.status.retry_after
+        return status_response(error.status, {"Retry-After": str(retry_after)} if retry_after else None)
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> Response:

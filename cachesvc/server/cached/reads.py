@@ -1,5 +1,6 @@
 """Answers a GET or LIST from the cache."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from cachesvc import clock
@@ -8,11 +9,18 @@ from cachesvc.kube import Form, Read
 from cachesvc.kube.encoding import METADATA_FORMAT, WireFormat, indented, metadata_of
 from cachesvc.kube.status import not_found
 from cachesvc.server import cache_status
-from cachesvc.server.http.exchange import JSON_HEADERS, PRIVATE, Exchange, Headers
+from cachesvc.server.http.exchange import JSON_HEADERS, PRIVATE, Exchange
 from cachesvc.store import StoredObject
 
 # Large enough to make few writes, and small enough that ten lists at once hold little.
 _CHUNK_BYTES = 512 << 10
+# Each list that is not being read holds a chunk, so in a crowd they are smaller.
+_CROWD = 8
+_CROWDED_CHUNK_BYTES = 64 << 10
+
+# A piece of the body, and whether it is the last.
+_Chunks = Iterator[tuple[bytes, bool]]
+_streaming: set[Exchange] = set()
 
 
 async def answer_get(exchange: Exchange, read: Read, hit: ObjectHit) -> None:
@@ -40,62 +48,82 @@ async def answer_list(exchange: Exchange, read: Read, hit: ListHit) -> None:
     head = wire_format.list_head(hit.version, hit.continue_token, hit.remaining)
     render = _pretty_chunks if exchange.wants_pretty else _chunks
     chunks = render(head, wire_format, _batches(hit.objects, read))
-    first, second = next(chunks), next(chunks, None)
-    if second is None:
+    await exchange.connection.drain()
+    first, is_last = next(chunks)
+    if is_last:
         await exchange.respond(200, headers, first)
-    else:
-        await exchange.while_connected(_stream(exchange, headers, [first, second], chunks))
+        return
+    # The store may replace any of them meanwhile, and then only this response keeps them.
+    exchange.connection.pins = functools.cache(lambda: sum(each.size for each in hit.objects))
+    _streaming.add(exchange)
+    try:
+        await exchange.start(200, headers)
+        await exchange.write(first)
+        del first
+        await exchange.while_connected(_stream(exchange, chunks))
+    finally:
+        _streaming.discard(exchange)
 
 
-async def _stream(exchange: Exchange, headers: Headers, ready: list[bytes], rest: Iterator[bytes]) -> None:
-    await exchange.start(200, headers)
-    while ready:
-        await exchange.write(ready.pop(0))
-    turn = clock.Turn()
-    for chunk in rest:
-        await exchange.write(chunk)
+async def _stream(exchange: Exchange, chunks: _Chunks) -> None:
+    turn, is_last = clock.Turn(), False
+    while not is_last:
         if turn.is_over():
             await turn.give_way()
-    await exchange.write(b"", last=True)
+        await exchange.connection.drain()
+        chunk, is_last = next(chunks)
+        await exchange.write(chunk, is_last)
+        del chunk
 
 
 def _batches(objects: Sequence[StoredObject], read: Read) -> Iterator[tuple[list[bytes], bool]]:
     """Items of about _CHUNK_BYTES at a time, and whether they are the last."""
     items: list[bytes] = []
     size, whole = 0, read.form is Form.FULL
-    for item in map(StoredObject.body, objects):
-        if size > _CHUNK_BYTES:
+    most = _CHUNK_BYTES if len(_streaming) < _CROWD else _CROWDED_CHUNK_BYTES
+    for stored in objects:
+        if size > most:
             yield items, False
             items, size = [], 0
-        size += len(item)
-        items.append(item if whole else metadata_of(item, typed=not read.prefers_protobuf))
+        items.append(stored.body())
+        size += len(items[-1])
+        if not whole:
+            items[-1] = metadata_of(items[-1], typed=not read.prefers_protobuf)
     yield items, True
 
 
-def _chunks(
-    head: bytes, wire_format: WireFormat, batches: Iterator[tuple[list[bytes], bool]]
-) -> Iterator[bytes]:
+def _chunks(head: bytes, wire_format: WireFormat, batches: Iterator[tuple[list[bytes], bool]]) -> _Chunks:
     opening = head + b"["
     for items, last in batches:
         if not items:
-            yield head + wire_format.empty_items + b"}\n"
+            yield head + wire_format.empty_items + b"}\n", True
             return
         # Gluing the ends to their items spares a copy of the whole chunk.
         items[0] = opening + items[0]
         if last:
             items[-1] += b"]}\n"
-        yield b",".join(items)
+        yield _take_joined(b",", items), last
         opening = b","
 
 
 def _pretty_chunks(
     head: bytes, wire_format: WireFormat, batches: Iterator[tuple[list[bytes], bool]]
-) -> Iterator[bytes]:
+) -> _Chunks:
     opening = indented(head + b"[]}").removesuffix(b"]\n}")
     for items, last in batches:
         if not items:
-            yield indented(head + wire_format.empty_items + b"}")
+            yield indented(head + wire_format.empty_items + b"}"), True
             return
-        nested = (b"\n" + b",\n".join(map(indented, items))).replace(b"\n", b"\n    ")
-        yield opening + nested + (b"\n  ]\n}" if last else b"")
+        items[:] = ((b"\n" + indented(item)).replace(b"\n", b"\n    ") for item in items)
+        items[0] = opening + items[0]
+        if last:
+            items[-1] += b"\n  ]\n}"
+        yield _take_joined(b",", items), last
         opening = b","
+
+
+def _take_joined(separator: bytes, items: list[bytes]) -> bytes:
+    """Empties `items`, which the generators would keep while the client is slow."""
+    joined = separator.join(items)
+    items.clear()
+    return joined

@@ -46,6 +46,7 @@ class CachedWatch:
             await self._sink.start(cache_status.hit(self._hit.origin))
             if self._hit.initial:
                 await self._send(self._hit.initial, self._style.render)
+                self._sink.exchange.connection.pins = None
                 if self._query.send_initial_events and self._query.bookmarks:
                     end = self._bookmark(self._hit.origin.version, ends_initial_events=True)
                     await self._sink.send([end])
@@ -92,11 +93,12 @@ class CachedWatch:
 
     async def _send(self, events: Events, render: Callable[[WatchEvent], bytes]) -> None:
         lines: list[bytes] = []
-        size = 0
+        size, connection = 0, self._sink.exchange.connection
+        await connection.drain()
         for steps, event in enumerate(events, 1):
             if event is not None and self._style.passes(event):
-                lines.append(line := render(event))
-                size += len(line)
+                lines.append(render(event))
+                size += len(lines[-1])
                 # A refreshed body has an old version, from which the client must not resume.
                 self._bookmark_due = self._bookmark_due or event.is_refresh
             if size > _BATCH_BYTES or steps % _STEPS_PER_TURN == 0:
@@ -104,6 +106,7 @@ class CachedWatch:
                     await self._sink.send(lines)
                 lines, size = [], 0
                 await asyncio.sleep(0)
+                await connection.drain()
         if lines:
             await self._sink.send(lines)
 

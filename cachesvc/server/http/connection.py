@@ -1,4 +1,4 @@
-"""The one module that knows uvicorn. It adds limits on the head and on stalls, and quicker ways to write."""
+"""The one module that knows uvicorn. It applies the limits on connections, and adds quicker ways to write."""
 
 import asyncio
 import contextlib
@@ -14,54 +14,31 @@ from uvicorn.protocols.utils import ClientDisconnected
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from cachesvc.kube import Status
-from cachesvc.server.http.exchange import CONNECTION, DisconnectedError, Headers
+from cachesvc.server.http import spare
+from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
+from cachesvc.server.http.exchange import CONNECTION, REFUSED, DisconnectedError, Headers
 from cachesvc.server.http.sockets import BACKLOG
+from cachesvc.server.http.unread import EVICTED, Outlet
+from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request, refusing_bodies
 
 MAX_HEAD = 64 << 10
-# A client that takes nothing for this long would pin its snapshot for ever.
-_STALL_SECONDS = 120.0
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
 _EXPOSED_IDLE_SECONDS = 10.0
 _EXPOSED_CONNECTIONS = 100
+_QUEUED_BYTES = "cachesvc.queued_bytes"
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
 
 # A handshake is parsed twice, and the second parser has lower limits of its own.
 websockets.http11.MAX_LINE_LENGTH = websockets.http11.MAX_NUM_HEADERS = MAX_HEAD
 
 
-class _Connection(asyncio.Protocol):
-    transport: asyncio.Transport
-    loop: asyncio.AbstractEventLoop
-    _stall: asyncio.TimerHandle | None = None
-
-    def abort(self) -> None:
-        self.transport.abort()
-
-    async def cut(self) -> None:
-        self.abort()
-        # uvicorn logs an error for a response left open, unless it has seen the connection close.
-        await asyncio.sleep(0.01)
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._stall = self.loop.call_later(_STALL_SECONDS, self.transport.abort)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._stall:
-            self._stall.cancel()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if self._stall:
-            self._stall.cancel()
-
-
-class WebSocketProtocol(_Connection, WebSocketsSansIOProtocol):
+class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
     async def run_asgi(self) -> None:
         self.scope["headers"] = [(name.lower(), value) for name, value in self.scope["headers"]]
         self.scope[CONNECTION] = self  # type: ignore[literal-required]
+        if ACCESS_LOG.level:
+            self.app = AccessLogged(self.app)
         await super().run_asgi()
 
     async def send(self, message: Any) -> None:
@@ -81,7 +58,7 @@ class WebSocketProtocol(_Connection, WebSocketsSansIOProtocol):
         self.frames = []
 
 
-class HttpProtocol(_Connection, HttpToolsProtocol):
+class HttpProtocol(Outlet, HttpToolsProtocol):
     _longest_pipeline = 1024
     _refused = False
     _in_head = True
@@ -89,19 +66,28 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
     _undelivered = 0
     # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
     _running: RequestResponseCycle | None = None
+    _pipelined_bytes = 0
+    # Made on first need, so that most connections pay nothing for it.
+    _backlog: Backlog | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._is_logged = bool(ACCESS_LOG.level)
+        self._is_spare = spare.admit(transport.get_extra_info("socket").fileno(), self._dismiss)
 
     def _is_writable(self) -> bool:
         return not (self.flow.write_paused or self._refused or self.transport.is_closing())
 
     def try_write_chunk(self, chunk: bytes) -> bool:
-        if (writable := self._is_writable()) and chunk:
+        if (writable := self._is_writable() and not EVICTED) and chunk:
+            self.last_write = len(chunk)
             self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         return writable
 
     def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
         """Through ASGI the head and the body are a system call each, which is a third of a hit's cost."""
         cycle = self._running
-        if not (cycle and cycle.keep_alive and self._is_writable()):
+        if not (cycle and cycle.keep_alive and self._is_writable()) or self._is_logged:
             return False
         if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
             return False
@@ -124,21 +110,52 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
                 self._refuse(Status(400, "this is not a valid HTTP/1.1 request"))
         if self._undelivered > MAX_HEAD:
             self._refuse(_HEAD_TOO_LARGE)
+        elif self._backlog or self.pipeline or self._undelivered or (self.cycle and self.cycle.body):
+            self._count_backlog()
+
+    def _count_backlog(self) -> None:
+        if self._backlog is None and self._backlog_bytes() > NEGLIGIBLE:
+            self._backlog = Backlog(self._backlog_bytes, self._refuse)
+        if self._backlog:
+            self._backlog.update()
+
+    def _backlog_bytes(self) -> int:
+        if self._refused or self.transport.get_protocol() is not self:
+            return 0
+        head = len(self.headers or ()) * HEADER_OVERHEAD if self._in_head and self._undelivered else 0
+        body = len(self._running.body) if self._running and not self._running.response_complete else 0
+        return self._pipelined_bytes + self._undelivered + head + body
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        spare.forget(self._dismiss)
         self._abandon_requests()
 
     def on_response_complete(self) -> None:
         """Unlike uvicorn's, this never times an idle connection out: a write could race with that close."""
+        self.pins = None
         if not self.transport.is_closing():
             self.flow.resume_reading()
             if self.pipeline:
-                self._start_asgi_task(*self.pipeline.pop())
+                cycle, app = self.pipeline.pop()
+                self._pipelined_bytes -= cycle.scope.get(_QUEUED_BYTES, 0)  # type: ignore[operator]
+                self._start_asgi_task(cycle, app)
+        if self._backlog:
+            self._backlog.note_progress()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        if self._is_spare:
+            cycle.keep_alive = False
+        if cycle.scope["method"] != "GET":
+            app = refusing_bodies(app)
+        if self._is_logged:
+            app = AccessLogged(app)
         super()._start_asgi_task(cycle, app)
+
+    def _count_as_pipelined(self, size: int) -> None:
+        self._pipelined_bytes += size
+        self.scope[_QUEUED_BYTES] = self.scope.get(_QUEUED_BYTES, 0) + size  # type: ignore[literal-required,operator]
 
     def on_header(self, name: bytes, value: bytes) -> None:
         # A trailer would join the headers after the guards have seen them.
@@ -147,6 +164,8 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._undelivered = 0
+        if self.pipeline:
+            self._count_as_pipelined(len(body))
         super().on_body(body)
 
     def on_headers_complete(self) -> None:
@@ -154,6 +173,10 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
             self._refuse(_HEAD_TOO_LARGE)
         elif len(self.pipeline) >= self._longest_pipeline:
             self._refuse(Status(429, f"at most {self._longest_pipeline} requests may be pipelined"))
+        elif self._is_spare and (
+            self._should_upgrade() or not spare.is_served(self.parser.get_method(), self.url)
+        ):
+            self._refuse(spare.shortage())
         if self._refused:
             raise ValueError  # Stops the parser.
         self._in_head, self._undelivered = False, 0
@@ -162,10 +185,11 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
             super().on_headers_complete()
             # A connection that is not read is never seen to close, and a watch may be ahead in the queue.
             if self.pipeline:
+                self._count_as_pipelined(size_of_request(self.url, self.headers))
                 self.flow.resume_reading()
 
     def on_message_complete(self) -> None:
-        self._in_head = True
+        self._in_head, self._undelivered = True, 0
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
@@ -181,12 +205,19 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
         elif self._running and not self._running.response_complete:
             self._refuse(Status(400, "a WebSocket handshake cannot be pipelined"))
         else:
+            # This protocol will not hear that the connection is lost.
+            self._stop_waiting()
+            self._abandon_requests()
             self.handle_websocket_upgrade()
         return b""
 
     def _abandon_requests(self) -> None:
         self.pipeline.clear()
+        self._pipelined_bytes = 0
+        if self._backlog:
+            self._backlog.clear()
         if self._running and not self._running.response_complete:
+            self._running.body = bytearray()
             self._running.disconnected = True
             self._running.message_event.set()
 
@@ -199,14 +230,31 @@ class HttpProtocol(_Connection, HttpToolsProtocol):
             return
         self._refused = True
         self._abandon_requests()
-        if self._running and self._running.response_started and not self._running.response_complete:
+        running = self._running if self._running and not self._running.response_complete else None
+        if self._is_logged and not running:
+            self._log_refusal(status)
+        # The client would take this for the answer to the write under way, and repeat that write.
+        is_writing = running and running.scope["method"] != "GET" and not running.more_body
+        if running and (running.response_started or (is_writing and status.code in (408, 429))):
             self.transport.abort()
             return
         body = status.encode()
-        fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
-        self.transport.write(STATUS_LINE[status.code] + fields % len(body) + body)
+        fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n" % len(body)
+        fields += b"%s: %s\r\n" % REFUSED + (b"retry-after: 1\r\n" if status.retry_after else b"")
+        self.transport.write(STATUS_LINE[status.code] + fields + b"\r\n" + body)
         self.transport.write_eof()
+        self.flow.resume_reading()
         self.loop.call_later(_LINGER_SECONDS, self.transport.close)
+
+    def _log_refusal(self, status: Status) -> None:
+        request = {"type": "http", "headers": self.headers or (), "raw_path": getattr(self, "url", b"")}
+        method = self.parser.get_method().decode() if request["raw_path"] else ""
+        log_request(request | {"method": method}, status.code, REFUSED[1], 0)
+
+    def _dismiss(self, status: Status) -> None:
+        if not self.transport.is_closing():
+            self._refuse(status)
+        self.transport.abort()
 
 
 class ExposedProtocol(HttpProtocol):

@@ -1,7 +1,7 @@
 """One request from a client, and the means to answer it."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Protocol
 
 from starlette.types import Receive, Scope, Send
@@ -10,12 +10,16 @@ from cachesvc import clock
 from cachesvc.kube import Status
 from cachesvc.kube.encoding import indented
 from cachesvc.kube.query import Query, parse_query
+from cachesvc.server.http.bodies import DisconnectedError as DisconnectedError
+from cachesvc.server.http.bodies import TooLargeError as TooLargeError
+from cachesvc.server.http.bodies import read_body as read_body
 
 Headers = list[tuple[bytes, bytes]]
 
 # The apiserver marks every answer so, which keeps Secrets out of a shared HTTP cache.
 PRIVATE = (b"cache-control", b"no-cache, private")
 JSON_HEADERS = ((b"content-type", b"application/json"), PRIVATE)
+REFUSED = (b"cache-status", b"cachesvc; detail=refused")
 LIVE_PREFIX = "/cachesvc/live"
 # The key under which the listener puts the `Connection` in an ASGI scope.
 CONNECTION = "cachesvc.connection"
@@ -28,6 +32,14 @@ _HUMAN_AGENTS = (b"curl", b"Wget", b"Mozilla")
 class Connection(Protocol):
     """What ASGI has no way to do. `connection.py` implements it."""
 
+    # For the memory budget, should the client stop reading: the size of the latest write,
+    # and what else the response under way keeps alive.
+    last_write: int
+    pins: Callable[[], int] | None
+
+    async def drain(self) -> None:
+        """Waits until the client has taken what was written. Make the next piece only then."""
+
     def try_write_chunk(self, chunk: bytes) -> bool:
         """Sends more of a started response, if that needs no wait for the client."""
 
@@ -39,14 +51,6 @@ class Connection(Protocol):
 
     def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
         """Sends a whole response in one write, if it can. The headers must be valid."""
-
-
-class TooLargeError(Exception):
-    pass
-
-
-class DisconnectedError(Exception):
-    pass
 
 
 class Exchange:
@@ -91,6 +95,7 @@ class Exchange:
     async def respond(self, code: int, headers: Headers, body: bytes) -> None:
         if code != 204:
             headers.append((b"content-length", b"%d" % len(body)))
+        self.connection.last_write = len(body)
         if self.connection.try_respond(code, headers, body):
             return
         kind = "websocket.http" if self.is_websocket else "http"
@@ -110,6 +115,7 @@ class Exchange:
         await self.send({"type": "http.response.start", "status": code, "headers": headers})
 
     async def write(self, chunk: bytes, last: bool = False) -> None:
+        self.connection.last_write = len(chunk)
         await self.send({"type": "http.response.body", "body": chunk, "more_body": not last})
 
     async def while_connected(self, work: Coroutine[None, None, None]) -> None:
@@ -132,22 +138,6 @@ class Exchange:
                 raise
         finally:
             listening.cancel()
-
-
-async def read_body(receive: Receive, declared_length: str | bytes | None, limit: int) -> bytes:
-    """A body that declares itself too large is refused before any of it is read."""
-    if int(declared_length or 0) > limit:
-        raise TooLargeError
-    body = bytearray()
-    while True:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise DisconnectedError
-        body += message.get("body", b"")
-        if len(body) > limit:
-            raise TooLargeError
-        if not message.get("more_body"):
-            return bytes(body)
 
 
 def _joined(headers: Headers) -> dict[bytes, bytes]:

@@ -52,6 +52,7 @@ class Sink:
 class WebSocketSink(Sink):
     async def send(self, lines: Sequence[bytes]) -> None:
         for line in lines:
+            self.exchange.connection.last_write = len(line)
             await self.exchange.send({"type": "websocket.send", "text": line.decode(errors="replace")})
 
     async def _open(self, headers: Headers) -> None:

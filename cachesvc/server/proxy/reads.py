@@ -8,7 +8,7 @@ from cachesvc.kube.wire import LineSplitter
 from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange, Headers
 from cachesvc.server.http.sinks import Sink
-from cachesvc.server.proxy import relay
+from cachesvc.server.proxy import relay, streaming
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.upstream.client import Response, Upstream
 from cachesvc.upstream.errors import UnreachableError
@@ -29,33 +29,25 @@ class Forwarder:
         query = relay.fresh_query(exchange, read, self._cache) if read else exchange.raw_query
         shows_object = read and read.verb is Verb.GET and read.target.subresource in _SHOWING_SUBRESOURCES
         request = relay.upstream_request(exchange, query, readable=bool(shows_object and followed))
-        mark, started = cache_status.forwarded(reason), False
+        mark = cache_status.forwarded(reason)
         try:
             async with self._upstream.open(request) as response:
                 headers = relay.downstream_headers(response, mark)
                 if read and shows_object:
-                    body = await response.read()
+                    most = streaming.ONE_OBJECT if followed else streaming.SMALL
+                    answer = await streaming.Beginning.of(response, most)
                     self._cache.record(
-                        read.target.resource, observations.of_get(read.target, response.status, body)
+                        read.target.resource,
+                        observations.of_get(read.target, response.status, answer.whole_body),
                     )
                     self._count(exchange, read, reason, response.status)
-                    await exchange.respond(response.status, headers, body)
-                    return
-                self._count(exchange, read, reason, response.status)
-                if length := response.header("Content-Length"):
-                    headers.append((b"content-length", length.encode()))
-                started = True
-                await exchange.start(response.status, headers)
-                # A followed log may be silent for hours.
-                while chunk := await response.next_chunk(timeout=None):
-                    await exchange.write(chunk)
-                await exchange.write(b"", last=True)
+                    await streaming.pass_on(exchange, response, headers, answer)
+                else:
+                    self._count(exchange, read, reason, response.status)
+                    await streaming.stream(exchange, response, headers, [])
         except UnreachableError as error:
-            if started:
-                await exchange.connection.cut()
-            else:
-                self._count(exchange, read, reason, 503)
-                await exchange.refuse(unreachable(reason, error), [mark])
+            self._count(exchange, read, reason, 503)
+            await exchange.refuse(unreachable(reason, error), [mark])
 
     async def watch(self, sink: Sink, read: Read, reason: Reason) -> None:
         exchange, mark = sink.exchange, cache_status.forwarded(reason)
@@ -65,7 +57,7 @@ class Forwarder:
         try:
             async with self._upstream.open(request) as response:
                 headers = relay.downstream_headers(response, mark)
-                refusal = await response.read() if response.status != 200 else None
+                refusal = await response.read(streaming.ONE_OBJECT) if response.status != 200 else None
                 if not sink.started:
                     self._count(exchange, read, reason, response.status)
                 if refusal is None:
@@ -88,6 +80,7 @@ class Forwarder:
         if not is_json and sink.exchange.is_websocket:
             await sink.fail(Status(406, "over WebSocket, cachesvc sends JSON only"), [cache_status.REFUSED])
             return
+        streaming.count_read_ahead(sink.exchange)
         await sink.start(headers)
         could_be_json = (
             not asked_for_json and parse_accept(sink.exchange.headers.get(b"accept", b"")).readable
@@ -104,6 +97,8 @@ class Forwarder:
                 for line in lines if self._cache.follows(target.resource) else ():
                     self._cache.record(target.resource, observations.of_event(target, filtered, line))
                 await sink.send([line + b"\n" for line in lines])
+                lines.clear()
+            await sink.exchange.connection.drain()
 
     def _count(self, exchange: Exchange, read: Read | None, reason: Reason, code: int) -> None:
         cached = read is not None and self._cache.has_informer_for(read.target)

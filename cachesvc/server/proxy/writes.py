@@ -10,7 +10,7 @@ from cachesvc.kube.paths import Target
 from cachesvc.kube.status import Status, try_again
 from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange, TooLargeError, read_body
-from cachesvc.server.proxy import relay
+from cachesvc.server.proxy import relay, streaming
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.errors import UnreachableError
 
@@ -42,7 +42,13 @@ class Writes:
         request = relay.upstream_request(exchange, exchange.raw_query, cached, body)
         try:
             async with self._upstream.open(request) as response:
-                answer = await response.read()
+                # The status alone tells all that a delete collection can: its fence needs no body.
+                shows_object = target and cached and (target.name or exchange.method != "DELETE")
+                most = streaming.ONE_OBJECT if shows_object else streaming.SMALL
+                answer = await streaming.Beginning.of(response, most)
+                self._record(exchange, target, body, response.status, answer.whole_body)
+                headers = relay.downstream_headers(response, cache_status.FORWARDED_WRITE)
+                await streaming.pass_on(exchange, response, headers, answer)
         except UnreachableError as error:
             status = try_again(503, f"the write was not sent: {error}")
             if error.maybe_sent:
@@ -50,11 +56,6 @@ class Writes:
                 # Clients repeat a request that gets Retry-After, and this one may have happened.
                 status = Status(503, f"the write may or may not have happened: {error}")
             await exchange.refuse(status, [cache_status.FORWARDED_WRITE])
-            return
-        self._record(exchange, target, body, response.status, answer)
-        await exchange.respond(
-            response.status, relay.downstream_headers(response, cache_status.FORWARDED_WRITE), answer
-        )
 
     def _record(
         self, exchange: Exchange, target: Target | None, body: bytes, code: int | None, answer: bytes

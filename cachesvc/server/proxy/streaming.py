@@ -1,0 +1,61 @@
+"""Passes a response on in pieces, so that its size costs no memory."""
+
+from typing import NamedTuple
+
+from cachesvc.server.http.exchange import Exchange, Headers
+from cachesvc.upstream.client import Response
+from cachesvc.upstream.errors import UnreachableError
+
+# Up to here a response is read whole, so that a broken one can still be answered with a Status.
+SMALL = 128 << 10
+# Above the largest object that etcd takes by default, with each byte spelt in six.
+ONE_OBJECT = 10 << 20
+# What the HTTP client and TLS have read ahead for a response that is not being taken.
+_READ_AHEAD = 1 << 20
+
+
+class Beginning(NamedTuple):
+    """As much of a body as has been read. `pieces` is emptied as it is sent."""
+
+    pieces: list[bytes]
+    is_whole: bool
+
+    @classmethod
+    async def of(cls, response: Response, most: int) -> "Beginning":
+        body = await response.read(most)
+        return cls([body], len(body) <= most)
+
+    @property
+    def whole_body(self) -> bytes:
+        """Empty if there is more, which makes an outcome unknown."""
+        return self.pieces[0] if self.is_whole else b""
+
+
+def count_read_ahead(exchange: Exchange) -> None:
+    exchange.connection.pins = lambda: _READ_AHEAD
+
+
+async def pass_on(exchange: Exchange, response: Response, headers: Headers, beginning: Beginning) -> None:
+    if beginning.is_whole:
+        await exchange.respond(response.status, headers, beginning.pieces.pop())
+    else:
+        await exchange.while_connected(stream(exchange, response, headers, beginning.pieces))
+
+
+async def stream(exchange: Exchange, response: Response, headers: Headers, ready: list[bytes]) -> None:
+    if length := response.header("Content-Length"):
+        headers.append((b"content-length", length.encode()))
+    count_read_ahead(exchange)
+    await exchange.start(response.status, headers)
+    try:
+        while ready:
+            await exchange.write(ready.pop(0))
+        # A followed log may be silent for hours.
+        while chunk := await response.next_chunk(timeout=None):
+            await exchange.write(chunk)
+            del chunk
+            await exchange.connection.drain()
+    except UnreachableError:
+        await exchange.connection.cut()
+    else:
+        await exchange.write(b"", last=True)

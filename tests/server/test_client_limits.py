@@ -1,0 +1,261 @@
+"""The listener's limits on what clients make it hold, around an application that needs no cluster."""
+
+import asyncio
+import contextlib
+import json
+import socket
+
+import pytest
+import uvloop
+
+from cachesvc.memory import BUDGET, Budget
+from cachesvc.server.http import backlog, bodies, unread
+from cachesvc.server.http.connection import Listener
+from cachesvc.server.http.exchange import DisconnectedError, Exchange, read_body
+from cachesvc.server.http.holding import BACKLOGS, BODIES, RESPONSES
+from tests.support.by_hand import head
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+class Stage:
+    """`/held` answers once `go` is set, `/N` with N bytes, and `/pinning/N` endlessly while pinning N."""
+
+    def __init__(self):
+        self.go = asyncio.Event()
+        self.clients = []
+        self.most_held = 0
+
+    async def __call__(self, scope, receive, send):
+        exchange = Exchange(scope, receive, send)
+        with contextlib.suppress(DisconnectedError):
+            body = b""
+            if exchange.method == "POST":
+                body = await read_body(receive, exchange.headers.get(b"content-length"), 4 * MIB)
+                self.most_held = max(self.most_held, BODIES.bytes)
+            await exchange.while_connected(self._answer(exchange, body))
+
+    async def _answer(self, exchange, body):
+        last = exchange.path.rpartition("/")[2]
+        if last == "held":
+            await self.go.wait()
+        if exchange.path.startswith("/pinning/"):
+            exchange.connection.pins = lambda: int(last)
+            await exchange.start(200, [])
+            while True:
+                await exchange.write(b"x" * 128 * KIB)
+                await asyncio.sleep(0)
+        await exchange.respond(200, [], b"x" * int(last) if last.isdigit() else b"%d" % len(body))
+
+    async def send(self, data):
+        reader, writer = await asyncio.open_connection(*self.address)
+        self.clients.append(writer)
+        writer.write(data)
+        return reader
+
+
+@pytest.fixture
+def run():
+    async def staged(test):
+        stage, listening = Stage(), socket.create_server(("127.0.0.1", 0), backlog=500)
+        stage.address, listener = listening.getsockname(), Listener(stage, exposed=False)
+        serving = asyncio.create_task(listener.serve([listening]))
+        try:
+            await asyncio.wait_for(test(stage), 60)
+        finally:
+            stage.go.set()
+            for client in stage.clients:
+                client.transport.abort()
+            listener.stop()
+            await asyncio.wait_for(serving, 30)
+        assert (BODIES.bytes, BACKLOGS.bytes, RESPONSES.bytes, unread.EVICTED) == (0, 0, 0, set())
+
+    return lambda test: uvloop.run(staged(test))
+
+
+@pytest.fixture
+def leave_room(monkeypatch):
+    """Sets a budget whose stores leave this much."""
+
+    def leave(room):
+        monkeypatch.setattr(BUDGET, "limit", 256 * MIB)
+        monkeypatch.setattr(BUDGET, "_buffers", set())
+        monkeypatch.setattr(Budget, "_fit_stores", lambda *_: room)
+
+    return leave
+
+
+async def response(reader):
+    status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+    headers = dict(line.split(": ", 1) for line in lines)
+    return int(status.split()[1]), headers, await reader.readexactly(int(headers["content-length"]))
+
+
+async def refusal(reader):
+    code, headers, body = await response(reader)
+    assert (json.loads(body)["kind"], json.loads(body)["code"]) == ("Status", code)
+    assert ("retry-after" in headers) == (code == 429)
+    return code
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+def post(size, path="/", sent=None):
+    return head("POST", path, {"Content-Length": size}) + b" " * (size if sent is None else sent)
+
+
+def chunked_post(size):
+    return head("POST", "/", {"Transfer-Encoding": "chunked"}) + b"%x\r\n%b\r\n0\r\n\r\n" % (
+        size,
+        b" " * size,
+    )
+
+
+@pytest.mark.parametrize("room", [None, 39 * MIB], ids=["no-budget", "budget"])
+def test_burst_of_writes_takes_turns_and_none_is_refused(run, leave_room, room):
+    if room:
+        leave_room(room)
+    sizes = [MIB] * 50 + [4 * MIB] * 4 + [30 * KIB] * 100
+
+    async def test(stage):
+        requests = [*map(post, sizes), *map(chunked_post, sizes[::10])]
+        readers = await asyncio.gather(*map(stage.send, requests))
+        answers = await asyncio.gather(*map(response, readers))
+        assert [(code, body) for code, _, body in answers] == [(200, b"%d" % n) for n in sizes + sizes[::10]]
+        assert stage.most_held < sum(sizes)
+
+    run(test)
+
+
+def test_stalled_bodies_give_way_to_one_that_is_waiting(run, monkeypatch):
+    monkeypatch.setattr(bodies, "_TICK_SECONDS", 0.02)
+
+    async def test(stage):
+        stalled = [await stage.send(post(4 * MIB, sent=4 * MIB - 1)) for _ in range(4)]
+        await until(lambda: len(BODIES.holds) == 4)
+        assert (await response(await stage.send(post(10))))[0] == 200
+        assert len(BODIES.holds) >= 4
+        assert (await response(await stage.send(post(MIB))))[0] == 200
+        assert await next(asyncio.as_completed(map(refusal, stalled))) == 429
+
+    run(test)
+
+
+def test_body_that_stalls_gets_408(run, monkeypatch):
+    monkeypatch.setattr(bodies, "STALL_SECONDS", 0.05)
+
+    async def test(stage):
+        for size in (100, MIB):
+            assert await refusal(await stage.send(post(size, sent=50))) == 408
+
+    run(test)
+
+
+def test_body_that_never_gets_its_turn_gets_429_and_those_sent_on_are_left_alone(run, monkeypatch):
+    async def test(stage):
+        in_flight = [await stage.send(post(4 * MIB, "/held")) for _ in range(4)]
+        await until(lambda: len(BODIES.holds) == 4)
+        monkeypatch.setattr(bodies, "WAIT_SECONDS", 0.3)
+        assert await refusal(await stage.send(post(MIB))) == 429
+        stage.go.set()
+        assert [(await response(each))[0] for each in in_flight] == [200] * 4
+
+    run(test)
+
+
+def test_body_that_the_budget_cannot_fit_gets_429_and_a_small_one_still_passes(run, leave_room):
+    leave_room(0)
+
+    async def test(stage):
+        assert await refusal(await stage.send(post(MIB))) == 429
+        assert await refusal(await stage.send(chunked_post(MIB))) == 429
+        assert (await response(await stage.send(post(20 * KIB))))[0] == 200
+
+    run(test)
+
+
+def padded(path="/"):
+    return head("GET", path, {"Padding": "a" * 60 * KIB})
+
+
+@pytest.mark.parametrize("request_", [padded(), post(60 * KIB)], ids=["heads", "bodies"])
+def test_pipeline_is_limited_in_bytes(run, request_):
+    async def test(stage):
+        within = await stage.send(padded("/held") + request_ * 100)
+        assert await refusal(await stage.send(padded("/held") + request_ * 200)) == 429
+        stage.go.set()
+        assert {(await response(within))[0] for _ in range(101)} == {200}
+
+    run(test)
+
+
+def test_largest_pipeline_gives_way_to_the_overall_cap(run, monkeypatch):
+    monkeypatch.setattr(BACKLOGS, "cap", 4 * MIB)
+
+    async def test(stage):
+        large = await stage.send(padded("/held") + padded() * 50)
+        await until(lambda: BACKLOGS.bytes > 50 * 60 * KIB)
+        small = await stage.send(padded("/held") + padded() * 20)
+        assert await refusal(large) == 429
+        stage.go.set()
+        assert {(await response(small))[0] for _ in range(21)} == {200}
+
+    run(test)
+
+
+def test_write_under_way_is_not_told_to_retry_for_what_is_pipelined_behind_it(run):
+    async def test(stage):
+        reader = await stage.send(post(10, "/held") + padded() * 200)
+        with pytest.raises((ConnectionError, asyncio.IncompleteReadError)):
+            await response(reader)
+
+    run(test)
+
+
+@pytest.mark.parametrize("stalled", [padded("/held") + padded(), padded()[:-2]], ids=["pipeline", "head"])
+def test_requests_that_make_no_progress_get_408(run, monkeypatch, stalled):
+    monkeypatch.setattr(backlog, "STALL_SECONDS", 0.05)
+
+    async def test(stage):
+        assert await refusal(await stage.send(stalled)) == 408
+
+    run(test)
+
+
+async def is_cut(reader, size):
+    try:
+        await reader.readexactly(size)
+    except (ConnectionError, asyncio.IncompleteReadError):
+        return True
+    return False
+
+
+def test_largest_unread_response_gives_way_to_the_budget(run, leave_room):
+    leave_room(40 * MIB)
+
+    async def test(stage):
+        large = await stage.send(head("GET", f"/{30 * MIB}"))
+        await until(lambda: RESPONSES.bytes)
+        small = await stage.send(head("GET", f"/{20 * MIB}"))
+        await until(lambda: RESPONSES.bytes == 20 * MIB)
+        assert (await is_cut(large, 30 * MIB), await is_cut(small, 20 * MIB)) == (True, False)
+
+    run(test)
+
+
+def test_stalled_response_is_charged_for_the_objects_that_it_pins(run, leave_room, monkeypatch):
+    leave_room(40 * MIB)
+    monkeypatch.setattr(unread, "_MEASURE_SECONDS", 0.02)
+
+    async def test(stage):
+        fitting = await stage.send(head("GET", f"/pinning/{30 * MIB}"))
+        await until(lambda: RESPONSES.bytes > 30 * MIB)
+        await stage.send(head("GET", f"/pinning/{50 * MIB}"))
+        await until(lambda: len(RESPONSES.holds) == 2)
+        await until(lambda: len(RESPONSES.holds) == 1)
+        assert not await is_cut(fitting, 20 * MIB)
+
+    run(test)
