@@ -9,17 +9,19 @@ from cachesvc.informers.informer import State
 from cachesvc.informers.informer.record import record
 from cachesvc.informers.manager.declared import NoRoomError
 from cachesvc.informers.manager.manager import Manager, OwnedByFileError
-from cachesvc.informers.manager.registry import Source
 from cachesvc.informers.manager.status import InformerStatus, status_of
+from cachesvc.informers.manager.verifying import verify_all
+from cachesvc.informers.manager.wants import Source
 from cachesvc.informers.reads import hits
 from cachesvc.informers.reads.confirming import confirm
-from cachesvc.informers.reads.decision import AwaitSync, Confirm, Decision, Serve
+from cachesvc.informers.reads.decision import AwaitSync, Confirm, Serve
 from cachesvc.informers.reads.waiting import Decider, Final
+from cachesvc.informers.reflector.verify import Verification
 from cachesvc.kube import Read, Resource, Verb
-from cachesvc.kube.observations import Observation
+from cachesvc.kube.observations import Observation, namespace_of
 from cachesvc.kube.paths import Target
 
-__all__ = ["Cache", "InformerStatus", "NoRoomError", "OwnedByFileError", "Source", "State"]
+__all__ = ["Cache", "InformerStatus", "NoRoomError", "OwnedByFileError", "Source", "State", "Verification"]
 
 
 class Cache:
@@ -39,18 +41,18 @@ class Cache:
             return self._hit(read, decision, arrived)
         if isinstance(decision, Forward | Reject) and not self._decider.may_start_informer(decision):
             return decision
-        return Pending(partial(self._conclude, read, decision))
+        return Pending(partial(self._conclude, read, arrived))
 
     def record(self, resource: Resource, observation: Observation | None) -> None:
         """Takes what a client is about to be shown, so that no later read takes it back."""
         if observation is not None:
             now = clock.now()
-            for informer in self._registry.routes.concerned_by(resource):
+            for informer in self._registry.routes.concerned_by(resource, namespace_of(observation)):
                 record(informer, resource, observation, now)
 
     def follows(self, resource: Resource) -> bool:
         """True if an informer holds these objects, in whichever API version, so that `record` matters."""
-        return bool(self._registry.routes.concerned_by(resource))
+        return self._registry.routes.follow(resource)
 
     def has_informer_for(self, target: Target) -> bool:
         return bool(self._registry.routes.find(target.resource, target.namespace).informers)
@@ -78,6 +80,10 @@ class Cache:
     def remove_informer(self, informer_id: str, holder: str | None) -> None:
         self._manager.remove(informer_id, holder)
 
+    async def verify(self) -> list[Verification]:
+        """Compares each informer that has a watch of its own with the apiserver, and repairs it."""
+        return await verify_all(self._registry, with_bodies=True)
+
     def readiness(self) -> tuple[bool, list[str]]:
         """Whether it is ready, and a line for each informer that is not synced."""
         return self._manager.is_ready(), self._manager.troubles()
@@ -91,7 +97,9 @@ class Cache:
         self._registry.resolver_of(serve.informer).verify_start(hit.subscription)
         return hit
 
-    async def _conclude(self, read: Read, first: Decision) -> Answer:
+    async def _conclude(self, read: Read, arrived: float) -> Answer:
+        # The event loop may have turned since the first decision, and the awaited event have come.
+        first = self._decider.decide(read, arrived)
         return await self._answer(read, await self._decider.conclude(read, first))
 
     async def _after_sync(self, read: Read, accepted: AwaitSync) -> Answer | None:

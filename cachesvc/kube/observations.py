@@ -76,6 +76,10 @@ def subjects_of(resource: Resource) -> tuple[str, ...]:
     return ("pods",) if name == "bindings" else (name,)
 
 
+def namespace_of(observation: Observation) -> str:
+    return observation.namespace if isinstance(observation, Unknown) else observation.key.rpartition("/")[0]
+
+
 def is_dry_run(method: str, query: Query, body: bytes) -> bool | None:
     """None if the options are in a body that is not JSON."""
     if method != "DELETE" or not body:

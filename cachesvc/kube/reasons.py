@@ -15,6 +15,7 @@ class Reason(StrEnum):
     NOT_SYNCED = "not-synced"
     MISSING = "missing"
     FORBIDDEN = "forbidden"
+    OVERSIZED = "oversized"
     NOT_FOUND = "not-found"
     FENCE = "fence"
     TOO_STALE = "too-stale"

@@ -84,6 +84,9 @@ class Scope:
     metadata_only: bool = False
     drop_managed_fields: bool = False
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     @cached_property
     def id(self) -> str:
         selector = self.selector

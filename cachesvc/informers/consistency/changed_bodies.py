@@ -44,7 +44,8 @@ class ChangedBodies:
             self.note_stored(objects[key], now)
 
     def sweep(self, reached: int) -> None:
-        self._expected = {at: shown for at, shown in self._expected.items() if at[1] > reached}
+        if self._expected:
+            self._expected = {at: shown for at, shown in self._expected.items() if at[1] > reached}
 
     def include(self, key: str) -> bool:
         return key in self._noticed_at or _EVERY_KEY in self._noticed_at

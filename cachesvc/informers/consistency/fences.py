@@ -51,7 +51,7 @@ class Fences:
         self.unknown.resolve(Subject(""), began)
         self.bodies.note_relist(objects, began, now)
         self.sweep()
-        # These were compared with the old store.
+        # These namespaces' lists were compared with the old store, so they must be made again.
         for namespace in self.known.lists:
             self.unknown.add_for_every_read(Subject(namespace), now)
 
@@ -64,13 +64,13 @@ class Fences:
         key, related = object_key(*subject), dict.fromkeys([subject, Subject(subject.namespace), Subject("")])
         if (unknown := tuple(self.unknown.standing_at(so_far.arrived, related))) or self.bodies.include(key):
             return Barrier(so_far.arrived, unknown)
-        return self._at_version(so_far) if self.known.hold_get(key, objects, so_far.arrived) else None
+        return self._at_version(so_far) if self.known.block_get(key, objects, so_far.arrived) else None
 
     def barrier_for_list(self, selector: Selector, objects: Objects, so_far: Barrier) -> Barrier | None:
         unknown = tuple(each for each in self.unknown.standing_at(so_far.arrived) if each.may_match(selector))
         if unknown or self.bodies.may_match(selector):
             return Barrier(so_far.arrived, unknown)
-        return self._at_version(so_far) if self.known.hold_list(selector, objects, so_far.arrived) else None
+        return self._at_version(so_far) if self.known.block_list(selector, objects, so_far.arrived) else None
 
     def _at_version(self, so_far: Barrier) -> Barrier | None:
         """The version is fixed once, so that a stream of writes to one object cannot starve the read."""

@@ -94,20 +94,21 @@ class KnownVersions:
             del self._by_key[key]
 
     def sweep(self) -> None:
-        self._by_key = {key: each for key, each in self._by_key.items() if each.version > self.reached}
-        self.lists = {name: each for name, each in self.lists.items() if each[0] > self.reached}
+        if self._by_key or self.lists:
+            self._by_key = {key: each for key, each in self._by_key.items() if each.version > self.reached}
+            self.lists = {name: each for name, each in self.lists.items() if each[0] > self.reached}
 
     def expects(self, key: str) -> bool:
         """True if an event is on its way that brings this object."""
         known = self._by_key.get(key)
         return known is not None and known.version > self.reached and known.labels is not None
 
-    def hold_get(self, key: str, objects: Objects, arrived: float) -> bool:
+    def block_get(self, key: str, objects: Objects, arrived: float) -> bool:
         known = self._by_key.get(key)
         stands = known is not None and known.version > self.reached and known.since <= arrived
         return self.holds_every_read or (stands and (key in objects or self.expects(key)))
 
-    def hold_list(self, selector: Selector, objects: Objects, arrived: float) -> bool:
+    def block_list(self, selector: Selector, objects: Objects, arrived: float) -> bool:
         return self.holds_every_read or any(
             known.may_match(selector) or (key in objects and selector.matches(objects[key]))
             for key, known in self._by_key.items()

@@ -78,7 +78,8 @@ class UnknownOutcomes:
             self._deleted_uids = dict.fromkeys(list(self._deleted_uids)[_REMEMBERED_DELETIONS // 2 :])
 
     def sweep(self) -> None:
-        self._by_subject = {subject: self._by_subject[subject] for subject in self.standing_at(math.inf)}
+        if self._by_subject:
+            self._by_subject = {subject: self._by_subject[subject] for subject in self.standing_at(math.inf)}
 
     def standing_at(self, moment: float, among: Iterable[Subject] | None = None) -> Iterator[Subject]:
         for subject in self._by_subject if among is None else among:

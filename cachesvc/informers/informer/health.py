@@ -12,6 +12,7 @@ class State(StrEnum):
     DISCONNECTED = "disconnected"
     MISSING = "missing"
     FORBIDDEN = "forbidden"
+    OVERSIZED = "oversized"
 
 
 class Health(NamedTuple):
@@ -22,7 +23,8 @@ class Health(NamedTuple):
 
     @property
     def refused(self) -> bool:
-        return self.state in (State.MISSING, State.FORBIDDEN)
+        """It will serve nothing until something outside it changes, so narrower scopes do not count on it."""
+        return self.state in (State.MISSING, State.FORBIDDEN, State.OVERSIZED)
 
     @property
     def may_serve(self) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import logging
 import math
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from cachesvc.informers.consistency.fences import Fences
 from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer.fields import Fields
 from cachesvc.informers.informer.health import Health, State
+from cachesvc.informers.informer.lag import Lag
 from cachesvc.informers.informer.position import Position
 from cachesvc.informers.informer.replica import Replica
 from cachesvc.informers.informer.schema import Schema
@@ -21,7 +23,8 @@ from cachesvc.kube import Reason, Scope, Selector, Status
 from cachesvc.kube.fields import Field, is_selectable, selectable_fields
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.wire import Event, parse_envelope
-from cachesvc.store import History, Store, StoredObject
+from cachesvc.memory import BUDGET
+from cachesvc.store import Change, History, Store, StoredObject
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,7 @@ class Counts:
     loads: int = 0
     relists: int = 0
     events: int = 0
+    mismatches: int = 0
     dropped_watchers: int = 0
     watchers_awaiting_sync: int = 0
 
@@ -55,10 +59,13 @@ class Informer:
         self.fields = Fields(selectable, settings.indexes)
         self.schema: Schema | None = None
         self.replica: Replica | None = None
-        self.fences = Fences()
+        self.fences, self.lag = Fences(), Lag()
         self.health = Health(State.SYNCING)
         self.heard_at = clock.now()
         self.counts = Counts()
+        # The store that a load is building, and how much of it the current one holds too.
+        self._draft: weakref.ref[Store] | None = None
+        self._shared_bytes = 0
         self._waiters: set[asyncio.Future[None]] = set()
 
     @property
@@ -92,10 +99,29 @@ class Informer:
         can_ask = self.replica is not None and self.is_custom
         return self.fields.unasked(selector.within(self.scope.selector)) if can_ask else []
 
+    def age(self, now: float) -> float:
+        """How old its answers may be."""
+        return max(0, now - self.heard_at) + self.lag.seconds
+
+    def new_draft(self) -> Store:
+        draft = Store(self.fields.extractor)
+        self._draft, self._shared_bytes = weakref.ref(draft), 0
+        return draft
+
+    @property
+    def draft_bytes(self) -> int:
+        draft = self._draft and self._draft()
+        return max(0, draft.bytes - self._shared_bytes) if draft else 0
+
     def admit(self, body: bytes, may_be_stored: bool = False) -> StoredObject:
         assert self.schema
-        stored = self.replica.store.objects if may_be_stored and self.replica else None
-        return self.schema.intake.admit(body, self.fields.extractor, stored)
+        known = self.replica.store.objects if may_be_stored and self.replica else None
+        stored = self.schema.intake.admit(body, self.fields.extractor, known)
+        if known and known.get(stored.key) is stored:
+            self._shared_bytes += stored.size
+        else:
+            BUDGET.note_growth(stored.size)
+        return stored
 
     async def changed(self) -> None:
         """Returns when a decision that involved this informer may have become another."""
@@ -137,6 +163,8 @@ class Informer:
                 self.learn_field(field.path, selectable=True)
 
     def mark(self, health: Health) -> None:
+        if health.may_serve and self.replica is None:
+            health = health._replace(state=State.SYNCING)
         before, self.health = self.health, health
         if health.state is State.SYNCED:
             self.heard_at = clock.now()
@@ -154,15 +182,24 @@ class Informer:
             self.counts.relists += 1
         else:
             self._begin(store, Position.listed_at(version, now), History(version))
+        self._draft, self.lag = None, Lag()
         self._note_loaded(began)
 
+    def repair(self, changes: list[Change], mismatches: int) -> None:
+        """Corrects objects that differ from the apiserver's at a version that the watch has passed."""
+        assert self.replica
+        self.counts.mismatches += mismatches
+        if changes:
+            self.replica.repair(changes, clock.now())
+            self.notify()
+
     def succeed(self, parent: "Informer") -> Iterator[None]:
-        """Goes on where a wider informer stops. It takes watchers at once, and reads after the steps."""
+        """Starts from a wider informer's position. It serves reads once the steps have copied its objects."""
         assert parent.schema and parent.replica
         self.describe(parent.schema.for_scope(self.scope), parent.fields.selectable)
         history = History(parent.version, parent.replica.history.refreshed_at)
         store = self._begin(Store(self.fields.extractor), copy.copy(parent.replica.position), history).store
-        self.heard_at = parent.heard_at
+        self.heard_at, self.lag = parent.heard_at, parent.lag.copy()
         self.fences.bodies.inherit(parent.fences.bodies)
         if parent.fences.pending:
             self.fences.unknown.add_for_every_read(Subject(self.scope.selector.namespace), clock.now())
@@ -184,8 +221,10 @@ class Informer:
         self.heard_at = now = clock.now()
         if event.type == "BOOKMARK":
             replica.apply_bookmark(parse_version(parse_envelope(event.body).metadata.resource_version))
+            self.lag.note_bookmark(replica.position.version, now)
         elif change := replica.apply(self.admit(event.body), event.type == "DELETED", now):
             self.counts.events += 1
+            self.lag.note_event(change.version, now)
             self.fences.note_change(change, not self.scope.selector.filtered, now)
         self.fences.known.advance(replica.position.complete)
         self.notify()
@@ -194,7 +233,7 @@ class Informer:
         """Ends every watch with `reason`, and goes back to holding nothing."""
         if self.replica:
             self.replica.broadcaster.end_all(reason)
-        self.schema, self.replica, self.fences = None, None, Fences()
+        self.schema, self.replica, self._draft, self.fences, self.lag = None, None, None, Fences(), Lag()
         self.counts.relists += counts_as_relist
         self.health = self.health if self.health.refused else self.health._replace(state=State.SYNCING)
         self.notify()

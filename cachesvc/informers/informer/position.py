@@ -9,10 +9,10 @@ _SCHEMA_OVERLAP = 5.0
 @dataclass(slots=True)
 class Position:
     version: int
-    # Every event up to here has come. One deletion does not tell that no other shares its version.
+    # Every event up to here has arrived. After a deletion at 105 it is 104, since more may share 105.
     complete: int
-    # What `complete` was some seconds before the watch ended. A watch from there gets 410 if the CRD
-    # was edited, even if the events since came from after the edit.
+    # `complete` as it was 5 to 10 s ago. A custom resource resumes from here, so that an edit of its
+    # CRD since then gives 410 and a relist.
     trailing: int
     _next_trailing: int
     _trailed_at: float

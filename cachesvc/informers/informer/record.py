@@ -9,7 +9,7 @@ from cachesvc.kube import MalformedError, Resource
 from cachesvc.kube.fields import is_selectable
 from cachesvc.kube.observations import Absent, Observation, Present, Unknown
 
-# Before Kubernetes 1.38 a GET gives these defaults that their events lack, and no relist would cure that.
+# Before Kubernetes 1.38 a GET of these adds defaults that events lack, so their bodies are never compared.
 _DEFAULTED_ON_READ = ("services", "persistentvolumeclaims")
 
 
@@ -26,14 +26,19 @@ def record(informer: Informer, resource: Resource, observation: Observation, now
         case Absent(key, version) if selector.spans(key):
             fences.known.add(KnownVersion(key, version, since=now))
         case Present(key) if selector.spans(key):
+            if observation.written:
+                informer.lag.mark(observation.version, informer.version, now, is_write=True)
             _record_present(informer, observation, resource == informer.scope.resource, now)
 
 
-def record_listed(informer: Informer, listed: Present, now: float) -> None:
-    """For an item of a list with the informer's own selectors. It holds back reads that already wait."""
+def record_listed(informer: Informer, listed: Present, is_in_scope: bool, now: float) -> None:
+    """For an item of a consistent list. Unless `is_in_scope`, the list lacked the informer's selectors."""
     _compare_body(informer, listed, now)
     if listed.version > informer.version:
-        informer.fences.known.add(_known_version(informer, listed, same_api_version=True, since=-math.inf))
+        # It holds back the reads that already wait, too.
+        known = _known_version(informer, listed, same_api_version=True, since=-math.inf)
+        matches = is_in_scope or known.may_match(informer.scope.selector)
+        informer.fences.known.add(known if matches else KnownVersion(listed.key, listed.version))
 
 
 def _record_present(informer: Informer, shown: Present, same_api_version: bool, now: float) -> None:

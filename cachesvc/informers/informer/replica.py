@@ -14,6 +14,12 @@ class RewoundError(Exception):
     """The cluster's history is no longer the one that the informer followed, as after an etcd restore."""
 
 
+class Repair(Gap):
+    """Clients from before it hold states that no event of the apiserver's would correct."""
+
+    refreshes_bodies = True
+
+
 class Replica:
     """Anyone may read it. Only its informer changes it."""
 
@@ -76,6 +82,15 @@ class Replica:
                     store.remove(change.old.key)
         self._swap(store, max(version, self.position.version), now)
         self.position.advance(version)
+
+    def repair(self, changes: list[Change], now: float) -> None:
+        for change in changes:
+            if change.new:
+                self.store.put(change.new)
+            elif change.old:
+                self.store.remove(change.old.key)
+        self.snapshots.note_change(change.old for change in changes if change.old)
+        self.broadcaster.publish(Repair(self.position.version, self.position.version, changes), now)
 
     def _swap(self, store: Store, version: int, now: float) -> None:
         gap = Gap(self.position.version, version, difference(self.store.objects, store.objects))

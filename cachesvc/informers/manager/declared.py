@@ -2,14 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.informer import State
-from cachesvc.informers.manager.registry import Registry, Source, Want
+from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.vetting import Vetting
+from cachesvc.informers.manager.wants import Source, Want
 from cachesvc.kube import Scope
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
 from cachesvc.upstream.discovery import Discovery, NotServedError
@@ -29,9 +34,13 @@ class _Hold:
     """One holder's entry, for one namespace."""
 
     entry: ResourceConfig
-    holder: str
+    want: Want
     # The id that the holder was told. The informer's changes if its name resolves only later.
-    first_id: str = field(compare=False)
+    first_id: str
+
+    @cached_property
+    def key(self) -> tuple[str, str]:
+        return self.want.holder, repr(self.entry)
 
 
 class Declared:
@@ -39,8 +48,12 @@ class Declared:
         self._registry = registry
         self._discovery = discovery
         self._file: Sequence[ResourceConfig] = ()
-        self._holds: list[_Hold] = []
+        self._file_wants: Counter[Want] = Counter()
+        # By the informer's id.
+        self._holds: dict[str, dict[tuple[str, str], _Hold]] = {}
+        self._held_names: Counter[ResourceName] = Counter()
         self._resolved: dict[ResourceName, Resource] = {}
+        self._asked_at: dict[ResourceName, float] = {}
         self._published: dict[ResourceName, Resource] = {}
         # The entries that the apiserver has confirmed, by their repr.
         self._vetted: set[str] = set()
@@ -49,7 +62,7 @@ class Declared:
     async def run(self, entries: Sequence[ResourceConfig]) -> None:
         """Raises ConfigError for a mistake in `entries`, unless a reload has replaced them."""
         self._file = starting = [entry for entry in entries if entry.resource.in_full]
-        self._publish()
+        self._publish_file()
         vetting = self.vetting_of(entries)
         while True:
             try:
@@ -60,10 +73,10 @@ class Declared:
                     raise
             if self._file is starting:
                 self.replace_file(entries)
-            elif unsettled := self._unsettled_names():
-                await self._resolve(unsettled)
-            if self._resolved != self._published:
-                self._publish()
+            elif self._names_to_resolve():
+                await self._registry.shared.refused_turns.wait("names")
+                await self._resolve(self._next_names())
+            self._publish_new_meanings()
             await asyncio.sleep(_RESOLVE_INTERVAL)
 
     def vetting_of(self, entries: Sequence[ResourceConfig]) -> Vetting:
@@ -96,67 +109,82 @@ class Declared:
 
     def replace_file(self, entries: Sequence[ResourceConfig]) -> None:
         self._file, self.file_is_published = entries, True
-        self._publish()
+        self._publish_file()
 
     async def add(self, entry: ResourceConfig, holder: str) -> list[str]:
         """Returns the informers' ids."""
         is_plain = entry.resource.in_full and not entry.resource.other_reading
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._vet([entry]), _ADD_TIMEOUT / (8 if is_plain else 1))
+        self._publish_new_meanings()
         parts = [entry.model_copy(update={"namespaces": [name]}) for name in entry.namespaces] or [entry]
-        scopes = self._scopes(entry)
-        holds = [_Hold(part, holder, scope.id) for part, scope in zip(parts, scopes, strict=True)]
-        new = [hold for hold in holds if hold not in self._holds]
-        limit = self._registry.config.max_informers
-        if not self._registry.has_room_for(scopes):
+        wants = self._wants(entry, Source.API, holder)
+        holds = [_Hold(part, want, want.scope.id) for part, want in zip(parts, wants, strict=True)]
+        new = [hold for hold in holds if hold.key not in self._holds.get(hold.first_id, ())]
+        limit, held = self._registry.config.max_informers, self._held_names.total()
+        if not self._registry.has_room_for(want.scope for want in wants):
             raise NoRoomError(f"this would exceed maxInformers ({limit}); remove some, or raise it")
-        if new and len(self._holds) + len(new) > _HOLDS_PER_INFORMER * limit:
-            raise NoRoomError(f"there are already {len(self._holds)} holds on informers; raise maxInformers")
-        self._holds += new
-        self._publish()
-        return [scope.id for scope in scopes]
+        if new and held + len(new) > _HOLDS_PER_INFORMER * limit:
+            raise NoRoomError(f"there are already {held} holds on informers; raise maxInformers")
+        self._update_holds(add=new)
+        return [hold.first_id for hold in holds]
 
     def release(self, informer_id: str, holder: str | None) -> None:
         """Drops one holder's hold, or with None all of them."""
-        self._holds = [
-            hold
-            for hold in self._holds
-            if self._scopes(hold.entry)[0].id != informer_id or holder not in (None, hold.holder)
-        ]
-        self._publish()
+        holds = self._holds.get(informer_id, {}).values()
+        self._update_holds(remove=[hold for hold in holds if holder in (None, hold.want.holder)])
 
     def current_id(self, informer_id: str) -> str:
         if informer_id in self._registry.registered:
             return informer_id
-        renamed = (self._scopes(hold.entry)[0].id for hold in self._holds if hold.first_id == informer_id)
+        renamed = (hold.want.scope.id for hold in self._all_holds() if hold.first_id == informer_id)
         return next(renamed, informer_id)
 
     def _scopes(self, entry: ResourceConfig) -> list[Scope]:
         return entry.scopes(self._resolved.get(entry.resource, entry.resource.best_guess))
 
-    def _entries(self) -> list[ResourceConfig]:
-        return [*self._file, *(hold.entry for hold in self._holds)]
+    def _wants(
+        self, entry: ResourceConfig, source: Source, holder: str, forwardable: bool = True
+    ) -> list[Want]:
+        required = source is Source.FILE and not entry.optional
+        settings = (frozenset(entry.indexes), entry.not_found == "trust", required, forwardable)
+        return [Want(scope, source, holder, *settings) for scope in self._scopes(entry)]
 
-    def _publish(self) -> None:
-        def wants(entry: ResourceConfig, source: Source, holder: str = "") -> Iterable[Want]:
-            required = source is Source.FILE and not entry.optional
-            for scope in self._scopes(entry):
-                yield Want(
-                    scope, source, holder, frozenset(entry.indexes), entry.not_found == "trust", required
-                )
+    def _all_holds(self) -> list[_Hold]:
+        return [hold for holds in self._holds.values() for hold in holds.values()]
 
+    def _update_holds(self, add: Sequence[_Hold] = (), remove: Sequence[_Hold] = ()) -> None:
+        for hold in remove:
+            del self._holds[hold.want.scope.id][hold.key]
+            if not self._holds[hold.want.scope.id]:
+                del self._holds[hold.want.scope.id]
+        for hold in add:
+            self._holds.setdefault(hold.want.scope.id, {})[hold.key] = hold
+        self._held_names.update(hold.entry.resource for hold in add)
+        self._held_names -= Counter(hold.entry.resource for hold in remove)
+        self._registry.update([hold.want for hold in add], [hold.want for hold in remove])
+
+    def _publish_file(self) -> None:
+        # The entries that are not under `resources` are queues' sources.
+        queued = Counter(map(repr, self._file)) - Counter(map(repr, self._registry.config.resources))
+        wants = (self._wants(entry, Source.FILE, "", repr(entry) not in queued) for entry in self._file)
+        before, self._file_wants = self._file_wants, Counter(itertools.chain(*wants))
+        self._registry.update((self._file_wants - before).elements(), (before - self._file_wants).elements())
+
+    def _publish_new_meanings(self) -> None:
+        renamed = {name for name, resource in self._resolved.items() if self._published.get(name) != resource}
         self._published = dict(self._resolved)
-        self._registry.want(Source.FILE, [want for entry in self._file for want in wants(entry, Source.FILE)])
-        self._registry.want(
-            Source.API,
-            [want for hold in self._holds for want in wants(hold.entry, Source.API, hold.holder)],
-        )
+        if any(entry.resource in renamed for entry in self._file):
+            self._publish_file()
+        if not renamed.isdisjoint(self._held_names):
+            old = [hold for hold in self._all_holds() if hold.entry.resource in renamed]
+            new = [replace(it, want=self._wants(it.entry, Source.API, it.want.holder)[0]) for it in old]
+            self._update_holds(new, old)
 
-    def _unsettled_names(self) -> set[ResourceName]:
+    def _names_to_resolve(self) -> set[ResourceName]:
         """Those that a CRD, or a change of its versions, may give another meaning."""
-        registered = self._registry.registered.values()
-        missing = {each.scope.resource for each in registered if each.informer.health.state is State.MISSING}
-        names = {entry.resource for entry in self._entries()}
+        missing = {it.scope.resource for it in self._registry.refused if it.health.state is State.MISSING}
+        names = {*(entry.resource for entry in self._file), *self._held_names}
         self._resolved = {name: resource for name, resource in self._resolved.items() if name in names}
         return {
             name
@@ -164,6 +192,14 @@ class Declared:
             if self._resolved.get(name, name.best_guess) in missing
             or not (name.in_full or name in self._resolved)
         }
+
+    def _next_names(self) -> set[ResourceName]:
+        """Names with no version share two requests. Each other costs one, so those take turns."""
+        asked_at = {name: self._asked_at.get(name, 0) for name in self._names_to_resolve()}
+        versioned = min((name for name in asked_at if name.version), key=asked_at.__getitem__, default=None)
+        names = {name for name in asked_at if name == versioned or not name.version}
+        self._asked_at = asked_at | dict.fromkeys(names, clock.now())
+        return names
 
     async def _vet(self, entries: Sequence[ResourceConfig]) -> bool:
         """False if the apiserver could not say."""

@@ -8,7 +8,9 @@ from cachesvc.config.schema import Config
 from cachesvc.informers.informer import State
 from cachesvc.informers.manager.declared import Declared
 from cachesvc.informers.manager.on_demand import OnDemand
-from cachesvc.informers.manager.registry import Registration, Registry, Source
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.verifying import verify_now_and_then
+from cachesvc.informers.manager.wants import Registration, Source
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery
 
@@ -28,11 +30,12 @@ class Manager:
 
     def chores(self) -> list[Coroutine[None, None, None]]:
         declared = self.declared.run(self.registry.config.entries)
-        return [declared, self.registry.run(), self.on_demand.run(), self._announce_readiness()]
+        own = (self._announce_readiness(), verify_now_and_then(self.registry))
+        return [declared, self.registry.run(), self.on_demand.run(), *own]
 
     def is_ready(self) -> bool:
-        """Once true it stays true: an unready pod would lose its webhooks, and cure no outage."""
-        synced = (it.informer.counts.loads for it in self.registry.registered.values() if it.is_required)
+        """It stays true in an outage: an unready pod would stop receiving webhook calls."""
+        synced = map(_is_ready, self.registry.registered.values())
         self._was_ready = self._was_ready or (self.declared.file_is_published and all(synced))
         return self._was_ready
 
@@ -65,3 +68,13 @@ class Manager:
         while not self.is_ready():
             await asyncio.sleep(0.1)
         log.info("ready")
+
+
+def _is_ready(registration: Registration) -> bool:
+    """The reads of an informer that does not fit are forwarded, which is enough for most."""
+    informer = registration.informer
+    is_oversized = informer.health.state is State.OVERSIZED
+    return all(
+        not want.required or (want.may_be_forwarded if is_oversized else informer.counts.loads)
+        for want in registration.wants
+    )

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from cachesvc import clock
-from cachesvc.informers.manager.registry import Registration, Registry, Source, Want
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.kube import Form, MalformedError, Read, Scope, Selector
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource
 from cachesvc.upstream.discovery import Discovery, check_cacheable
@@ -62,19 +63,21 @@ class OnDemand:
         if not malformed and scope not in self._needed_at and registry.has_room_for([scope]):
             log.info("a read starts %s on demand", scope)
             self._needed_at[scope] = clock.now()
-            self._publish()
+            registry.update(add=[Want(scope, Source.ON_DEMAND)])
 
     def stop(self, scope: Scope) -> None:
         if self._needed_at.pop(scope, None) is not None:
-            self._publish()
+            self._registry.update(remove=[Want(scope, Source.ON_DEMAND)])
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_INTERVAL)
-            self.sweep(clock.now())
+            await clock.run_in_turns(self.sweep(clock.now()))
 
-    def sweep(self, now: float) -> None:
+    def sweep(self, now: float) -> Iterator[None]:
         self._declined.clear()
+        if not self._needed_at:
+            return
         needs, self._recent = [read.scope for read in self._recent.values()], {}
         for replica in {self._registry.registered[scope.id].informer.replica for scope in self._needed_at}:
             needs += [each.scope for each in replica.broadcaster.subscriptions] if replica else []
@@ -84,11 +87,13 @@ class OnDemand:
         for need in needs:
             nearby = [*by_place[need.resource, need.selector.namespace], *by_place[need.resource, ""]]
             self._credit(need, nearby, now)
-        for scope, needed_at in list(self._needed_at.items()):
+            yield
+        for scope in list(self._needed_at):
             allowed = is_allowed(scope.resource, self._registry.config.on_demand)
-            if now - needed_at > IDLE_SECONDS or not allowed:
+            if now - self._needed_at.get(scope, now) > IDLE_SECONDS or not allowed:
                 log.info("%s is no longer in demand", scope)
                 self.stop(scope)
+            yield
 
     def _credit(self, need: Scope, registered: list[Registration], now: float) -> None:
         """Only the narrowest scope that a read needs stays, even while a wider one does the serving."""
@@ -105,9 +110,6 @@ class OnDemand:
 
         if covering and (needed := min(covering, key=preference).scope) in self._needed_at:
             self._needed_at[needed] = now
-
-    def _publish(self) -> None:
-        self._registry.want(Source.ON_DEMAND, [Want(scope, Source.ON_DEMAND) for scope in self._needed_at])
 
 
 def _needs_only_metadata(need: Scope) -> bool:

@@ -1,178 +1,174 @@
-"""The informers that run, which follow from the scopes that each source wants."""
+"""Keeps the informers that run in step with the scopes that are wanted.
+
+It works as a controller does: a change marks the scopes that it may affect, and each is reconciled alone.
+"""
 
 import asyncio
-import functools
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Iterable, Iterator
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.informer.informer import Informer, Settings
-from cachesvc.informers.manager.handover import hand_over, version_to_reach
-from cachesvc.informers.manager.routing import Routes
-from cachesvc.informers.manager.sharing import Progress, delay_handovers, plan_sharing
-from cachesvc.informers.reflector.phases import Load
-from cachesvc.informers.reflector.reflector import Reflector
+from cachesvc.informers.informer import Informer
+from cachesvc.informers.manager.handover import version_to_reach
+from cachesvc.informers.manager.running import Running
+from cachesvc.informers.manager.sharing import Progress, Sharing, must_linger
+from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import Scope
 from cachesvc.memory import BUDGET
 from cachesvc.upstream.client import Upstream
 
 _TIDY_INTERVAL = 0.25
-# Copying this many objects takes about one turn of the event loop, and spares a successor any miss.
-_INHERITED_AT_ONCE = 500
-
-# Planning is quadratic in one resource's selectors, and a handover that is due asks again at each tidy.
-_plan = functools.lru_cache(maxsize=1)(plan_sharing)
-
-
-class Source(StrEnum):
-    FILE = "file"
-    API = "api"
-    ON_DEMAND = "on-demand"
-
-
-@dataclass(frozen=True)
-class Want:
-    scope: Scope
-    source: Source
-    holder: str = ""
-    indexes: frozenset[str] = frozenset()
-    trusts_absence: bool = False
-    # Readiness waits for it.
-    required: bool = False
-
-
-@dataclass(frozen=True)
-class Registration:
-    """A wanted scope, and the informer that serves it: its own or a wider one."""
-
-    scope: Scope
-    wants: Sequence[Want]
-    informer: Informer
-
-    @property
-    def is_required(self) -> bool:
-        return any(want.required for want in self.wants)
-
-    @property
-    def is_shared(self) -> bool:
-        return self.informer.scope != self.scope
+# This many of the scopes that a change affects are reconciled before it returns, and the rest in turns.
+_RECONCILED_AT_ONCE = 16
 
 
 class Registry:
     def __init__(self, upstream: Upstream, config: Config) -> None:
         self.config = config
         self.registered: dict[str, Registration] = {}  # By id, oldest first.
-        self.routes = Routes([])
-        self._upstream = upstream
-        self._wants: dict[Source, Sequence[Want]] = {source: [] for source in Source}
-        self._running: dict[Scope, Reflector] = {}
-        self._refused: set[Scope] = set()
-        self._awaits_handover = False
+        self._running = Running(upstream)
+        self.routes, self.shared = self._running.routes, self._running.shared
+        self._wants: dict[Scope, list[Want]] = {}
+        self._sharing = Sharing()
+        # These run only until a wider informer is ready to take over.
+        self._lingering: set[Scope] = set()
+        self._marked: set[Scope] = set()
+        self._has_work = asyncio.Event()
         BUDGET.set_limit(config.max_memory)
 
-    def want(self, source: Source, wants: Sequence[Want]) -> None:
-        """These, and no others, are the scopes that `source` wants. Never blocks."""
-        if wants != self._wants[source]:
-            self._wants[source] = wants
-            self._reconcile()
+    @property
+    def running(self) -> list[Informer]:
+        return list(self._running.by_scope.values())
+
+    @property
+    def refused(self) -> list[Informer]:
+        return [self._running.by_scope[scope] for scope in self._sharing.refused]
+
+    def resolver_of(self, informer: Informer) -> Resolver:
+        return self._running.reflectors[informer].resolver
+
+    def has_room_for(self, scopes: Iterable[Scope]) -> bool:
+        new = {scope for scope in scopes if scope not in self._wants}
+        return not new or len(self._wants) + len(new) <= self.config.max_informers
+
+    def update(self, add: Iterable[Want] = (), remove: Iterable[Want] = ()) -> None:
+        """Each added scope is registered when this returns."""
+        changed: dict[Scope, list[Want]] = {}
+        for want, is_added in [*((each, True) for each in add), *((each, False) for each in remove)]:
+            wants = changed.setdefault(want.scope, list(self._wants.get(want.scope, ())))
+            (wants.append if is_added else wants.remove)(want)
+        for scope, wants in changed.items():
+            self._set_wants(scope, sorted(wants, key=lambda want: list(Source).index(want.source)))
+        # An informer that stops goes first, so that one that starts can take over its objects.
+        for scope in sorted(changed, key=self._wants.__contains__):
+            self._reconcile(scope)
+        for _ in itertools.islice(self._reconcile_marked(), _RECONCILED_AT_ONCE):
+            pass
+        self._has_work.set()
 
     def reconfigure(self, config: Config) -> None:
         self.config = config
         BUDGET.set_limit(config.max_memory)
-        self._reconcile()
-
-    def has_room_for(self, scopes: Iterable[Scope]) -> bool:
-        new = {scope.id for scope in scopes} - self.registered.keys()
-        return not new or len(self.registered) + len(new) <= self.config.max_informers
-
-    def resolver_of(self, informer: Informer) -> Resolver:
-        return self._running[informer.scope].resolver
+        for informer in self.running:
+            self._running.configure(informer, config)
+            self._running.reflectors[informer].note_reconfigured()
 
     async def run(self) -> None:
         try:
-            while True:
-                await asyncio.sleep(_TIDY_INTERVAL)
-                now = clock.now()
-                for reflector in self._running.values():
-                    reflector.tidy(now)
-                    if reflector.informer.health.refused:
-                        self._hand_over(reflector.informer)
-                if self._awaits_handover or self._refused != self._now_refused():
-                    self._reconcile()
+            await asyncio.gather(self._reconcile_forever(), self._tidy_forever())
         finally:
-            for reflector in self._running.values():
+            self.shared.lookups.stop()
+            for reflector in self._running.reflectors.values():
                 reflector.stop()
 
-    def _now_refused(self) -> set[Scope]:
-        return {scope for scope, reflector in self._running.items() if reflector.informer.health.refused}
+    async def _reconcile_forever(self) -> None:
+        while await self._has_work.wait():
+            self._has_work.clear()
+            await clock.run_in_turns(self._reconcile_marked())
 
-    def _reconcile(self) -> None:
-        wanted: dict[Scope, list[Want]] = {each.scope: [] for each in self.registered.values()}
-        for want in itertools.chain(*self._wants.values()):
-            wanted.setdefault(want.scope, []).append(want)
-        wanted = {scope: wants for scope, wants in wanted.items() if wants}
+    async def _tidy_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_TIDY_INTERVAL)
+            await clock.run_in_turns(map(self._tidy, self.running))
+            if not self._marked:  # Otherwise the last round of these may not be over.
+                self._marked |= self._lingering
+            self._has_work.set()
 
-        self._refused = self._now_refused()
-        goal = _plan(tuple(wanted), frozenset(self._refused))
-        staying = set(goal.values())
-        plan = delay_handovers(
-            goal, {scope: self._progress(each, staying) for scope, each in self._running.items()}
+    def _tidy(self, informer: Informer) -> None:
+        scope, is_refused = informer.scope, informer.health.refused
+        if self._running.by_scope.get(scope) is informer:
+            self._running.reflectors[informer].tidy(clock.now())
+            if is_refused:
+                self._running.hand_over(informer)
+            if is_refused != (scope in self._sharing.refused):
+                self._sharing.note_refused(scope, is_refused)
+                self._marked |= self._sharing.may_be_covered_by(scope)
+
+    def _set_wants(self, scope: Scope, wants: list[Want]) -> None:
+        if bool(wants) != (scope in self._wants):
+            (self._sharing.add if wants else self._sharing.remove)(scope)
+            self._marked |= self._sharing.may_be_covered_by(scope)
+        self._wants[scope] = wants
+        if not wants:
+            del self._wants[scope]
+            if registration := self.registered.pop(scope.id, None):
+                self._running.serve(registration.informer, scope, [], self.config)
+
+    def _reconcile_marked(self) -> Iterator[None]:
+        while self._marked or self._running.stopped:
+            if self._marked:
+                self._reconcile(self._marked.pop())
+            else:
+                self._running.discard_one_stopped()
+            yield
+
+    def _reconcile(self, scope: Scope) -> None:
+        provider, own = self._sharing.provider_of(scope), self._running.by_scope.get(scope)
+        self._marked.discard(scope)
+        self._lingering.discard(scope)
+        if own and provider != scope and self._must_linger(own, provider):
+            self._lingering.add(scope)
+        elif own and provider != scope:
+            self._sharing.note_refused(scope, False)
+            self._marked.update(each for each in self._running.stop(own) if each != scope)
+        if provider and scope in self._wants:
+            informer = self._running.by_scope.get(scope) or self._informer_for(scope, provider)
+            before = self.registered.get(scope.id)
+            self.registered[scope.id] = Registration(scope, self._wants[scope], informer)
+            self._running.serve(informer, scope, self._wants[scope], self.config)
+            if before and before.informer is not informer:
+                self._running.serve(before.informer, scope, [], self.config)
+
+    def _informer_for(self, scope: Scope, provider: Scope) -> Informer:
+        running = self._running.by_scope
+        informer = running.get(provider) or self._running.start(provider, self._wants[provider], self.config)
+        if provider == scope or informer.counts.loads:
+            return informer
+        # Until the wider one has loaded, one that lingers serves it better.
+        lingering = (each for each in self._running.candidates(scope) if each.scope in self._lingering)
+        return next(
+            (each for each in lingering if each.health.may_serve and each.scope.covers(scope)), informer
         )
-        self._awaits_handover = plan != goal
 
-        served: dict[Scope, list[Want]] = {provider: [] for provider in plan.values()}
-        for scope, wants in wanted.items():
-            served[plan[scope]] += wants
-        leaving = [self._running.pop(scope) for scope in list(self._running) if scope not in served]
-        for scope, wants in served.items():
-            if scope not in self._running:
-                self._running[scope] = self._start(Informer(scope, self._settings(wants)), leaving)
-            elif wants:
-                self._running[scope].informer.configure(self._settings(wants))
-        self.registered = {
-            scope.id: Registration(scope, wants, self._running[plan[scope]].informer)
-            for scope, wants in wanted.items()
-        }
-        self.routes = Routes([reflector.informer for reflector in self._running.values()])
-        for reflector in leaving:
-            reflector.stop()
-            self._hand_over(reflector.informer)
-            # The informer itself may linger in a reference cycle, but its objects must not.
-            reflector.informer.forget(None)
+    def _must_linger(self, informer: Informer, provider: Scope | None) -> bool:
+        def staying(scope: Scope) -> Iterable[Informer]:
+            return (each for each in self._running.candidates(scope) if each.scope not in self._lingering)
 
-    def _settings(self, wants: Sequence[Want]) -> Settings:
-        indexes = frozenset().union(*(want.indexes for want in wants))
-        trusts_absence = all(want.trusts_absence for want in wants)
-        return Settings(indexes, trusts_absence, self.config.max_staleness, self.config.watch_idle_timeout)
+        is_needed = informer.scope in self._wants or not informer.health.refused
+        wider = _progress(self._running.by_scope.get(provider)) if provider and is_needed else None
+        if wider and must_linger(_progress(informer), wider):
+            return True
+        version, resolver = version_to_reach(informer, staying), self.resolver_of(informer)
+        if version > resolver.quiet_until:
+            resolver.catch_up(version)
+        return version > resolver.quiet_until
 
-    def _start(self, informer: Informer, leaving: Iterable[Reflector]) -> Reflector:
-        parents = (each for each in leaving if each.informer.health.may_serve)
-        parent = next((each for each in parents if each.informer.scope.covers(informer.scope)), None)
-        if parent is None:
-            return Reflector(informer, self._upstream, Load())
-        steps = informer.succeed(parent.informer)
-        for _ in itertools.islice(steps, _INHERITED_AT_ONCE):
-            pass
-        return Reflector(informer, self._upstream, parent.phase_for_successor, first=steps)
 
-    def _progress(self, reflector: Reflector, staying: set[Scope]) -> Progress:
-        def successors(scope: Scope) -> Iterable[Informer]:
-            return (each for each in self._candidates(scope) if each.scope in staying)
-
-        informer = reflector.informer
-        version = 0 if informer.scope in staying else version_to_reach(informer, successors)
-        if owes_events := version > reflector.resolver.quiet_until:
-            reflector.resolver.catch_up(version)
-        loaded = informer.replica is not None and informer.counts.loads > 0
-        return Progress(loaded, informer.health.refused, informer.version, owes_events)
-
-    def _hand_over(self, informer: Informer) -> None:
-        for subscription, successor in hand_over(informer, self._candidates):
-            self.resolver_of(successor).verify_start(subscription)
-
-    def _candidates(self, scope: Scope) -> Iterable[Informer]:
-        return self.routes.find(scope.resource, scope.selector.namespace).informers
+def _progress(informer: Informer | None) -> Progress:
+    if informer is None:
+        return Progress()
+    return Progress(
+        informer.version > 0 and informer.counts.loads > 0, informer.health.refused, informer.version
+    )

@@ -1,7 +1,6 @@
 """Finds the informers that a request concerns, without looking at any others."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cachesvc.informers.informer import Informer
@@ -23,34 +22,76 @@ _NO_INFORMER = Route((), Reason.NO_INFORMER)
 _OTHER_VERSION = Route((), Reason.UNCOVERED_VERSION)
 
 
+class _Places:
+    """The informers of one resource."""
+
+    def __init__(self, resource: Resource) -> None:
+        self.by_namespace: dict[str, dict[Informer, None]] = {}
+        self._with_indexes: set[Informer] = set()
+        self._resource = resource
+        # Each is made when a read first needs it after a change.
+        self._routes: dict[str, Route] = {}
+
+    def add(self, informer: Informer) -> None:
+        self.by_namespace.setdefault(informer.scope.selector.namespace, {})[informer] = None
+        (self._with_indexes.add if informer.settings.indexes else self._with_indexes.discard)(informer)
+        self._routes.clear()
+
+    def remove(self, informer: Informer) -> None:
+        namespace = informer.scope.selector.namespace
+        del self.by_namespace[namespace][informer]
+        if not self.by_namespace[namespace]:
+            del self.by_namespace[namespace]
+        self._with_indexes.discard(informer)
+        self._routes.clear()
+
+    def route(self, namespace: str) -> Route:
+        namespace = namespace if namespace in self.by_namespace else ""
+        if namespace not in self._routes:
+            paths = {path for each in self._with_indexes for path in each.settings.indexes}
+            indexes = frozenset({OWNER, *(path for path in paths if not is_selectable(self._resource, path))})
+            informers = sorted(self.holding(namespace), key=lambda each: each.scope.drop_managed_fields)
+            self._routes[namespace] = Route(informers, Reason.UNCOVERED_NAMESPACE, indexes)
+        return self._routes[namespace]
+
+    def holding(self, namespace: str) -> list[Informer]:
+        return [each for place in dict.fromkeys([namespace, ""]) for each in self.by_namespace.get(place, ())]
+
+
 class Routes:
-    def __init__(self, informers: Iterable[Informer]) -> None:
-        by_resource: dict[Resource, list[Informer]] = defaultdict(list)
-        self._by_subject: dict[str, list[Informer]] = {}
-        for informer in sorted(informers, key=lambda each: each.scope.drop_managed_fields):
-            by_resource[informer.scope.resource].append(informer)
-            self._by_subject.setdefault(informer.scope.resource.group_resource, []).append(informer)
-        self._routes = {resource: _by_namespace(resource, each) for resource, each in by_resource.items()}
+    def __init__(self) -> None:
+        self._places: dict[Resource, _Places] = {}
+        self._versions: dict[str, set[Resource]] = {}
+
+    def add(self, informer: Informer) -> None:
+        """Also for one whose indexes have changed."""
+        resource = informer.scope.resource
+        self._places[resource] = self._places.get(resource) or _Places(resource)
+        self._places[resource].add(informer)
+        self._versions.setdefault(resource.group_resource, set()).add(resource)
+
+    def remove(self, informer: Informer) -> None:
+        resource = informer.scope.resource
+        self._places[resource].remove(informer)
+        if not self._places[resource].by_namespace:
+            del self._places[resource]
+            self._versions[resource.group_resource].remove(resource)
+            if not self._versions[resource.group_resource]:
+                del self._versions[resource.group_resource]
 
     def find(self, resource: Resource, namespace: str) -> Route:
-        routes = self._routes.get(resource)
-        if routes is None:
-            return _OTHER_VERSION if resource.group_resource in self._by_subject else _NO_INFORMER
-        return routes.get(namespace) or routes[""]
+        if places := self._places.get(resource):
+            return places.route(namespace)
+        return _OTHER_VERSION if resource.group_resource in self._versions else _NO_INFORMER
 
-    def concerned_by(self, resource: Resource) -> Sequence[Informer]:
-        """Those that hold the objects behind `resource`, in whichever version."""
-        return [each for subject in subjects_of(resource) for each in self._by_subject.get(subject, ())]
+    def follow(self, resource: Resource) -> bool:
+        return any(subject in self._versions for subject in subjects_of(resource))
 
-
-def _by_namespace(resource: Resource, informers: list[Informer]) -> dict[str, Route]:
-    paths = {path for informer in informers for path in informer.settings.indexes}
-    indexes = frozenset({OWNER, *(path for path in paths if not is_selectable(resource, path))})
-    members: dict[str, list[Informer]] = {"": []} | {each.scope.selector.namespace: [] for each in informers}
-    for informer in informers:
-        own = informer.scope.selector.namespace
-        for namespace in [own] if own else members:
-            members[namespace].append(informer)
-    return {
-        namespace: Route(each, Reason.UNCOVERED_NAMESPACE, indexes) for namespace, each in members.items()
-    }
+    def concerned_by(self, resource: Resource, namespace: str = "") -> list[Informer]:
+        """Those that hold the objects behind `resource`, in whichever version, in this namespace or any."""
+        found = [
+            self._places[each] for name in subjects_of(resource) for each in self._versions.get(name, ())
+        ]
+        if namespace:
+            return [each for places in found for each in places.holding(namespace)]
+        return [each for places in found for some in places.by_namespace.values() for each in some]

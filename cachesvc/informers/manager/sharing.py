@@ -1,78 +1,94 @@
-"""Which scopes need a watch of their own."""
+"""Which scopes need a watch of their own. No I/O, and no change looks at scopes that it cannot affect."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from cachesvc.kube import Resource, Scope
+from cachesvc.kube import Resource, Scope, Selector
+from cachesvc.kube.selector_index import SelectorIndex, Trait, conditions_of, traits_of
 
 
-def plan_sharing(scopes: Sequence[Scope], refused: Collection[Scope]) -> dict[Scope, Scope]:
-    """Maps each scope, given oldest first, to the one that serves it. A refused one serves no other."""
-    age = {scope: place for place, scope in enumerate(scopes)}
-    by_place: dict[tuple[Resource, str], list[Scope]] = defaultdict(list)
-    for scope in scopes:
-        if scope not in refused:
-            by_place[scope.resource, scope.selector.namespace].append(scope)
+class _Scopes:
+    """The wanted scopes of one resource."""
 
-    def covering(scope: Scope) -> Iterator[Scope]:
-        for namespace in {"", scope.selector.namespace}:
-            others = by_place[scope.resource, namespace]
-            yield from (other for other in others if other != scope and other.covers(scope))
+    def __init__(self) -> None:
+        self.by_selector: dict[Selector, set[Scope]] = {}
+        self.index = SelectorIndex()
+        self.by_trait: dict[Trait, set[Scope]] = {}
 
-    def yields_to(scope: Scope, other: Scope) -> bool:
-        return scope in refused or age[other] < age[scope] or not scope.covers(other)
 
-    roots = {scope for scope in scopes if not any(yields_to(scope, other) for other in covering(scope))}
-    return {
-        scope: scope
-        if scope in roots
-        else min(roots.intersection(covering(scope)), key=age.__getitem__, default=scope)
-        for scope in scopes
-    }
+class Sharing:
+    def __init__(self) -> None:
+        # A refused informer serves no other scope.
+        self.refused: set[Scope] = set()
+        self._age: dict[Scope, int] = {}
+        self._ages = itertools.count()
+        self._scopes: dict[Resource, _Scopes] = {}
+
+    def add(self, scope: Scope) -> None:
+        self._age[scope] = next(self._ages)
+        scopes = self._scopes[scope.resource] = self._scopes.get(scope.resource) or _Scopes()
+        if scope.selector not in scopes.by_selector:
+            scopes.index.add(scope.selector)
+        scopes.by_selector.setdefault(scope.selector, set()).add(scope)
+        for trait in traits_of(scope.selector):
+            scopes.by_trait.setdefault(trait, set()).add(scope)
+
+    def remove(self, scope: Scope) -> None:
+        del self._age[scope]
+        scopes = self._scopes[scope.resource]
+        for trait in traits_of(scope.selector):
+            scopes.by_trait[trait].remove(scope)
+            if not scopes.by_trait[trait]:
+                del scopes.by_trait[trait]
+        scopes.by_selector[scope.selector].remove(scope)
+        if not scopes.by_selector[scope.selector]:
+            del scopes.by_selector[scope.selector]
+            scopes.index.remove(scope.selector)
+        if not scopes.by_selector:
+            del self._scopes[scope.resource]
+
+    def note_refused(self, scope: Scope, is_refused: bool) -> None:
+        (self.refused.add if is_refused else self.refused.discard)(scope)
+
+    def provider_of(self, scope: Scope) -> Scope | None:
+        """The wanted scope whose watch should serve this one. None only if it is not wanted itself."""
+        if scope in self._age and self._needs_watch(scope):
+            return scope
+        watching = filter(self._needs_watch, self._covering(scope))
+        return min(watching, key=self._age.__getitem__, default=scope if scope in self._age else None)
+
+    def may_be_covered_by(self, wider: Scope) -> set[Scope]:
+        """The scopes whose provider may change when `wider` comes, goes or is refused."""
+        by_trait = self._scopes[wider.resource].by_trait if wider.resource in self._scopes else {}
+        choices = ([by_trait.get(trait, set()) for trait in each] for each in conditions_of(wider.selector))
+        return set().union(*min(choices, key=lambda sets: sum(map(len, sets))))
+
+    def _needs_watch(self, scope: Scope) -> bool:
+        """Of two that cover each other, the older keeps its watch."""
+        return not any(
+            scope in self.refused or self._age[other] < self._age[scope] or not scope.covers(other)
+            for other in self._covering(scope)
+        )
+
+    def _covering(self, scope: Scope) -> Iterator[Scope]:
+        if scopes := self._scopes.get(scope.resource):
+            for selector in scopes.index.may_cover(scope.selector):
+                for other in scopes.by_selector[selector]:
+                    if other != scope and other not in self.refused and other.covers(scope):
+                        yield other
 
 
 class Progress(NamedTuple):
-    """How far a running informer has come."""
+    """How far an informer has come."""
 
     loaded: bool = False
     refused: bool = False
     version: int = 0
-    # Its watchers may be owed events from before the history of the informer that would take them.
-    owes_events: bool = False
 
 
-def delay_handovers(plan: Mapping[Scope, Scope], running: Mapping[Scope, Progress]) -> dict[Scope, Scope]:
-    """The plan for now: a running informer gives way only once a wider one has reached its version.
-
-    That holds for one that is no longer wanted too, which the result then has as a key.
-    """
-
-    def progress(scope: Scope) -> Progress:
-        return running.get(scope, Progress())
-
-    def must_linger(scope: Scope, wider: Scope) -> bool:
-        if not progress(wider).loaded:
-            return running[scope].loaded or running[scope].refused
-        return progress(wider).version < running[scope].version and not running[scope].refused
-
-    def successor(scope: Scope) -> Scope | None:
-        if scope in plan:
-            return plan[scope]
-        able = (each for each in plan.values() if each.covers(scope) and not progress(each).refused)
-        return None if running[scope].refused else next(able, None)
-
-    lingering = [
-        scope
-        for scope in running
-        if running[scope].owes_events
-        or ((wider := successor(scope)) and wider != scope and must_linger(scope, wider))
-    ]
-    delayed = {**plan, **{scope: scope for scope in lingering}}
-    for scope, wider in plan.items():
-        if scope not in running and scope != wider and not progress(wider).loaded:
-            # Until the wider one has loaded, one that lingers serves it better.
-            delayed[scope] = next(
-                (each for each in lingering if running[each].loaded and each.covers(scope)), wider
-            )
-    return delayed
+def must_linger(narrower: Progress, wider: Progress) -> bool:
+    """A running informer gives way only once the wider one has reached its version."""
+    if not wider.loaded:
+        return narrower.loaded or narrower.refused
+    return wider.version < narrower.version and not narrower.refused

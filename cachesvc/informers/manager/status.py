@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from cachesvc import clock
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.informer import Counts
-from cachesvc.informers.manager.registry import Registration, Source
+from cachesvc.informers.manager.wants import Registration, Source
 from cachesvc.kube import Scope
 
 
@@ -23,6 +23,7 @@ class InformerStatus:
     error: str | None
     version: int
     age: float
+    lag: float
     is_discovered: bool
     counts: Counts
     fences: int
@@ -30,6 +31,7 @@ class InformerStatus:
     bytes: int = 0
     history_bytes: int = 0
     snapshots: int = 0
+    snapshot_bytes: int = 0
     watchers: int = 0
 
 
@@ -46,6 +48,7 @@ def status_of(registration: Registration) -> InformerStatus:
         error=informer.health.error,
         version=informer.version,
         age=clock.now() - informer.heard_at,
+        lag=informer.lag.seconds,
         is_discovered=informer.schema is not None,
         counts=replace(informer.counts),
         fences=len(informer.fences),
@@ -59,5 +62,6 @@ def status_of(registration: Registration) -> InformerStatus:
         bytes=replica.store.bytes,
         history_bytes=replica.history.bytes,
         snapshots=len(replica.snapshots),
+        snapshot_bytes=replica.snapshots.bytes,
         watchers=status.watchers + len(replica.broadcaster.subscriptions),
     )

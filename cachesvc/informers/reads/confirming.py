@@ -18,7 +18,7 @@ async def confirm(read: Read, informer: Informer, registry: Registry) -> Confirm
     """One list by name answers the GET, and tells the version at which that answer holds."""
     target, began, metadata_only = read.target, clock.now(), read.form is Form.METADATA
     resolver, key = registry.resolver_of(informer), object_key(target.namespace, target.name)
-    if informer.schema is None or not resolver.lookups.may_ask:
+    if informer.schema is None or not resolver.may_ask:
         return Forward(Reason.NOT_FOUND)
     wire_format = informer.schema.wire_format
     try:
@@ -32,10 +32,10 @@ async def confirm(read: Read, informer: Informer, registry: Registry) -> Confirm
         return Confirmed(unreachable(Reason.NOT_FOUND, error))
     except (ApiError, MalformedError) as error:
         if retry_after(error):
-            resolver.lookups.note_failure(error)
+            resolver.note_failure(error)
         # The client must get the apiserver's answer to its own request, not to this one.
         return Forward(Reason.NOT_FOUND)
-    for each in registry.routes.concerned_by(target.resource):
+    for each in registry.routes.concerned_by(target.resource, target.namespace):
         # It also resolves every earlier unknown outcome for that object.
         each.fences.unknown.resolve(Subject(target.namespace, target.name), began)
         record(each, target.resource, seen, clock.now())

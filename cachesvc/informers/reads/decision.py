@@ -50,6 +50,7 @@ _NOT_SERVING = {
     State.SYNCING: Reason.NOT_SYNCED,
     State.MISSING: Reason.MISSING,
     State.FORBIDDEN: Reason.FORBIDDEN,
+    State.OVERSIZED: Reason.OVERSIZED,
 }
 
 
@@ -94,8 +95,11 @@ def _why_uncovered(informer: Informer, read: Read) -> Reason | None:
 def _why_unready(informer: Informer, read: Read, now: float) -> Reason | None:
     if reason := _NOT_SERVING.get(informer.health.state):
         return reason
-    age, max_age = now - informer.heard_at, read.freshness.max_age
-    if age > informer.settings.max_staleness or (max_age is not None and int(age) > max_age):
+    # Lag does not count towards maxStaleness, or an apiserver that is slow would be sent every read.
+    silence, max_age = now - informer.heard_at, read.freshness.max_age
+    if silence > informer.settings.max_staleness or (
+        max_age is not None and int(informer.age(now)) > max_age
+    ):
         return Reason.TOO_STALE
     return None
 

@@ -17,7 +17,7 @@ _FILTERED_PER_TURN = 2000
 
 def origin_of(informer: Informer, now: float) -> Origin:
     disconnected = informer.health.state is State.DISCONNECTED
-    return Origin(informer.scope.id, informer.version, max(0, now - informer.heard_at), disconnected)
+    return Origin(informer.scope.id, informer.version, informer.age(now), disconnected)
 
 
 def object_hit(serve: Serve, now: float) -> ObjectHit:

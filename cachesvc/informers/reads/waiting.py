@@ -20,7 +20,7 @@ _EVENT_HEAD_START = 0.025
 # Another informer may come to cover a watch while the one that it awaits stays as it is.
 _RECONSIDER_SECONDS = 0.5
 # RBAC may allow one namespace where it forbids all.
-_CURABLE = UNCOVERED | {Reason.FORBIDDEN}
+_FIXED_BY_NEW_INFORMER = UNCOVERED | {Reason.FORBIDDEN}
 
 Final = Serve | AwaitSync | Confirm | Forward | Reject
 
@@ -39,18 +39,20 @@ class Decider:
         return decide(read, route, now, earlier)
 
     def may_start_informer(self, decision: Decision) -> bool:
-        is_miss = isinstance(decision, AwaitSync | Forward | Reject) and decision.reason in _CURABLE
+        is_miss = (
+            isinstance(decision, AwaitSync | Forward | Reject) and decision.reason in _FIXED_BY_NEW_INFORMER
+        )
         return is_miss and bool(self._registry.config.on_demand)
 
-    async def conclude(self, read: Read, decision: Decision) -> Final:
+    async def conclude(self, read: Read, decision: Decision, accepted: AwaitSync | None = None) -> Final:
         if self.may_start_informer(decision):
             await self._on_demand.start_for(read)
-            decision = self.decide(read, clock.now(), decision if isinstance(decision, AwaitSync) else None)
+            decision = self.decide(read, clock.now(), accepted)
         began, fenced = clock.now(), False
         while isinstance(decision, Wait):
             fenced = fenced or decision.reason is Reason.FENCE
             if (waited := clock.now() - began) < LONGEST_WAIT:
-                await _next_change(decision.informer, self._hasten(read, decision, waited) - waited)
+                await _next_change(decision.informer, self._start_lookups(read, decision, waited) - waited)
                 decision = self.decide(read, clock.now(), decision)
             else:
                 route = self._registry.routes.find(read.target.resource, read.target.namespace)
@@ -67,12 +69,12 @@ class Decider:
             decision = self.decide(read, clock.now(), accepted)
             if isinstance(decision, Forward | Reject) and decision.reason in UNCOVERED:
                 return None
-            if not isinstance(final := await self.conclude(read, decision), AwaitSync):
+            if not isinstance(final := await self.conclude(read, decision, accepted), AwaitSync):
                 return final
             with final.informer.awaited_by_watcher():
                 await _next_change(final.informer, _RECONSIDER_SECONDS)
 
-    def _hasten(self, read: Read, wait: Wait, waited: float) -> float:
+    def _start_lookups(self, read: Read, wait: Wait, waited: float) -> float:
         """Starts the requests that would end this wait. Returns when to look again, from its start."""
         informer, unknown = wait.informer, wait.barrier.unknown
         if unknown and waited < _EVENT_HEAD_START and informer.fences.unknown.events_would_resolve(unknown):

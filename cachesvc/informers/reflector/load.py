@@ -43,7 +43,7 @@ async def survey(informer: Informer, discovery: Discovery, listwatch: ListWatch)
 
 async def load_streaming(informer: Informer, stream: EventStream, cluster_version: int) -> tuple[Store, int]:
     """Reads up to the bookmark that ends the initial events. The watch goes on in the same stream."""
-    draft, turn, progressed_at = Store(informer.fields.extractor), clock.Turn(), clock.now()
+    draft, turn, progressed_at = informer.new_draft(), clock.Turn(), clock.now()
     while event := await stream.next(STREAM_TIMEOUT):
         if event.type == "BOOKMARK":
             metadata = parse_envelope(event.body).metadata
@@ -79,7 +79,7 @@ async def visit_items(pages: AsyncGenerator[Page], visit: Callable[[bytes], obje
 
 
 async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, int]:
-    draft, scope = Store(informer.fields.extractor), informer.scope
+    draft, scope = informer.new_draft(), informer.scope
     pages = listwatch.pages(Purpose.INFORMER, scope.selector, scope.metadata_only)
     version = await visit_items(pages, lambda item: draft.put(informer.admit(item, may_be_stored=True)))
     return draft, version

@@ -1,55 +1,124 @@
-"""Runs an informer's small requests: each once at a time, and none for a while after a failure."""
+"""The one scheduler of the process for informers' small requests: merged, bounded, and backing off."""
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.kube import MalformedError
-from cachesvc.upstream.errors import UpstreamError, retry_after
+from cachesvc.kube import MalformedError, Resource
+from cachesvc.upstream.errors import ApiError, UpstreamError, retry_after
 
 log = logging.getLogger(__name__)
 
 # Each is shared by all who wait for it, so one that hangs must not hang for long.
 TIMEOUT = 15.0
+MOST_AT_ONCE = 32
+# So that a resource whose lookups hang leaves room for the others.
+MOST_FOR_A_RESOURCE = 8
+_MOST_WAITING = 4096
+
+
+class Lookup(NamedTuple):
+    """Equal ones are made once."""
+
+    resource: Resource
+    namespace: str
+    purpose: Hashable
+
+
+@dataclass
+class _Trouble:
+    is_throttled: bool = False
+    not_before: float = 0
+    backoff: clock.Backoff = field(default_factory=lambda: clock.Backoff(first=0.25, longest=5.0))
 
 
 class Lookups:
     def __init__(self) -> None:
-        self._running: dict[Hashable, asyncio.Task[None]] = {}
-        self._backoff = clock.Backoff(first=0.25, longest=5.0)
-        self._not_before = 0.0
+        self._waiting: dict[Resource, dict[Lookup, Callable[[], Awaitable[None]]]] = {}
+        self._running: dict[Lookup, asyncio.Task[None]] = {}
+        self._running_for: Counter[Resource] = Counter()
+        # By resource, and by namespace too for a refusal, which may be that namespace's alone.
+        self._troubles: dict[tuple[Resource, str | None], _Trouble] = {}
 
-    @property
-    def may_ask(self) -> bool:
-        return clock.now() >= self._not_before
+    def may_ask(self, resource: Resource, namespace: str) -> bool:
+        return all(clock.now() >= each.not_before for each in self._troubles_of(resource, namespace))
 
-    def start(self, name: Hashable, request: Callable[[], Awaitable[None]]) -> None:
-        """Returns at once. Whoever still needs the answer after a failure asks again."""
-        if name not in self._running and self.may_ask:
-            self._running[name] = asyncio.create_task(self._run(name, request))
+    def are_failing(self, resource: Resource, namespace: str) -> bool:
+        """For another cause than load, to which a relist would only add."""
+        troubles = self._troubles_of(resource, namespace)
+        return bool(troubles) and not any(each.is_throttled for each in troubles)
 
-    def note_failure(self, error: Exception) -> None:
-        delay = max(self._backoff.next_delay() if self.may_ask else 0, retry_after(error))
-        self._not_before = max(self._not_before, clock.now() + delay)
+    def start(self, lookup: Lookup, request: Callable[[], Awaitable[None]], is_urgent: bool = False) -> None:
+        """Returns at once. It may be dropped, or fail: whoever still needs the answer asks again."""
+        if lookup in self._running or not self.may_ask(*lookup[:2]):
+            return
+        waiting = self._waiting.setdefault(lookup.resource, {})
+        # The last one in goes first.
+        if is_urgent:
+            waiting.pop(lookup, None)
+        if is_urgent or len(waiting) < _MOST_WAITING:
+            waiting.setdefault(lookup, request)
+        self._fill()
 
-    def cancel(self, name: Hashable) -> None:
-        if task := self._running.pop(name, None):
+    def cancel(self, lookup: Lookup) -> None:
+        self._waiting.get(lookup.resource, {}).pop(lookup, None)
+        if task := self._running.get(lookup):
             task.cancel()
+            self._end(lookup)
+
+    def note_failure(self, resource: Resource, namespace: str, error: Exception) -> None:
+        code = error.status.code if isinstance(error, ApiError) else 0
+        is_refusal = 400 <= code < 500 and code != 429 and not retry_after(error)
+        trouble = self._troubles.setdefault((resource, namespace if is_refusal else None), _Trouble())
+        delay = trouble.backoff.next_delay() if clock.now() >= trouble.not_before else 0
+        trouble.not_before = max(trouble.not_before, clock.now() + max(delay, retry_after(error)))
+        trouble.is_throttled = code == 429
 
     def stop(self) -> None:
+        self._waiting.clear()
         for task in self._running.values():
             task.cancel()
 
-    async def _run(self, name: Hashable, request: Callable[[], Awaitable[None]]) -> None:
+    def _troubles_of(self, resource: Resource, namespace: str) -> list[_Trouble]:
+        return list(filter(None, map(self._troubles.get, [(resource, None), (resource, namespace)])))
+
+    def _fill(self) -> None:
+        for resource, waiting in list(self._waiting.items()):
+            # Until it answers again, a resource in trouble gets one request at a time.
+            most = 1 if (resource, None) in self._troubles else MOST_FOR_A_RESOURCE
+            while waiting and self._running_for[resource] < most and len(self._running) < MOST_AT_ONCE:
+                lookup, request = waiting.popitem()
+                if self.may_ask(*lookup[:2]):
+                    self._begin(lookup, request)
+            if not waiting:
+                del self._waiting[resource]
+
+    def _begin(self, lookup: Lookup, request: Callable[[], Awaitable[None]]) -> None:
+        self._running[lookup] = asyncio.create_task(self._run(lookup, request))
+        self._running_for[lookup.resource] += 1
+
+    def _end(self, lookup: Lookup) -> None:
+        del self._running[lookup]
+        self._running_for -= Counter([lookup.resource])
+        self._fill()
+
+    async def _run(self, lookup: Lookup, request: Callable[[], Awaitable[None]]) -> None:
+        resource, namespace, _ = lookup
         try:
             async with asyncio.timeout(TIMEOUT):
                 await request()
         except (UpstreamError, MalformedError, TimeoutError) as error:
-            log.debug("the lookup %s failed: %s", name, error)
-            self.note_failure(error)
+            log.debug("a lookup of %s failed: %s", resource, error)
+            self.note_failure(resource, namespace, error)
         else:
-            self._backoff.reset()
+            if self.may_ask(resource, namespace):
+                for key in ((resource, None), (resource, namespace)):
+                    self._troubles.pop(key, None)
         finally:
-            if self._running.get(name) is asyncio.current_task():
-                del self._running[name]
+            # Before the reads that it woke can run, since they may ask for the same again.
+            if self._running.get(lookup) is asyncio.current_task():
+                self._end(lookup)

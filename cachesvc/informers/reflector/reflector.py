@@ -7,14 +7,15 @@ from collections.abc import Iterable
 
 from cachesvc import clock
 from cachesvc.informers.informer import Health, Informer, Replica, RewoundError, State
+from cachesvc.informers.reflector.footprint import Footprint
 from cachesvc.informers.reflector.load import load_pages, load_streaming, survey, verify_history
 from cachesvc.informers.reflector.phases import Load, Phase, Resume, Verify, Watch, after_failure
 from cachesvc.informers.reflector.resolver import Resolver
-from cachesvc.informers.reflector.retry import EXPECTED_ERRORS, Retry
+from cachesvc.informers.reflector.retry import EXPECTED_ERRORS, Retry, refusal_in
+from cachesvc.informers.reflector.shared import Shared
 from cachesvc.informers.reflector.upkeep import Reindexing, StuckFences
 from cachesvc.kube.objects import MalformedError, UnorderedVersionError
 from cachesvc.store import Store
-from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery
 from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError, UpstreamError
 from cachesvc.upstream.listwatch import EventStream, ListWatch
@@ -28,20 +29,20 @@ _RECONNECT_GRACE = 2.0
 # A watch that ends sooner is a failure in disguise, and must not be reopened in a hot loop.
 _HEALTHY_LIFETIME = 1.0
 _BOOKMARK_INTERVAL = 60.0
+_OVERSIZED_RETRY = 3600.0
 # To these the paged list would get the same answer, or be unwelcome.
 _FINAL_CODES = (401, 403, 404, 405, 429)
 _SYNCED = Health(State.SYNCED)
 
 
 class Reflector:
-    def __init__(
-        self, informer: Informer, upstream: Upstream, phase: Phase, first: Iterable[None] = ()
-    ) -> None:
-        """Starts at once, with the steps of `first`."""
+    def __init__(self, informer: Informer, shared: Shared, phase: Phase, first: Iterable[None] = ()) -> None:
+        """Starts its task, which begins with `first`: the copy from a wider informer."""
         self.informer = informer
-        self._upstream = upstream
-        self._listwatch = ListWatch(upstream, informer.scope)
-        self.resolver = Resolver(informer, self._listwatch)
+        self._shared = shared
+        self._listwatch = ListWatch(shared.upstream, informer.scope)
+        self.resolver = Resolver(informer, self._listwatch, shared)
+        self._footprint = Footprint(informer, self._give_up_for_memory)
         self._phase = phase
         self._retry = Retry()
         self._reindexing = Reindexing(informer)
@@ -54,8 +55,10 @@ class Reflector:
     def stop(self) -> None:
         self._task.cancel()
         self._cancel_mark()
-        for work in (self._reindexing, self._stuck_fences, self.resolver.lookups):
-            work.stop()
+        self._reindexing.stop()
+        self._stuck_fences.stop()
+        self.resolver.note_watch_ended()
+        self._footprint.close()
 
     @property
     def phase_for_successor(self) -> Phase:
@@ -74,12 +77,24 @@ class Reflector:
         elif self.informer.health.may_serve:
             self._reindexing.keep_up()
 
-    def _reload(self) -> None:
-        self._task.cancel()
-        self._phase, self._task = Load(), asyncio.create_task(self._run(()))
+    def note_reconfigured(self) -> None:
+        if self.informer.health.state is State.OVERSIZED:
+            self._reload()
 
-    async def _run(self, first: Iterable[None]) -> None:
+    def _reload(self, delay: float = 0) -> None:
+        self._task.cancel()
+        self._phase, self._task = Load(), asyncio.create_task(self._run((), delay))
+
+    def _give_up_for_memory(self) -> None:
+        self._reindexing.stop()
+        self._mark(Health(State.OVERSIZED, "it does not fit in maxMemory; raise that, or narrow the entry"))
+        self.informer.forget(None)
+        self._reload(_OVERSIZED_RETRY)
+
+    async def _run(self, first: Iterable[None], delay: float = 0) -> None:
         await clock.run_in_turns(first)
+        if delay:
+            await asyncio.sleep(delay)
         while True:
             answered = False
             try:
@@ -105,11 +120,14 @@ class Reflector:
             informer.forget(recovery.forget, counts_as_relist=isinstance(error, RewoundError))
         failed_at = clock.now()
         await asyncio.sleep(recovery.shortest)
-        await self._upstream.wait_for_success(since=failed_at, timeout=recovery.delay - recovery.shortest)
+        await self._shared.upstream.wait_for_success(failed_at, recovery.delay - recovery.shortest)
+        if refusal_in(error):
+            # One that still has objects has watchers waiting to hear whether the refusal lasts.
+            await self._shared.refused_turns.wait(informer.scope.resource, is_urgent=informer.version > 0)
 
     async def _survey(self) -> int:
         informer, before = self.informer, self.informer.schema
-        cluster_version = await survey(informer, Discovery(self._upstream), self._listwatch)
+        cluster_version = await survey(informer, Discovery(self._shared.upstream), self._listwatch)
         # Another release has other fields and defaults, at the same versions.
         upgraded = before and informer.schema and before.server_version != informer.schema.server_version
         if upgraded or informer.replica is None:
@@ -202,6 +220,8 @@ class Reflector:
 
     def _mark(self, health: Health) -> None:
         self._cancel_mark()
+        if self.informer.health.refused and not health.refused:
+            self._shared.refused_turns.note_healed(self.informer.scope.resource)
         self.informer.mark(health)
 
     def _mark_later(self, delay: float, health: Health) -> None:

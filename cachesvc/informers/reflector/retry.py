@@ -60,7 +60,7 @@ class Retry:
     def _refuse(
         self, state: State, status: Status, health: Health, now: float
     ) -> tuple[Health, Status | None, float]:
-        """The delay is the longest that still heals, and gives up, on time."""
+        """Tries again within 3 s, and once more just as the grace ends."""
         if not health.refused or self._refused_since is None:
             self._refused_since = now
         remaining = self._refused_since + REFUSAL_GRACE - now

@@ -65,7 +65,7 @@ class StuckFences:
         self._global_since = (self._global_since or now) if fences.known.holds_every_read else None
         global_stays = now - (self._global_since or now) > _GLOBAL_FENCE_TIMEOUT
         unknown_stays = now - (self._resolver.failing_since or now) > _LOOKUP_FAILURE_TIMEOUT
-        if not self._resolver.lookups.may_ask:
+        if not self._resolver.may_ask:
             return
         if fences.bodies and now >= self._next_for_bodies:
             log.info("%s lists again: a response had another body than its event", self._informer.scope)
@@ -96,4 +96,4 @@ class StuckFences:
         except RewoundError:
             self._reload()
         except (UpstreamError, MalformedError) as error:
-            self._resolver.lookups.note_failure(error)
+            self._resolver.note_failure(error)

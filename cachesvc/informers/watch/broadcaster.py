@@ -6,15 +6,10 @@ from collections.abc import Callable, Iterator
 
 from cachesvc.informers.watch.subscription import Link, Subscription
 from cachesvc.kube import Scope, Selector, Status
-from cachesvc.kube.fields import NAME, NAMESPACE
-from cachesvc.kube.labels import Operator
+from cachesvc.kube.selector_index import SelectorIndex
 from cachesvc.store import Change, Gap, History, history
 
 log = logging.getLogger(__name__)
-
-# Whether it is a label, and its key or path.
-_Facet = tuple[bool, str]
-_ANY: _Facet = (False, "")
 
 
 class Broadcaster:
@@ -23,8 +18,8 @@ class Broadcaster:
         self.subscriptions: set[Subscription] = set()
         self._scope = scope
         self._count_drop = count_drop
-        # Each subscription is indexed by one term of its selector, so a change finds it without a scan.
-        self._by_term: dict[_Facet, dict[str, set[Subscription]]] = {}
+        self._by_selector: dict[Selector, set[Subscription]] = {}
+        self._selectors = SelectorIndex()
 
     def subscribe(self, scope: Scope, start: int | None) -> Subscription:
         """`start` must not be below the history's floor. None means the current state."""
@@ -39,21 +34,22 @@ class Broadcaster:
     def publish(self, item: Change | Gap, now: float) -> None:
         position, failed = self.history.end, []
         self.history.append(item, now)
-        for audience in self._audiences(item) if isinstance(item, Change) else [self.subscriptions]:
-            for subscription in audience:
-                try:
-                    subscription.note_change_at(position)
-                except Exception:
-                    log.exception("dropped a watcher of %s that failed unexpectedly", self._scope)
-                    failed.append(subscription)
+        audiences = self._audiences(item) if isinstance(item, Change) else [self.subscriptions]
+        # A copy, since a listener may end its subscription.
+        for subscription in [each for audience in audiences for each in audience]:
+            try:
+                subscription.note_change_at(position)
+            except Exception:
+                log.exception("dropped a watcher of %s that failed unexpectedly", self._scope)
+                failed.append(subscription)
         for subscription in failed:
             with contextlib.suppress(Exception):
                 subscription.drop()
         if self.history.bytes > history.MAX_BYTES:
             self.evict(now)
 
-    def evict(self, now: float) -> None:
-        if self.history.evict(now):
+    def evict(self, now: float, most: int = history.MAX_BYTES) -> None:
+        if self.history.evict(now, most):
             for subscription in [each for each in self.subscriptions if each.has_lost_its_place]:
                 log.warning("dropped a watcher of %s that stopped reading or fell behind", self._scope)
                 subscription.drop()
@@ -67,44 +63,22 @@ class Broadcaster:
 
     def _add(self, subscription: Subscription) -> Subscription:
         self.subscriptions.add(subscription)
-        facet, values = _indexed_term(subscription.selector)
-        for value in values:
-            self._by_term.setdefault(facet, {}).setdefault(value, set()).add(subscription)
+        if subscription.selector not in self._by_selector:
+            self._selectors.add(subscription.selector)
+        self._by_selector.setdefault(subscription.selector, set()).add(subscription)
         return subscription
 
     def _remove(self, subscription: Subscription) -> None:
         if subscription.dropped:
             self._count_drop()
         self.subscriptions.remove(subscription)
-        facet, values = _indexed_term(subscription.selector)
-        by_value = self._by_term[facet]
-        for value in values:
-            by_value[value].remove(subscription)
-            if not by_value[value]:
-                del by_value[value]
-        if not by_value:
-            del self._by_term[facet]
+        (alike := self._by_selector[subscription.selector]).remove(subscription)
+        if not alike:
+            del self._by_selector[subscription.selector]
+            self._selectors.remove(subscription.selector)
 
     def _audiences(self, change: Change) -> Iterator[set[Subscription]]:
-        for (is_label, name), by_value in self._by_term.items():
-            if not name:
-                yield by_value[""]
-                continue
-            for stored in filter(None, (change.old, change.new)):
-                found = stored.labels.get(name, ()) if is_label else stored.field(name)
-                for value in (found,) if isinstance(found, str) else found:
-                    if value in by_value:
-                        yield by_value[value]
-
-
-def _indexed_term(selector: Selector) -> tuple[_Facet, tuple[str, ...]]:
-    """One condition, likely the rarest, that every object the selector matches must meet."""
-    equalities = sorted((term for term in selector.fields if not term.negated), key=lambda t: t.path != NAME)
-    if equalities:
-        return (False, equalities[0].path), (equalities[0].value,)
-    if selector.namespace:
-        return (False, NAMESPACE), (selector.namespace,)
-    for key, operator, values in selector.labels:
-        if operator is Operator.IN:
-            return (True, key), values
-    return _ANY, ("",)
+        states = [each for each in (change.new, change.old) if each] if self.subscriptions else []
+        for selector in {each for stored in states for each in self._selectors.may_match(stored)}:
+            if any(map(selector.matches, states)):
+                yield self._by_selector[selector]

@@ -10,6 +10,7 @@ from cachesvc.store.diff import WatchEvent, event_of, events_of
 
 # None stands for a change that the selector skips, so that a reader can take turns in a long run of them.
 Events = Iterator[WatchEvent | None]
+_Sent = frozenset[tuple[str, int]]
 
 
 class Link(NamedTuple):
@@ -44,7 +45,7 @@ class Subscription:
         self._cursor = cursor
         self._backlog: deque[Events] = deque()
         # The changes at `start` that an earlier informer gave it, by key and version.
-        self._told: set[tuple[str, int]] = set()
+        self._already_sent: _Sent = frozenset()
         self._listener: Callable[[], None] | None = None
 
     # For the subscriber.
@@ -80,10 +81,7 @@ class Subscription:
                 if isinstance(item, Gap):
                     self._backlog.append(self._replay([item], self._link.selector, self.start))
                 else:
-                    is_new = item.may_be_new_to(self.start) and not (
-                        item.old and (item.old.key, item.version) in self._told
-                    )
-                    yield event_of(item, self._link.selector) if is_new else None
+                    yield self._event_of(item, self._link.selector, self.start, self._already_sent)
 
     def peek(self, longest: int) -> Batch | None:
         """All that is unread, if that is a short run of plain changes. `skip` then marks it as read."""
@@ -91,7 +89,7 @@ class Subscription:
         if self.ended or self._backlog or cursor is None or not 0 < history.end - cursor <= longest:
             return None
         changes = tuple(history.since(cursor))
-        # No gap lies above the floor.
+        # A relist raises the floor, so a run that starts above it holds no gap.
         is_plain = changes[0].version > max(self.start, history.floor)
         return Batch(changes, self._link.selector) if is_plain else None
 
@@ -128,14 +126,14 @@ class Subscription:
     def move(self, link: Link, gap: Gap) -> None:
         """Goes on in another history, after all that it has yet to read in this one, and then `gap`."""
         unread = [] if self._cursor is None else self._link.history.since(self._cursor)
-        self._backlog.append(self._replay(unread, self._link.selector, self.start))
+        self._backlog.append(self._replay(unread, self._link.selector, self.start, self._already_sent))
         if gap.changes or gap.version > gap.before:
             self._backlog.append(self._replay([gap], Selector(), self.start))
         self._link.leave(self)
         self.start, history = max(self.start, gap.version), self._link.history
         last = history.since(history.position_after(self.start - 1))
-        self._told = {told for told in self._told if told[1] == self.start}
-        self._told |= {(it.old.key, it.version) for it in last if isinstance(it, Change) and it.old}
+        sent = {(it.old.key, it.version) for it in last if isinstance(it, Change) and it.old}
+        self._already_sent = frozenset(each for each in sent | self._already_sent if each[1] == self.start)
         self._link, self._cursor = link, link.history.position_after(self.start)
         self._notify()
 
@@ -143,10 +141,17 @@ class Subscription:
         if self._listener:
             self._listener()
 
-    def _replay(self, items: Iterable[Change | Gap], selector: Selector, start: int) -> Events:
+    @staticmethod
+    def _event_of(change: Change, selector: Selector, start: int, sent: _Sent) -> WatchEvent | None:
+        is_new = change.may_be_new_to(start) and not (change.old and (change.old.key, change.version) in sent)
+        return event_of(change, selector) if is_new else None
+
+    def _replay(
+        self, items: Iterable[Change | Gap], selector: Selector, start: int, sent: _Sent = frozenset()
+    ) -> Events:
         for item in items:
             if isinstance(item, Change):
-                yield event_of(item, selector) if item.may_be_new_to(start) else None
+                yield self._event_of(item, selector, start, sent)
             elif start <= item.before:
                 yield from events_of(item, selector)
             else:

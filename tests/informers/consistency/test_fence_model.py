@@ -15,6 +15,7 @@ from cachesvc.informers.manager.routing import Route, Routes
 from cachesvc.informers.reads import waiting
 from cachesvc.informers.reads.decision import Confirm, Serve, decide
 from cachesvc.informers.reflector.resolver import Resolver
+from cachesvc.informers.reflector.shared import Shared
 from cachesvc.kube import observations
 from cachesvc.kube.paths import Target
 from cachesvc.kube.reasons import Reason
@@ -49,9 +50,14 @@ class World:
         self.informer = synced_informer(
             Scope(PODS, scope), trusts_absence=not scope.filtered and pick.random() < 0.5
         )
-        self.resolver = Resolver(self.informer, self)
+        routes = Routes()
+        # Another informer of the same resource, with which lookups are shared.
+        self.neighbour = synced_informer(Scope(PODS, selector(labels="app=y"))) if seed % 2 else None
+        routes.add(self.informer)
+        self.shared = Shared(None, lambda *_: list(filter(None, [self.informer, self.neighbour])))
+        self.resolver = Resolver(self.informer, self, self.shared)
         registry = SimpleNamespace(
-            routes=Routes([self.informer]),
+            routes=routes,
             config=SimpleNamespace(on_demand=[]),
             resolver_of=lambda _: self.resolver,
         )
@@ -80,7 +86,8 @@ class World:
         version = self.version
 
         def arrive():
-            record(self.informer, PODS, observation, clock.now())
+            for informer in self.shared.informers_of(PODS, ""):
+                record(informer, PODS, observation, clock.now())
             self.floor |= {key: max(self.floor[key], version) for key in keys}
 
         self.on_the_way.append(arrive)
@@ -262,7 +269,7 @@ async def explore(seed):
         await world.round_trip()
     assert all(read.done() for read in world.reads), f"seed {seed}: later writes starve a read"
     await asyncio.gather(*world.reads)
-    world.resolver.lookups.stop()
+    world.shared.lookups.stop()
     return world.tally
 
 

@@ -29,7 +29,7 @@ def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
         registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"]}))
         on_demand = OnDemand(registry, Discovery(upstream))
         while len(registry.registered) < 2:
-            on_demand.sweep(clock.now())
+            list(on_demand.sweep(clock.now()))
             await on_demand.start_for(in_default)
             await on_demand.start_for(everywhere)
         left, began = [], clock.now()
@@ -42,7 +42,7 @@ def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
         ]:
             for read in reads:
                 on_demand.note(read)
-            on_demand.sweep(began + 60 * minute)
+            list(on_demand.sweep(began + 60 * minute))
             left.append({entry.scope.selector.namespace for entry in registry.registered.values()})
         await upstream.close()
         return left

@@ -1,15 +1,39 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.informers.manager.sharing import Progress, delay_handovers, plan_sharing
+from cachesvc.informers.manager.sharing import Progress, Sharing, must_linger
 from cachesvc.kube.scope import Scope
 from tests.support.parts import PODS, selector
 
 SELECTORS = st.builds(
-    selector, st.sampled_from(["", "a", "b"]), st.sampled_from(["", "x", "x=1", "x,x=1", "y"])
+    selector,
+    st.sampled_from(["", "a", "b"]),
+    st.sampled_from(["", "x", "x=1", "x,x=1", "y", "x in (1,2)", "x!=2", "x=1,y"]),
 )
 SCOPES = st.lists(st.builds(Scope, st.just(PODS), SELECTORS, st.booleans()), unique=True, max_size=8)
+
+
+def sharing_of(scopes, refused=()):
+    sharing = Sharing()
+    for scope in scopes:
+        sharing.add(scope)
+        sharing.note_refused(scope, scope in refused)
+    return sharing
+
+
+def plan_sharing(scopes, refused):
+    return {scope: sharing_of(scopes, refused).provider_of(scope) for scope in scopes}
+
+
+@given(SCOPES)
+def test_removing_a_scope_changes_the_provider_only_of_those_that_it_marks(scopes):
+    for gone in scopes:
+        sharing = sharing_of(scopes)
+        before = {scope: sharing.provider_of(scope) for scope in scopes if scope != gone}
+        sharing.remove(gone)
+        after = {scope: sharing.provider_of(scope) for scope in before}
+        assert after == plan_sharing(list(before), ())
+        assert {scope for scope in before if before[scope] != after[scope]} <= sharing.may_be_covered_by(gone)
 
 
 @given(SCOPES, st.data())
@@ -31,10 +55,6 @@ def test_older_scope_wins_a_tie():
     assert set(plan_sharing([other, one], set()).values()) == {other}
 
 
-@pytest.mark.parametrize("still_wanted", [True, False])
-def test_running_informer_gives_way_only_when_the_wider_one_has_reached_its_version(still_wanted):
-    narrow, wide = Scope(PODS, selector("a")), Scope(PODS)
-    plan = plan_sharing([narrow, wide] if still_wanted else [wide], set())
+def test_running_informer_gives_way_only_when_the_wider_one_has_reached_its_version():
     stages = [Progress(), Progress(loaded=True, version=9), Progress(loaded=True, version=10)]
-    watching = [set(delay_handovers(plan, {narrow: stages[2], wide: stage}).values()) for stage in stages]
-    assert watching == [{narrow, wide}, {narrow, wide}, {wide}]
+    assert [must_linger(stages[2], wider) for wider in stages] == [True, True, False]

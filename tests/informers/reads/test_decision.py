@@ -104,6 +104,7 @@ CASES = [
     (BY_OWNER, {}, new_informer(), "Wait not-synced"),
     *((url, {}, in_state(State.MISSING), "Forward missing") for url in (GET, LIST, WATCH)),
     *((url, {}, in_state(State.FORBIDDEN), "Forward forbidden") for url in (GET, LIST, WATCH)),
+    *((url, {}, in_state(State.OVERSIZED), "Forward oversized") for url in (GET, LIST, WATCH)),
     (LIST, {}, silent(), "Serve"),
     (LIST, {}, silent(max_staleness=50), "Forward too-stale"),
     (LIST, {"cache_control": "max-age=50"}, silent(), "Forward too-stale"),

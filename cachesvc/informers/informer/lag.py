@@ -1,0 +1,84 @@
+"""How far an informer's events are behind the cluster.
+
+If the resource was at version U at time t, and an event at or below U comes later, the watch is at least
+that late. A version and its time are called a mark here.
+"""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+# `Age` counts in whole seconds, and a healthy watch is far below one.
+_NOTICEABLE = 1.0
+_MARK_SPACING = 1.0
+_MOST_MARKS = 600
+# A write that changes nothing answers with an old version, so one low measure from a write proves little.
+_WRITES_COMPARED = 3
+_QUIET_SECONDS = 15.0
+
+
+class _Mark(NamedTuple):
+    version: int
+    at: float
+    is_write: bool
+
+
+class Lag:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._marks: deque[_Mark] = deque()
+        self._measures: deque[float] = deque(maxlen=_WRITES_COMPARED)
+        self._last_event_at = -math.inf
+
+    def copy(self) -> "Lag":
+        """For a successor, whose own watch will give it measures of its own."""
+        lag = Lag()
+        lag.seconds, lag._measures, lag._last_event_at = (
+            self.seconds,
+            self._measures.copy(),
+            self._last_event_at,
+        )
+        return lag
+
+    def mark(self, version: int, reached: int, now: float, is_write: bool) -> None:
+        """The cluster is at `version` now, and the informer at `reached`."""
+        mark, last = _Mark(version, now, is_write), self._marks[-1] if self._marks else None
+        if version <= reached:
+            if not is_write or (version == reached and now - self._last_event_at < _NOTICEABLE):
+                self._measure(mark, 0)
+                self._update()
+        elif len(self._marks) < _MOST_MARKS and (last is None or _adds_to(last, mark)):
+            self._marks.append(mark)
+
+    def note_event(self, version: int, now: float) -> None:
+        if self._marks:
+            self._pass_marks_below(version)
+            self._last_event_at = now
+            self._pass_marks_below(version + 1)
+            self._update()
+        self._last_event_at = now
+
+    def note_bookmark(self, version: int, now: float) -> None:
+        self._pass_marks_below(version + 1)
+        if now - self._last_event_at > max(_QUIET_SECONDS, self.seconds):
+            self._measures.clear()
+        self._update()
+
+    def _pass_marks_below(self, version: int) -> None:
+        while self._marks and self._marks[0].version < version:
+            mark = self._marks.popleft()
+            self._measure(mark, self._last_event_at - mark.at)
+
+    def _measure(self, mark: _Mark, seconds: float) -> None:
+        if not mark.is_write:
+            self._measures.clear()
+        self._measures.append(seconds)
+
+    def _update(self) -> None:
+        so_far = self._last_event_at - self._marks[0].at if self._marks else 0
+        seconds = max(so_far, *self._measures, 0)
+        self.seconds = seconds if seconds >= _NOTICEABLE else 0.0
+
+
+def _adds_to(last: _Mark, mark: _Mark) -> bool:
+    return mark.version > last.version and (not mark.is_write or mark.at - last.at > _MARK_SPACING)

@@ -1,0 +1,69 @@
+"""Who wants a scope cached, and what they ask of its informer."""
+
+from collections import Counter
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cachesvc.config.schema import Config
+from cachesvc.informers.informer.informer import Informer, Settings
+from cachesvc.kube import Scope
+
+
+class Source(StrEnum):
+    FILE = "file"
+    API = "api"
+    ON_DEMAND = "on-demand"
+
+
+@dataclass(frozen=True)
+class Want:
+    scope: Scope
+    source: Source
+    holder: str = ""
+    indexes: frozenset[str] = frozenset()
+    trusts_absence: bool = False
+    # Readiness waits for it.
+    required: bool = False
+    # The apiserver can stand in for it, which it cannot for a queue's source.
+    may_be_forwarded: bool = True
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A wanted scope, and the informer that serves it: its own or a wider one."""
+
+    scope: Scope
+    # In the order of `Source`.
+    wants: list[Want]
+    informer: Informer
+
+    @property
+    def is_required(self) -> bool:
+        return any(want.required for want in self.wants)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.informer.scope != self.scope
+
+
+class Served:
+    """The scopes that one informer serves, with running totals of what their wants ask for."""
+
+    def __init__(self) -> None:
+        self.wants: dict[Scope, list[Want]] = {}
+        self._indexes: Counter[str] = Counter()
+        self._confirming = 0
+
+    def put(self, scope: Scope, wants: list[Want]) -> None:
+        """With no wants, it no longer serves the scope."""
+        for sign, each in ((-1, self.wants.pop(scope, [])), (1, wants)):
+            self._confirming += sign * sum(not want.trusts_absence for want in each)
+            for want in each:
+                self._indexes.update(dict.fromkeys(want.indexes, sign))
+        self._indexes = +self._indexes
+        if wants:
+            self.wants[scope] = wants
+
+    def settings(self, config: Config) -> Settings:
+        indexes = frozenset(self._indexes)
+        return Settings(indexes, not self._confirming, config.max_staleness, config.watch_idle_timeout)

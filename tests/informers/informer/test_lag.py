@@ -1,0 +1,42 @@
+from cachesvc.informers.informer.lag import Lag
+
+
+def stream(lag, behind, start, end):
+    """The cluster is at version t at time t, and its events come `behind` seconds late."""
+    for now in range(start, end):
+        lag.note_event(now - behind, now)
+        if now % 15 == 0:
+            lag.mark(now, now - behind, now, is_write=False)
+        yield lag.seconds
+
+
+def test_steady_lag_shows_once_a_mark_is_passed_and_then_stands():
+    seconds = list(stream(Lag(), 10, 100, 200))
+    assert seconds[:6] == [0] * 6
+    assert set(seconds[15:]) == {10}
+
+
+def test_healthy_watch_shows_none():
+    assert set(stream(Lag(), 0, 100, 200)) == {0}
+
+
+def test_next_mark_ends_it():
+    list(stream(lag := Lag(), 10, 100, 149))
+    assert list(stream(lag, 0, 149, 152)) == [10, 0, 0]
+
+
+def test_write_is_a_mark_and_one_that_changed_nothing_does_not_hide_the_lag():
+    lag = Lag()
+    lag.mark(7, reached=5, now=100, is_write=True)
+    lag.note_event(7, 104)
+    lag.mark(9, reached=7, now=105, is_write=True)
+    lag.note_event(9, 105.1)
+    assert lag.seconds == 4
+
+
+def test_bookmark_ends_it_only_if_the_resource_is_quiet():
+    list(stream(lag := Lag(), 10, 100, 149))
+    lag.note_bookmark(140, 150)
+    assert lag.seconds == 10
+    lag.note_bookmark(141, 210)
+    assert lag.seconds == 0
