@@ -9,6 +9,7 @@ from pathlib import Path
 from cachesvc.kube.durations import parse_duration
 from tests.soak.rounds import INGREDIENTS, Soak
 from tests.soak.stage import soak_cluster
+from tests.support.versions import FIRST_VERSION, start_versions_at
 
 
 def main():
@@ -22,7 +23,9 @@ def main():
 
     folder = Path(tempfile.mkdtemp(prefix="cachesvc-soak-"))
     print(f"seed {args.seed}, logs in {folder}")
-    with soak_cluster(folder) as cluster:
+    cluster = soak_cluster(folder)
+    start_versions_at(cluster, FIRST_VERSION)
+    with cluster:
         soak = Soak(cluster, folder, args.seed, args.only, is_long=True)
         try:
             soak.run(args.rounds, args.duration)

@@ -54,16 +54,22 @@ class Comparison:
         return True
 
     def _differences(self, watcher, expected):
-        lost = {each.name for each in self._lost_by_apiserver(watcher)} - expected.keys()
+        lost = {each.name for each in self._skipped_on_resuming(watcher)} - expected.keys()
         found = {name: obj for name, obj in watcher.objects.items() if name not in lost}
         if self._may_have_old_bodies(watcher):
             return differences(_metadata(found), _metadata(expected))
         return differences(found, expected)
 
-    def _lost_by_apiserver(self, watcher):
-        """Resumed at a version, the apiserver sends none of the deletions that share it."""
+    def _skipped_on_resuming(self, watcher):
+        """Resumed at a version, the apiserver sends none of the deletions that share it.
+
+        Nor can an informer whose history begins at that version. If it sends any, it must send all.
+        """
         shared = self._stage.witness.shared() if watcher.collection == self._stage.events else ()
-        return {each for each in shared if each.version in watcher.forwarded_from}
+        at_floor = dict(watcher.resumed_at_floor)
+        partly_sent = {each.version for each in shared if each.name in at_floor.get(each.version, ())}
+        versions = watcher.forwarded_from | (at_floor.keys() - partly_sent)
+        return {each for each in shared if each.version in versions}
 
     def _may_have_old_bodies(self, watcher):
         """The apiserver tells its own watchers nothing of what a CRD edit did to stored objects."""
@@ -86,7 +92,7 @@ class Comparison:
             assert not unshared, f"{watcher} was told again of deletions that share no version: {unshared}"
             stage.counts["deletions told again"] += len(record.repeated_deletions)
             if not may_have_merged:
-                due = watcher.due(changes - self._lost_by_apiserver(watcher))
+                due = watcher.due(changes - self._skipped_on_resuming(watcher))
                 assert due <= record.seen, f"with no relist, {watcher} never got {sorted(due - record.seen)}"
                 stage.counts["events checked one by one"] += len(due)
 

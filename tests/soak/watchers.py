@@ -8,6 +8,7 @@ import threading
 import time
 from typing import NamedTuple
 
+from tests.soak.floors import history_may_begin_at
 from tests.soak.kinds import selects
 from tests.support.client import outcome_of
 from tests.support.mirror import Mirror
@@ -40,6 +41,8 @@ class Watcher:
         self.is_cached = False
         # The versions from which the apiserver itself has resumed it since its last list.
         self.forwarded_from = set()
+        # Likewise, those at which the serving informer's history began, with the names deleted at each since.
+        self.resumed_at_floor = {}
         self._stage, self._slot, self._habits = stage, slot, habits
         self._mirror = self._socket = self._listed_at = self._quit_at = self._cut_at = None
         self._record = Record(set(), set())
@@ -122,7 +125,7 @@ class Watcher:
 
     def _begin(self, listed, outcome):
         self._listed_at = version_of(listed)
-        self.forwarded_from = set()
+        self.forwarded_from, self.resumed_at_floor = set(), {}
         self._mirror = Mirror(listed, self.collection.may_repeat, forwarded=outcome != "hit")
         self._stage.note(f"{self} lists at {self._listed_at} ({outcome})")
 
@@ -152,6 +155,10 @@ class Watcher:
             elif cut_at and self._stage.relists.any_since(self.collection, cut_at - _RELIST_REACH):
                 # Cut within a difference, it may get the apiserver's replay from an overlapping informer.
                 mirror.strict = False
+            shares_versions = "DELETED" in self.collection.may_repeat
+            if self.is_cached and shares_versions and history_may_begin_at(self._stage, self, mirror.version):
+                self._stage.note(f"{self} has no history before {mirror.version}")
+                self.resumed_at_floor[mirror.version] = set()
         initial, standstill = [], 0
         for event in events:
             if event["type"] == "ERROR":
@@ -181,6 +188,8 @@ class Watcher:
         if kind == "MODIFIED" and mirror.strict and not is_new:
             assert kind in self.collection.may_repeat, f"{name} came again at {version}, with no CRD to edit"
             self._stage.counts["bodies refreshed"] += 1
+        if kind == "DELETED" and version in self.resumed_at_floor:
+            self.resumed_at_floor[version].add(name)
         self._record.seen.add(told)
         mirror.apply(event)
         return is_new

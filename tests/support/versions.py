@@ -20,6 +20,7 @@ def start_versions_at(cluster, version):
     etcd never starts below the revision that it last compacted at. So this compacts an empty etcd at
     revision 1, and rewrites that record, which has no checksum. etcd 3.4 has no --bump-revision.
     """
+    cluster.folder.mkdir(parents=True, exist_ok=True)
     try:
         cluster.start_etcd()
         Client(cluster.etcd_url).post("/v3/kv/compaction", {"revision": 1, "physical": True}).ok()
