@@ -6,7 +6,7 @@ import socket
 from urllib.parse import urlsplit
 
 from tests.support.by_hand import head
-from tests.support.faults import error_line
+from tests.support.faults import error_line, resumed_watch
 from tests.support.hop import informer_watch
 from tests.support.loading import load_in_pages, streams_every_list
 from tests.support.managed import CACHED_ONLY
@@ -93,6 +93,10 @@ class Case(contextlib.ExitStack):
 
     def on(self, when, **behaviour):
         return self.hop.on(self.only(when), **behaviour)
+
+    def tap(self):
+        """A rule for the informer's first lasting watch, and not for a streaming list that is turned down."""
+        return self.on(informer_watch if self._streams else resumed_watch, times=1)
 
     def seen(self, when):
         return list(filter(self.only(when), list(self.hop.requests)))

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from tests.integration.faults.cases import Case
-from tests.support.faults import resumed_watch
+from tests.support.faults import refusal, resumed_watch
 from tests.support.hop import informer_watch
 from tests.support.mirror import by_name
 from tests.support.objects import CRDS, crd, custom, install_crd
+from tests.support.parity import METADATA
 from tests.support.waiting import wait_until
 
 TEXT = {"type": "string"}
@@ -25,7 +26,7 @@ def widgets(rig, api, group, namespace):
     install_crd(api, crd(group, versions=("v1", "v2"), schema=schema({"a": TEXT}), subresources={}))
     with Case(*rig, api, namespace, f"{group}/v1/widgets") as case:
         case.create("old", "older", spec={"a": "1"})
-        case.stream = case.on(informer_watch, times=1)
+        case.stream = case.tap()
         yield case.start()
     api.delete(f"{CRDS}/widgets.{group}").ok()
 
@@ -71,6 +72,51 @@ def test_write_straight_after_the_edit_is_never_read_back_pruned(widgets, upgrad
 
     wait_until(read_is_a_hit)
     assert_ends_with_the_apiservers_bodies(widgets, watch)
+
+
+@pytest.mark.parametrize(
+    ("count", "version", "headers"),
+    [(1, "v1", {"Accept": METADATA}), (9, "v2", {})],
+    ids=["metadata", "many"],
+)
+def test_write_whose_response_cannot_be_compared_is_not_read_back_pruned(
+    widgets, upgrade, group, count, version, headers
+):
+    """Past eight unknown outcomes, one list takes the place of a lookup for each."""
+    sidecar = widgets.sidecar
+    upgrade()
+    for number in range(count):
+        written = custom(group, f"n{number}", version=version, a="1", b="2")
+        sidecar.post(widgets.path.replace("/v1/", f"/{version}/"), written, headers).ok()
+
+    def read_is_a_hit():
+        listed, got = sidecar.get(widgets.path).ok(), sidecar.get(f"{widgets.path}/n0").ok()
+        specs = [each["spec"] for each in [*listed.json["items"][:count], got.json]]
+        if any(spec.get("b") != "2" for spec in specs):
+            pytest.fail(f"{listed.outcome} and {got.outcome} show {specs}")
+        return listed.outcome == "hit"
+
+    wait_until(read_is_a_hit)
+
+
+@pytest.mark.parametrize("kind", ["built-in", "custom"])
+def test_changed_body_closes_no_watch_while_new_requests_get_429(request, kind):
+    case = request.getfixturevalue("widgets" if kind == "custom" else "case")
+    if kind == "built-in":
+        case.create("old")
+        case.stream = case.tap()
+        case.start()
+    watch, upstream = case.watch(), case.seen(informer_watch)[-1]
+    case.stream.edit = lambda line: line.replace(b'"as written"', b'"altered"')
+    throttle = case.on(lambda seen: seen.method == "GET", times=1000, answer=refusal(429, retry_after=1))
+    case.sidecar.patch(f"{case.path}/old", {"metadata": {"annotations": {"note": "as written"}}}).ok()
+    wait_until(lambda: throttle.times < 1000)
+    case.create("new")
+    wait_until(lambda: ("ADDED", "new") in watch.summary)
+    assert case.seen(informer_watch)[-1] is upstream
+    assert upstream.open
+    throttle.times, case.stream.edit = 0, None
+    assert_ends_with_the_apiservers_bodies(case, watch)
 
 
 def test_edit_with_no_write_brings_every_client_the_default(widgets, upgrade):
