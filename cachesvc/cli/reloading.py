@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cachesvc import metrics
@@ -30,7 +30,16 @@ class _File(NamedTuple):
 
 
 class Reloader:
-    def __init__(self, source: ConfigSource, content: bytes, registry: Registry, declared: Declared) -> None:
+    def __init__(
+        self,
+        source: ConfigSource,
+        content: bytes,
+        registry: Registry,
+        declared: Declared,
+        on_switch: Callable[[Config], None] = lambda _: None,
+    ) -> None:
+        """`on_switch` is told of each config whose informers have been started."""
+        self._on_switch = on_switch
         self._source = source
         self._seen: bytes | str = content
         self._registry = registry
@@ -87,10 +96,10 @@ class Reloader:
         if isinstance(content, str):
             raise ConfigError(content)
         config = self._source.parse(content)
-        file = _File(config, self._declared.vetting_of(config.resources))
+        file = _File(config, self._declared.vetting_of(config.entries))
         if await self._apply_if_confirmed(file):
             return
-        if self._declared.swaps_names(config.resources):
+        if self._declared.swaps_names(config.entries):
             log.warning("the new configuration waits for the apiserver to confirm its resource names")
             return
         self._waiting = None
@@ -138,11 +147,12 @@ class Reloader:
         fixed = {name: getattr(running, name) for name in _NEEDS_RESTART}
         try:
             self._registry.reconfigure(config.model_copy(update=fixed))
-            self._declared.replace_file(config.resources)
+            self._declared.replace_file(config.entries)
         except Exception:
             self._registry.reconfigure(running)
-            self._declared.replace_file(running.resources)
+            self._declared.replace_file(running.entries)
             raise
+        self._on_switch(config)
 
 
 @contextlib.contextmanager

@@ -3,17 +3,16 @@
 import ipaddress
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from cachesvc.config.memory_limit import parse_memory_limit
-from cachesvc.kube import Scope, Selector
-from cachesvc.kube.durations import parse_duration
-from cachesvc.kube.fields import OWNER, parse_fields
-from cachesvc.kube.labels import parse_labels
-from cachesvc.kube.resources import DNS_LABEL, Resource, ResourceName, parse_resource_name
+from cachesvc.config.queues import MAX_QUEUES, QueueConfig
+from cachesvc.config.resources import ResourceConfig
+from cachesvc.config.section import Section, duration, duration_or_never
+
+__all__ = ["Address", "Config", "QueueConfig", "ResourceConfig", "is_loopback"]
 
 
 @dataclass(frozen=True)
@@ -54,56 +53,6 @@ def _optional_address(value: object) -> Address | None:
     return None if value is False or value in ("", "off") else _address(value)
 
 
-def _duration(value: object) -> float:
-    if not isinstance(value, str):
-        raise ValueError(f"{value!r} needs a unit; write it like 90s, 5m or 1h30m")
-    if (seconds := parse_duration(value)) <= 0:
-        raise ValueError("must be longer than zero")
-    return seconds
-
-
-def _duration_or_never(value: object) -> float:
-    return float("inf") if value == "never" else _duration(value)
-
-
-def _resource_name(value: object) -> ResourceName:
-    if not isinstance(value, str):
-        raise ValueError("must be a resource name, like v1/pods")
-    return parse_resource_name(value.strip())
-
-
-def _namespace(name: str) -> str:
-    if len(name) > 63 or not DNS_LABEL.fullmatch(name):
-        hint = "leave namespaces out to cache them all" if name in ("", "*") else "use a-z, 0-9 and -"
-        raise ValueError(f"{name!r} is not a namespace name; {hint}")
-    return name
-
-
-def _namespaces(names: list[str]) -> list[str]:
-    if not names:
-        raise ValueError("is empty; leave it out to cache all namespaces, or name at least one")
-    return list(dict.fromkeys(names))
-
-
-def _label_selector(text: str) -> str:
-    parse_labels(text)
-    return text
-
-
-def _field_selector(text: str) -> str:
-    for term in parse_fields(text):
-        if term.path == OWNER:
-            raise ValueError(f"the apiserver cannot select by {OWNER}; clients can, once it is cached")
-        _index_path(term.path)
-    return text
-
-
-def _index_path(path: str) -> str:
-    if len(path) > 400 or not re.fullmatch(r"[-\w/]+(?:\.[-\w/]+){0,15}", path, re.ASCII):
-        raise ValueError(f"{path!r} is not a dotted path; write it like spec.volumes.secret.secretName")
-    return path
-
-
 def _pattern(text: str) -> str:
     if not re.fullmatch(r"[-a-z0-9.*?]{1,320}", text):
         raise ValueError(
@@ -112,78 +61,27 @@ def _pattern(text: str) -> str:
     return text
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True, frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_default(cls, value: object) -> object:
-        if not isinstance(value, dict):
-            return value
-        # A blank `namespaces:` is left to fail: its default would widen the cache to the whole cluster.
-        optional = {field.alias for field in cls.model_fields.values()} - {"namespaces"}
-        return {key: item for key, item in value.items() if item is not None or key not in optional}
-
-
-class ResourceConfig(_Section):
-    """One resource to cache: an entry under `resources`."""
-
-    resource: Annotated[ResourceName, PlainValidator(_resource_name, json_schema_input_type=str)]
-    # Left out means all; one informer for each otherwise.
-    namespaces: Annotated[list[Annotated[str, AfterValidator(_namespace)]], AfterValidator(_namespaces)] = []
-    label_selector: Annotated[str, AfterValidator(_label_selector)] = ""
-    field_selector: Annotated[str, AfterValidator(_field_selector)] = ""
-    metadata_only: bool = False
-    drop_managed_fields: bool = False
-    indexes: Annotated[list[Annotated[str, AfterValidator(_index_path)]], Field(max_length=32)] = []
-    not_found: Literal["confirm", "trust"] = "confirm"
-    # Readiness does not wait for it.
-    optional: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, value: object) -> object:
-        return {"resource": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.not_found == "trust" and self.scopes(self.resource.best_guess)[0].selector.filtered:
-            raise ValueError(
-                "notFound: trust would hide objects outside the selectors; remove one or the other"
-            )
-        if self.metadata_only and any(not path.startswith("metadata.") for path in self.indexes):
-            raise ValueError("with metadataOnly, indexes can only be paths under metadata")
-        return self
-
-    def scopes(self, resource: Resource) -> list[Scope]:
-        """`resource` is what the name resolved to."""
-        labels, fields = parse_labels(self.label_selector), parse_fields(self.field_selector)
-        return [
-            Scope(resource, Selector(namespace, labels, fields), self.metadata_only, self.drop_managed_fields)
-            for namespace in self.namespaces or [""]
-        ]
-
-
-class Config(_Section):
+class Config(Section):
     listen: Annotated[Address, PlainValidator(_address)] = Address("127.0.0.1", 8080)
     # Serves only /metrics and the probes, so it may face the network.
     metrics_listen: Annotated[Address | None, PlainValidator(_optional_address)] = None
     allow_writes: bool = False
     allow_remote: bool = False
-    max_staleness: Annotated[float, PlainValidator(_duration_or_never)] = 300.0
+    max_staleness: Annotated[float, PlainValidator(duration_or_never)] = 300.0
     # The apiserver sends a bookmark each minute, so longer silence means a dead connection.
-    watch_idle_timeout: Annotated[float, PlainValidator(_duration)] = 90.0
+    watch_idle_timeout: Annotated[float, PlainValidator(duration)] = 90.0
     max_watchers: Annotated[int, Field(gt=0)] = 5000
     max_informers: Annotated[int, Field(gt=0)] = 500
     max_memory: Annotated[int | None, PlainValidator(parse_memory_limit)] = None
-    verify_interval: Annotated[float, PlainValidator(_duration_or_never)] = float("inf")
+    verify_interval: Annotated[float, PlainValidator(duration_or_never)] = float("inf")
     on_demand: list[Annotated[str, AfterValidator(_pattern)]] = []
     resources: list[ResourceConfig] = []
+    queues: list[QueueConfig] = []
 
     @property
     def entries(self) -> list[ResourceConfig]:
         """All that the file wants cached."""
-        return self.resources
+        return [*self.resources, *(source for queue in self.queues for source in queue.sources)]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -195,4 +93,17 @@ class Config(_Section):
         wanted = sum(len(entry.namespaces) or 1 for entry in self.resources)
         if wanted > self.max_informers:
             raise ValueError(f"resources: these need {wanted} informers; raise maxInformers, or name fewer")
+        return self
+
+    @model_validator(mode="after")
+    def _queues_fit(self) -> Self:
+        if len(self.queues) > MAX_QUEUES:
+            raise ValueError(f"queues: there may be {MAX_QUEUES} at most; divide them among several sidecars")
+        names = [queue.name for queue in self.queues]
+        for place, name in enumerate(names):
+            if name in names[:place]:
+                raise ValueError(f"queues[{place}].name: another queue is called {name}; rename one")
+        wanted = len({scope for entry in self.entries for scope in entry.scopes(entry.resource.best_guess)})
+        if wanted > self.max_informers:
+            raise ValueError(f"queues: with their sources, {wanted} informers are needed; raise maxInformers")
         return self

@@ -1,4 +1,4 @@
-"""The facade: all that the server can ask of the informers, or tell them."""
+"""The facade: all that the server and the queues can ask of the informers, or tell them."""
 
 from functools import partial
 
@@ -15,13 +15,28 @@ from cachesvc.informers.manager.wants import Source
 from cachesvc.informers.reads import hits
 from cachesvc.informers.reads.confirming import confirm
 from cachesvc.informers.reads.decision import AwaitSync, Confirm, Serve
+from cachesvc.informers.reads.feed import Cause, Feed, Update, fence_every_informer
+from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.informers.reads.waiting import Decider, Final
 from cachesvc.informers.reflector.verify import Verification
-from cachesvc.kube import Read, Resource, Verb
+from cachesvc.kube import Read, Resource, Scope, Verb
 from cachesvc.kube.observations import Observation, namespace_of
 from cachesvc.kube.paths import Target
 
-__all__ = ["Cache", "InformerStatus", "NoRoomError", "OwnedByFileError", "Source", "State", "Verification"]
+__all__ = [
+    "Cache",
+    "Cause",
+    "Feed",
+    "FencedRead",
+    "Found",
+    "InformerStatus",
+    "NoRoomError",
+    "OwnedByFileError",
+    "Source",
+    "State",
+    "Update",
+    "Verification",
+]
 
 
 class Cache:
@@ -49,6 +64,18 @@ class Cache:
             now = clock.now()
             for informer in self._registry.routes.concerned_by(resource, namespace_of(observation)):
                 record(informer, resource, observation, now)
+
+    def subscribe(self, entry: ResourceConfig) -> list[Feed]:
+        """A feed for each namespace of one of the config's `entries`. Its receiver must run it."""
+
+        def scope_at(place: int) -> Scope:
+            return self._manager.declared._scopes(entry)[place]
+
+        return [Feed(self._registry, partial(scope_at, place)) for place in range(len(entry.namespaces) or 1)]
+
+    def catch_up_with_cluster(self) -> None:
+        """From now on, every read shows all that anyone has written so far."""
+        fence_every_informer(self._registry)
 
     def follows(self, resource: Resource) -> bool:
         """True if an informer holds these objects, in whichever API version, so that `record` matters."""

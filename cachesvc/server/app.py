@@ -12,11 +12,14 @@ from cachesvc.kube.negotiation import parse_accept
 from cachesvc.kube.paths import Target, parse_path
 from cachesvc.kube.request import Read, Verb, parse_read
 from cachesvc.kube.status import Status, not_cached
+from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
 from cachesvc.server.cached.reads import answer_get, answer_list
 from cachesvc.server.http.exchange import DisconnectedError, Exchange
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.writes import Writes
+from cachesvc.server.queues import claimed
+from cachesvc.server.queues.workers import Workers
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.server.watches import Watches
 from cachesvc.upstream.client import Upstream
@@ -26,16 +29,21 @@ _OWN_PATHS = frozenset({"/metrics", "/livez", "/healthz", "/readyz", "/cachesvc"
 
 
 class App:
-    def __init__(self, cache: Cache, upstream: Upstream, stats: ReadStats, own_routes: ASGIApp) -> None:
+    def __init__(
+        self, cache: Cache, upstream: Upstream, stats: ReadStats, queues: Queues, own_routes: ASGIApp
+    ) -> None:
         self._cache = cache
         self._credentials = upstream.credentials
         self._stats = stats
         self._own_routes = own_routes
         self._forwarder = Forwarder(upstream, cache, stats)
-        self._writes = Writes(upstream, cache)
+        self._writes = claimed.ClaimedWrites(Writes(upstream, cache), queues)
+        self._workers = Workers(queues)
         self.watches = Watches(cache, self._forwarder, stats)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["raw_path"].startswith(claimed.PREFIX):
+            scope = claimed.with_prefix_as_header(scope)
         exchange = Exchange(scope, receive, send)
         if refusal := guards.check_origin(exchange, self._cache.config):
             await exchange.refuse(refusal, [cache_status.REFUSED])
@@ -59,7 +67,8 @@ class App:
         """All but an immediate hit."""
         is_own = not exchange.live and (exchange.path in _OWN_PATHS or exchange.path.startswith("/cachesvc/"))
         if is_own and not exchange.is_websocket:
-            await self._own_routes(exchange.scope, exchange.receive, exchange.send)
+            if not await self._workers.try_serve(exchange):
+                await self._own_routes(exchange.scope, exchange.receive, exchange.send)
         elif refusal := guards.check_forwardable(exchange, self._credentials.current):
             await exchange.refuse(refusal, [cache_status.REFUSED])
         elif read and read.verb is Verb.WATCH and not read.target.subresource:

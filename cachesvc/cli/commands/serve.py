@@ -20,11 +20,13 @@ from cachesvc.config.load import ConfigSource
 from cachesvc.config.schema import Config, is_loopback
 from cachesvc.informers.cache import Cache
 from cachesvc.informers.manager.manager import Manager
+from cachesvc.queues.queues import Queues
 from cachesvc.server.admin.probes import app_of, probe_routes
 from cachesvc.server.admin.routes import OPENAPI_URL, admin_routes
 from cachesvc.server.app import App
 from cachesvc.server.http.connection import Listener
 from cachesvc.server.http.sockets import bind, url_of
+from cachesvc.server.queues.described import queue_routes
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
@@ -68,9 +70,12 @@ async def _serve(
 ) -> int:
     upstream = Upstream(credentials)
     manager, stats = Manager(upstream, config), ReadStats()
-    cache, reloader = Cache(manager), Reloader(source, content, manager.registry, manager.declared)
+    cache = Cache(manager)
+    queues = Queues(cache, upstream)
+    reloader = Reloader(source, content, manager.registry, manager.declared, queues.configure)
     probes = probe_routes(cache, stats)
-    app = App(cache, upstream, stats, app_of(probes, admin_routes(cache, stats), openapi_url=OPENAPI_URL))
+    own_routes = app_of(probes, admin_routes(cache, stats), queue_routes(queues), openapi_url=OPENAPI_URL)
+    app = App(cache, upstream, stats, queues, own_routes)
     listeners = [
         Listener(app, exposed=False),
         *(Listener(app_of(probes), exposed=True) for _ in sockets[1:]),
@@ -82,7 +87,7 @@ async def _serve(
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
 
-    chores = (*manager.chores(), credentials.follow(), reloader.run())
+    chores = (*manager.chores(), queues.run(), credentials.follow(), reloader.run())
     background = list(map(asyncio.create_task, chores))
     serving = [asyncio.create_task(each.serve([sock])) for each, sock in zip(listeners, sockets, strict=True)]
     if sockets[1:]:
@@ -107,7 +112,7 @@ async def _serve(
     app.watches.end_all()
     for listener in listeners:
         listener.stop()
-    await asyncio.wait(serving, timeout=_DRAIN_SECONDS)
+    await asyncio.wait([*serving, asyncio.create_task(queues.shut_down())], timeout=_DRAIN_SECONDS)
     return 0
 
 

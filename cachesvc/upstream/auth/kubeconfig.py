@@ -28,6 +28,8 @@ class Selection:
     cluster: Stanza
     user: Stanza
     kubeconfigs: tuple[Path, ...] = ()
+    # The pod's own, or the context's.
+    namespace: str = "default"
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -67,7 +69,7 @@ def select(kubeconfig: str | None, context: str | None, environ: Mapping[str, st
         str(cluster.get("server")).startswith("http://") and str(chosen.get("user")) not in entries["user"]
     )
     user = lookup("user", chosen["user"]) if chosen.get("user") and not needless else {}
-    return Selection(origin, context, cluster, user, tuple(paths))
+    return Selection(origin, context, cluster, user, tuple(paths), str(chosen.get("namespace") or "default"))
 
 
 def _expanded(path: str) -> Path:
@@ -84,7 +86,12 @@ def _in_cluster(environ: Mapping[str, str]) -> Selection:
     host, port = environ["KUBERNETES_SERVICE_HOST"], environ.get("KUBERNETES_SERVICE_PORT") or "443"
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = {"server": server, "certificate-authority": str(folder / "ca.crt")}
-    return Selection("the pod's service account", None, cluster, {"tokenFile": str(folder / "token")})
+    try:
+        namespace = (folder / "namespace").read_text().strip()
+    except (OSError, ValueError):
+        namespace = ""
+    user = {"tokenFile": str(folder / "token")}
+    return Selection("the pod's service account", None, cluster, user, namespace=namespace or "default")
 
 
 def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Stanza]]]:

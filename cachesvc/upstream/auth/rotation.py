@@ -31,6 +31,8 @@ class RotatingCredentials:
         self._kubeconfig = kubeconfig
         self._environ = environ
         self._selection = select(kubeconfig, context, environ)
+        # Fixed at the start, so that an edited kubeconfig cannot move a Lease.
+        self.namespace = self._selection.namespace
         self._stamps = _stamps(self._selection.files)
         self.current = load_credentials(self._selection, environ)
         # By digest, so that looking one up reveals nothing through its timing.

@@ -1,0 +1,100 @@
+"""An entry under `queues`."""
+
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from cachesvc.config.resources import ResourceConfig, index_path
+from cachesvc.config.section import Section, duration, duration_or_never
+from cachesvc.kube.labels import Operator, parse_labels
+from cachesvc.kube.predicates import CHOICES, Predicate, parse_predicate
+from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN
+
+MAX_QUEUES = 100
+
+
+class LeaseName(NamedTuple):
+    namespace: str  # Empty for the sidecar's own.
+    name: str
+
+    def within(self, own_namespace: str) -> "LeaseName":
+        return LeaseName(self.namespace or own_namespace, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+def _lease(value: object) -> LeaseName:
+    namespace, slash, name = value.rpartition("/") if isinstance(value, str) else ("", "", "")
+    has_valid_namespace = not slash or (len(namespace) <= 63 and DNS_LABEL.fullmatch(namespace))
+    if not (has_valid_namespace and len(name) <= 253 and DNS_SUBDOMAIN.fullmatch(name)):
+        raise ValueError(f"{value!r} does not name a Lease; write NAMESPACE/NAME or NAME, like ops/rollouts")
+    return LeaseName(namespace, name)
+
+
+def _name(name: str) -> str:
+    if len(name) > 63 or not DNS_LABEL.fullmatch(name):
+        raise ValueError(f"{name[:100]!r} is not a queue name; use up to 63 of a-z, 0-9 and -")
+    return name
+
+
+def _predicate(value: object) -> Predicate:
+    if not isinstance(value, str):
+        raise ValueError(f"must be one string; write {CHOICES}")
+    return parse_predicate(value)
+
+
+def _label_key(key: str) -> str:
+    try:
+        if [(each.key, each.operator) for each in parse_labels(key)] == [(key, Operator.EXISTS)]:
+            return key
+    except ValueError:
+        pass
+    raise ValueError(f"{key!r} is not a label's key; write it like example.com/rollout")
+
+
+class SourceConfig(ResourceConfig):
+    """A resource whose events trigger a queue."""
+
+    predicate: Annotated[Predicate | None, PlainValidator(_predicate)] = None
+
+
+class WatchConfig(SourceConfig):
+    """A source under `watches`, with the way in which its events map to keys."""
+
+    referenced_by: Annotated[str, AfterValidator(index_path)] = ""
+    name_label: Annotated[str, AfterValidator(_label_key)] = ""
+    all: bool = False
+
+    @model_validator(mode="after")
+    def _maps_in_one_way(self) -> Self:
+        if sum(map(bool, (self.referenced_by, self.name_label, self.all))) != 1:
+            raise ValueError(
+                "must say which objects its events concern;"
+                " give exactly one of `referencedBy: PATH`, `nameLabel: KEY` and `all: true`"
+            )
+        return self
+
+
+class QueueConfig(Section):
+    name: Annotated[str, AfterValidator(_name)]
+    reconciled: Annotated[SourceConfig, Field(alias="for")]
+    owns: list[SourceConfig] = []
+    watches: list[WatchConfig] = []
+    resync: Annotated[float, PlainValidator(duration_or_never)] = 10 * 3600.0
+    claim_timeout: Annotated[float, PlainValidator(duration)] = 120.0
+    max_backoff: Annotated[float, PlainValidator(duration)] = 300.0
+    lease: Annotated[LeaseName | None, PlainValidator(_lease)] = None
+
+    @property
+    def sources(self) -> list[SourceConfig]:
+        return [self.reconciled, *self.owns, *self.watches]
+
+    @model_validator(mode="after")
+    def _references_can_be_read(self) -> Self:
+        for path in (each.referenced_by for each in self.watches if self.reconciled.metadata_only):
+            if path and not path.startswith("metadata."):
+                raise ValueError(
+                    f"`referencedBy: {path}` needs whole objects; remove metadataOnly from `for`"
+                )
+        return self

@@ -1,0 +1,123 @@
+"""The open claims of one queue, their deadlines, and their writes. No I/O, and the clock is given."""
+
+import itertools
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from cachesvc.queues.workqueue import WorkQueue
+
+
+class Outcome(StrEnum):
+    SUCCESS = "success"
+    REQUEUE = "requeue"
+    ERROR = "error"
+    EXPIRED = "expired"
+    # The worker had gone before the claim could be sent.
+    UNSENT = "unsent"
+    # The Lease was lost, or the queue has stopped.
+    REVOKED = "revoked"
+
+
+class Result(NamedTuple):
+    outcome: Outcome
+    requeue_after: float | None = None
+    error: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    id: str
+    key: str
+    attempt: int
+    granted_at: float
+    deadline: float
+    waited: float
+    writes_in_flight: int = 0
+    result: Result | None = None  # None while it is open.
+
+
+_EXPIRY = Result(Outcome.EXPIRED, error="the claim expired before its worker was done; see claimTimeout")
+
+
+class Claims:
+    def __init__(
+        self, work: WorkQueue, now: Callable[[], float], timeout: float, on_release: Callable[[Claim], None]
+    ) -> None:
+        """`on_release` is told of each claim that has ended, once its key is back with `work`."""
+        # Every id starts with it. It is random, so that no restart or reload can repeat an id.
+        self.prefix = secrets.token_hex(8)
+        self.writes_in_flight = 0
+        self._work = work
+        self._now = now
+        self._timeout = timeout
+        self._on_release = on_release
+        self._numbers = itertools.count(1)
+        # By id, the nearest deadline first.
+        self._open: OrderedDict[str, Claim] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    @property
+    def oldest_age(self) -> float:
+        now = self._now()
+        return now - min((claim.granted_at for claim in self._open.values()), default=now)
+
+    def grant(self, key: str) -> Claim:
+        """For a key that has been taken from the work queue."""
+        now, claim_id = self._now(), f"{self.prefix}-{next(self._numbers)}"
+        claim = Claim(claim_id, key, self._work.attempt(key), now, now + self._timeout, self._work.start(key))
+        self._open[claim_id] = claim
+        return claim
+
+    def find(self, claim_id: str) -> Claim | None:
+        """None unless it is open."""
+        claim = self._open.get(claim_id)
+        if claim and claim.deadline <= self._now():
+            self.end(claim, _EXPIRY)
+            return None
+        return claim
+
+    def renew(self, claim: Claim) -> None:
+        claim.deadline = self._now() + self._timeout
+        self._open.move_to_end(claim.id)
+
+    def end(self, claim: Claim, result: Result) -> None:
+        if claim.result is None:
+            claim.result = result
+            del self._open[claim.id]
+            self._release_if_idle(claim)
+
+    def expire_one(self) -> bool:
+        """False if none is overdue."""
+        return bool(self._open) and self.find(next(iter(self._open))) is None
+
+    def revoke_all(self) -> None:
+        for claim in list(self._open.values()):
+            self.end(claim, Result(Outcome.REVOKED))
+
+    def begin_write(self, claim: Claim) -> None:
+        """Its key stays taken until the write is over, even if the claim ends first."""
+        claim.writes_in_flight += 1
+        self.writes_in_flight += 1
+
+    def end_write(self, claim: Claim) -> None:
+        claim.writes_in_flight -= 1
+        self.writes_in_flight -= 1
+        self._release_if_idle(claim)
+
+    def _release_if_idle(self, claim: Claim) -> None:
+        if claim.result is None or claim.writes_in_flight:
+            return
+        match claim.result.outcome:
+            case Outcome.SUCCESS | Outcome.REQUEUE:
+                self._work.succeed(claim.key, claim.result.requeue_after)
+            case Outcome.ERROR | Outcome.EXPIRED:
+                self._work.fail(claim.key, claim.result.error)
+            case Outcome.UNSENT | Outcome.REVOKED:
+                self._work.put_back(claim.key)
+        self._on_release(claim)

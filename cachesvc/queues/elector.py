@@ -1,0 +1,162 @@
+"""Competes for one Lease by client-go's rules, for as long as a queue has a use for it."""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from cachesvc import clock
+from cachesvc.kube import MalformedError
+from cachesvc.queues.lease import Lease, LeaseClient
+from cachesvc.upstream.errors import ApiError, UpstreamError
+
+log = logging.getLogger(__name__)
+
+# Others wait 15 s from when they see a renewal, which leaves 5 s for a write that was sent just in time.
+RENEW_DEADLINE = 10.0
+RETRY_PERIOD = 2.0
+_POLL = 0.05
+_LONGEST_STEP = 5.0
+
+
+class Member(Protocol):
+    @property
+    def wants_lease(self) -> bool: ...
+
+    @property
+    def has_writes_in_flight(self) -> bool: ...
+
+    def review(self) -> None:
+        """The term may have changed."""
+
+
+class Elector:
+    def __init__(
+        self,
+        client: LeaseClient,
+        identity: str,
+        on_elected: Callable[[], None],
+        now: Callable[[], float] = clock.now,
+    ) -> None:
+        """`on_elected` is called at the start of each term, before any member can act on it."""
+        self.members: list[Member] = []
+        self._client = client
+        self._identity = identity
+        self._on_elected = on_elected
+        self._now = now
+        self._terms = 0
+        self._deadline = -math.inf
+        # As last seen, and since when it has been so. Only this clock counts, never the Lease's own times.
+        self._seen = Lease.blank(client.name)
+        self._seen_since = now()
+        # Also true after a write whose answer was lost.
+        self._may_hold = False
+        self._problem = ""
+
+    @property
+    def term(self) -> int:
+        """Another number for each unbroken spell as the leader, and 0 outside them."""
+        return self._terms if self._now() < self._deadline else 0
+
+    @property
+    def holder(self) -> str | None:
+        return self._seen.holder or None
+
+    async def run(self) -> None:
+        """Returns once it has neither members nor the Lease."""
+        while not self._is_finished:
+            due, intent = self._now() + RETRY_PERIOD, self._intent()
+            await self.step()
+            while self._now() < due and self._intent() == intent and not self._is_finished:
+                await asyncio.sleep(_POLL)
+
+    async def step(self) -> None:
+        is_wanted, is_writing = self._intent()
+        if not is_wanted or not self.term:
+            self._end_term(
+                "it has no workers, or no keys to hand out" if self.term else "it could not renew in time"
+            )
+        with self._reporting_failure():
+            async with asyncio.timeout(_LONGEST_STEP):
+                if is_wanted or (self._may_hold and is_writing):
+                    await self._acquire_or_renew(may_lead=is_wanted)
+                elif self._may_hold:
+                    await self._release()
+                else:
+                    self._observe(await self._client.get())
+
+    @property
+    def _is_finished(self) -> bool:
+        return not (self.members or self._may_hold)
+
+    def _intent(self) -> tuple[bool, bool]:
+        """Whether it should lead and, if not, whether it must keep the Lease all the same."""
+        is_wanted = any(each.wants_lease for each in self.members)
+        return is_wanted, not is_wanted and any(each.has_writes_in_flight for each in self.members)
+
+    async def _acquire_or_renew(self, may_lead: bool) -> None:
+        # A holder renews with one request, as the Lease is rarely touched by anyone else.
+        if self._seen.holder == self._identity and await self._write(may_lead):
+            return
+        self._observe(await self._client.get())
+        seen = self._seen
+        is_free = not seen.holder or self._now() >= self._seen_since + seen.seconds
+        if seen.holder == self._identity or (is_free and may_lead):
+            await self._write(may_lead)
+
+    async def _write(self, may_lead: bool) -> bool:
+        """False if someone else has written first."""
+        self._may_hold, sent_at = True, self._now()
+        try:
+            self._observe(await self._client.write(self._seen.held_by(self._identity), self._seen.exists))
+        except ApiError as error:
+            if error.status.code == 409 or (error.status.code == 404 and self._seen.exists):
+                return False
+            raise
+        if may_lead:
+            if not self.term:
+                self._end_term("it could not renew in time")
+                self._terms += 1
+                self._on_elected()
+                log.info("leading, as %s: acquired the Lease %s", self._identity, self._client.name)
+            self._deadline = sent_at + RENEW_DEADLINE
+            self._tell_members()
+        return True
+
+    async def _release(self) -> None:
+        # Read first: a renewal whose answer was lost has changed its version.
+        self._observe(await self._client.get())
+        if self._seen.holder == self._identity:
+            self._observe(await self._client.write(self._seen.released(), exists=True))
+            log.info("released the Lease %s", self._client.name)
+
+    def _observe(self, lease: Lease) -> None:
+        if lease.spec != self._seen.spec:
+            self._seen_since = self._now()
+        self._seen, self._may_hold = lease, lease.holder == self._identity
+        if not self._may_hold:
+            self._end_term(f"{lease.holder!r} holds it" if lease.holder else "it was emptied or deleted")
+
+    def _end_term(self, cause: str) -> None:
+        if self._deadline > -math.inf:
+            self._deadline = -math.inf
+            log.warning("no longer leading for the Lease %s: %s", self._client.name, cause)
+            self._tell_members()
+
+    def _tell_members(self) -> None:
+        for member in self.members:
+            member.review()
+
+    @contextlib.contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (UpstreamError, MalformedError, TimeoutError) as error:
+            problem = str(error) or "the apiserver did not answer"
+            if problem != self._problem:
+                log.warning("cannot use the Lease %s: %s", self._client.name, problem)
+            self._problem = problem
+        else:
+            self._problem = ""

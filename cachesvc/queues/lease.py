@@ -1,0 +1,105 @@
+"""Reads and writes one Lease, always live, with the fields that client-go uses."""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cachesvc.config.queues import LeaseName
+from cachesvc.kube import MalformedError, Resource
+from cachesvc.upstream.client import Purpose, Request, Upstream
+from cachesvc.upstream.errors import ApiError
+
+LEASES = Resource("coordination.k8s.io", "v1", "leases")
+LEASE_SECONDS = 15
+
+_JSON = [("Accept", "application/json"), ("Content-Type", "application/json")]
+# Two requests on dead connections must still leave time for a third within the renew deadline.
+_TIMEOUT = 2.5
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    lease_transitions: int | None = None
+
+
+class Lease(NamedTuple):
+    # All of it, so that an update keeps what others have put there.
+    document: dict[str, Any]
+    holder: str = ""
+    seconds: int = 0
+    transitions: int = 0
+
+    @classmethod
+    def blank(cls, name: LeaseName) -> "Lease":
+        metadata = {"namespace": name.namespace, "name": name.name}
+        return cls({"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata})
+
+    @property
+    def exists(self) -> bool:
+        return "resourceVersion" in self.document["metadata"]
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return self.document.get("spec") or {}
+
+    def held_by(self, identity: str) -> dict[str, Any]:
+        changes: dict[str, object] = {
+            "leaseDurationSeconds": LEASE_SECONDS,
+            "renewTime": (now := _timestamp()),
+        }
+        if identity != self.holder:
+            transitions = self.transitions + 1 if self.exists else 0
+            changes |= {"holderIdentity": identity, "acquireTime": now, "leaseTransitions": transitions}
+        return self.document | {"spec": self.spec | changes}
+
+    def released(self) -> dict[str, Any]:
+        now = _timestamp()
+        changes = {"holderIdentity": "", "leaseDurationSeconds": 1, "acquireTime": now, "renewTime": now}
+        return self.document | {"spec": self.spec | changes}
+
+
+class LeaseClient:
+    """Each method raises UpstreamError or MalformedError."""
+
+    def __init__(self, upstream: Upstream, name: LeaseName) -> None:
+        self.name = name
+        self._upstream = upstream
+        self._collection = LEASES.path(name.namespace)
+        self._path = f"{self._collection}/{name.name}"
+
+    async def get(self) -> Lease:
+        """A blank one if there is none."""
+        try:
+            return await self._send("GET", self._path, b"")
+        except ApiError as error:
+            if error.status.code != 404:
+                raise
+            return Lease.blank(self.name)
+
+    async def write(self, document: dict[str, Any], exists: bool, dry_run: bool = False) -> Lease:
+        """Gets 409 unless the Lease still is as `document` found it."""
+        method, path = ("PUT", self._path) if exists else ("POST", self._collection)
+        return await self._send(
+            method, f"{path}?dryRun=All" if dry_run else path, msgspec.json.encode(document)
+        )
+
+    async def _send(self, method: str, target: str, body: bytes) -> Lease:
+        request = Request(Purpose.CONFIRM, target, _JSON, method, body, timeout=_TIMEOUT)
+        async with self._upstream.open(request) as response:
+            if response.status != 201:
+                await response.raise_for_status()
+            answer = await response.read()
+        try:
+            document = msgspec.json.decode(answer, type=dict[str, Any])
+            spec = msgspec.convert(document.get("spec") or {}, _Spec)
+            msgspec.convert(document.get("metadata"), dict[str, Any])
+        except (ValueError, RecursionError):
+            raise MalformedError("the apiserver's answer is not a Lease") from None
+        holder, seconds = spec.holder_identity or "", spec.lease_duration_seconds or 0
+        return Lease(document, holder, seconds, spec.lease_transitions or 0)
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

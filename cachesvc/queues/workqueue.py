@@ -1,0 +1,152 @@
+"""Which key goes next. No I/O, and the clock is given.
+
+A key is in at most one of three places: waiting in a lane, taken, or delayed until its retry.
+"""
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+FIRST_BACKOFF = 0.005
+# After this many changes in a row, one routine key goes, so that a busy cluster cannot starve a resync.
+MOST_URGENT_IN_A_ROW = 9
+_LAST_DOUBLING = 60
+
+
+class Failure(NamedTuple):
+    attempts: int
+    error: str
+
+
+class _Retry(NamedTuple):
+    at: float
+    key: str
+    urgent: bool
+
+
+@dataclass(slots=True)
+class _Taken:
+    urgent: bool
+    waiting_since: float
+    is_triggered: bool = False
+    is_triggered_urgently: bool = False
+
+
+class WorkQueue:
+    """Changes are urgent. The keys of a first load or a resync are routine."""
+
+    def __init__(self, now: Callable[[], float], max_backoff: float) -> None:
+        self.failures: dict[str, Failure] = {}
+        self._now = now
+        self._max_backoff = max_backoff
+        # By urgency: each key, and since when it has waited.
+        self._lanes: dict[bool, OrderedDict[str, float]] = {True: OrderedDict(), False: OrderedDict()}
+        self._urgent_in_a_row = 0
+        self._taken: dict[str, _Taken] = {}
+        self._retries: dict[str, _Retry] = {}
+        # A cancelled retry stays here until it reaches the top, or such ones become the majority.
+        self._retry_heap: list[_Retry] = []
+        # Triggers for a later time. Unlike retries, nothing cancels them.
+        self._scheduled: list[tuple[float, str]] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._taken or key in self._retries or any(key in lane for lane in self._lanes.values())
+
+    @property
+    def waiting(self) -> int:
+        return len(self._lanes[True]) + len(self._lanes[False])
+
+    @property
+    def retrying(self) -> int:
+        return len(self._retries)
+
+    @property
+    def scheduled(self) -> int:
+        return len(self._scheduled)
+
+    @property
+    def next_due(self) -> float | None:
+        """No delayed key is due sooner."""
+        return min((heap[0][0] for heap in (self._retry_heap, self._scheduled) if heap), default=None)
+
+    def add(self, key: str, urgent: bool) -> None:
+        if taken := self._taken.get(key):
+            taken.is_triggered = True
+            taken.is_triggered_urgently |= urgent
+        elif key not in self._lanes[True]:
+            retry = self._retries.pop(key, None)
+            since = self._now()
+            if urgent or (retry and retry.urgent):
+                self._lanes[True][key] = self._lanes[False].pop(key, since)
+            else:
+                self._lanes[False].setdefault(key, since)
+
+    def add_after(self, key: str, delay: float) -> None:
+        heapq.heappush(self._scheduled, (self._now() + delay, key))
+
+    def release_due(self) -> bool:
+        """Looks at one delayed key. False if none is due."""
+        now = self._now()
+        if self._scheduled and self._scheduled[0][0] <= now:
+            self.add(heapq.heappop(self._scheduled)[1], urgent=True)
+        elif self._retry_heap and self._retry_heap[0].at <= now:
+            retry = heapq.heappop(self._retry_heap)
+            if self._retries.get(retry.key) is retry:
+                self.add(retry.key, retry.urgent)
+        else:
+            return False
+        return True
+
+    def take(self) -> str | None:
+        """The key stays taken until `put_back`, `succeed` or `fail`."""
+        has_urgent, has_routine = bool(self._lanes[True]), bool(self._lanes[False])
+        if not (has_urgent or has_routine):
+            return None
+        urgent = has_urgent and not (has_routine and self._urgent_in_a_row >= MOST_URGENT_IN_A_ROW)
+        self._urgent_in_a_row = self._urgent_in_a_row + 1 if urgent and has_routine else 0
+        key, since = self._lanes[urgent].popitem(last=False)
+        self._taken[key] = _Taken(urgent, since)
+        return key
+
+    def start(self, key: str) -> float:
+        """Work on a taken key begins, and covers every trigger so far. Returns how long it has waited."""
+        taken = self._taken[key]
+        self._taken[key] = _Taken(taken.urgent or taken.is_triggered_urgently, taken.waiting_since)
+        return self._now() - taken.waiting_since
+
+    def attempt(self, key: str) -> int:
+        return self.failures[key].attempts + 1 if key in self.failures else 1
+
+    def put_back(self, key: str) -> None:
+        """No work was done, so it keeps its turn."""
+        taken = self._taken.pop(key)
+        lane = self._lanes[taken.urgent or taken.is_triggered_urgently]
+        lane[key] = taken.waiting_since
+        lane.move_to_end(key, last=False)
+
+    def succeed(self, key: str, requeue_after: float | None = None) -> None:
+        self.failures.pop(key, None)
+        self._finish(key, requeue_after)
+
+    def fail(self, key: str, error: str) -> None:
+        attempts = self.attempt(key)
+        self.failures[key] = Failure(attempts, error)
+        self._finish(key, min(FIRST_BACKOFF * 2 ** min(attempts - 1, _LAST_DOUBLING), self._max_backoff))
+
+    def clear(self) -> None:
+        """Forgets all but the keys that are taken, and the triggers for a later time."""
+        self._lanes = {True: OrderedDict(), False: OrderedDict()}
+        self.failures, self._retries, self._retry_heap = {}, {}, []
+
+    def _finish(self, key: str, delay: float | None) -> None:
+        taken = self._taken.pop(key)
+        if taken.is_triggered:
+            self.add(key, taken.is_triggered_urgently or (taken.urgent and delay is not None))
+        elif delay is not None:
+            self._retries[key] = retry = _Retry(self._now() + delay, key, taken.urgent)
+            heapq.heappush(self._retry_heap, retry)
+            if len(self._retry_heap) > 2 * len(self._retries) + 64:
+                self._retry_heap = list(self._retries.values())
+                heapq.heapify(self._retry_heap)

@@ -1,0 +1,109 @@
+"""The list of queues, and the OpenAPI description of the routes that `workers.py` serves."""
+
+from typing import Annotated, Any, Self
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from cachesvc.queues.queue import Queue
+from cachesvc.queues.queues import Queues
+from cachesvc.queues.stats import QueueState
+from cachesvc.server.admin.views import StatusView
+from cachesvc.server.queues.bodies import MAX_ERROR
+
+_Wait = Annotated[str, Query(description="How long to wait for a key, such as 10s. 5m at most.")]
+
+
+class _View(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+
+
+class FailingKey(_View):
+    namespace: str
+    name: str
+    attempts: int
+    error: str
+
+
+class QueueView(_View):
+    name: str
+    state: QueueState
+    depth: int = Field(description="Keys that wait for a worker.")
+    claimed: int
+    delayed: int = Field(description="Backoffs, requeueAfter, and triggers with `after`.")
+    leader: str | None = Field(description="The holder of its Lease. Null with no Lease, or no holder.")
+    failing: list[FailingKey] = Field(description="The ten keys that have failed most often in a row.")
+
+    @classmethod
+    def of(cls, queue: Queue) -> Self:
+        failing = [
+            {"namespace": key.rpartition("/")[0], "name": key.rpartition("/")[2], **failure._asdict()}
+            for key, failure in queue.failing()
+        ]
+        return cls.model_validate(vars(queue.status()) | {"failing": failing})
+
+
+class QueueList(_View):
+    items: list[QueueView]
+
+
+class Claim(_View):
+    id: str
+    namespace: str = Field(description="Empty for a cluster-scoped object.")
+    name: str
+    attempt: int = Field(description="From 1. Errors and expired claims raise it, and success resets it.")
+    gone: bool = Field(description="It was deleted or has left the scope, and `object` is its last state.")
+    object: dict[str, Any]
+
+
+class Done(_View):
+    """Empty for success. Otherwise one of the two."""
+
+    model_config = ConfigDict(extra="forbid")
+    requeue_after: str | None = Field(None, description="Success, and come back after this, such as 30s.")
+    error: str | None = Field(None, max_length=MAX_ERROR, description="Failure: retry with backoff.")
+
+
+class Trigger(_View):
+    model_config = ConfigDict(extra="forbid")
+    namespace: str = ""
+    name: str
+    after: str | None = Field(None, description="A delay, such as 30s.")
+
+
+def queue_routes(queues: Queues) -> APIRouter:
+    router = APIRouter(prefix="/cachesvc/v1", responses={"4XX": {"model": StatusView}})
+    ended: dict[int | str, dict[str, Any]] = {410: {"description": "The claim has ended."}}
+    # Only a path that `workers.py` did not take could get as far as these handlers.
+    elsewhere = HTTPException(404)
+
+    @router.get("/queues")
+    async def list_queues() -> QueueList:
+        return QueueList(items=list(map(QueueView.of, queues.by_name.values())))
+
+    @router.post("/queues/{name}/next", responses={204: {"description": "There was no key in time."}})
+    async def claim_next_key(name: str, wait: _Wait = "30s") -> Claim:
+        """Nobody else gets this key until the claim ends."""
+        raise elsewhere
+
+    @router.post(
+        "/queues/{name}/keys",
+        status_code=202,
+        response_class=Response,
+        responses={503: {"description": "The queue is not active."}},
+    )
+    async def trigger_key(name: str, trigger: Trigger) -> None:
+        """A trigger from outside the cluster. 404 if `for` holds no such object."""
+        raise elsewhere
+
+    @router.post("/claims/{id}/done", status_code=204, responses=ended)
+    async def finish_claim(id: str, done: Done | None = None) -> None:
+        raise elsewhere
+
+    @router.post("/claims/{id}/renew", status_code=204, responses=ended)
+    async def renew_claim(id: str) -> None:
+        """`claimTimeout` starts again."""
+        raise elsewhere
+
+    return router
