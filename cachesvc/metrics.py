@@ -39,6 +39,9 @@ FENCE_WAIT_SECONDS = Histogram(
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
     registry=REGISTRY,
 )
+FORWARDED_WATCHES = Gauge(
+    "cachesvc_forwarded_watches", "Open watches that the apiserver serves.", registry=REGISTRY
+)
 CONFIG_RELOADS = Counter(
     "cachesvc_config_reloads", "Reloads of the config file.", ["result"], registry=REGISTRY
 )

@@ -8,6 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from cachesvc.informers.cache import Cache, InformerStatus, State
+from cachesvc.memory import BUDGET
+from cachesvc.server.http.holding import BACKLOGS, BODIES, RESPONSES
 
 _LABELS = ["id", "group", "version", "resource", "namespace"]
 # For informers with a watch of their own: the series' name, the field of `InformerStatus`, and the help text.
@@ -32,6 +34,13 @@ class InformerCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("cachesvc_ready", "1 once /readyz answers 200.", self._cache.readiness()[0])
         yield GaugeMetricFamily("cachesvc_tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))
+        yield GaugeMetricFamily("cachesvc_memory_limit_bytes", "maxMemory, or 0.", BUDGET.limit or 0)
+        held = GaugeMetricFamily(
+            "cachesvc_client_bytes", "Estimated memory held for clients.", labels=["kind"]
+        )
+        for kind, pool in (("backlog", BACKLOGS), ("bodies", BODIES), ("responses", RESPONSES)):
+            held.add_metric([kind], pool.bytes)
+        yield held
         informers = self._cache.informers()
         states = _family("state", "1 for its current state.", "state")
         required = _family("required", "1 if readiness waits for it.")

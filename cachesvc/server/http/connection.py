@@ -72,6 +72,8 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # Otherwise the few unsent bytes of a large write would keep all of it alive, uncounted.
+        transport.set_write_buffer_limits(high=0)
         self._is_logged = bool(ACCESS_LOG.level)
         self._is_spare = spare.admit(transport.get_extra_info("socket").fileno(), self._dismiss)
 
@@ -79,7 +81,7 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         return not (self.flow.write_paused or self._refused or self.transport.is_closing())
 
     def try_write_chunk(self, chunk: bytes) -> bool:
-        if (writable := self._is_writable() and not EVICTED) and chunk:
+        if (writable := self._is_writable() and not (chunk and EVICTED)) and chunk:
             self.last_write = len(chunk)
             self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         return writable

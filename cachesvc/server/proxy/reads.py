@@ -1,5 +1,6 @@
 """Forwards the reads that the cache does not answer."""
 
+from cachesvc import metrics
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import MalformedError, Read, Reason, Verb, observations
 from cachesvc.kube.negotiation import parse_accept
@@ -54,6 +55,7 @@ class Forwarder:
         followed = self._cache.follows(read.target.resource)
         query = relay.fresh_query(exchange, read, self._cache)
         request = relay.upstream_request(exchange, query, readable=followed or exchange.is_websocket)
+        metrics.FORWARDED_WATCHES.inc()
         try:
             async with self._upstream.open(request) as response:
                 headers = relay.downstream_headers(response, mark)
@@ -72,6 +74,8 @@ class Forwarder:
             if not sink.started:
                 self._count(exchange, read, reason, 503)
                 await sink.fail(unreachable(reason, error), [mark])
+        finally:
+            metrics.FORWARDED_WATCHES.dec()
 
     async def _relay_events(
         self, sink: Sink, read: Read, response: Response, headers: Headers, asked_for_json: bool
