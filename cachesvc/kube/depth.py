@@ -29,6 +29,17 @@ def at_any_depth(
         return restore(result, unmask) if restore else result
 
 
+def end_of_value(text: memoryview, start: int) -> int | None:
+    """Where the object or array at `start` closes, if it does."""
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, start):
+        if (first := text[token.start()]) != ord('"'):
+            depth += 1 if first in b"[{" else -1
+            if depth == 0:
+                return token.end()
+    return None
+
+
 def mask_deep_values(body: bytes) -> tuple[bytes, Unmask]:
     marker = secrets.token_hex(8).encode()
     pieces: list[bytes] = []

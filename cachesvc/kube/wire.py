@@ -11,7 +11,7 @@ from cachesvc.kube.objects import MalformedError, parse_version
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
 
 # Far above any object that etcd takes, even with every byte escaped.
-_LONGEST_EVENT = 64 << 20
+LONGEST_OBJECT = 64 << 20
 
 
 class Event(NamedTuple):
@@ -49,6 +49,11 @@ class Page(msgspec.Struct):
     @property
     def version(self) -> int:
         return parse_version(self.metadata.version)
+
+    @classmethod
+    def part(cls, items: list[msgspec.Raw]) -> "Page":
+        """Items of a page that is still arriving. A custom resource's list tells its version last."""
+        return cls("", _ListMetadata(), items)
 
 
 class ServerVersion(msgspec.Struct, rename="camel"):
@@ -135,6 +140,6 @@ class LineSplitter:
         if start < len(chunk):
             self._pieces.append(chunk[start:])
             self.pending_bytes += len(chunk) - start
-            if self.pending_bytes > _LONGEST_EVENT:
+            if self.pending_bytes > LONGEST_OBJECT:
                 raise MalformedError("a watch event never ends")
         return lines

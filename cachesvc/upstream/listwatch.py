@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from cachesvc import clock
 from cachesvc.kube import MalformedError, Scope, Selector, negotiation
 from cachesvc.kube.fields import NAME, Term
+from cachesvc.kube.pages import PageSplitter
 from cachesvc.kube.status import parse_status
 from cachesvc.kube.wire import (
     Event,
@@ -22,9 +23,13 @@ from cachesvc.kube.wire import (
 from cachesvc.upstream.client import REQUEST_TIMEOUT, Purpose, Request, Response, Upstream
 from cachesvc.upstream.errors import ApiError
 
-# Two pages are in memory at once, so they are sized in bytes: objects range from 200 B to 1.5 MB.
+# Pages are sized in bytes, since objects range from 200 B to 1.5 MB.
 _PAGE_BYTES = 2 << 20
 _FIRST_PAGE = 50
+# Small objects say little of those after them, and the apiserver builds each page in memory.
+_PAGE_GROWTH = 4
+# Shared by all lists. A lone one reads a usual page to its end, and asks for the next before storing it.
+_READ_AHEAD_BYTES = 3 << 20
 
 
 class EventStream:
@@ -72,8 +77,15 @@ def _parse(line: bytes) -> Event:
     return event
 
 
+def _accept_for_list(metadata_only: bool) -> str:
+    # An aggregated API may have whole objects only.
+    return f"{negotiation.METADATA_LIST},{negotiation.JSON}" if metadata_only else negotiation.JSON
+
+
 class ListWatch:
     """Every list here is consistent: `resourceVersion=0` could go back in time."""
+
+    _lists_under_way = 0
 
     def __init__(self, upstream: Upstream, scope: Scope) -> None:
         self._upstream = upstream
@@ -114,28 +126,51 @@ class ListWatch:
     async def pages(
         self, purpose: Purpose, selector: Selector, metadata_only: bool, at: int | None = None
     ) -> AsyncGenerator[Page]:
-        """The latest state, or exactly that at version `at`."""
+        """The latest state, or exactly that at version `at`.
 
-        def request(**paging: object) -> asyncio.Task[bytes]:
-            return asyncio.create_task(self._list(purpose, self._target(selector, **paging), metadata_only))
+        A large page comes in parts, and only the last part of a page has a version.
+        """
+        connection = contextlib.AsyncExitStack()
 
-        coming = request(
-            limit=_FIRST_PAGE, **({"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {})
-        )
+        def request(**paging: object) -> asyncio.Task[Response]:
+            headers = [("Accept", _accept_for_list(metadata_only))]
+            opening = self._upstream.open(Request(purpose, self._target(selector, **paging), headers))
+            return asyncio.create_task(connection.enter_async_context(opening))
+
+        exactly = {"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {}
+        limit = _FIRST_PAGE
+        coming = request(limit=limit, **exactly)
+        ListWatch._lists_under_way += 1
         try:
             while True:
-                body = await coming
-                page = parse_page(body)
+                response = await coming
+                await response.raise_for_status()
+                splitter, items, count, size, handed_over = PageSplitter(), [], 0, 0, 0
+                while chunk := await response.next_chunk():
+                    items += splitter.feed(chunk)
+                    size += len(chunk)
+                    if items and size - handed_over > _READ_AHEAD_BYTES // ListWatch._lists_under_way:
+                        count, handed_over = count + len(items), size
+                        yield Page.part(items)
+                        items = []
+                await connection.aclose()
+                page = splitter.finish()
+                page.items = [*items, *(page.items or ())]
                 if page.metadata.token:
-                    limit = max(10, min(2000, _PAGE_BYTES * len(page.items or ()) // len(body) or 500))
+                    fitting = _PAGE_BYTES * (count + len(page.items)) // size or 500
+                    limit = max(10, min(2000, fitting, _PAGE_GROWTH * limit))
                     # The apiserver works on the next page while this one is stored.
                     coming = request(limit=limit, **{"continue": page.metadata.token})
+                is_last = not page.metadata.token
                 yield page
-                if not page.metadata.token:
+                if is_last:
                     return
+                del page
         finally:
+            ListWatch._lists_under_way -= 1
             coming.cancel()
-            await asyncio.gather(coming, return_exceptions=True)
+            async with connection:
+                await asyncio.gather(coming, return_exceptions=True)
 
     @contextlib.asynccontextmanager
     async def watch(
@@ -162,9 +197,7 @@ class ListWatch:
     async def _list(
         self, purpose: Purpose, target: str, metadata_only: bool, timeout: float = REQUEST_TIMEOUT
     ) -> bytes:
-        # An aggregated API may have whole objects only.
-        accept = f"{negotiation.METADATA_LIST},{negotiation.JSON}" if metadata_only else negotiation.JSON
-        return await self._upstream.fetch(purpose, target, accept, timeout)
+        return await self._upstream.fetch(purpose, target, _accept_for_list(metadata_only), timeout)
 
     def _names(self) -> tuple[Term, ...]:
         return tuple(term for term in self.scope.selector.fields if term.path == NAME and not term.negated)

@@ -70,12 +70,11 @@ async def visit_items(pages: AsyncGenerator[Page], visit: Callable[[bytes], obje
     turn = clock.Turn()
     async with contextlib.aclosing(pages):
         async for page in pages:
-            version = page.version
             for item in page.items or ():
                 visit(bytes(item))
                 if turn.is_over():
                     await turn.give_way()
-    return version
+    return page.version
 
 
 async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, int]:
