@@ -11,6 +11,8 @@ KEEP_SECONDS = 75.0
 MAX_BYTES = 64 << 20
 # This much is kept whatever its age: it lets clients of a quiet resource resume after a long pause.
 _ALWAYS_KEPT_BYTES = 256 << 10
+# A change and its place in the log.
+_CHANGE_BYTES = 200
 
 
 @dataclass(slots=True, eq=False)
@@ -20,6 +22,8 @@ class Change:
     new: StoredObject | None
     # The change before it had this version too: etcd deletes keys that expire together in one step.
     shares_version: bool = False
+    # For a deletion: what the object's last version costs, if an earlier change still holds that.
+    orphaned_bytes: int = 0
 
     @property
     def is_refresh(self) -> bool:
@@ -31,8 +35,11 @@ class Change:
         return self.version > version or (self.version == version and self.shares_version)
 
     @property
-    def size(self) -> int:
-        return (self.old.size if self.old else 0) + (self.new.size if self.new else 0)
+    def kept_bytes(self) -> int:
+        """What only the history keeps alive. `new` is in the store, or is a later change's `old`."""
+        old, new = self.old, self.new
+        retired = 0 if old is None else old.size_beside(new) if new else old.size
+        return _CHANGE_BYTES + retired + self.orphaned_bytes
 
 
 @dataclass(eq=False)
@@ -70,13 +77,20 @@ class History:
         self.version = version
         # A client from before this version may hold bodies that no event of the apiserver's would correct.
         self.refreshed_at = refreshed_at
+        # The memory that it adds to the store's.
         self.bytes = 0
+        # That and the new objects, which bounds how far a watcher may fall behind.
+        self._volume = 0
         self._items: list[Change | Gap] = []
-        self._stamps: list[tuple[float, int]] = []
+        self._stamps: list[tuple[float, int, int]] = []
 
     @property
     def end(self) -> int:
         return self.start + len(self._items)
+
+    @property
+    def is_over_cap(self) -> bool:
+        return self._volume > MAX_BYTES
 
     def at(self, position: int) -> Change | Gap:
         return self._items[position - self.start]
@@ -100,30 +114,34 @@ class History:
             self.floor = item.version
             if item.refreshes_bodies:
                 self.refreshed_at = item.version
+            size = sum(change.kept_bytes for change in item.changes)
             # However large, a gap must leave room for watchers to reach it.
-            size = min(sum(change.size for change in item.changes), MAX_BYTES // 4)
+            volume = min(size + sum(it.new.own_size for it in item.changes if it.new), MAX_BYTES // 4)
         else:
-            size = item.size
+            size = item.kept_bytes
+            volume = size - item.orphaned_bytes + (item.new.own_size if item.new else 0)
         self.version = item.version
         self._items.append(item)
-        self._stamps.append((now, size))
+        self._stamps.append((now, size, volume))
         self.bytes += size
+        self._volume += volume
 
     def note_bookmark(self, version: int) -> None:
         self.version = version
 
     def evict(self, now: float, most: int = MAX_BYTES) -> bool:
-        """Drops what is old, and what is over `most` bytes. True if anything went."""
-        most = min(most, MAX_BYTES)
+        """Drops what is old, over the cap, or over `most` bytes. True if anything went."""
         # Going well under the cap at once keeps eviction off the path of most events.
-        most = most * 7 // 8 if self.bytes > most else most
+        most_volume = MAX_BYTES * 7 // 8 if self.is_over_cap else MAX_BYTES
+        most = most if most < MAX_BYTES else self.bytes
         count = 0
-        for item, (arrived, size) in zip(self._items, self._stamps, strict=True):
-            expired = now - arrived > KEEP_SECONDS and self.bytes > _ALWAYS_KEPT_BYTES
+        for item, (arrived, size, volume) in zip(self._items, self._stamps, strict=True):
+            expired = now - arrived > KEEP_SECONDS and self._volume > _ALWAYS_KEPT_BYTES
             splits_version = count and isinstance(item, Change) and item.shares_version
-            if not expired and self.bytes <= most and not splits_version:
+            if not expired and self._volume <= most_volume and self.bytes <= most and not splits_version:
                 break
             self.bytes -= size
+            self._volume -= volume
             count += 1
         if count:
             self.floor = max(self.floor, self._items[count - 1].version)

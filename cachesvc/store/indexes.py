@@ -3,38 +3,70 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 
+from cachesvc.store import sizes
 from cachesvc.store.stored import StoredObject
+
+_NAME_BYTES = 192
+_LIST_BYTES = 96
 
 
 class Index:
     """Keys by name and value, where a name is a label's key or a field's path."""
 
     def __init__(self) -> None:
-        self._postings: dict[str, dict[str, list[str]]] = {}
+        # Each name and value counts once here, for all the objects that share it.
+        self.bytes = 0
+        # Most values belong to one object, whose key needs no list.
+        self._postings: dict[str, dict[str, str | list[str]]] = {}
 
     def keys_with(self, name: str, value: str) -> Sequence[str]:
         by_value = self._postings.get(name)
-        return by_value.get(value, ()) if by_value else ()
+        keys = by_value.get(value, ()) if by_value else ()
+        return (keys,) if isinstance(keys, str) else keys
 
     def add(self, key: str, entries: Iterator[tuple[str, str]]) -> None:
+        postings, grown = self._postings, 0
         for name, value in entries:
-            by_value = self._postings.get(name)
+            by_value = postings.get(name)
             if by_value is None:
-                by_value = self._postings[name] = {}
+                by_value = postings[name] = {}
+                grown += _NAME_BYTES + sizes.of_text(name)
             keys = by_value.get(value)
-            if keys is None:
-                by_value[value] = [key]
+            if type(keys) is list:
+                grown += sizes.POINTER
+                # This is insert_key, without a call for each entry of a load.
+                if key > keys[-1]:
+                    keys.append(key)
+                else:
+                    insort(keys, key)
+            elif isinstance(keys, str):
+                by_value[value] = sorted((keys, key))
+                grown += _LIST_BYTES
             else:
-                insert_key(keys, key)
+                by_value[value] = key
+                grown += _value_bytes(value)
+        self.bytes += grown
 
     def remove(self, key: str, entries: Iterator[tuple[str, str]]) -> None:
         for name, value in entries:
             by_value = self._postings[name]
-            remove_key(by_value[value], key)
-            if not by_value[value]:
+            keys = by_value[value]
+            if isinstance(keys, str):
                 del by_value[value]
+                self.bytes -= _value_bytes(value)
                 if not by_value:
                     del self._postings[name]
+                    self.bytes -= _NAME_BYTES + sizes.of_text(name)
+            elif len(keys) == 2:
+                by_value[value] = keys[keys[0] == key]
+                self.bytes -= _LIST_BYTES
+            else:
+                remove_key(keys, key)
+                self.bytes -= sizes.POINTER
+
+
+def _value_bytes(value: str) -> int:
+    return sizes.ENTRY + sizes.of_text(value)
 
 
 def label_entries(stored: StoredObject) -> Iterator[tuple[str, str]]:

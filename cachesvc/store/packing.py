@@ -3,19 +3,22 @@
 A dictionary holds object contents: never log one.
 """
 
-import random
-
 import zstandard
+
+from cachesvc.store.samples import LONGEST_SAMPLE, Samples
 
 _LEVEL = 3
 # Below this many objects, a dictionary and its contexts cost more than they save.
 _FIRST_REVIEW = 64
 _LONGEST_WINDOW = 4096
-_SAMPLES = 80
 _HELD_OUT = 16
 # Training time grows with its input, and it runs on the event loop.
 _TRAINING_BYTES = 384 << 10
 _DICTIONARY_BYTES = 48 << 10
+# A dictionary, and the tables and contexts for using it in both directions.
+_CODEC_BYTES = 500 << 10
+# A compressor keeps as much memory as its largest input needed, which is over 1 MiB for the largest objects.
+_LARGEST_FOR_OWN_COMPRESSOR = 128 << 10
 # Without a dictionary, only large objects repay a frame.
 _LARGE = 16 << 10
 # A new dictionary must shrink objects to this share of their size under the old one.
@@ -25,10 +28,11 @@ _WORTHWHILE = 0.8
 class Codec:
     """Unpacks the objects of one generation."""
 
-    __slots__ = ("generation", "unpack")
+    __slots__ = ("bytes", "generation", "unpack")
 
     def __init__(self, generation: int, dictionary: zstandard.ZstdCompressionDict | None = None) -> None:
         self.generation = generation
+        self.bytes = _CODEC_BYTES if dictionary else 0
         self.unpack = zstandard.ZstdDecompressor(dict_data=dictionary).decompress
 
 
@@ -48,8 +52,7 @@ class Packer:
     def __init__(self) -> None:
         self._codec = _PLAIN_CODEC
         self._compressor = _PLAIN_COMPRESSOR
-        self._random = random.Random(0)
-        self._samples: list[Packed] = []
+        self._samples: Samples[Codec] = Samples()
         self._window = _FIRST_REVIEW
         self._seen = self._raw_bytes = self._packed_bytes = 0
         # The share of their size that objects kept when a dictionary was last tried.
@@ -64,11 +67,8 @@ class Packer:
         self._seen += 1
         self._raw_bytes += len(body)
         self._packed_bytes += len(packed[0])
-        if len(self._samples) < _SAMPLES:
-            self._samples.append(packed)
-        elif (place := int(self._random.random() * self._seen)) < _SAMPLES:
-            self._samples[place] = packed
-        if self._seen >= self._window:
+        self._samples.offer(body, packed, self._seen)
+        if self._seen >= self._window and len(self._samples) >= _FIRST_REVIEW:
             self._review()
         return packed
 
@@ -76,11 +76,12 @@ class Packer:
         """Packs without learning from the object."""
         if self._codec is _PLAIN_CODEC and len(body) < _LARGE:
             return body, None
-        blob = self._compressor.compress(body)
+        is_huge = len(body) > _LARGEST_FOR_OWN_COMPRESSOR
+        blob = (_PLAIN_COMPRESSOR if is_huge else self._compressor).compress(body)
         if len(blob) > 0.9 * len(body):
             return body, None
         # compress() keeps a buffer as large as its input; the copy is only as large as its output.
-        return bytes(memoryview(blob)), self._codec
+        return bytes(memoryview(blob)), _PLAIN_CODEC if is_huge else self._codec
 
     def _review(self) -> None:
         drifted = self._packed_bytes / self._raw_bytes > self._expected_ratio / _WORTHWHILE
@@ -92,9 +93,7 @@ class Packer:
         self._samples.clear()
 
     def _try_new_dictionary(self) -> None:
-        self._random.shuffle(self._samples)
-        longest = 4 * _TRAINING_BYTES // _SAMPLES
-        bodies = [unpack(*sample)[:longest] for sample in self._samples]
+        bodies = [unpack(*sample)[:LONGEST_SAMPLE] for sample in self._samples.shuffled()]
         held_out, training = bodies[:_HELD_OUT], bodies[_HELD_OUT:]
         while sum(map(len, training)) > _TRAINING_BYTES:
             training.pop()

@@ -2,28 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import TypeVar
 
 from cachesvc.kube import Selector
 from cachesvc.kube.fields import NAME, NAMESPACE, Term
 from cachesvc.kube.labels import Operator, Requirement
 from cachesvc.kube.objects import FieldExtractor
 from cachesvc.kube.resources import object_key
-from cachesvc.store import indexes
+from cachesvc.store import indexes, sizes
 from cachesvc.store.indexes import Index, field_entries, label_entries
-from cachesvc.store.packing import Packer
+from cachesvc.store.packing import Codec, Packer
+from cachesvc.store.pool import POOL
 from cachesvc.store.stored import StoredObject
+
+_Shared = TypeVar("_Shared")
 
 
 class Store:
     def __init__(self, extractor: FieldExtractor) -> None:
         self.objects: dict[str, StoredObject] = {}
-        self.bytes = 0
+        self._object_bytes = 0
+        # How many objects use each table of labels, by its id, and each dictionary.
+        self._label_users: dict[int, int] = {}
+        self._codec_users: dict[Codec, int] = {}
         self._keys: list[str] = []
         self._by_label = Index()
         self._by_field = Index()
         self._extractor = extractor
         # The paths that every object is indexed by.
         self._indexed = frozenset(extractor.places)
+
+    @property
+    def bytes(self) -> int:
+        """Objects, labels, fields, indexes and dictionaries. What objects share counts once."""
+        return self._object_bytes + self._by_label.bytes + self._by_field.bytes
 
     def put(self, new: StoredObject) -> StoredObject | None:
         """Returns the object that it replaces."""
@@ -34,13 +46,17 @@ class Store:
             indexes.insert_key(self._keys, new.key)
         else:
             new.key = old.key  # One string serves every index.
-            self.bytes -= old.size
+            if old.labels == new.labels:
+                new.labels = old.labels
+            if old.values == new.values:
+                new.values = old.values
+            self._count(old, -1)
         self.objects[new.key] = new
-        self.bytes += new.size
-        if old is None or old.labels != new.labels:
+        self._count(new, 1)
+        if old is None or old.labels is not new.labels:
             self._by_label.remove(new.key, label_entries(old) if old else iter(()))
             self._by_label.add(new.key, label_entries(new))
-        if old is None or old.extractor is not new.extractor or old.values != new.values:
+        if old is None or old.extractor is not new.extractor or old.values is not new.values:
             self._by_field.remove(new.key, field_entries(old) if old else iter(()))
             self._by_field.add(new.key, field_entries(new))
         return old
@@ -48,7 +64,7 @@ class Store:
     def remove(self, key: str) -> StoredObject | None:
         old = self.objects.pop(key, None)
         if old is not None:
-            self.bytes -= old.size
+            self._count(old, -1)
             indexes.remove_key(self._keys, key)
             self._by_label.remove(key, label_entries(old))
             self._by_field.remove(key, field_entries(old))
@@ -89,16 +105,25 @@ class Store:
             stored = self.objects.get(key)
             if stored is None:
                 continue
+            self._count(stored, -1)
             if stored.extractor is not extractor:
-                values = extractor.read(stored.body()).values
+                values = POOL.values(extractor.read(stored.body()).values)
                 self._by_field.remove(key, field_entries(stored))
                 stored.extractor, stored.values = extractor, values
                 self._by_field.add(key, field_entries(stored))
-            self.bytes -= stored.size
             stored.refresh_packing(packer)
-            self.bytes += stored.size
+            self._count(stored, 1)
             yield
         self._indexed = frozenset(extractor.places)
+
+    def _count(self, stored: StoredObject, step: int) -> None:
+        """`step` is 1 for an object that comes, and -1 for one that goes."""
+        size = stored.own_size + sizes.ENTRY + sizes.POINTER
+        if _is_first_or_last(self._label_users, id(stored.labels), step):
+            size += sizes.of_table(stored.labels) + 2 * sizes.ENTRY
+        if (codec := stored.codec) and _is_first_or_last(self._codec_users, codec, step):
+            size += codec.bytes
+        self._object_bytes += step * size
 
     def _named(self, namespace: str, name: str) -> list[StoredObject]:
         if "/" in name:
@@ -106,3 +131,12 @@ class Store:
         namespaces = [namespace] if namespace else ["", *indexes.namespaces_in(self._keys)]
         found = (self.objects.get(object_key(each, name)) for each in namespaces)
         return [stored for stored in found if stored]
+
+
+def _is_first_or_last(users: dict[_Shared, int], shared: _Shared, step: int) -> bool:
+    before = users.get(shared, 0)
+    if before + step:
+        users[shared] = before + step
+        return before == 0
+    del users[shared]
+    return True

@@ -2,13 +2,15 @@
 
 import zlib
 from collections.abc import Mapping
+from itertools import zip_longest
 
 from cachesvc.kube.fields import Field, FieldValue
 from cachesvc.kube.objects import FieldExtractor, Head, extractor_of, key_field
-from cachesvc.store.packing import Packed, Packer
+from cachesvc.store import sizes
+from cachesvc.store.packing import Codec, Packed, Packer
 
-# What an object costs beside its body: its key, uid, fields and index entries.
-_OVERHEAD = 600
+# What an object costs beside its body, key, labels and fields: itself, its uid, its version and some headers.
+_OVERHEAD = 400
 # Each generation of dictionary that objects still use holds some 200 KB.
 _LIVE_GENERATIONS = 4
 
@@ -41,8 +43,27 @@ class StoredObject:
         self._checksum: int | None = None
 
     @property
+    def codec(self) -> Codec | None:
+        return self._codec
+
+    @property
+    def own_size(self) -> int:
+        """Without the strings of its labels and fields, which it may share."""
+        return len(self._blob) + len(self.key) + sizes.POINTER * len(self.values) + _OVERHEAD
+
+    @property
     def size(self) -> int:
-        return len(self._blob) + _OVERHEAD
+        """At most this much is freed with it."""
+        return self.own_size + sizes.of_labels(self.labels, {}) + sizes.of_values(self.values)
+
+    def size_beside(self, successor: "StoredObject") -> int:
+        """What it costs to keep as well as its next version."""
+        size = self.own_size + sizes.of_labels(self.labels, successor.labels)
+        if self.values is not successor.values:
+            size += sizes.of_values(
+                old for old, new in zip_longest(self.values, successor.values) if old and old is not new
+            )
+        return size
 
     def body(self) -> bytes:
         """Its JSON as an item of a list."""

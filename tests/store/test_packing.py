@@ -46,7 +46,8 @@ def test_objects_stored_before_the_first_dictionary_shrink_too():
     originals = [next(bodies) for _ in range(70)]
     for body in originals:
         informer.replica.store.put(informer.admit(body))
-    before = informer.replica.store.bytes
+    stored = informer.replica.store.objects.values()
+    before = sum(each.own_size for each in stored)
     list(informer.replica.store.upkeep(informer.fields.extractor, informer.schema.intake.packer))
-    assert informer.replica.store.bytes < before / 4
+    assert sum(each.own_size for each in stored) < before / 4
     assert [each.body() for each in informer.replica.store.objects.values()] == originals

@@ -33,7 +33,9 @@ def test_store_selects_what_a_plain_dictionary_would_in_list_order(steps, select
             pod for _, pod in sorted(model.items(), key=lambda item: item[0].encode()) if matches(pod)
         ]
         assert selected(informer.replica.store, selector(*text)) == expected
-    assert informer.replica.store.bytes == sum(each.size for each in informer.replica.store.objects.values())
+    for key in model:
+        informer.replica.store.remove(key)
+    assert informer.replica.store.bytes == 0
 
 
 def test_indexed_lookup_looks_at_no_other_object():

@@ -49,7 +49,9 @@ class Replica:
         if version < position.version or (repeated and shared):
             return None
         if deleted:
-            old, change = self.store.remove(stored.key), Change(version, stored, None, shared)
+            old = self.store.remove(stored.key)
+            orphaned = old.own_size if old and old.version > self.history.floor else 0
+            change = Change(version, stored, None, shared, orphaned)
             # Events are the one resource whose objects expire, many at a time.
             expects_more = shared or self._scope.resource.plural == "events"
             position.advance_by_deletion(version, expects_more)
@@ -59,6 +61,8 @@ class Replica:
             position.advance(version)
         self.snapshots.note_change((old,) if old else ())
         self.broadcaster.publish(change, now)
+        if self.history.is_over_cap:
+            self.broadcaster.evict(now)
         return change
 
     def apply_bookmark(self, version: int) -> None:
