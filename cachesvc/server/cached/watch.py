@@ -93,8 +93,7 @@ class CachedWatch:
 
     async def _send(self, events: Events, render: Callable[[WatchEvent], bytes]) -> None:
         lines: list[bytes] = []
-        size, connection = 0, self._sink.exchange.connection
-        await connection.drain()
+        size = 0
         for steps, event in enumerate(events, 1):
             if event is not None and self._style.passes(event):
                 lines.append(render(event))
@@ -106,7 +105,6 @@ class CachedWatch:
                     await self._sink.send(lines)
                 lines, size = [], 0
                 await asyncio.sleep(0)
-                await connection.drain()
         if lines:
             await self._sink.send(lines)
 

@@ -1,7 +1,5 @@
 """Where a watch's events go: a chunked response or a WebSocket."""
 
-from collections.abc import Sequence
-
 from cachesvc.kube import Status
 from cachesvc.kube.encoding import event_line
 from cachesvc.server.http.exchange import JSON_HEADERS, Exchange, Headers
@@ -37,8 +35,14 @@ class Sink:
             self.finished = True
             await self._close()
 
-    async def send(self, lines: Sequence[bytes]) -> None:
-        """Each line is one whole event, with its newline."""
+    async def send(self, lines: list[bytes]) -> None:
+        """Each line is one whole event, with its newline. Empties `lines`: a slow client holds one copy."""
+        await self.exchange.connection.drain()
+        await self._write(lines)
+        lines.clear()
+        await self.exchange.connection.drain()
+
+    async def _write(self, lines: list[bytes]) -> None:
         await self.exchange.write(b"".join(lines))
 
     async def _open(self, headers: Headers) -> None:
@@ -50,7 +54,7 @@ class Sink:
 
 
 class WebSocketSink(Sink):
-    async def send(self, lines: Sequence[bytes]) -> None:
+    async def _write(self, lines: list[bytes]) -> None:
         for line in lines:
             self.exchange.connection.last_write = len(line)
             await self.exchange.send({"type": "websocket.send", "text": line.decode(errors="replace")})

@@ -100,9 +100,8 @@ class Forwarder:
             elif lines := splitter.feed(chunk):
                 for line in lines if self._cache.follows(target.resource) else ():
                     self._cache.record(target.resource, observations.of_event(target, filtered, line))
-                await sink.send([line + b"\n" for line in lines])
-                lines.clear()
-            await sink.exchange.connection.drain()
+                lines = [line + b"\n" for line in lines]
+                await sink.send(lines)
 
     def _count(self, exchange: Exchange, read: Read | None, reason: Reason, code: int) -> None:
         cached = read is not None and self._cache.has_informer_for(read.target)
