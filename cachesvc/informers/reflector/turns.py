@@ -1,7 +1,8 @@
 """Lets refused informers try again one at a time, so that any number of them costs the apiserver little."""
 
 import asyncio
-from collections import deque
+import heapq
+import itertools
 from collections.abc import Hashable
 
 from cachesvc import clock
@@ -13,14 +14,14 @@ SPACING = 1.5
 class RefusedTurns:
     def __init__(self) -> None:
         # Groups take turns, so that a late CRD does not wait behind a thousand forbidden namespaces.
-        self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}
+        self._waiting: dict[Hashable, list[tuple[bool, int, asyncio.Future[None]]]] = {}
+        self._arrivals = itertools.count()
         self._next_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     async def wait(self, group: Hashable, is_urgent: bool = False) -> None:
         turn = asyncio.get_running_loop().create_future()
-        queue = self._waiting.setdefault(group, deque())
-        queue.insert(0 if is_urgent else len(queue), turn)
+        heapq.heappush(self._waiting.setdefault(group, []), (not is_urgent, next(self._arrivals), turn))
         if self._timer is None:
             self._on_time()
         await turn
@@ -41,9 +42,9 @@ class RefusedTurns:
             )
 
     def _give_turn(self, group: Hashable) -> bool:
-        queue, turn = self._waiting.pop(group, deque()), None
+        queue, turn = self._waiting.pop(group, []), None
         while queue and (turn is None or turn.cancelled()):
-            turn = queue.popleft()
+            turn = heapq.heappop(queue)[-1]
         if queue:
             self._waiting[group] = queue
         if turn is None or turn.cancelled():

@@ -2,10 +2,17 @@
 
 import time
 
+import pytest
+
 from tests.support.faults import refusal
-from tests.support.managed import CACHED_ONLY
+from tests.support.managed import CACHED_ONLY, configmaps_in
 from tests.support.objects import configmap
 from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def maps(namespace):
+    return configmaps_in(namespace)
 
 
 def test_twenty_deletes_beside_fifty_informers_cost_at_most_forty_lookups(api, sidecar, namespace, maps):
