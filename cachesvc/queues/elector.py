@@ -19,6 +19,7 @@ RENEW_DEADLINE = 10.0
 RETRY_PERIOD = 2.0
 _POLL = 0.05
 _LONGEST_STEP = 5.0
+_TOO_LATE = f"it was not renewed within {RENEW_DEADLINE:g} s"
 
 
 class Member(Protocol):
@@ -74,10 +75,10 @@ class Elector:
 
     async def step(self) -> None:
         is_wanted, is_writing = self._intent()
-        if not is_wanted or not self.term:
-            self._end_term(
-                "it has no workers, or no keys to hand out" if self.term else "it could not renew in time"
-            )
+        if not self.term:
+            self._end_term(_TOO_LATE)
+        elif not is_wanted:
+            self._end_term("its queues have stopped, have no workers, or cannot hand out keys", logging.INFO)
         with self._reporting_failure():
             async with asyncio.timeout(_LONGEST_STEP):
                 if is_wanted or (self._may_hold and is_writing):
@@ -117,7 +118,7 @@ class Elector:
             raise
         if may_lead:
             if not self.term:
-                self._end_term("it could not renew in time")
+                self._end_term(_TOO_LATE)
                 self._terms += 1
                 self._on_elected()
                 log.info("leading, as %s: acquired the Lease %s", self._identity, self._client.name)
@@ -139,10 +140,10 @@ class Elector:
         if not self._may_hold:
             self._end_term(f"{lease.holder!r} holds it" if lease.holder else "it was emptied or deleted")
 
-    def _end_term(self, cause: str) -> None:
+    def _end_term(self, cause: str, level: int = logging.WARNING) -> None:
         if self._deadline > -math.inf:
             self._deadline = -math.inf
-            log.warning("no longer leading for the Lease %s: %s", self._client.name, cause)
+            log.log(level, "no longer leading for the Lease %s: %s", self._client.name, cause)
             self._tell_members()
 
     def _tell_members(self) -> None:

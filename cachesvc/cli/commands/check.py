@@ -3,12 +3,12 @@
 import asyncio
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 
 from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
-from cachesvc.config.schema import ResourceConfig
+from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import MalformedError, Scope
+from cachesvc.queues.lease import Lease, LeaseClient
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery, NotServedError, check_cacheable
 from cachesvc.upstream.errors import ApiError, UnreachableError
@@ -24,15 +24,20 @@ def run(args: Namespace) -> int:
     if args.offline:
         return _OK
     try:
-        return asyncio.run(_check_all(args, config.resources))
+        return asyncio.run(_check_all(args, config))
     except UnreachableError as error:
         print(f"cachesvc: {error}. Pass --offline to check the configuration alone.", file=sys.stderr)
         return _CLUSTER_PROBLEM
 
 
-async def _check_all(args: Namespace, entries: Sequence[ResourceConfig]) -> int:
+async def _check_all(args: Namespace, config: Config) -> int:
     async with connect(args) as upstream:
-        return max([await _check_entry(upstream, entry) for entry in entries], default=_OK)
+        results = [await _check_entry(upstream, entry) for entry in config.entries]
+        leases = (
+            queue.lease.within(upstream.credentials.namespace) for queue in config.queues if queue.lease
+        )
+        results += [await _check_lease(LeaseClient(upstream, name)) for name in dict.fromkeys(leases)]
+    return max(results, default=_OK)
 
 
 async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
@@ -64,3 +69,21 @@ async def _list_and_watch(upstream: Upstream, scope: Scope) -> None:
     listwatch = ListWatch(upstream, scope)
     async with listwatch.watch((await listwatch.probe(_TIMEOUT)).version, _TIMEOUT):
         pass
+
+
+async def _check_lease(client: LeaseClient) -> int:
+    """By dry runs, so that a holder is not disturbed."""
+    try:
+        lease = await client.get()
+        for attempt, exists in ((Lease.blank(client.name), False), (lease, True)):
+            try:
+                await client.write(attempt.held_by("cachesvc check"), exists, dry_run=True)
+            except ApiError as error:
+                # A conflict comes only after authorization.
+                if error.status.code != 409:
+                    raise
+    except (ApiError, MalformedError) as error:
+        print(printable(f"FAILED   the Lease {client.name}: {error}"))
+        return _CLUSTER_PROBLEM
+    print(f"ok       the Lease {client.name} can be read, created and updated")
+    return _OK

@@ -16,6 +16,7 @@ from cachesvc.config.schema import Config
 from cachesvc.kube import MalformedError
 from cachesvc.kube.fields import NAME
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
+from cachesvc.queues.lease import LEASES
 from cachesvc.upstream.discovery import Discovery
 from cachesvc.upstream.errors import UpstreamError
 
@@ -29,10 +30,11 @@ class _Grant(NamedTuple):
     group: str
     plural: str
     name: str = ""
+    verbs: tuple[str, ...] = _VERBS
 
     def includes(self, other: "_Grant") -> bool:
-        same_resource = (self.group, self.plural) == (other.group, other.plural)
-        return same_resource and self.namespace in ("", other.namespace) and self.name in ("", other.name)
+        same_use = (self.group, self.plural, self.verbs) == (other.group, other.plural, other.verbs)
+        return same_use and self.namespace in ("", other.namespace) and self.name in ("", other.name)
 
 
 def run(args: Namespace) -> int:
@@ -42,11 +44,11 @@ def run(args: Namespace) -> int:
             f"--service-account: {args.service_account!r} is not NAMESPACE/NAME, like default/my-operator"
         )
     config = required_config(args)
-    names = [entry.resource for entry in config.resources]
+    names = [entry.resource for entry in config.entries]
     for name in names:
         if name.in_full and not name.name.endswith("s"):
             _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
-    grants = set(_grants(config, _meanings(args, names)))
+    grants = set(_grants(config, _meanings(args, names))) | set(_lease_grants(config, namespace))
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
 
@@ -87,7 +89,7 @@ async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[Resou
 
 
 def _grants(config: Config, resolved: dict[ResourceName, Resource]) -> Iterator[_Grant]:
-    for entry in config.resources:
+    for entry in config.entries:
         for scope in entry.scopes(resolved.get(entry.resource, entry.resource.best_guess)):
             names = (term.value for term in scope.selector.fields if term.path == NAME and not term.negated)
             yield _Grant(
@@ -99,12 +101,19 @@ def _grants(config: Config, resolved: dict[ResourceName, Resource]) -> Iterator[
             yield _Grant("", group, plural)
 
 
+def _lease_grants(config: Config, own_namespace: str) -> Iterator[_Grant]:
+    for lease in (queue.lease.within(own_namespace) for queue in config.queues if queue.lease):
+        yield _Grant(lease.namespace, LEASES.group, LEASES.plural, lease.name, ("get", "update"))
+        # RBAC cannot limit a create to one name.
+        yield _Grant(lease.namespace, LEASES.group, LEASES.plural, "", ("create",))
+
+
 def _manifests(grants: Iterable[_Grant], account_namespace: str, account: str) -> Iterator[dict[str, object]]:
     rules: dict[str, list[dict[str, list[str]]]] = defaultdict(list)
     for grant in sorted(grants):
         named = {"resourceNames": [grant.name]} if grant.name else {}
         rules[grant.namespace].append(
-            {"apiGroups": [grant.group], "resources": [grant.plural], **named, "verbs": [*_VERBS]}
+            {"apiGroups": [grant.group], "resources": [grant.plural], **named, "verbs": [*grant.verbs]}
         )
     name = f"cachesvc:{account_namespace}:{account}"
     for namespace, its_rules in rules.items():

@@ -57,9 +57,10 @@ class Feed:
         """The informer that has the subscription now."""
         if self.subscription is None or self.subscription.ended:
             return None
-        if not (self._host and self._is_on(self._host)):
-            route = self.registry.routes.find(self.scope.resource, self.scope.selector.namespace)
-            self._host = next(filter(self._is_on, route.informers), None)
+        # One that has stopped gets no more fences, though it may not have handed over yet.
+        running = self.registry.routes.find(self.scope.resource, self.scope.selector.namespace).informers
+        if not (self._host and self._is_on(self._host) and self._host in running):
+            self._host = next(filter(self._is_on, running), None)
         return self._host
 
     @property
@@ -174,9 +175,8 @@ class Feed:
 
 def fence_every_informer(registry: Registry) -> None:
     now = clock.now()
-    for resource in {each.scope.resource for each in registry.registered.values()}:
-        for informer in registry.routes.concerned_by(resource):
-            record(informer, resource, Unknown(""), now)
+    for informer in registry.running:
+        record(informer, informer.scope.resource, Unknown(""), now)
 
 
 def _may_serve(informer: Informer) -> bool:
