@@ -68,10 +68,11 @@ class Cache:
     def subscribe(self, entry: ResourceConfig) -> list[Feed]:
         """A feed for each namespace of one of the config's `entries`. Its receiver must run it."""
 
-        def scope_at(place: int) -> Scope:
-            return self._manager.declared._scopes(entry)[place]
+        def scope_of(part: ResourceConfig) -> Scope:
+            return self._manager.declared._scopes(part)[0]
 
-        return [Feed(self._registry, partial(scope_at, place)) for place in range(len(entry.namespaces) or 1)]
+        parts = [entry.model_copy(update={"namespaces": [name]}) for name in entry.namespaces] or [entry]
+        return [Feed(self._registry, partial(scope_of, part)) for part in parts]
 
     def catch_up_with_cluster(self) -> None:
         """From now on, every read shows all that anyone has written so far."""

@@ -1,7 +1,6 @@
 """Pairs waiting workers with keys whose objects can be read."""
 
 import asyncio
-import contextlib
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,8 +12,8 @@ from cachesvc.queues.claims import Claim, Claims, Outcome, Result
 from cachesvc.queues.triggers import Triggers
 from cachesvc.queues.workqueue import WorkQueue
 
-# A key that became readable while no worker was free meets the newer fences at its next turn. But only this
-# often, or a stream of writes to its object would starve it.
+# A key that was blocked must also pass the fences that were raised meanwhile. But only this often, or a
+# stream of writes to its object would starve it.
 _MOST_FRESH_STARTS = 3
 
 
@@ -39,7 +38,7 @@ class Dispatcher:
         self._triggers = triggers
         self._is_active = is_active
         self._workers: OrderedDict[asyncio.Future[Assignment | None], None] = OrderedDict()
-        # Reads that were blocked and then missed a worker, and how often they have begun again.
+        # Reads that were blocked, and how often they have begun again.
         self._earlier: dict[str, tuple[FencedRead, int]] = {}
         self._is_scheduled = False
 
@@ -55,8 +54,8 @@ class Dispatcher:
         loop = asyncio.get_running_loop()
         worker: asyncio.Future[Assignment | None] = loop.create_future()
         self._workers[worker] = None
-        timer = loop.call_later(wait, _dismiss, worker)
         self.wake()
+        timer = loop.call_later(wait, _dismiss, worker)
         try:
             return await worker
         except asyncio.CancelledError:
@@ -91,11 +90,9 @@ class Dispatcher:
         self.wake()
 
     def _first_worker(self) -> asyncio.Future[Assignment | None] | None:
-        with contextlib.suppress(StopIteration):
-            while (worker := next(iter(self._workers))).done():
-                del self._workers[worker]
-            return worker
-        return None
+        while (worker := next(iter(self._workers), None)) and worker.done():
+            del self._workers[worker]
+        return worker
 
     def _next(self, turn: clock.Turn) -> Assignment | None:
         while (key := self._work.take()) is not None:
@@ -120,14 +117,9 @@ class Dispatcher:
         return read
 
     def _on_readable(self, read: FencedRead) -> None:
-        # Asking whether it is active may end the term, and clear the queue.
-        if self._is_active() and (worker := self._first_worker()) and (found := read.attempt()):
-            if assignment := self._grant(read, found):
-                worker.set_result(assignment)
-        else:
-            self._earlier.setdefault(read.key, (read, 0))
-            self._work.put_back(read.key)
-            self.wake()
+        self._earlier.setdefault(read.key, (read, 0))
+        self._work.put_back(read.key)
+        self.wake()
 
     def _grant(self, read: FencedRead, found: Found) -> Assignment | None:
         if (stored := found.stored or self._triggers.last_state(read.key)) is None:

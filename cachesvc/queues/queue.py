@@ -70,8 +70,8 @@ class Queue:
     def wants_lease(self) -> bool:
         now = clock.now()
         has_workers = self.waiting_workers or self.claims or now - self._had_workers_at < WORKER_PATIENCE
-        is_able = self._triggers.has_synced and now - self._was_readable_at < _UNREADABLE_GRACE
-        return bool(has_workers) and is_able and not self._is_stopped
+        is_readable = self._triggers.is_readable or now - self._was_readable_at < _UNREADABLE_GRACE
+        return bool(has_workers) and is_readable and self._triggers.has_synced and not self._is_stopped
 
     @property
     def has_writes_in_flight(self) -> bool:

@@ -16,7 +16,8 @@ from cachesvc.kube.observations import Absent, Observation, Present, Unknown
 from cachesvc.store import StoredObject
 
 # A scope may be registered, or move to another informer, with nothing to wake its feed.
-_RECONSIDER_SECONDS = 0.1
+_REGISTRATION_POLL = 0.05
+_RECONSIDER_SECONDS = 0.5
 
 
 class Cause(Enum):
@@ -75,9 +76,10 @@ class Feed:
         return host.schema.wire_format.kind if host and host.schema and not host.scope.metadata_only else None
 
     async def run(self, handle: Handler, on_sync: Callable[[], None]) -> None:
+        reached = 0
         while True:
             informer, replica = await self._serving_informer()
-            if self.subscription and informer.version < self.subscription.version:
+            if informer.version < reached:
                 # It may only be lagging, and then what it lacks has not been deleted.
                 record(informer, self.scope.resource, Unknown(self.scope.selector.namespace), clock.now())
             # The objects and the subscription are taken in one step, so that no event falls between them.
@@ -92,6 +94,9 @@ class Feed:
                 await self._follow(subscription, handle)
             finally:
                 subscription.end()
+            # An ended subscription would keep its informer's history alive.
+            reached, self.subscription = subscription.version, None
+            del subscription
 
     def fence(self, key: str) -> None:
         """From now on, no informer of the resource shows this object older than the feed has."""
@@ -120,13 +125,12 @@ class Feed:
 
     async def _serving_informer(self) -> tuple[Informer, Replica]:
         while True:
-            if self.scope.id not in self.registry.registered:
-                self.scope = self._current_scope()
+            self.scope = self._current_scope()
             found = self.registry.registered.get(self.scope.id)
             if found and found.informer.replica and _may_serve(found.informer):
                 return found.informer, found.informer.replica
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_RECONSIDER_SECONDS):
+                async with asyncio.timeout(_RECONSIDER_SECONDS if found else _REGISTRATION_POLL):
                     await (found.informer.changed() if found else asyncio.Event().wait())
 
     def _compare(

@@ -1,5 +1,7 @@
 """A worker's loop of `next` and `done`."""
 
+import contextlib
+import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -141,14 +143,28 @@ def test_bad_requests_name_their_cause_and_leave_the_claim_open(queue):
     assert queue.done(claim, error="x" * 4096).status == 204
 
 
+def test_one_waiting_worker_too_many_gets_429(queue):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(2048, hard)), hard))
+    queue.finish()
+    with contextlib.ExitStack() as waiting:
+        for _ in range(1000):
+            waiting.enter_context(contextlib.closing(queue.sidecar.connect())).request(
+                "POST", f"{queue.url}/next"
+            )
+        refusal = wait_until(lambda: (response := queue.ask("0s")).status != 204 and response)
+        assert (refusal.json["code"], refusal.headers["Retry-After"]) == (429, "1")
+    wait_until(lambda: queue.ask("0s").status == 204)
+
+
 def test_reload_leaves_an_unchanged_queue_alone_and_restarts_a_changed_one(stage, queue, here):
     claim = queue.next()
     stage.configure(queue.spec, {"name": "second", "for": here("secrets")})
     wait_until(lambda: len(stage.sidecar.get(QUEUES).json["items"]) == 2)
     assert queue.renew(claim).status == 204
     stage.configure(queue.spec | {"maxBackoff": "1m"})
+    wait_until(lambda: queue.renew(claim).status == 410)
     assert queue.next()["id"] != claim["id"]
-    assert queue.done(claim).status == 410
     assert [each["resource"] for each in stage.sidecar.informers()] == ["configmaps"]
     assert [each for each in stage.sidecar.samples() if each.labels.get("queue") == "second"] == []
 
