@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import yaml
 
@@ -12,25 +13,27 @@ _ADVICE = {
     Reason.NOT_SYNCED: "it came before the first sync; start the controller once /readyz answers 200",
     Reason.MISSING: "install the resource, or name a version that is served",
     Reason.FORBIDDEN: "grant the roles that `cachesvc rbac` prints",
+    Reason.OVERSIZED: "it does not fit: narrow its entry, set metadataOnly, or raise maxMemory; then reload",
     Reason.NOT_FOUND: "if a stale 404 does no harm, set on an entry without selectors: notFound: trust",
     Reason.FENCE: "the watch was far behind a write; check the apiserver's load",
     Reason.TOO_STALE: "raise the client's max-age above 60, or for outages set: maxStaleness: never",
     Reason.VERSION_AHEAD: "no event has brought the version asked for; drop resourceVersion",
     Reason.VERSION_TOO_OLD: "it resumed from before the history, and hits again after its next list",
     Reason.OTHER_IDENTITY: "remove the client's token or impersonation; `cachesvc kubeconfig` has neither",
+    Reason.FORMAT: "only JSON is cached, not Tables or protobuf; with kubectl, add -o json",
 }
 
 
-def advice_for(miss: Mapping[str, str]) -> str:
-    """`miss` is an item of /cachesvc/v1/misses."""
+def advice_for(miss: Mapping[str, Any]) -> str:
+    """`miss` is one of `items` or of `byResource` in /cachesvc/v1/misses."""
     if miss["reason"] not in UNCOVERED:
         return _ADVICE.get(Reason(miss["reason"]), "")
     resource = Resource(miss["group"], miss["version"], miss["resource"])
     if resource.group_resource == "leases.coordination.k8s.io":
         return "leader election must never be cached; give it the kubeconfig's `live` context"
     entry: dict[str, object] = {"resource": str(resource)}
-    if miss["namespace"]:
-        entry["namespaces"] = [miss["namespace"]]
+    if namespaces := list(filter(None, miss.get("namespaces", [miss["namespace"]]))):
+        entry["namespaces"] = namespaces
     line = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=math.inf).strip()
     caveat = "if the sidecar may hold these Secrets, " if resource.group_resource == "secrets" else ""
     return f"{caveat}add under resources: - {line}"

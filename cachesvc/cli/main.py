@@ -64,8 +64,17 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", "Serve sample objects from a real, local kube-apiserver.")
     demo.add_argument("--listen", metavar="ADDRESS", default="127.0.0.1:8080", help="default %(default)s")
 
-    status = command("status", "Show a running sidecar's informers and top misses.", _url_flag)
+    status = command("status", "Show a running sidecar's informers, queues, memory and misses.", _url_flag)
     status.add_argument("-o", "--output", choices=["table", "json"], default="table")
+
+    verify = command(
+        "verify", "Compare a running sidecar's cache with the apiserver, and repair it.", _url_flag
+    )
+    verify.epilog = "Exits 0 if all informers match, 1 on a mismatch, and 3 if a check could not be made."
+    verify.add_argument("-o", "--output", choices=["text", "json"], default="text")
+    verify.add_argument(
+        "--timeout", type=_seconds, default="10m", metavar="DURATION", help="default %(default)s"
+    )
 
     wait = command("wait", "Exit 0 once a running sidecar is ready, or 1 after the timeout.", _url_flag)
     wait.add_argument(

@@ -1,10 +1,13 @@
 """Asks a running sidecar, over TCP or its unix socket."""
 
 import http.client
+import json
 import socket
+from typing import Any
 from urllib.parse import urlsplit
 
 from cachesvc.config.errors import ConfigError
+from cachesvc.kube.status import parse_status
 
 
 class NoAnswerError(Exception):
@@ -23,7 +26,29 @@ def http_url(url: str) -> str:
     return f"http://{parts.netloc}"
 
 
-def ask(url: str, path: str, timeout: float = 10) -> tuple[int, str]:
+def ask_text(url: str, path: str, method: str = "GET", timeout: float = 10) -> str:
+    code, body = ask(url, path, timeout, method)
+    if code == 200:
+        return body
+    status = parse_status(body.encode(), code)
+    why = (
+        f": {status.message}" if status.reason and code != 404 else ", so it is not a sidecar's main listener"
+    )
+    raise NoAnswerError(f"{url} answers {code} for {path}{why}")
+
+
+def ask_json(url: str, path: str, method: str = "GET", timeout: float = 10) -> dict[str, Any]:
+    """For the admin API's lists, which all have `items`."""
+    try:
+        value = json.loads(ask_text(url, path, method, timeout))
+    except ValueError:
+        value = None
+    if not isinstance(value, dict) or not isinstance(value.get("items"), list):
+        raise NoAnswerError(f"what answers at {url} is not a sidecar")
+    return value
+
+
+def ask(url: str, path: str, timeout: float = 10, method: str = "GET") -> tuple[int, str]:
     """http.client, unlike urllib, never goes through the environment's proxy."""
     is_unix = url.startswith("unix:")
     connection = http.client.HTTPConnection(
@@ -34,7 +59,7 @@ def ask(url: str, path: str, timeout: float = 10) -> tuple[int, str]:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(timeout)
             connection.sock.connect(url.removeprefix("unix:"))
-        connection.request("GET", path)
+        connection.request(method, path)
         response = connection.getresponse()
         return response.status, response.read().decode(errors="replace")
     except (OSError, http.client.HTTPException) as error:

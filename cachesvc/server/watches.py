@@ -18,6 +18,7 @@ from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.http.sinks import Sink, sink_for
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.read_stats.watchers import Watcher
 
 
 class Watches:
@@ -52,10 +53,12 @@ class Watches:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(read.query.timeout_seconds or None) as deadline:
                     self._deadlines.add(deadline)
+                    self._stats.watchers[watcher := Watcher(sink.exchange, read)] = None
                     try:
-                        await self._serve(sink, read, deadline)
+                        await self._serve(sink, read, deadline, watcher)
                     finally:
                         self._deadlines.discard(deadline)
+                        del self._stats.watchers[watcher]
         await sink.finish()
 
     def _initial_state_pins(self, informer_id: str) -> Callable[[], int]:
@@ -74,7 +77,7 @@ class Watches:
 
         return pins
 
-    async def _serve(self, sink: Sink, read: Read, deadline: asyncio.Timeout) -> None:
+    async def _serve(self, sink: Sink, read: Read, deadline: asyncio.Timeout, watcher: Watcher) -> None:
         exchange, first = sink.exchange, self._cache.resolve(read, clock.now())
         answer: Answer | None = await first.answer() if isinstance(first, Pending) else first
         if isinstance(answer, WatchHit | WatchAccepted):
@@ -88,11 +91,14 @@ class Watches:
                 if answer.initial:
                     exchange.connection.pins = self._initial_state_pins(origin.id)
                 fanout = self._fanouts.setdefault(origin.id, Fanout())
-                await CachedWatch(sink, read, answer, self._frames[read.form or Form.FULL], fanout).run()
+                watch = CachedWatch(sink, read, answer, self._frames[read.form or Form.FULL], fanout)
+                watcher.position = watch.position
+                await watch.run()
             case Forward(reason):
                 if not sink.started and not self._closing and not deadline.expired():
                     deadline.reschedule(None)  # The apiserver keeps this one's time.
-                await self._forwarder.watch(sink, read, reason)
+                watcher.forwarded_for = reason
+                await self._forwarder.watch(sink, read, reason, watcher)
             case Reject(reason, status):
                 if not sink.started:
                     self._stats.count_other(exchange, read, reason, self._cache.has_informer_for(read.target))

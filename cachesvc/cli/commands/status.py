@@ -3,108 +3,116 @@
 import json
 import sys
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from cachesvc.cli.advice import advice_for
 from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask
-from cachesvc.kube import Resource
+from cachesvc.cli.remote import NoAnswerError
+from cachesvc.cli.status_report import RESULTS, Item, gather, resource_of
 
-_MISSES_SHOWN = 10
+_RESOURCES_SHOWN = 10
+_FAILING_SHOWN = 3
 _NO_READS = "No read has arrived yet. Give the controller the kubeconfig that `cachesvc kubeconfig` prints."
-
-_Item = dict[str, Any]
+_COLUMNS = ("RESOURCE", "NAMESPACE", "SELECTOR", "STATE", "OBJECTS", "STORE", "HISTORY", "AGE", "LAG")
 
 
 def run(args: Namespace) -> int:
     try:
-        report = _report(args.url)
+        report = gather(args.url)
     except NoAnswerError as error:
-        print(f"cachesvc: {error}. Is it running? Pass --url if it listens elsewhere.", file=sys.stderr)
+        advice = "Is it running? Pass --url if it listens elsewhere."
+        print(f"cachesvc: {printable(str(error))}. {advice}", file=sys.stderr)
         return 1
-    print(
-        json.dumps(report, indent=2) if args.output == "json" else "\n".join(map(printable, _lines(report)))
-    )
+    if args.output == "json":
+        print(json.dumps(report, indent=2))
+    else:
+        sections = (list(each(report)) for each in (_informers, _queues, _totals, _misses))
+        print(*("\n".join(map(printable, lines)) for lines in sections if lines), sep="\n\n")
     return 0
 
 
-def _report(url: str) -> _Item:
-    def fetch(path: str) -> str:
-        code, body = ask(url, path)
-        if code != 200:
-            raise NoAnswerError(f"{url} answers {code} for {path}, so it is not a sidecar's main listener")
-        return body
-
-    try:
-        informers, misses = (
-            json.loads(fetch(f"/cachesvc/v1/{name}"))["items"] for name in ("informers", "misses")
-        )
-        families = list(text_string_to_metric_families(fetch("/metrics")))
-    except (ValueError, KeyError, TypeError):
-        raise NoAnswerError(f"what answers at {url} is not a sidecar") from None
-    total: Counter[str] = Counter()
-    by_resource: dict[Resource, Counter[str]] = {}
-    for sample in (
-        sample for family in families if family.name == "cachesvc_reads" for sample in family.samples
-    ):
-        for counts in (total, by_resource.setdefault(_resource(sample.labels), Counter())):
-            counts[sample.labels["result"]] += int(sample.value)
-    return {
-        "informers": [
-            each | {"hitRatio": _ratio(by_resource.get(_resource(each), Counter()))} for each in informers
-        ],
-        "reads": {result: total[result] for result in ("hit", "miss", "bypass")}
-        | {"hitRatio": _ratio(total)},
-        "misses": [each | {"cure": advice_for(each)} for each in misses],
-    }
-
-
-def _lines(report: _Item) -> list[str]:
-    informers, reads = report["informers"], report["reads"]
-    header = ["RESOURCE", "NAMESPACE", "SELECTOR", "STATE", "OBJECTS", "MEMORY", "AGE", "WATCHERS"]
-    lines = (
-        _table([[*header, "HIT RATIO", "ID"], *map(_row, informers)])
-        if informers
-        else ["No informers are running."]
-    )
+def _informers(report: Item) -> Iterator[str]:
+    if not (informers := report["informers"]):
+        yield "No informers are running."
+        return
+    yield from _table([[*_COLUMNS, "WATCHERS", "HIT RATIO", "ID"], *map(_row, informers)])
     for each in informers:
         if each["sharedWith"]:
-            lines.append(f"  {each['id']} is served by {each['sharedWith']}")
+            yield f"  {each['id']} is served by {each['sharedWith']}"
         elif each["error"]:
-            lines.append(f"  {each['id']} is {each['state']}: {each['error']}")
-    if not reads["hit"] + reads["miss"] + reads["bypass"]:
-        return [*lines, "", _NO_READS]
-    totals = ", ".join(f"{reads[result]} {result}" for result in ("hit", "miss", "bypass"))
-    lines += ["", f"Reads: {totals}. Hit ratio: {_percent(reads['hitRatio'])}."]
-    if report["misses"]:
-        lines += ["", "Top misses:"]
-    for miss in report["misses"][:_MISSES_SHOWN]:
-        what = " ".join(filter(None, [miss["verb"].upper(), miss["path"], _selectors(miss)]))
-        sender = f" from {miss['userAgent'].partition(' ')[0]}" if miss["userAgent"] else ""
-        lines += [f"{miss['count']:>7}  {miss['reason']}: {what}{sender}", f"{'':9}{miss['cure']}"]
-    return lines
+            yield f"  {each['id']} is {each['state']}: {each['error']}"
 
 
-def _row(informer: _Item) -> list[str]:
+def _row(informer: Item) -> list[str]:
     own = [
         str(informer["objects"]),
         _size(informer["bytes"]),
+        _size(informer["historyBytes"]),
         f"{informer['ageSeconds']:.0f}s",
+        f"{informer['lagSeconds']:.0f}s",
         str(informer["watchers"]),
     ]
     return [
-        str(_resource(informer)) + (" (metadata)" if informer["metadataOnly"] else ""),
+        str(resource_of(informer)) + (" (metadata)" if informer["metadataOnly"] else ""),
         informer["namespace"] or "*",
         _selectors(informer) or "-",
         informer["state"],
-        *(["shared", "-", "-", "-"] if informer["sharedWith"] else own),
-        _percent(informer["hitRatio"]),
+        *(["shared", *"-----"] if informer["sharedWith"] else own),
+        _percent(informer["recentHitRatio"]),
         informer["id"],
     ]
+
+
+def _queues(report: Item) -> Iterator[str]:
+    if not (queues := report["queues"]):
+        return
+    fields = ("state", "depth", "claimed", "delayed")
+    rows = [[each["name"], *(str(each[field]) for field in fields), each["leader"] or "-"] for each in queues]
+    yield from _table([["QUEUE", *map(str.upper, fields), "LEADER"], *rows])
+    for queue in queues:
+        for key in queue["failing"][:_FAILING_SHOWN]:
+            name = "/".join(filter(None, [key["namespace"], key["name"]]))
+            yield f"  {queue['name']}: {name} failed on attempt {key['attempts']}: {key['error']}"
+
+
+def _totals(report: Item) -> Iterator[str]:
+    memory, recent = report["memory"], report["recentReads"]
+    process = _size(memory["processBytes"]) if memory["processBytes"] else "unknown"
+    limit = f"maxMemory is {_size(memory['limitBytes'])}" if memory["limitBytes"] else "no maxMemory"
+    parts = {"stores": "store", "histories": "history", "paged lists": "snapshot", "clients": "client"}
+    sizes = ", ".join(f"{name} {_size(memory[f'{key}Bytes'])}" for name, key in parts.items())
+    yield f"Memory: {process} resident, {limit}. Of that: {sizes}."
+    if report["forwardedWatches"]:
+        yield f"Watches open at the apiserver for clients: {report['forwardedWatches']}."
+    if not any(report["reads"][result] for result in RESULTS):
+        yield _NO_READS
+        return
+    yield f"Reads since the start: {_counts(report['reads'])}."
+    yield (
+        f"Reads in the last {recent['windowSeconds'] // 60} minutes: {_counts(recent)}."
+        f" Hit ratio: {_percent(recent['hitRatio'])}."
+        f" Reached the apiserver: {_percent(recent['forwardedRatio'])} of all reads."
+    )
+
+
+def _misses(report: Item) -> Iterator[str]:
+    by_resource: dict[str, list[Item]] = {}
+    for group in report["missesByResource"]:
+        name = str(resource_of(group)) if group["resource"] else "discovery and other paths"
+        by_resource.setdefault(name, []).append(group)
+    if by_resource:
+        yield "Misses and bypasses by resource, each with its latest read:"
+    largest_first = sorted(by_resource.items(), key=lambda each: -sum(group["count"] for group in each[1]))
+    for name, groups in largest_first[:_RESOURCES_SHOWN]:
+        yield name
+        for group in groups:
+            reason = group["reason"] + (" (bypass)" if group["result"] == "bypass" else "")
+            what = " ".join(filter(None, [group["verb"].upper(), group["path"], _selectors(group)]))
+            sender = f" from {group['userAgent'].partition(' ')[0]}" if group["userAgent"] else ""
+            yield f"{group['count']:>7}  {reason}: {what}{sender}"
+            if group["cure"]:
+                yield f"{'':9}{group['cure']}"
+    if (more := len(by_resource) - _RESOURCES_SHOWN) > 0:
+        yield f"-o json lists {more} more."
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -112,16 +120,12 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _resource(item: _Item) -> Resource:
-    return Resource(item["group"], item["version"], item["resource"])
+def _counts(reads: Item) -> str:
+    return ", ".join(f"{reads[result]} {result}" for result in RESULTS)
 
 
-def _selectors(item: _Item) -> str:
+def _selectors(item: Item) -> str:
     return ",".join(filter(None, [item["labelSelector"], item["fieldSelector"]]))
-
-
-def _ratio(counts: Counter[str]) -> float | None:
-    return counts["hit"] / asked if (asked := counts["hit"] + counts["miss"]) else None
 
 
 def _percent(ratio: float | None) -> str:

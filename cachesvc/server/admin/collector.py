@@ -17,12 +17,15 @@ _SERIES = [
     ("objects", "objects", "Objects in its store."),
     ("bytes", "bytes", "Estimated memory of its store."),
     ("history_bytes", "history_bytes", "Estimated memory of its history."),
+    ("snapshot_bytes", "snapshot_bytes", "Estimated memory that only paged lists keep."),
+    ("lag_seconds", "lag", "How far its watch is known to be behind."),
     ("age_seconds", "age", "Time since it heard from the apiserver."),
     ("watchers", "watchers", "Client watches that it serves."),
     ("fences", "fences", "Observations that it has yet to reach."),
     ("snapshots", "snapshots", "Lists that clients may still be paging."),
     ("events_total", "counts.events", "Events from the apiserver."),
     ("relists_total", "counts.relists", "Loads after its first."),
+    ("mismatches_total", "counts.mismatches", "Objects that a verification found wrong."),
     ("dropped_watchers_total", "counts.dropped_watchers", "Watchers cut for falling behind."),
 ]
 

@@ -1,4 +1,4 @@
-"""The admin API: informers at run time, and what missed."""
+"""The admin API: informers at run time."""
 
 import asyncio
 from typing import Annotated, Any
@@ -12,7 +12,8 @@ from cachesvc.config.load import parse_resource_config
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.cache import Cache, InformerStatus, NoRoomError, OwnedByFileError, State
 from cachesvc.kube.durations import parse_duration
-from cachesvc.server.admin.views import InformerList, InformerView, MissList, MissView, StatusView
+from cachesvc.server.admin.diagnosis import diagnosis_routes
+from cachesvc.server.admin.views import InformerList, InformerView, StatusView
 from cachesvc.server.http.exchange import DisconnectedError, TooLargeError, read_body
 from cachesvc.server.read_stats import ReadStats
 
@@ -84,11 +85,7 @@ def admin_routes(cache: Cache, stats: ReadStats) -> APIRouter:
         except OwnedByFileError as error:
             raise HTTPException(409, str(error)) from None
 
-    @router.get("/misses")
-    async def list_misses() -> MissList:
-        """The most frequent misses of the last hour."""
-        return MissList(items=[MissView.of(*each) for each in stats.top_misses()])
-
+    router.include_router(diagnosis_routes(cache, stats))
     return router
 
 

@@ -1,21 +1,18 @@
 """The admin API's response bodies."""
 
-from datetime import UTC, datetime
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from cachesvc.informers.cache import InformerStatus, Source, State
-from cachesvc.kube import Reason, Verb
-from cachesvc.server.read_stats import Miss
 
 
-class _View(BaseModel):
+class View(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
 
 
-class InformerView(_View):
+class InformerView(View):
     id: str
     group: str
     version: str
@@ -32,8 +29,11 @@ class InformerView(_View):
     error: str | None
     objects: int = Field(description="0 for a shared informer, which stores nothing.")
     bytes: int
+    history_bytes: int
+    snapshot_bytes: int
     resource_version: str
     age_seconds: float = Field(description="Since it last heard from the apiserver.")
+    lag_seconds: float = Field(description="How far its watch is known to be behind.")
     watchers: int
     shared_with: str | None = Field(description="The id of the wider informer that serves it.")
 
@@ -57,45 +57,21 @@ class InformerView(_View):
             error=status.error,
             objects=status.objects,
             bytes=status.bytes,
+            history_bytes=status.history_bytes,
+            snapshot_bytes=status.snapshot_bytes,
             resource_version=str(status.version or ""),
             age_seconds=round(status.age, 3),
+            lag_seconds=round(status.lag, 3),
             watchers=status.watchers,
             shared_with=status.shared_with.id if status.shared_with else None,
         )
 
 
-class InformerList(_View):
+class InformerList(View):
     items: list[InformerView]
 
 
-class MissView(_View):
-    path: str
-    verb: Verb
-    group: str
-    version: str
-    resource: str
-    namespace: str
-    label_selector: str
-    field_selector: str
-    user_agent: str
-    reason: Reason
-    count: int
-    last_seen: datetime
-
-    @classmethod
-    def of(cls, miss: Miss, count: int, last_seen: float) -> Self:
-        group, version, plural = miss.resource
-        known = miss._asdict() | {"group": group, "version": version, "resource": plural}
-        return cls.model_validate(
-            known | {"count": count, "last_seen": datetime.fromtimestamp(int(last_seen), UTC)}
-        )
-
-
-class MissList(_View):
-    items: list[MissView]
-
-
-class StatusView(_View):
+class StatusView(View):
     """A Kubernetes `Status`."""
 
     kind: str

@@ -37,9 +37,15 @@ class CachedWatch:
         self._style = Style(hit.wire_format, read.form, read.query.predicate)
         self._bookmark = (hit.wire_format if read.form is Form.FULL else METADATA_FORMAT).bookmark
         self._bookmark_due = self._is_idle = False
+        self._sent_up_to = 0 if hit.initial else self._subscription.start
         self._wakeup = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._subscription.listen(functools.partial(fanout.schedule, self._flush))
+
+    def position(self) -> int:
+        """The version up to which it has been sent its events; 0 during the initial ones."""
+        is_current = self._is_idle and self._subscription.caught_up
+        return self._subscription.version if is_current else self._sent_up_to
 
     async def run(self) -> None:
         try:
@@ -47,6 +53,7 @@ class CachedWatch:
             if self._hit.initial:
                 await self._send(self._hit.initial, self._style.render)
                 self._sink.exchange.connection.pins = None
+                self._sent_up_to = self._subscription.start
                 if self._query.send_initial_events and self._query.bookmarks:
                     end = self._bookmark(self._hit.origin.version, ends_initial_events=True)
                     await self._sink.send([end])
@@ -62,7 +69,7 @@ class CachedWatch:
     async def _follow(self) -> None:
         subscription = self._subscription
         while True:
-            await self._send(subscription.drain(), lambda event: self._frames.of_event(event, self._style))
+            await self._send(subscription.drain(), self._render_change)
             if subscription.ended:
                 break
             if self._bookmark_due and subscription.caught_up and self._query.bookmarks:
@@ -81,7 +88,8 @@ class CachedWatch:
         try:
             batch = subscription.peek(_LONGEST_BATCH) if self._is_idle else None
             lines = self._frames.of_batch(batch, self._style) if batch else None
-            if lines is not None and self._sink.try_send(lines):
+            if batch and lines is not None and self._sink.try_send(lines):
+                self._sent_up_to = batch.changes[-1].version
                 subscription.skip()
                 return
         except Exception:
@@ -90,6 +98,10 @@ class CachedWatch:
         if subscription.dropped:
             self._sink.exchange.connection.abort()
         self._wakeup.set()
+
+    def _render_change(self, event: WatchEvent) -> bytes:
+        self._sent_up_to = max(self._sent_up_to, event.version)
+        return self._frames.of_event(event, self._style)
 
     async def _send(self, events: Events, render: Callable[[WatchEvent], bytes]) -> None:
         lines: list[bytes] = []

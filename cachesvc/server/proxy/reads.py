@@ -4,13 +4,15 @@ from cachesvc import metrics
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import MalformedError, Read, Reason, Verb, observations
 from cachesvc.kube.negotiation import parse_accept
+from cachesvc.kube.objects import parse_version
 from cachesvc.kube.status import Status, parse_status, unreachable
-from cachesvc.kube.wire import LineSplitter
+from cachesvc.kube.wire import LineSplitter, parse_envelope, parse_event
 from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange, Headers
 from cachesvc.server.http.sinks import Sink
 from cachesvc.server.proxy import relay, streaming
 from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.read_stats.watchers import Watcher
 from cachesvc.upstream.client import Response, Upstream
 from cachesvc.upstream.errors import UnreachableError
 
@@ -50,7 +52,7 @@ class Forwarder:
             self._count(exchange, read, reason, 503)
             await exchange.refuse(unreachable(reason, error), [mark])
 
-    async def watch(self, sink: Sink, read: Read, reason: Reason) -> None:
+    async def watch(self, sink: Sink, read: Read, reason: Reason, watcher: Watcher) -> None:
         exchange, mark = sink.exchange, cache_status.forwarded(reason)
         followed = self._cache.follows(read.target.resource)
         query = relay.fresh_query(exchange, read, self._cache)
@@ -63,7 +65,7 @@ class Forwarder:
                 if not sink.started:
                     self._count(exchange, read, reason, response.status)
                 if refusal is None:
-                    await self._relay_events(sink, read, response, headers, followed)
+                    await self._relay_events(sink, read, response, headers, followed, watcher)
                 elif sink.started:
                     await sink.fail(parse_status(refusal, response.status), [])
                 else:
@@ -78,7 +80,13 @@ class Forwarder:
             metrics.FORWARDED_WATCHES.dec()
 
     async def _relay_events(
-        self, sink: Sink, read: Read, response: Response, headers: Headers, asked_for_json: bool
+        self,
+        sink: Sink,
+        read: Read,
+        response: Response,
+        headers: Headers,
+        asked_for_json: bool,
+        watcher: Watcher,
     ) -> None:
         target, splitter, is_json = read.target, LineSplitter(), relay.is_plain_json(response)
         if not is_json and sink.exchange.is_websocket:
@@ -100,9 +108,17 @@ class Forwarder:
             elif lines := splitter.feed(chunk):
                 for line in lines if self._cache.follows(target.resource) else ():
                     self._cache.record(target.resource, observations.of_event(target, filtered, line))
+                watcher.version = _version_of(lines[-1]) or watcher.version
                 lines = [line + b"\n" for line in lines]
                 await sink.send(lines)
 
     def _count(self, exchange: Exchange, read: Read | None, reason: Reason, code: int) -> None:
         cached = read is not None and self._cache.has_informer_for(read.target)
-        self._stats.count_other(exchange, read, reason, exists=cached or code == 200)
+        self._stats.count_other(exchange, read, reason, exists=cached or code == 200, is_forwarded=True)
+
+
+def _version_of(line: bytes) -> int:
+    try:
+        return parse_version(parse_envelope(parse_event(line).body).metadata.resource_version)
+    except MalformedError:
+        return 0

@@ -21,7 +21,7 @@ def test_status_shows_informers_and_the_config_line_that_cures_a_miss(
     for path in [f"/api/v1/namespaces/{namespace}/configmaps/{name}" for name in "aaab"] + [pods] * 2:
         sidecar.get(path, {"User-Agent": "my-operator/1\x9b2J"})
     table = cachesvc(tmp_path, "status", "--url", sidecar.url).stdout
-    assert re.search(rf"v1/configmaps +{namespace} +- +synced +1 +\d+Ki +\d+s +0 +75.0%", table)
+    assert re.search(rf"v1/configmaps +{namespace} +- +synced +1 +\d+Ki +\d+Ki +\d+s +0s +0 +75.0%", table)
     assert f"2  no-informer: LIST {pods} from my-operator/1" in table
     assert "notFound: trust" in table
     assert all(line.isprintable() for line in table.split("\n"))

@@ -1,0 +1,73 @@
+"""Gathers what `cachesvc status` shows. The result is its `-o json`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from cachesvc.cli.advice import advice_for
+from cachesvc.cli.remote import NoAnswerError, ask_json, ask_text
+from cachesvc.kube import Resource
+
+Item = dict[str, Any]
+
+RESULTS = ("hit", "miss", "bypass")
+
+
+def gather(url: str) -> Item:
+    informers, misses, recent, queues = (
+        ask_json(url, f"/cachesvc/v1/{name}") for name in ("informers", "misses", "reads", "queues")
+    )
+    try:
+        families = text_string_to_metric_families(ask_text(url, "/metrics"))
+        samples = [sample for family in families for sample in family.samples]
+    except ValueError:
+        raise NoAnswerError(f"what answers at {url} is not a sidecar") from None
+    total: Counter[str] = Counter()
+    by_resource: dict[Resource, Counter[str]] = {}
+    for sample in (each for each in samples if each.name == "cachesvc_reads_total"):
+        for counts in (total, by_resource.setdefault(resource_of(sample.labels), Counter())):
+            counts[sample.labels["result"]] += int(sample.value)
+    lately = {resource_of(each): _hit_ratio(each) for each in recent["items"]}
+    reads = sum(recent[result] for result in RESULTS)
+    return {
+        "informers": [
+            each
+            | {"hitRatio": _hit_ratio(by_resource.get(resource_of(each), Counter()))}
+            | {"recentHitRatio": lately.get(resource_of(each))}
+            for each in informers["items"]
+        ],
+        "reads": {result: total[result] for result in RESULTS} | {"hitRatio": _hit_ratio(total)},
+        "recentReads": {key: recent[key] for key in ("windowSeconds", *RESULTS, "forwarded")}
+        | {"hitRatio": _hit_ratio(recent), "forwardedRatio": recent["forwarded"] / reads if reads else None},
+        "misses": [each | {"cure": advice_for(each)} for each in misses["items"]],
+        "missesByResource": [each | {"cure": advice_for(each)} for each in misses["byResource"]],
+        "memory": _memory(informers["items"], samples),
+        "forwardedWatches": _sum(samples, "cachesvc_forwarded_watches"),
+        "queues": queues["items"],
+    }
+
+
+def resource_of(item: Mapping[str, Any]) -> Resource:
+    return Resource(item["group"], item["version"], item["resource"])
+
+
+def _memory(informers: list[Item], samples: list[Sample]) -> Item:
+    return {
+        "processBytes": _sum(samples, "process_resident_memory_bytes") or None,
+        "limitBytes": _sum(samples, "cachesvc_memory_limit_bytes") or None,
+        "storeBytes": sum(each["bytes"] for each in informers),
+        "historyBytes": sum(each["historyBytes"] for each in informers),
+        "snapshotBytes": sum(each["snapshotBytes"] for each in informers),
+        "clientBytes": _sum(samples, "cachesvc_client_bytes"),
+    }
+
+
+def _sum(samples: list[Sample], name: str) -> int:
+    return int(sum(each.value for each in samples if each.name == name))
+
+
+def _hit_ratio(counts: Mapping[str, int]) -> float | None:
+    return counts["hit"] / asked if (asked := counts["hit"] + counts["miss"]) else None
