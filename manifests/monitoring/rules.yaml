@@ -3,7 +3,7 @@ kind: PrometheusRule
 metadata:
   name: cachesvc
 spec:
-  # No rule names a target's labels, so they work under any scrape configuration.
+  # No rule needs a particular target label, so they work under any scrape configuration.
   groups:
     - name: cachesvc
       rules:
@@ -89,3 +89,88 @@ spec:
           annotations:
             summary: A required informer has never synced, so the pod is not ready.
             description: /readyz names it, and says why.
+        - alert: CachesvcInformerLagging
+          expr: cachesvc_informer_lag_seconds > 10
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: Informer {{ $labels.id }} is {{ $value | humanizeDuration }} behind the apiserver.
+            description: Its events arrive late. Check the apiserver's load, and the sidecar's CPU.
+        # Nothing is counted unless verifyInterval is set, or `cachesvc verify` is run.
+        - alert: CachesvcInformerMismatch
+          expr: increase(cachesvc_informer_mismatches_total[1h]) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: Informer {{ $labels.id }} differed from the apiserver, and was repaired.
+            description: An event was lost on its way. The log names the objects.
+        - alert: CachesvcInformerOversized
+          expr: cachesvc_informer_state{state="oversized"} == 1
+          labels:
+            severity: warning
+          annotations:
+            summary: Informer {{ $labels.id }} does not fit in maxMemory, so its reads are forwarded.
+            description: Narrow its entry, set metadataOnly, or raise the memory limit.
+        # Memory close to maxMemory is normal: histories use what the stores leave.
+        - alert: CachesvcMemoryOverBudget
+          expr: process_resident_memory_bytes > (cachesvc_memory_limit_bytes > 0)
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: The sidecar uses {{ $value | humanize1024 }}B, which is more than maxMemory.
+            description: It may be killed. `cachesvc status` shows where the memory is.
+        # A few are normal, such as those that ask for a live answer.
+        - alert: CachesvcWatchesForwarded
+          expr: cachesvc_forwarded_watches > 10
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: The apiserver serves {{ $value }} of this sidecar's watches.
+            description: /cachesvc/v1/watchers lists each, with the reason.
+        # Across a controller's replicas, which differ in these two labels.
+        - alert: CachesvcQueueLeaderless
+          expr: max without (instance, pod) (cachesvc_queue_leader) == 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: No replica leads queue {{ $labels.queue }}.
+            description: A sidecar competes for the Lease only while it has workers. Check them, and RBAC.
+        - alert: CachesvcQueueStalled
+          expr: |
+            cachesvc_queue_depth > 0 and cachesvc_queue_leader == 1
+            unless sum without (outcome) (rate(cachesvc_queue_claims_total[5m])) > 0
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: Keys wait in queue {{ $labels.queue }}, and no claim ends.
+            description: Its workers are gone, or all are stuck.
+        - alert: CachesvcQueueSlow
+          expr: histogram_quantile(0.5, rate(cachesvc_queue_wait_seconds_bucket[5m])) > 30
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Most keys of queue {{ $labels.queue }} wait over 30 s for a worker.
+            description: Add workers, or use a predicate to have fewer triggers.
+        - alert: CachesvcQueueFailing
+          expr: |
+            sum without (outcome) (rate(cachesvc_queue_claims_total{outcome=~"error|expired"}[15m]))
+            / sum without (outcome) (rate(cachesvc_queue_claims_total[15m])) > 0.5
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of the claims of queue {{ $labels.queue }} fail or expire."
+            description: "`cachesvc status` shows the worst keys, with their errors."
+        - alert: CachesvcQueueClaimStuck
+          expr: cachesvc_queue_oldest_claim_seconds > 900
+          labels:
+            severity: warning
+          annotations:
+            summary: A claim of queue {{ $labels.queue }} has been open for {{ $value | humanizeDuration }}.
+            description: A worker renews it and never finishes, so that key gets no other work.

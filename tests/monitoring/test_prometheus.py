@@ -17,8 +17,14 @@ from tests.support.waiting import wait_until
 # What the Prometheus Operator adds to each series of a PodMonitor's target.
 TARGET = {"namespace": "operators", "pod": "controller-1", "container": "cachesvc"}
 VARIABLES = {"$namespace": TARGET["namespace"], "$pod": TARGET["pod"], "$__rate_interval": "1m"}
-# Their causes take minutes to bring about, so they are run with their thresholds lowered.
-UNPROVOKED = {"CachesvcInformerStale", "CachesvcRelistStorm", "CachesvcWatchersDropped"}
+# Their causes take minutes to bring about, so they are run with their conditions loosened.
+UNPROVOKED = {
+    "resource": ["InformerStale", "RelistStorm", "WatchersDropped", "InformerLagging", "InformerMismatch"],
+    "state": ["InformerOversized"],
+    "pod": ["MemoryOverBudget", "WatchesForwarded"],
+    "queue": ["QueueLeaderless", "QueueStalled", "QueueSlow", "QueueFailing", "QueueClaimStuck"],
+}
+LOOSER = {'"oversized"} == 1': '"oversized"}', ") == 0": ")", "> (": "< (", "unless sum": "and sum"}
 
 
 class Prometheus(Client):
@@ -69,6 +75,7 @@ def sidecar(api, cluster, cached_namespace, tmp_path_factory):
         {"resource": r, "namespaces": [cached_namespace], "optional": o} for r, o in optional.items()
     ]
     config = {"metricsListen": "127.0.0.1:0", "allowWrites": True, "resources": resources}
+    config |= {"maxMemory": "1Gi", "queues": [{"name": "maps", "for": resources[0]}]}
     with Sidecar(folder, kubeconfig, config) as sidecar:
         states = ["forbidden", "missing", "missing", "synced"]
         wait_until(lambda: sorted(informer["state"] for informer in sidecar.informers()) == states)
@@ -110,6 +117,8 @@ def prometheus(sidecar, cached_namespace, manifest, rule_file, tmp_path_factory)
 
 def make_trouble(sidecar, configmaps):
     sidecar.post(configmaps, configmap("present")).ok()
+    claim = sidecar.post("/cachesvc/v1/queues/maps/next", None).ok().json
+    sidecar.post(f"/cachesvc/v1/claims/{claim['id']}/done", {}).ok()
     for _ in range(100):
         sidecar.get(f"{configmaps}/present").ok()
     # Enough for one read a second over the rules' five minutes.
@@ -150,11 +159,17 @@ def test_alerts_see_the_trouble_that_was_made_and_no_other(prometheus):
     assert {labels["namespace"] for labels in wait_until(active, timeout=60)} == {TARGET["namespace"]}
 
 
-@pytest.mark.parametrize("alert", sorted(UNPROVOKED))
-def test_other_alerts_have_data_below_their_thresholds(prometheus, rules, alert):
+@pytest.mark.parametrize(
+    ("alert", "label"),
+    [(f"Cachesvc{alert}", label) for label, alerts in UNPROVOKED.items() for alert in alerts],
+)
+def test_other_alerts_have_data_below_their_thresholds(prometheus, rules, alert, label):
     (expression,) = (rule["expr"] for rule in rules if rule.get("alert") == alert)
-    found = prometheus.wait_for_data(re.sub(r"> \d+", ">= 0", expression))
-    assert "configmaps" in {labels["resource"] for labels in found}
+    loosened = re.sub(r"> [\d.]+", ">= 0", expression)
+    for strict, loose in LOOSER.items():
+        loosened = loosened.replace(strict, loose)
+    wanted = (TARGET | {"resource": "configmaps", "state": "oversized", "queue": "maps"})[label]
+    assert wanted in {labels[label] for labels in prometheus.wait_for_data(loosened)}
 
 
 def test_informer_keeps_its_namespace_beside_that_of_the_pod(prometheus, cached_namespace):

@@ -18,6 +18,11 @@ spec:
             - --config=/etc/cachesvc/cachesvc.yaml
             - --metrics-listen=:9090
             - --log-format=json
+          env:
+            # Nine tenths of the memory limit below. It is set here so that it holds with any config
+            # file. It overrides the file's maxMemory, unless you patch it to "".
+            - name: CACHESVC_MAX_MEMORY
+              value: auto
           ports:
             - name: cachesvc
               containerPort: 9090

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
 import yaml
 
+from cachesvc.config.load import variable_name
 from tests.integration.deploying.kubelet import MANIFESTS, ROOT, Pod, kubectl
 from tests.support.objects import crd, install_crd, pod
 from tests.support.sidecar import CACHESVC, isolated_env
@@ -150,10 +152,21 @@ def test_component_adds_to_labelled_deployments_only(api, deploy, overlay, names
     manager = mine.containers["manager"]
     assert [variable["name"] for variable in manager["env"]] == ["MINE", "KUBECONFIG"]
     assert [mount["name"] for mount in manager["volumeMounts"]] == ["data", "cachesvc-kubeconfig"]
-    for name in ("cachesvc", "migrate", "proxy"):
+    assert mine.containers["cachesvc"]["env"] == [{"name": variable_name("maxMemory"), "value": "auto"}]
+    for name in ("migrate", "proxy"):
         assert "env" not in mine.containers[name]
     other = api.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/other").ok().json
     assert "cachesvc" not in json.dumps(other["spec"])
+
+
+def test_documented_patch_lets_the_config_file_set_the_memory_budget(deploy, overlay, namespace):
+    mine = deployment("my-controller", {"cachesvc": "sidecar"}, containers=[container("manager")])
+    folder = overlay([mine], {"resources": ["v1/nodes"], "maxMemory": "150Mi"})
+    patches = re.search(r"```yaml\n(patches:.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)[1]
+    kustomization = folder / "kustomization.yaml"
+    kustomization.write_text(json.dumps(json.loads(kustomization.read_text()) | yaml.safe_load(patches)))
+    sidecar = deploy(folder, namespace, "my-controller").containers["cachesvc"]
+    assert sidecar["env"] == [{"name": variable_name("maxMemory")}]
 
 
 def test_example_roles_are_what_the_command_in_their_heading_prints(tmp_path):

@@ -10,7 +10,8 @@ INFORMER_LABELS = {"id", "group", "version", "resource", "namespace"}
 
 
 def test_page_lists_every_metric_with_its_type_and_labels(start_sidecar, namespace):
-    sidecar = start_sidecar({"resource": "v1/configmaps", "namespaces": [namespace]})
+    entry = {"resource": "v1/configmaps", "namespaces": [namespace]}
+    sidecar = start_sidecar(entry, queues=[{"name": "maps", "for": entry}])
     sidecar.get(f"/api/v1/namespaces/{namespace}/configmaps").ok()
     exposed = {}
     for family in text_string_to_metric_families(sidecar.get("/metrics").ok().body.decode()):
@@ -24,5 +25,6 @@ def test_page_lists_every_metric_with_its_type_and_labels(start_sidecar, namespa
     documented = {}
     for name, kind, labels in rows:
         common = INFORMER_LABELS if name.startswith("cachesvc_informer_") else set()
+        common = {"queue"} if name.startswith("cachesvc_queue_") else common
         documented[name] = (kind, common | set(re.findall(r"`(\w+)`", labels)))
     assert documented == exposed
