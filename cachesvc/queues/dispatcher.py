@@ -15,6 +15,8 @@ from cachesvc.queues.workqueue import WorkQueue
 # A key that was blocked must also pass the fences that were raised meanwhile. But only this often, or a
 # stream of writes to its object would starve it.
 _MOST_FRESH_STARTS = 3
+# Behind a fence on everything, as a new leader has, a few keys wait for it and the rest keep their places.
+_ENOUGH_BLOCKED = 16
 
 
 class Assignment(NamedTuple):
@@ -68,7 +70,7 @@ class Dispatcher:
 
     def wake(self) -> None:
         """Not at once: an informer may be in the middle of a change."""
-        if self._workers and self._work.waiting and not self._is_scheduled:
+        if self._workers and not self._is_scheduled and self._has_candidates():
             self._is_scheduled = True
             asyncio.get_running_loop().call_soon(self._serve_workers)
 
@@ -94,8 +96,12 @@ class Dispatcher:
             del self._workers[worker]
         return worker
 
+    def _has_candidates(self) -> bool:
+        is_futile = len(self.blocked) >= _ENOUGH_BLOCKED and self._triggers.blocks_every_key
+        return self._work.waiting > 0 and not is_futile
+
     def _next(self, turn: clock.Turn) -> Assignment | None:
-        while (key := self._work.take()) is not None:
+        while self._has_candidates() and (key := self._work.take()) is not None:
             if self._triggers.last_state(key) is None:
                 self._drop(key)
             elif found := (read := self._read_of(key)).attempt():

@@ -57,6 +57,10 @@ class Triggers:
         """One namespace that cannot be read holds back only its own keys."""
         return any(feed.is_readable for feed in self._own_feeds.values())
 
+    @property
+    def blocks_every_key(self) -> bool:
+        return all(feed.blocks_every_read for feed in self._own_feeds.values())
+
     def feed_of(self, key: str) -> Feed:
         return self._own_feeds.get("") or self._own_feeds[key.rpartition("/")[0]]
 

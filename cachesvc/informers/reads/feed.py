@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from cachesvc import clock
+from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer, Replica
 from cachesvc.informers.informer.record import record
 from cachesvc.informers.manager.registry import Registry
@@ -68,6 +69,13 @@ class Feed:
     def is_readable(self) -> bool:
         """True if it could answer a GET."""
         return self.has_synced and (host := self.host) is not None and _may_serve(host)
+
+    @property
+    def blocks_every_read(self) -> bool:
+        if not (self.is_readable and (host := self.host)):
+            return True
+        whole = (Subject(self.scope.selector.namespace), Subject(""))
+        return host.fences.known.holds_every_read or any(host.fences.unknown.standing_at(clock.now(), whole))
 
     @property
     def kind(self) -> str | None:

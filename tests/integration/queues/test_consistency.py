@@ -1,12 +1,13 @@
 """What a claim promises while watches lag, break and are refused."""
 
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.faults import error_line, refusal
 from tests.support.objects import configmap, custom
-from tests.support.sidecar import CACHED_ONLY
+from tests.support.sidecar import CACHED_ONLY, isolated_env
 from tests.support.waiting import wait_until
 from tests.support.workers import owned_by
 
@@ -42,6 +43,20 @@ def test_write_whose_response_was_lost_shows_in_the_next_claim(stage, here, maps
     assert queue.patch(claim, f"{maps}/a", {"data": {"by": "me"}}).status == 503
     queue.done(claim, error="503")
     assert queue.next()["object"]["data"] == {"by": "me"}
+
+
+def test_fence_on_a_whole_namespace_holds_every_key_and_loses_none(api, stage, here, maps):
+    names = [f"map-{number:02}" for number in range(40)]
+    for name in names:
+        api.post(maps, configmap(name)).ok()
+    queue = stage.queue(here("configmaps")).wait_for(depth=40)
+    lookups = stage.hop.on(lambda seen: seen.method == "GET" and seen.path == maps, held=True)
+    stage.hop.on(lambda seen: seen.method == "POST", lose_response=True)
+    assert stage.sidecar.post(maps, configmap("unknown")).status == 503
+    queue.assert_empty()
+    queue.wait_for(depth=41)
+    lookups.held = False
+    assert sorted(queue.finish(41)) == [*names, "unknown"]
 
 
 def test_trigger_fences_the_other_informers_of_its_resource(api, stage, here, kinds, widgets, maps):
@@ -162,6 +177,24 @@ def test_late_workers_writes_are_refused_and_never_sent(api, stage, here, maps, 
         (maps, False)
     ] * 2
     assert sidecar.get(f"{prefix}{maps}").names == ["a", "b", "by-header", "by-prefix"]
+
+
+def test_kubectl_names_its_claim_in_the_servers_url(cluster, api, stage, here, maps, two_maps, tmp_path):
+    queue = stage.queue(here("configmaps"))
+    claim = queue.next()
+
+    def label(value):
+        command = [
+            cluster.binaries / "kubectl",
+            f"--server={stage.sidecar.url}/cachesvc/claimed/{claim['id']}",
+        ]
+        command += ["-n", claim["namespace"], "label", "--overwrite", "configmap/a", f"by={value}"]
+        return subprocess.run(command, env=isolated_env(tmp_path), capture_output=True, text=True, timeout=60)
+
+    assert label("me").returncode == 0
+    queue.done(claim)
+    assert "this claim has ended" in label("late").stderr
+    assert api.get(f"{maps}/a").json["metadata"]["labels"]["by"] == "me"
 
 
 @pytest.mark.parametrize("ending", ["done", "reload"])
