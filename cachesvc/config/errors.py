@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from cachesvc.config.queues import QueueConfig, SourceConfig, WatchConfig
+from cachesvc.config.resources import Defaults
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.config.section import Section
 
@@ -18,6 +19,7 @@ _EXPECTED = {
     "invalid_key": "is not a known key",
 }
 _SECTIONS: dict[int | str, type[Section]] = {
+    "defaults": Defaults,
     "resources": ResourceConfig,
     "queues": QueueConfig,
     "for": SourceConfig,
@@ -76,7 +78,10 @@ def _section_at(location: Sequence[int | str], model: type[Section]) -> type[Sec
 
 def _unknown_key(key: str, section: type[Section]) -> str:
     if section is Config and key in _keys(ResourceConfig) and key != "resource":
-        return "belongs in an entry under resources; check its indentation"
+        place = " or under defaults" if key in _keys(Defaults) else ""
+        return f"belongs in an entry under resources{place}; check its indentation"
+    if section is Defaults and key in _keys(ResourceConfig):
+        return f"belongs in an entry; defaults takes {', '.join(_keys(Defaults))}"
     if section is not Config and key in _keys(Config) and key != "resources":
         return "belongs at the top level of the config file; check its indentation"
     if section is QueueConfig and key in _keys(SourceConfig):

@@ -88,7 +88,7 @@ def _variables(environ: Mapping[str, str]) -> dict[str, object]:
         text = environ.get(variable_name(key), "").strip()
         if key == "resources":
             text = text or environ.get("CACHESVC_RESOURCE", "")
-        if not text or key == "queues":  # A queue does not fit in a variable.
+        if not text or key in ("queues", "defaults"):  # A section does not fit in a variable.
             continue
         if isinstance(info.default, bool):
             values[key] = _SWITCHES.get(text.lower(), text)

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from cachesvc.config.resources import ResourceConfig, index_path
+from cachesvc.config.resources import Defaults, ResourceConfig, index_path
 from cachesvc.config.section import Section, duration, duration_or_never
 from cachesvc.kube.labels import Operator, parse_labels
 from cachesvc.kube.predicates import CHOICES, Predicate, parse_predicate
@@ -89,6 +89,23 @@ class QueueConfig(Section):
     @property
     def sources(self) -> list[SourceConfig]:
         return [self.reconciled, *self.owns, *self.watches]
+
+    def with_defaults(self, defaults: Defaults) -> Self:
+        """Raises ValueError if they do not fit it."""
+        queue = self.model_copy(
+            update={
+                "reconciled": self.reconciled.with_defaults(defaults),
+                "owns": [each.with_defaults(defaults) for each in self.owns],
+                "watches": [each.with_defaults(defaults) for each in self.watches],
+            }
+        )
+        for source in queue.sources:
+            if source.shard and not source.shard.by_namespace:
+                raise ValueError(
+                    f"the shardSelector of {source.resource} in the queue {self.name} is by uid,"
+                    " which differs between an owner and its children; shard by object.metadata.namespace"
+                )
+        return queue
 
     @model_validator(mode="after")
     def _references_can_be_read(self) -> Self:

@@ -3,13 +3,16 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from cachesvc.config.section import Section
 from cachesvc.kube import Scope, Selector
 from cachesvc.kube.fields import OWNER, parse_fields
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.resources import DNS_LABEL, Resource, ResourceName, parse_resource_name
+from cachesvc.kube.shards import Shard, parse_shard
+
+_ALL_NAMESPACES = "*"
 
 
 def _resource_name(value: object) -> ResourceName:
@@ -19,16 +22,23 @@ def _resource_name(value: object) -> ResourceName:
 
 
 def _namespace(name: str) -> str:
-    if len(name) > 63 or not DNS_LABEL.fullmatch(name):
-        hint = "leave namespaces out to cache them all" if name in ("", "*") else "use a-z, 0-9 and -"
+    if name != _ALL_NAMESPACES and (len(name) > 63 or not DNS_LABEL.fullmatch(name)):
+        hint = "use a-z, 0-9 and -" if name else 'write ["*"] for all'
         raise ValueError(f"{name!r} is not a namespace name; {hint}")
     return name
 
 
 def _namespaces(names: list[str]) -> list[str]:
     if not names:
-        raise ValueError("is empty; leave it out to cache all namespaces, or name at least one")
-    return list(dict.fromkeys(names))
+        raise ValueError('is empty; name at least one, or write ["*"] for all')
+    if _ALL_NAMESPACES in names and len(set(names)) > 1:
+        raise ValueError('"*" means all namespaces; remove it, or the others')
+    return [name for name in dict.fromkeys(names) if name != _ALL_NAMESPACES]
+
+
+def _shard_selector(text: str) -> str:
+    parse_shard(text)
+    return text
 
 
 def _label_selector(text: str) -> str:
@@ -50,20 +60,32 @@ def index_path(path: str) -> str:
     return path
 
 
-class ResourceConfig(Section):
+class Defaults(Section):
+    """The keys that an entry takes from `defaults` unless it sets them."""
+
+    # Empty means all; one informer for each otherwise.
+    namespaces: Annotated[list[Annotated[str, AfterValidator(_namespace)]], AfterValidator(_namespaces)] = []
+    shard_selector: Annotated[str, AfterValidator(_shard_selector)] = ""
+    drop_managed_fields: bool = False
+
+    @property
+    def shard(self) -> Shard | None:
+        return parse_shard(self.shard_selector)
+
+
+class ResourceConfig(Defaults):
     """One resource to cache: an entry under `resources`."""
 
     resource: Annotated[ResourceName, PlainValidator(_resource_name, json_schema_input_type=str)]
-    # Left out means all; one informer for each otherwise.
-    namespaces: Annotated[list[Annotated[str, AfterValidator(_namespace)]], AfterValidator(_namespaces)] = []
     label_selector: Annotated[str, AfterValidator(_label_selector)] = ""
     field_selector: Annotated[str, AfterValidator(_field_selector)] = ""
     metadata_only: bool = False
-    drop_managed_fields: bool = False
     indexes: Annotated[list[Annotated[str, AfterValidator(index_path)]], Field(max_length=32)] = []
     not_found: Literal["confirm", "trust"] = "confirm"
     # Readiness does not wait for it.
     optional: bool = False
+    # The keys from `defaults` that are about namespaces.
+    _if_namespaced: tuple[str, ...] = PrivateAttr(())
 
     @model_validator(mode="before")
     @classmethod
@@ -72,7 +94,7 @@ class ResourceConfig(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.not_found == "trust" and self.scopes(self.resource.best_guess)[0].selector.filtered:
+        if self.not_found == "trust" and self._selector.filtered:
             raise ValueError(
                 "notFound: trust would hide objects outside the selectors; remove one or the other"
             )
@@ -80,10 +102,46 @@ class ResourceConfig(Section):
             raise ValueError("with metadataOnly, indexes can only be paths under metadata")
         return self
 
+    @property
+    def depends_on_being_namespaced(self) -> bool:
+        return bool(self._if_namespaced)
+
+    @property
+    def _selector(self) -> Selector:
+        return Selector("", parse_labels(self.label_selector), parse_fields(self.field_selector), self.shard)
+
+    def with_defaults(self, defaults: Defaults) -> Self:
+        """Raises ValueError if they do not fit it."""
+        own = self.model_fields_set
+        if "namespaces" in own and not self.namespaces:  # It asks for the whole cluster.
+            own = own | {"shard_selector"}
+        taken = {key: value for key, value in defaults if value and key not in own}
+        if self.not_found == "trust" and "shard_selector" in taken:
+            raise ValueError(
+                f"notFound: trust would hide the {self.resource} outside the shardSelector under defaults;"
+                ' remove it, or give the entry shardSelector: ""'
+            )
+        entry = self.model_copy(update=taken)
+        by_namespace = defaults.shard and defaults.shard.by_namespace
+        about_namespaces = ("namespaces", "shard_selector") if by_namespace else ("namespaces",)
+        entry._if_namespaced = tuple(key for key in about_namespaces if key in taken)
+        return entry
+
+    def for_resource(self, namespaced: bool) -> Self:
+        """The defaults about namespaces pass a cluster-scoped resource by."""
+        unset = Defaults()
+        passed = {key: getattr(unset, key) for key in self._if_namespaced}
+        return self if namespaced or not passed else self.model_copy(update=passed)
+
     def scopes(self, resource: Resource) -> list[Scope]:
         """`resource` is what the name resolved to."""
-        labels, fields = parse_labels(self.label_selector), parse_fields(self.field_selector)
-        return [
-            Scope(resource, Selector(namespace, labels, fields), self.metadata_only, self.drop_managed_fields)
-            for namespace in self.namespaces or [""]
-        ]
+        return [scope for name in self.namespaces or [""] if (scope := self.scope_in(resource, name))]
+
+    def scope_in(self, resource: Resource, namespace: str) -> Scope | None:
+        """None if its range of namespaces leaves that one out."""
+        selector = self._selector._replace(namespace=namespace)
+        if namespace and selector.shard and selector.shard.by_namespace:
+            if not selector.shard.holds(namespace):
+                return None
+            selector = selector._replace(shard=None)
+        return Scope(resource, selector, self.metadata_only, self.drop_managed_fields)

@@ -3,16 +3,18 @@
 import ipaddress
 import re
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from cachesvc.config.memory_limit import parse_memory_limit
 from cachesvc.config.queues import MAX_QUEUES, QueueConfig
-from cachesvc.config.resources import ResourceConfig
+from cachesvc.config.resources import Defaults, ResourceConfig
 from cachesvc.config.section import Section, duration, duration_or_never
 
 __all__ = ["Address", "Config", "QueueConfig", "ResourceConfig", "is_loopback"]
+
+_Entry = TypeVar("_Entry", ResourceConfig, QueueConfig)
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Config(Section):
     max_memory: Annotated[int | None, PlainValidator(parse_memory_limit)] = None
     verify_interval: Annotated[float, PlainValidator(duration_or_never)] = float("inf")
     on_demand: list[Annotated[str, AfterValidator(_pattern)]] = []
+    defaults: Defaults = Defaults()
     resources: list[ResourceConfig] = []
     queues: list[QueueConfig] = []
 
@@ -83,6 +86,11 @@ class Config(Section):
         """All that the file wants cached."""
         return [*self.resources, *(source for queue in self.queues for source in queue.sources)]
 
+    @field_validator("resources", "queues")
+    @classmethod
+    def _with_defaults(cls, entries: list[_Entry], info: ValidationInfo) -> list[_Entry]:
+        return [each.with_defaults(info.data.get("defaults", Defaults())) for each in entries]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not self.listen.is_local and not self.allow_remote:
@@ -90,7 +98,7 @@ class Config(Section):
                 f"listen: {self.listen} is not loopback, and whoever reaches it acts as this service account;"
                 " use 127.0.0.1, or pass --allow-remote"
             )
-        wanted = sum(len(entry.namespaces) or 1 for entry in self.resources)
+        wanted = sum(len(entry.scopes(entry.resource.best_guess)) for entry in self.resources)
         if wanted > self.max_informers:
             raise ValueError(f"resources: these need {wanted} informers; raise maxInformers, or name fewer")
         return self

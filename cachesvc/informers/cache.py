@@ -69,10 +69,11 @@ class Cache:
         """A feed for each namespace of one of the config's `entries`. Its receiver must run it."""
 
         def scope_of(part: ResourceConfig) -> Scope:
-            return self._manager.declared._scopes(part)[0]
+            return self._manager.declared.scopes_of(part)[0]
 
-        parts = [entry.model_copy(update={"namespaces": [name]}) for name in entry.namespaces] or [entry]
-        return [Feed(self._registry, partial(scope_of, part)) for part in parts]
+        return [
+            Feed(self._registry, partial(scope_of, part)) for part in self._manager.declared.parts_of(entry)
+        ]
 
     def catch_up_with_cluster(self) -> None:
         """From now on, every read shows all that anyone has written so far."""

@@ -70,13 +70,17 @@ class WireFormat:
         members = _members(body)
         return msgspec.json.encode({k: v for k, v in members.items() if k not in ("kind", "apiVersion")})
 
-    def list_head(self, version: int, token: str = "", remaining: int | None = None) -> bytes:
+    def list_head(
+        self, version: int, token: str = "", remaining: int | None = None, shard: str = ""
+    ) -> bytes:
         """All before the items' array."""
         metadata = b'"resourceVersion":"%d"' % version
         if token or self.always_continue:
             metadata += b',"continue":"%s"' % token.encode()
         if remaining is not None:
             metadata += b',"remainingItemCount":%d' % remaining
+        if shard:
+            metadata += b',"shardInfo":{"selector":"%s"}' % shard.encode()
         return b'%s"metadata":{%s},"items":' % (self._list_opening, metadata)
 
     def bookmark(self, version: int, ends_initial_events: bool = False) -> bytes:

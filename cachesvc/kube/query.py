@@ -13,6 +13,7 @@ from cachesvc.kube.labels import Requirement, parse_labels
 from cachesvc.kube.memo import memoize_short
 from cachesvc.kube.paging import PageToken, parse_page_token
 from cachesvc.kube.predicates import Predicate, parse_predicate
+from cachesvc.kube.shards import Shard, parse_shard
 
 PREDICATE = "cachesvc.predicate"
 
@@ -21,7 +22,7 @@ _KNOWN = frozenset(
     {
         *("labelSelector", "fieldSelector", "limit", "continue", "resourceVersion", "resourceVersionMatch"),
         *("watch", "allowWatchBookmarks", "sendInitialEvents", "timeoutSeconds", "timeout", "pretty"),
-        PREDICATE,
+        *("shardSelector", PREDICATE),
     }
 )
 # Go drops a pair that has either.
@@ -41,6 +42,7 @@ class Query:
     understood: bool = True
     labels: tuple[Requirement, ...] = ()
     fields: tuple[Term, ...] = ()
+    shard: Shard | None = None
     watch: bool = False
     bookmarks: bool = False
     send_initial_events: bool | None = None
@@ -110,6 +112,7 @@ def parse_query(raw: bytes) -> Query:
 
     query.fields = parsed("fieldSelector", parse_fields, ())
     query.labels = parsed("labelSelector", parse_labels, ())
+    query.shard = parsed("shardSelector", parse_shard, None)
     query.version = parsed(
         "resourceVersion", lambda text: _number(text, _VERSION_BITS) if text else None, None
     )

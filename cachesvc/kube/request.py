@@ -74,7 +74,7 @@ def parse_read(
             # The apiserver wants a selector beside a name to repeat that name.
             plain = plain and terms in ((), (Term(NAME, target.name),))
             terms = (Term(NAME, target.name),)
-        selector = Selector(target.namespace, query.labels, terms)
+        selector = Selector(target.namespace, query.labels, terms, query.shard)
         if query.watch or target.legacy_watch:
             plain = plain and query.is_plain_watch()
             read = Read(Verb.WATCH, target, query, freshness, accept.for_watch, selector)

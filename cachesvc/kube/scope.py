@@ -11,11 +11,15 @@ from cachesvc.kube.fields import FieldValue, Term
 from cachesvc.kube.labels import Requirement
 from cachesvc.kube.objects import key_field
 from cachesvc.kube.resources import Resource
+from cachesvc.kube.shards import Shard
 
 
 class Selectable(Protocol):
     @property
     def key(self) -> str: ...
+
+    @property
+    def uid(self) -> str: ...
 
     @property
     def labels(self) -> Mapping[str, str]: ...
@@ -27,10 +31,11 @@ class Selector(NamedTuple):
     namespace: str = ""  # Empty for all.
     labels: tuple[Requirement, ...] = ()
     fields: tuple[Term, ...] = ()
+    shard: Shard | None = None
 
     @property
     def filtered(self) -> bool:
-        return bool(self.labels or self.fields)
+        return bool(self.labels or self.fields or self.shard)
 
     @property
     def label_text(self) -> str:
@@ -40,11 +45,17 @@ class Selector(NamedTuple):
     def field_text(self) -> str:
         return ",".join(map(str, self.fields))
 
+    @property
+    def shard_text(self) -> str:
+        return str(self.shard or "")
+
     def spans(self, key: str) -> bool:
         return not self.namespace or key.startswith(f"{self.namespace}/")
 
     def may_match_key(self, key: str) -> bool:
         """By the terms that a name and namespace alone can settle."""
+        if self.shard and not self.shard.may_hold(key):
+            return False
         return self.spans(key) and all(
             (value := key_field(key, term.path)) is None or term.accepts(value) for term in self.fields
         )
@@ -57,6 +68,8 @@ class Selector(NamedTuple):
         for term in self.fields:
             if not term.accepts(item.field(term.path)):
                 return False
+        if self.shard and not self.shard.may_hold(item.key, item.uid):
+            return False
         return not self.namespace or self.spans(item.key)
 
     def covers(self, narrower: "Selector") -> bool:
@@ -66,13 +79,15 @@ class Selector(NamedTuple):
         return not self.filtered or (
             all(labels.implies(narrower.labels, requirement) for requirement in self.labels)
             and all(fields.implies(narrower.fields, term) for term in self.fields)
+            and (not self.shard or self.shard.covers(narrower.shard, narrower.namespace))
         )
 
     def within(self, wider: "Selector") -> "Selector":
         """What is left to check on objects that `wider` matched, whose fields only the apiserver may know."""
-        if not wider.fields:
+        if not (wider.fields or wider.shard):
             return self
-        return self._replace(fields=tuple(term for term in self.fields if term not in wider.fields))
+        fields = tuple(term for term in self.fields if term not in wider.fields)
+        return self._replace(fields=fields, shard=None if self.shard == wider.shard else self.shard)
 
 
 @dataclass(frozen=True)
@@ -91,6 +106,7 @@ class Scope:
     def id(self) -> str:
         selector = self.selector
         parts = [str(self.resource), selector.namespace, selector.label_text, selector.field_text]
+        parts += [selector.shard_text] if selector.shard else []
         digest = hashlib.sha256(repr([*parts, self.metadata_only, self.drop_managed_fields]).encode())
         return f"{self.resource.plural}-{digest.hexdigest()[:10]}"
 
@@ -112,5 +128,5 @@ class Scope:
     def __str__(self) -> str:
         selector = self.selector
         text = f"{self.resource} in {selector.namespace}" if selector.namespace else str(self.resource)
-        terms = ",".join(filter(None, [selector.label_text, selector.field_text]))
+        terms = ",".join(filter(None, [selector.label_text, selector.field_text, selector.shard_text]))
         return f"{text} ({terms})" if terms else text

@@ -7,6 +7,7 @@ import msgspec
 
 from cachesvc.kube.depth import Unmask, at_any_depth
 from cachesvc.kube.objects import MalformedError, parse_version
+from cachesvc.kube.shards import Shard
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
 
@@ -98,6 +99,20 @@ def parse_envelope(body: bytes) -> Envelope:
         return at_any_depth(_ENVELOPES.decode, body)
     except ValueError:
         raise MalformedError("an object is not valid JSON") from None
+
+
+def is_in_shard(body: bytes, shard: Shard) -> bool:
+    metadata = parse_envelope(body).metadata
+    return shard.holds(metadata.namespace, metadata.uid)
+
+
+def events_in_shard(lines: list[bytes], shard: Shard | None) -> list[bytes]:
+    """For a watch of an apiserver that may have ignored `shardSelector`."""
+
+    def belongs(event: Event, shard: Shard) -> bool:
+        return event.type in ("BOOKMARK", "ERROR") or is_in_shard(event.body, shard)
+
+    return [line for line in lines if belongs(parse_event(line), shard)] if shard else lines
 
 
 def parse_server_version(body: bytes) -> ServerVersion:

@@ -95,7 +95,8 @@ class Store:
         runs = [indexes.within(keys, namespace) for keys in postings]
         objects = list(map(self.objects.__getitem__, runs[0] if len(runs) == 1 else sorted(chain(*runs))))
         labels = tuple([each for each in selector.labels if each is not used])
-        return objects, Selector("", labels, tuple([term for term in selector.fields if term is not used]))
+        terms = tuple([term for term in selector.fields if term is not used])
+        return objects, Selector("", labels, terms, selector.shard)
 
     def upkeep(self, extractor: FieldExtractor, packer: Packer) -> Iterator[None]:
         """Brings each object to this extractor and packing, in steps between which the store may change."""

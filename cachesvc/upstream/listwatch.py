@@ -10,12 +10,15 @@ from cachesvc import clock
 from cachesvc.kube import MalformedError, Scope, Selector, negotiation
 from cachesvc.kube.fields import NAME, Term
 from cachesvc.kube.pages import PageSplitter
+from cachesvc.kube.shards import Shard
 from cachesvc.kube.status import parse_status
 from cachesvc.kube.wire import (
     Event,
     LineSplitter,
     Page,
     ServerVersion,
+    events_in_shard,
+    is_in_shard,
     parse_event,
     parse_page,
     parse_server_version,
@@ -33,7 +36,8 @@ _READ_AHEAD_BYTES = 3 << 20
 
 
 class EventStream:
-    def __init__(self, response: Response, due_to_end: float) -> None:
+    def __init__(self, response: Response, due_to_end: float, shard: Shard | None = None) -> None:
+        self._shard = shard
         self._response = response
         self._due_to_end = due_to_end
         self._splitter = LineSplitter()
@@ -66,7 +70,7 @@ class EventStream:
                 if self._splitter.pending_bytes:
                     raise MalformedError("the watch ended inside an event")
                 return False
-            self._lines = self._splitter.feed(chunk)[::-1]
+            self._lines = events_in_shard(self._splitter.feed(chunk), self._shard)[::-1]
         return True
 
 
@@ -75,6 +79,13 @@ def _parse(line: bytes) -> Event:
     if event.type == "ERROR":
         raise ApiError(parse_status(event.body, 500))
     return event
+
+
+def _narrowed(page: Page, shard: Shard | None) -> Page:
+    """An apiserver without the feature ignores `shardSelector`."""
+    if shard:
+        page.items = [item for item in page.items or () if is_in_shard(bytes(item), shard)]
+    return page
 
 
 def _accept_for_list(metadata_only: bool) -> str:
@@ -121,7 +132,7 @@ class ListWatch:
     async def lookup(self, selector: Selector, name: str, metadata_only: bool) -> Page:
         """Unlike a GET, this tells the version at which an object is absent."""
         target = self._target(selector._replace(fields=(*selector.fields, Term(NAME, name))))
-        return parse_page(await self._list(Purpose.CONFIRM, target, metadata_only))
+        return _narrowed(parse_page(await self._list(Purpose.CONFIRM, target, metadata_only)), selector.shard)
 
     async def pages(
         self, purpose: Purpose, selector: Selector, metadata_only: bool, at: int | None = None
@@ -151,7 +162,7 @@ class ListWatch:
                     size += len(chunk)
                     if items and size - handed_over > _READ_AHEAD_BYTES // ListWatch._lists_under_way:
                         count, handed_over = count + len(items), size
-                        yield Page.part(items)
+                        yield _narrowed(Page.part(items), selector.shard)
                         items = []
                 await connection.aclose()
                 page = splitter.finish()
@@ -162,7 +173,7 @@ class ListWatch:
                     # The apiserver works on the next page while this one is stored.
                     coming = request(limit=limit, **{"continue": page.metadata.token})
                 is_last = not page.metadata.token
-                yield page
+                yield _narrowed(page, selector.shard)
                 if is_last:
                     return
                 del page
@@ -192,7 +203,7 @@ class ListWatch:
         )
         async with self._upstream.open(request) as response:
             await response.raise_for_status()
-            yield EventStream(response, due_to_end)
+            yield EventStream(response, due_to_end, self.scope.selector.shard)
 
     async def _list(
         self, purpose: Purpose, target: str, metadata_only: bool, timeout: float = REQUEST_TIMEOUT
@@ -203,6 +214,10 @@ class ListWatch:
         return tuple(term for term in self.scope.selector.fields if term.path == NAME and not term.negated)
 
     def _target(self, selector: Selector, **params: object) -> str:
-        selectors = {"labelSelector": selector.label_text, "fieldSelector": selector.field_text}
+        selectors = {
+            "labelSelector": selector.label_text,
+            "fieldSelector": selector.field_text,
+            "shardSelector": selector.shard_text,
+        }
         query = {name: text for name, text in selectors.items() if text} | params
         return f"{self.scope.resource.path(selector.namespace)}?{urlencode(query)}"

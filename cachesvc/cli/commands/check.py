@@ -52,7 +52,7 @@ async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
             entry.resource, error, isinstance(error, NotServedError) and not entry.resource.may_come_later
         )
     worst = _OK
-    for scope in entry.scopes(info.resource):
+    for scope in entry.for_resource(info.namespaced).scopes(info.resource):
         try:
             check_cacheable(info, scope.selector.namespace)
             await _list_and_watch(upstream, scope)

@@ -1,7 +1,6 @@
 """`cachesvc rbac`."""
 
 import asyncio
-import contextlib
 import sys
 from argparse import Namespace
 from collections import defaultdict
@@ -12,7 +11,7 @@ import yaml
 
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError
-from cachesvc.config.schema import Config
+from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import MalformedError
 from cachesvc.kube.fields import NAME
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
@@ -48,7 +47,8 @@ def run(args: Namespace) -> int:
     for name in names:
         if name.in_full and not name.name.endswith("s"):
             _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
-    grants = set(_grants(config, _meanings(args, names))) | set(_lease_grants(config, namespace))
+    grants = set(_grants(_placed(args, config.entries), _meanings(args, names)))
+    grants |= {*_on_demand_grants(args, config), *_lease_grants(config, namespace)}
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
 
@@ -63,18 +63,34 @@ def _meanings(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceNa
     partial = [name for name in names if not name.in_full]
     resolved = asyncio.run(_resolve(args, partial)) if partial else {}
     if ambiguous := [name for name in names if name.in_full and name.other_reading]:
-        with contextlib.suppress(ConfigError):
-            resolved |= asyncio.run(_resolve_served(args, ambiguous))
+        resolved |= {name: info.resource for name, info in _served(args, ambiguous).items()}
     for name in ambiguous:
         if name not in resolved:
             _note(f"no cluster confirms {name}, so it is granted as {name.best_guess}")
     return resolved
 
 
-async def _resolve_served(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
-    async with connect(args) as upstream:
-        answers = await Discovery(upstream).resolve_all(names)
-    return {name: info.resource for name, info in answers.items() if isinstance(info, ResourceInfo)}
+def _placed(args: Namespace, entries: Sequence[ResourceConfig]) -> list[ResourceConfig]:
+    """Only a cluster knows which resources the namespaces under `defaults` pass by."""
+    names = list(dict.fromkeys(entry.resource for entry in entries if entry.depends_on_being_namespaced))
+    served = _served(args, names) if names else {}
+    if unknown := ", ".join(str(name) for name in names if name not in served):
+        _note(f'no cluster confirms {unknown}; give each that is cluster-scoped namespaces: ["*"]')
+    return [it.for_resource(it.resource not in served or served[it.resource].namespaced) for it in entries]
+
+
+def _served(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, ResourceInfo]:
+    """Empty if there is no cluster to ask."""
+
+    async def ask() -> dict[ResourceName, ResourceInfo]:
+        async with connect(args) as upstream:
+            answers = await Discovery(upstream).resolve_all(names)
+        return {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
+
+    try:
+        return asyncio.run(ask())
+    except ConfigError:
+        return {}
 
 
 async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
@@ -88,17 +104,22 @@ async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[Resou
         ) from None
 
 
-def _grants(config: Config, resolved: dict[ResourceName, Resource]) -> Iterator[_Grant]:
-    for entry in config.entries:
+def _grants(entries: Iterable[ResourceConfig], resolved: dict[ResourceName, Resource]) -> Iterator[_Grant]:
+    for entry in entries:
         for scope in entry.scopes(resolved.get(entry.resource, entry.resource.best_guess)):
             names = (term.value for term in scope.selector.fields if term.path == NAME and not term.negated)
             yield _Grant(
                 scope.selector.namespace, scope.resource.group, scope.resource.plural, next(names, "")
             )
-    for pattern in config.on_demand:
-        if not _is_wildcard(pattern):
-            plural, _, group = pattern.partition(".")
-            yield _Grant("", group, plural)
+
+
+def _on_demand_grants(args: Namespace, config: Config) -> Iterator[_Grant]:
+    names = [each.partition(".") for each in config.on_demand if not _is_wildcard(each)]
+    entries = [
+        ResourceConfig.model_construct(resource=ResourceName(plural, group)).with_defaults(config.defaults)
+        for plural, _, group in names
+    ]
+    return _grants(_placed(args, entries), {})
 
 
 def _lease_grants(config: Config, own_namespace: str) -> Iterator[_Grant]:

@@ -23,12 +23,15 @@ class KnownVersion:
     fields: Mapping[str, FieldValue] = field(default_factory=dict)
     # It holds back the reads that arrive from then on.
     since: float = -math.inf
+    uid: str = ""
 
     def field(self, path: str) -> FieldValue | None:
         return self.fields[path] if path in self.fields else key_field(self.key, path)
 
     def may_match(self, selector: Selector) -> bool:
         if self.labels is None or not selector.spans(self.key):
+            return False
+        if selector.shard and not selector.shard.may_hold(self.key, self.uid):
             return False
         return all(each.accepts(self.labels.get(each.key)) for each in selector.labels) and all(
             (value := self.field(term.path)) is None or term.accepts(value) for term in selector.fields

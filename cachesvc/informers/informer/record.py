@@ -71,7 +71,7 @@ def _known_version(informer: Informer, shown: Present, same_api_version: bool, s
     head, whole = extractor.read(shown.body), same_api_version and not shown.metadata_only
     values = zip(extractor.places, head.values, strict=True)
     fields = {path: value for path, value in values if whole or path.startswith("metadata.")}
-    return KnownVersion(shown.key, shown.version, head.labels, fields, since)
+    return KnownVersion(shown.key, shown.version, head.labels, fields, since, head.uid)
 
 
 def _compare_body(informer: Informer, shown: Present, now: float) -> None:

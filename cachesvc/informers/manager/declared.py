@@ -52,16 +52,16 @@ class Declared:
         # By the informer's id.
         self._holds: dict[str, dict[tuple[str, str], _Hold]] = {}
         self._held_names: Counter[ResourceName] = Counter()
-        self._resolved: dict[ResourceName, Resource] = {}
+        self._resolved: dict[ResourceName, ResourceInfo] = {}
         self._asked_at: dict[ResourceName, float] = {}
-        self._published: dict[ResourceName, Resource] = {}
+        self._published: dict[ResourceName, ResourceInfo] = {}
         # The entries that the apiserver has confirmed, by their repr.
         self._vetted: set[str] = set()
         self.file_is_published = False
 
     async def run(self, entries: Sequence[ResourceConfig]) -> None:
         """Raises ConfigError for a mistake in `entries`, unless a reload has replaced them."""
-        self._file = starting = [entry for entry in entries if entry.resource.in_full]
+        self._file = starting = list(filter(_needs_no_discovery, entries))
         self._publish_file()
         vetting = self.vetting_of(entries)
         while True:
@@ -95,7 +95,7 @@ class Declared:
 
     def check_room(self, config: Config) -> None:
         """Raises ConfigError if this file would pass its maxInformers, beside the other sources."""
-        own = {scope.id for entry in config.entries for scope in self._scopes(entry)}
+        own = {scope.id for entry in config.entries for scope in self.scopes_of(entry)}
         others = {
             informer_id
             for informer_id, each in self._registry.registered.items()
@@ -113,12 +113,15 @@ class Declared:
 
     async def add(self, entry: ResourceConfig, holder: str) -> list[str]:
         """Returns the informers' ids."""
-        is_plain = entry.resource.in_full and not entry.resource.other_reading
+        try:
+            entry = entry.with_defaults(self._registry.config.defaults)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        is_plain = _needs_no_discovery(entry) and not entry.resource.other_reading
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._vet([entry]), _ADD_TIMEOUT / (8 if is_plain else 1))
         self._publish_new_meanings()
-        parts = [entry.model_copy(update={"namespaces": [name]}) for name in entry.namespaces] or [entry]
-        wants = self._wants(entry, Source.API, holder)
+        parts, wants = self.parts_of(entry), self._wants(entry, Source.API, holder)
         holds = [_Hold(part, want, want.scope.id) for part, want in zip(parts, wants, strict=True)]
         new = [hold for hold in holds if hold.key not in self._holds.get(hold.first_id, ())]
         limit, held = self._registry.config.max_informers, self._held_names.total()
@@ -140,15 +143,22 @@ class Declared:
         renamed = (hold.want.scope.id for hold in self._all_holds() if hold.first_id == informer_id)
         return next(renamed, informer_id)
 
-    def _scopes(self, entry: ResourceConfig) -> list[Scope]:
-        return entry.scopes(self._resolved.get(entry.resource, entry.resource.best_guess))
+    def parts_of(self, entry: ResourceConfig) -> list[ResourceConfig]:
+        """An entry for each of its scopes."""
+        names = (scope.selector.namespace for scope in self.scopes_of(entry))
+        return [entry.model_copy(update={"namespaces": [name]}) if name else entry for name in names]
+
+    def scopes_of(self, entry: ResourceConfig) -> list[Scope]:
+        if info := self._resolved.get(entry.resource):
+            return entry.for_resource(info.namespaced).scopes(info.resource)
+        return entry.scopes(entry.resource.best_guess)
 
     def _wants(
         self, entry: ResourceConfig, source: Source, holder: str, forwardable: bool = True
     ) -> list[Want]:
         required = source is Source.FILE and not entry.optional
         settings = (frozenset(entry.indexes), entry.not_found == "trust", required, forwardable)
-        return [Want(scope, source, holder, *settings) for scope in self._scopes(entry)]
+        return [Want(scope, source, holder, *settings) for scope in self.scopes_of(entry)]
 
     def _all_holds(self) -> list[_Hold]:
         return [hold for holds in self._holds.values() for hold in holds.values()]
@@ -172,7 +182,7 @@ class Declared:
         self._registry.update((self._file_wants - before).elements(), (before - self._file_wants).elements())
 
     def _publish_new_meanings(self) -> None:
-        renamed = {name for name, resource in self._resolved.items() if self._published.get(name) != resource}
+        renamed = {name for name, info in self._resolved.items() if self._published.get(name) != info}
         self._published = dict(self._resolved)
         if any(entry.resource in renamed for entry in self._file):
             self._publish_file()
@@ -185,11 +195,11 @@ class Declared:
         """Those that a CRD, or a change of its versions, may give another meaning."""
         missing = {it.scope.resource for it in self._registry.refused if it.health.state is State.MISSING}
         names = {*(entry.resource for entry in self._file), *self._held_names}
-        self._resolved = {name: resource for name, resource in self._resolved.items() if name in names}
+        self._resolved = {name: info for name, info in self._resolved.items() if name in names}
         return {
             name
             for name in names
-            if self._resolved.get(name, name.best_guess) in missing
+            if (self._resolved[name].resource if name in self._resolved else name.best_guess) in missing
             or not (name.in_full or name in self._resolved)
         }
 
@@ -208,15 +218,22 @@ class Declared:
             answer = answers.get(entry.resource)
             if isinstance(answer, NotServedError) and not (entry.optional or entry.resource.may_come_later):
                 raise ConfigError(f"resource: {answer}")
-            if isinstance(answer, ResourceInfo) and entry.namespaces and not answer.namespaced:
-                raise ConfigError(
-                    f"namespaces: {answer.resource} is cluster-scoped; remove them from its entry"
-                )
+            if isinstance(answer, ResourceInfo) and not answer.namespaced:
+                _check_cluster_scoped(entry.for_resource(namespaced=False), answer.resource)
         return all(entry.resource in answers for entry in entries)
 
     async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
         answers = await self._discovery.resolve_all(names)
-        self._resolved |= {
-            name: info.resource for name, info in answers.items() if isinstance(info, ResourceInfo)
-        }
+        self._resolved |= {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
         return answers
+
+
+def _needs_no_discovery(entry: ResourceConfig) -> bool:
+    return entry.resource.in_full and not entry.depends_on_being_namespaced
+
+
+def _check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
+    if entry.namespaces:
+        raise ConfigError(f"namespaces: {resource} is cluster-scoped; remove them from its entry")
+    if entry.shard and entry.shard.by_namespace:
+        raise ConfigError(f"shardSelector: {resource} is cluster-scoped; remove it, or shard by uid")

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from cachesvc import clock
+from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.wants import Registration, Source, Want
-from cachesvc.kube import Form, MalformedError, Read, Scope, Selector
-from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource
+from cachesvc.kube import Form, MalformedError, Read, Scope, Selector, Verb
+from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo
 from cachesvc.upstream.discovery import Discovery, check_cacheable
 from cachesvc.upstream.errors import UpstreamError
 
@@ -46,24 +47,38 @@ class OnDemand:
         registry, resource, namespace = self._registry, read.target.resource, read.target.namespace
         if not is_allowed(resource, registry.config.on_demand):
             return
-        scope = Scope(resource, Selector(namespace), metadata_only=_needs_only_metadata(read.scope))
-        if scope.id in registry.registered or scope in self._declined:
+        need = Scope(resource, Selector(namespace), metadata_only=_needs_only_metadata(read.scope))
+        if need.id in registry.registered or need in self._declined:
             return
-        if not _is_well_formed(scope) or not registry.has_room_for([scope]):
+        if not _is_well_formed(need) or not registry.has_room_for([need]):
             return
         try:
             async with asyncio.timeout(_DISCOVERY_TIMEOUT):
                 info = await self._discovery.describe(resource)
             check_cacheable(info, namespace)
         except (UpstreamError, MalformedError, TimeoutError):
-            self._declined.add(scope)
+            self._declined.add(need)
             return
         # A name without a namespace is a malformed read, not a wish to cache the whole cluster.
-        malformed = info.namespaced and read.target.name and not namespace
-        if not malformed and scope not in self._needed_at and registry.has_room_for([scope]):
+        if info.namespaced and read.target.name and not namespace:
+            return
+        scope = self._within_defaults(read, info, need.metadata_only)
+        if scope is None or scope.id in registry.registered:
+            self._declined.add(need)
+        elif registry.has_room_for([scope]):
             log.info("a read starts %s on demand", scope)
             self._needed_at[scope] = clock.now()
             registry.update(add=[Want(scope, Source.ON_DEMAND)])
+
+    def _within_defaults(self, read: Read, info: ResourceInfo, metadata_only: bool) -> Scope | None:
+        """None if no informer that `defaults` allows could answer the read."""
+        keys = {"resource": str(info.resource), "metadataOnly": metadata_only}
+        entry = ResourceConfig.model_validate(keys).with_defaults(self._registry.config.defaults)
+        entry, namespace = entry.for_resource(info.namespaced), read.target.namespace
+        scope = entry.scope_in(info.resource, namespace)
+        if scope is None or (entry.namespaces and namespace not in entry.namespaces):
+            return None
+        return scope if read.verb is Verb.GET or scope.selector.covers(read.selector) else None
 
     def stop(self, scope: Scope) -> None:
         if self._needed_at.pop(scope, None) is not None:
@@ -95,12 +110,16 @@ class OnDemand:
                 self.stop(scope)
             yield
 
+    def _selector_needed(self, scope: Scope) -> Selector:
+        """A GET names no shard, and keeps alive the informer that it started."""
+        return scope.selector._replace(shard=None) if scope in self._needed_at else scope.selector
+
     def _credit(self, need: Scope, registered: list[Registration], now: float) -> None:
         """Only the narrowest scope that a read needs stays, even while a wider one does the serving."""
         covering = [
             each
             for each in registered
-            if each.scope.selector.covers(need.selector)
+            if self._selector_needed(each.scope).covers(need.selector)
             and each.scope.metadata_only <= _needs_only_metadata(need)
         ]
 

@@ -20,6 +20,7 @@ class InformerView(View):
     namespace: str = Field(description="Empty for all.")
     label_selector: str
     field_selector: str
+    shard_selector: str
     metadata_only: bool
     drop_managed_fields: bool
     indexes: list[str]
@@ -48,6 +49,7 @@ class InformerView(View):
             namespace=scope.selector.namespace,
             label_selector=scope.selector.label_text,
             field_selector=scope.selector.field_text,
+            shard_selector=scope.selector.shard_text,
             metadata_only=scope.metadata_only,
             drop_managed_fields=scope.drop_managed_fields,
             indexes=status.indexes,

@@ -45,7 +45,9 @@ async def answer_get(exchange: Exchange, read: Read, hit: ObjectHit) -> None:
 async def answer_list(exchange: Exchange, read: Read, hit: ListHit) -> None:
     headers = [*JSON_HEADERS, *cache_status.hit(hit.origin)]
     wire_format = hit.wire_format if read.form is Form.FULL else METADATA_FORMAT
-    head = wire_format.list_head(hit.version, hit.continue_token, hit.remaining)
+    # The apiserver has no `shardInfo` in lists of metadata or of custom objects.
+    shard = read.selector.shard_text if read.form is Form.FULL and not wire_format.is_custom else ""
+    head = wire_format.list_head(hit.version, hit.continue_token, hit.remaining, shard)
     render = _pretty_chunks if exchange.wants_pretty else _chunks
     chunks = render(head, wire_format, _batches(hit.objects, read))
     await exchange.connection.drain()

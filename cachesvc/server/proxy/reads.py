@@ -6,7 +6,7 @@ from cachesvc.kube import MalformedError, Read, Reason, Verb, observations
 from cachesvc.kube.negotiation import parse_accept
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.status import Status, parse_status, unreachable
-from cachesvc.kube.wire import LineSplitter, parse_envelope, parse_event
+from cachesvc.kube.wire import LineSplitter, events_in_shard, parse_envelope, parse_event
 from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange, Headers
 from cachesvc.server.http.sinks import Sink
@@ -98,6 +98,8 @@ class Forwarder:
             not asked_for_json and parse_accept(sink.exchange.headers.get(b"accept", b"")).readable
         )
         filtered = read.selector.filtered or not read.query.understood
+        # Its client may have seen `shardInfo` in a list from the cache, and so may not filter for itself.
+        shard = read.selector.shard if asked_for_json and not read.bypass else None
         while chunk := await response.next_chunk(timeout=None):
             if not is_json:
                 # An informer has started since. The client will resume, and can then be given JSON.
@@ -105,7 +107,7 @@ class Forwarder:
                     return
                 self._cache.record(target.resource, observations.Unknown(target.namespace, target.name))
                 await sink.send([chunk])
-            elif lines := splitter.feed(chunk):
+            elif lines := events_in_shard(splitter.feed(chunk), shard):
                 for line in lines if self._cache.follows(target.resource) else ():
                     self._cache.record(target.resource, observations.of_event(target, filtered, line))
                 watcher.version = _version_of(lines[-1]) or watcher.version
