@@ -17,7 +17,7 @@ from benchmarks.data.dataset import PODS_PER_NAMESPACE, Dataset
 from benchmarks.data.seeding import seeded_cluster
 from benchmarks.jobs import Driver
 from benchmarks.report import BenchmarkError, print_row, print_summary, progress
-from benchmarks.sections import events, footprint, reads, scale, stalls, writes
+from benchmarks.sections import events, footprint, memory, reads, scale, stalls, writes
 from benchmarks.stage import Stage
 from cachesvc.localcluster.binaries import ClusterError
 
@@ -28,9 +28,12 @@ _SECTIONS = {
     "stalls": stalls.run,
     "events": events.run,
     "writes": writes.run,
+    "memory": memory.run,
 }
 _SCALE_SECTIONS = {"footprint": scale.footprint, "serving": scale.serving}
 _SCALE_FACTOR = 10
+_PODS = 10_000
+_FEWER_PODS = {"memory": memory.PODS_NEEDED}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -42,7 +45,12 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     choices = f"{', '.join(_SECTIONS)}; with --scale: {', '.join(_SCALE_SECTIONS)}"
     add("--only", action="append", metavar="SECTION", help=f"run just this section (repeatable): {choices}")
-    add("--pods", type=int, default=10_000, metavar="N", help="pods in the cluster (default: %(default)s)")
+    add(
+        "--pods",
+        type=int,
+        metavar="N",
+        help=f"pods in the cluster (default: {_PODS}, or fewer if the sections need fewer)",
+    )
     add("--rounds", type=int, default=3, metavar="N", help="times to measure each (default: %(default)s)")
     add("--scale", action="store_true", help=f"compare with a cluster of {_SCALE_FACTOR} times as many pods")
     add("--data", type=Path, metavar="DIR", help="keep the seeded etcd data here, and reuse it")
@@ -52,6 +60,8 @@ def parse_arguments() -> argparse.Namespace:
     sections = _SCALE_SECTIONS if options.scale else _SECTIONS
     if unknown := set(options.only or ()) - set(sections):
         parser.error(f"no section is called {min(unknown)}. Choose from {choices}")
+    if options.pods is None:
+        options.pods = max(_FEWER_PODS.get(name, _PODS) for name in options.only or sections)
     if options.pods < 2 * PODS_PER_NAMESPACE or options.pods % PODS_PER_NAMESPACE:
         parser.error(f"--pods takes a multiple of {PODS_PER_NAMESPACE}, from {2 * PODS_PER_NAMESPACE}")
     if options.rounds < 1:

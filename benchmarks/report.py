@@ -58,7 +58,8 @@ def number(value: float) -> str:
 
 
 def spread(values: list[float]) -> str:
-    return f"{number(statistics.median(values)):>9}  ({number(min(values))} to {number(max(values))})"
+    extent = f"  ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+    return f"{number(statistics.median(values)):>9}{extent}"
 
 
 def print_row(row: Row) -> None:

@@ -81,7 +81,15 @@ def with_query(path: str, query: str) -> str:
 
 def peak_memory(pid: int) -> int:
     """The most resident memory that the process has had, in bytes."""
-    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+    return _status_bytes(pid, "VmHWM")
+
+
+def resident_memory(pid: int) -> int:
+    return _status_bytes(pid, "VmRSS")
+
+
+def _status_bytes(pid: int, name: str) -> int:
+    return int(re.search(rf"{name}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def reset_peak_memory(pid: int) -> None:
