@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Protocol
 
 # For what no holder counts: the page or event being parsed, sockets' buffers, and code that loads late.
-_RESERVE = 16 << 20
+_RESERVE = 18 << 20
 # Resident bytes for each byte that is counted, since the allocator cannot return every gap.
 _SLACK = 1.1
 # Stores must leave buffers this much, or a watcher could lose its place at every event.
 _LEAST_FOR_BUFFERS = 4 << 20
 # This close to the limit, resident size overrules the count.
 _MARGIN = 12 << 20
+# This far into the margin, a load is given up too.
+_OVERRUN = 7 << 20
 # Adding up the holders costs too much to do for each object.
 _CHECK_EVERY = 512 << 10
 
@@ -80,8 +82,10 @@ class Budget:
         if self.limit is None:
             return True
         room = self._fit_stores(int((self.limit - self._base - _RESERVE) / _SLACK))
-        held = sum(map(_bytes, self._buffers))
-        room = int(min(room, max(held + self._headroom(size), _LEAST_FOR_BUFFERS)))
+        held, headroom = sum(map(_bytes, self._buffers)), self._headroom(size)
+        if held + headroom < -_OVERRUN:
+            self._give_up_load(at_least=-headroom)
+        room = int(min(room, max(held + headroom, _LEAST_FOR_BUFFERS)))
         return size <= room and self._free_buffers(held + size - room, larger_than=size)
 
     def _headroom(self, wanted: int) -> float:
@@ -90,6 +94,11 @@ class Budget:
             return headroom
         trim()
         return self._ceiling - self._resident()
+
+    def _give_up_load(self, at_least: float) -> None:
+        largest = max((each for each in self._stores if each.is_loading), key=_bytes, default=None)
+        if largest and largest.bytes >= at_least:
+            largest.give_way()
 
     def _free_buffers(self, excess: int, larger_than: int) -> bool:
         queue = [(-each.bytes, id(each), each) for each in self._buffers] if excess > 0 else []

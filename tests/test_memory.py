@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 
+import pytest
+
 from cachesvc.memory import Budget
 
 MIB = 1 << 20
@@ -92,7 +94,16 @@ def test_memory_that_nobody_counted_shrinks_the_buffers_but_ends_no_store():
     assert mebibytes(*holders) == [20, 4]
 
 
+@pytest.mark.parametrize(("loaded", "left"), [(30, 0), (1, 1)])
+def test_load_is_given_up_when_resident_size_nears_the_limit_and_that_would_help(loaded, left):
+    resident, holders = [70 * MIB], (Objects(40 * MIB), Objects(loaded * MIB, is_loading=True))
+    budget = budget_of(*holders, resident=lambda: resident[0])
+    resident[0] = 198 * MIB
+    budget.make_room(0)
+    assert mebibytes(*holders) == [40, left]
+
+
 def test_lower_limit_takes_effect_at_once():
     buffer = Buffer(80 * MIB)
-    budget_of(buffer).set_limit(140 * MIB)
+    budget_of(buffer).set_limit(150 * MIB)
     assert mebibytes(buffer) == [40]
