@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from cachesvc.kube.fields import FieldValue
+from cachesvc.store.folded_labels import FoldedLabels
 
 # One entry of a dictionary, with its share of the spare room.
 ENTRY = 40
@@ -27,6 +28,8 @@ def of_labels(labels: Mapping[str, str], beside: Mapping[str, str]) -> int:
     """Without what it shares with `beside`."""
     if labels is beside:
         return 0
+    if isinstance(labels, FoldedLabels):
+        return of_table(labels)
     if not beside:
         return of_table(labels) + 2 * _TEXT * len(labels) + len("".join([*labels, *labels.values()]))
     keys = sum(of_text(key) for key in labels if key not in beside)

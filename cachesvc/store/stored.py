@@ -7,6 +7,7 @@ from itertools import zip_longest
 from cachesvc.kube.fields import Field, FieldValue
 from cachesvc.kube.objects import FieldExtractor, Head, extractor_of, key_field
 from cachesvc.store import sizes
+from cachesvc.store.folded_labels import folded
 from cachesvc.store.packing import Codec, Packed, Packer
 
 # What an object costs beside its body, key, labels and fields: itself, its uid, its version and some headers.
@@ -85,6 +86,11 @@ class StoredObject:
             return value
         # It was stored before this index was added.
         return extractor_of((Field(path),)).read(self.body()).values[0]
+
+    def retire(self, successor: "StoredObject | None") -> None:
+        """From now on only histories and snapshots hold it."""
+        if successor is None or successor.labels is not self.labels:
+            self.labels = folded(self.labels)
 
     def refresh_packing(self, packer: Packer) -> None:
         generation = self._codec.generation if self._codec else 0

@@ -50,6 +50,7 @@ class Replica:
             return None
         if deleted:
             old = self.store.remove(stored.key)
+            stored.retire(None)
             orphaned = old.own_size if old and old.version > self.history.floor else 0
             change = Change(version, stored, None, shared, orphaned)
             # Events are the one resource whose objects expire, many at a time.
@@ -59,6 +60,8 @@ class Replica:
             old = self.store.put(stored)
             change = Change(version, old, stored, shared)
             position.advance(version)
+        if old:
+            old.retire(change.new)
         self.snapshots.note_change((old,) if old else ())
         self.broadcaster.publish(change, now)
         if self.history.is_over_cap:
