@@ -23,7 +23,9 @@ def secret(name: str, content: bytes) -> dict:
 
 def many_labels(trial: Trial) -> None:
     def labelled(number: int) -> dict:
-        return configmap(f"c{number % 1000}", {f"label-{key}": os.urandom(8).hex() for key in range(200)})
+        labels = {f"label-{key}": os.urandom(8).hex() for key in range(200)}
+        # This turns off managedFields, on which the apiserver would spend most of the run.
+        return configmap(f"c{number % 1000}", labels, managedFields=[{}])
 
     _load_and_update(trial, labelled, count=1000, updates=3000)
 
