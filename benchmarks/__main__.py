@@ -17,7 +17,7 @@ from benchmarks.data.dataset import PODS_PER_NAMESPACE, Dataset
 from benchmarks.data.seeding import seeded_cluster
 from benchmarks.jobs import Driver
 from benchmarks.report import BenchmarkError, print_row, print_summary, progress
-from benchmarks.sections import events, footprint, memory, reads, scale, stalls, writes
+from benchmarks.sections import events, footprint, informers, memory, reads, scale, stalls, writes
 from benchmarks.stage import Stage
 from cachesvc.localcluster.binaries import ClusterError
 
@@ -28,6 +28,7 @@ _SECTIONS = {
     "stalls": stalls.run,
     "events": events.run,
     "writes": writes.run,
+    "informers": informers.run,
     "memory": memory.run,
 }
 _SCALE_SECTIONS = {"footprint": scale.footprint, "serving": scale.serving}
