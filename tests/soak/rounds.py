@@ -11,10 +11,11 @@ from tests.soak.kinds import SELECTORS
 from tests.soak.schemas import SchemaEdits
 from tests.soak.stage import Stage
 from tests.soak.storms import Storm
+from tests.soak.verifying import Verifier
 from tests.soak.watchers import Habits, Watcher
 from tests.soak.writes import random_write
 
-INGREDIENTS = ("faults", "crd-edits", "expiry", "scopes", "storms")
+INGREDIENTS = ("faults", "crd-edits", "expiry", "scopes", "storms", "verify")
 _WATCHERS = 12
 _RESTART_EVERY = 12
 # Fewer samples cannot tell growth from the informers that come and go.
@@ -38,6 +39,7 @@ class Soak:
             self._stage = stage = Stage(self._cluster, self._folder, stack)
             self._schema_edits, self._expiry = SchemaEdits(stage), Expiry(stage)
             self._comparison = Comparison(stage, self._schema_edits)
+            self._verifier = Verifier(stage, stack)
             began, samples = time.monotonic(), []
             print(usage.HEADING)
             while self.round < rounds if rounds else time.monotonic() - began < duration:
@@ -68,6 +70,7 @@ class Soak:
             time.sleep(dice.uniform(0, 0.08))
         self._heal(dice, wholly=True)
         self._comparison.run()
+        self._verifier.finish()
         assert "Traceback" not in stage.sidecar.log, "the sidecar logged a traceback"
         stage.relists.forget_closed_requests()
 
@@ -78,6 +81,7 @@ class Soak:
             "crd-edits": [self._schema_edits.edit] * dice.randint(1, 2),
             "expiry": [self._expiry.burst] * 2,
             "scopes": [self._stage.scopes.change] * dice.randint(2, 4),
+            "verify": [self._verifier.start] * 4,
         }
         for ingredient in ingredients:
             steps += extras.get(ingredient, ())
