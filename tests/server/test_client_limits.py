@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import json
 import socket
+from unittest.mock import Mock
 
 import pytest
 import uvloop
 
 from cachesvc.memory import BUDGET, Budget
+from cachesvc.server.admin.probes import app_of
+from cachesvc.server.admin.routes import admin_routes
 from cachesvc.server.http import backlog, bodies, unread
 from cachesvc.server.http.connection import Listener
 from cachesvc.server.http.exchange import DisconnectedError, Exchange, read_body
@@ -28,6 +31,9 @@ class Stage:
 
     async def __call__(self, scope, receive, send):
         exchange = Exchange(scope, receive, send)
+        if exchange.path.startswith("/cachesvc/"):
+            await app_of(admin_routes(Mock(), Mock()))(scope, receive, send)
+            return
         with contextlib.suppress(DisconnectedError):
             body = b""
             if exchange.method == "POST":
@@ -150,6 +156,7 @@ def test_body_that_stalls_gets_408(run, monkeypatch):
     async def test(stage):
         for size in (100, MIB):
             assert await refusal(await stage.send(post(size, sent=50))) == 408
+        assert await refusal(await stage.send(post(100, "/cachesvc/v1/informers", sent=50))) == 408
 
     run(test)
 
@@ -208,9 +215,23 @@ def test_largest_pipeline_gives_way_to_the_overall_cap(run, monkeypatch):
 
 def test_write_under_way_is_not_told_to_retry_for_what_is_pipelined_behind_it(run):
     async def test(stage):
-        reader = await stage.send(post(10, "/held") + padded() * 200)
+        reader = await stage.send(post(10, "/held"))
+        await until(lambda: stage.most_held)
+        stage.clients[0].write(padded() * 200)
         with pytest.raises((ConnectionError, asyncio.IncompleteReadError)):
             await response(reader)
+
+    run(test)
+
+
+def test_write_under_way_is_not_cut_for_a_body_that_is_no_longer_waiting(run):
+    async def test(stage):
+        reader = await stage.send(post(30 * KIB, "/held"))
+        await until(lambda: stage.most_held)
+        [hold] = BACKLOGS.holds
+        hold.give_way()
+        stage.go.set()
+        assert (await response(reader))[0] == 200
 
     run(test)
 

@@ -57,5 +57,7 @@ class Backlog:
         self.clear()
 
     def _evict(self) -> bool:
-        self._refuse(try_again(429, "cachesvc has no memory for the requests that wait on this connection"))
+        # The count is from the last arrival, and the body may have been taken since.
+        if self._measure() > NEGLIGIBLE:
+            self._refuse(try_again(429, "cachesvc has no memory for the requests waiting on this connection"))
         return True

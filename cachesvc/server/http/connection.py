@@ -231,12 +231,12 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         if self._refused:
             return
         self._refused = True
-        self._abandon_requests()
         running = self._running if self._running and not self._running.response_complete else None
+        # The client would take this for the answer to the write under way, and repeat that write.
+        is_writing = running and running.scope["method"] != "GET" and not (running.more_body or running.body)
+        self._abandon_requests()
         if self._is_logged and not running:
             self._log_refusal(status)
-        # The client would take this for the answer to the write under way, and repeat that write.
-        is_writing = running and running.scope["method"] != "GET" and not running.more_body
         if running and (running.response_started or (is_writing and status.code in (408, 429))):
             self.transport.abort()
             return

@@ -47,7 +47,8 @@ class Forwarder:
                     await streaming.pass_on(exchange, response, headers, answer)
                 else:
                     self._count(exchange, read, reason, response.status)
-                    await streaming.stream(exchange, response, headers, [])
+                    # A followed log may be silent for hours.
+                    await streaming.stream(exchange, response, headers, [], timeout=None)
         except UnreachableError as error:
             self._count(exchange, read, reason, 503)
             await exchange.refuse(unreachable(reason, error), [mark])

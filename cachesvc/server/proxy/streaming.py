@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cachesvc.server.http.exchange import Exchange, Headers
-from cachesvc.upstream.client import Response
+from cachesvc.upstream.client import REQUEST_TIMEOUT, Response
 from cachesvc.upstream.errors import UnreachableError
 
 # Up to here a response is read whole, so that a broken one can still be answered with a Status.
@@ -39,10 +39,12 @@ async def pass_on(exchange: Exchange, response: Response, headers: Headers, begi
     if beginning.is_whole:
         await exchange.respond(response.status, headers, beginning.pieces.pop())
     else:
-        await exchange.while_connected(stream(exchange, response, headers, beginning.pieces))
+        await exchange.while_connected(stream(exchange, response, headers, beginning.pieces, REQUEST_TIMEOUT))
 
 
-async def stream(exchange: Exchange, response: Response, headers: Headers, ready: list[bytes]) -> None:
+async def stream(
+    exchange: Exchange, response: Response, headers: Headers, ready: list[bytes], timeout: float | None
+) -> None:
     if length := response.header("Content-Length"):
         headers.append((b"content-length", length.encode()))
     count_read_ahead(exchange)
@@ -50,8 +52,7 @@ async def stream(exchange: Exchange, response: Response, headers: Headers, ready
     try:
         while ready:
             await exchange.write(ready.pop(0))
-        # A followed log may be silent for hours.
-        while chunk := await response.next_chunk(timeout=None):
+        while chunk := await response.next_chunk(timeout):
             await exchange.write(chunk)
             del chunk
             await exchange.connection.drain()
