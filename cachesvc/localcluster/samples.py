@@ -7,54 +7,69 @@ from cachesvc.localcluster.cluster import LocalCluster
 
 PODS = "/api/v1/namespaces/default/pods"
 WIDGETS = "/apis/example.com/v1/namespaces/default/widgets"
-RESOURCES = ("v1/pods", "v1/configmaps", "example.com/v1/widgets")
-
-_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "widgets.example.com"},
-    "spec": {
-        "group": "example.com",
-        "scope": "Namespaced",
-        "names": {"plural": "widgets", "singular": "widget", "kind": "Widget"},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "schema": {
-                    "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-                },
-            }
-        ],
-    },
+GREETINGS = "/apis/example.com/v1/namespaces/default/greetings"
+QUEUE = "greetings"
+CONFIG = {
+    "allowWrites": True,
+    "resources": ["v1/pods", "v1/configmaps", "example.com/v1/widgets"],
+    "queues": [
+        {
+            "name": QUEUE,
+            "for": {"resource": "example.com/v1/greetings", "predicate": "generation"},
+            "owns": ["v1/configmaps"],
+        }
+    ],
 }
+
 _CRD_TIMEOUT = 30.0
 
 
 def create_samples(cluster: LocalCluster) -> None:
-    _create(cluster, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _CRD)
+    for kind in ("Widget", "Greeting"):
+        _create(cluster, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _crd(kind))
     for number, app in enumerate(["web", "web", "db"], 1):
         spec = {"nodeName": f"node-{number}", "containers": [{"name": app, "image": f"{app}:1"}]}
         _create(
             cluster, PODS, {"metadata": {"name": f"{app}-{number}", "labels": {"app": app}}, "spec": spec}
         )
     deadline = time.monotonic() + _CRD_TIMEOUT
-    while cluster.request("GET", WIDGETS)[0] != 200 and time.monotonic() < deadline:
-        time.sleep(0.1)
+    for path in (WIDGETS, GREETINGS):
+        while cluster.request("GET", path)[0] != 200 and time.monotonic() < deadline:
+            time.sleep(0.1)
     for name in ("steady", "ticker"):
-        widget = {
-            "apiVersion": "example.com/v1",
-            "kind": "Widget",
-            "metadata": {"name": name},
-            "spec": {"ticks": 0},
-        }
-        _create(cluster, WIDGETS, widget)
+        _create(cluster, WIDGETS, _custom("Widget", name, ticks=0))
+    _create(cluster, GREETINGS, _custom("Greeting", "hello", message="Hello, world"))
 
 
 def tick(cluster: LocalCluster, count: int) -> None:
     """Changes one widget, so that a watch has something to show."""
     cluster.request("PATCH", f"{WIDGETS}/ticker", {"spec": {"ticks": count}}, "application/merge-patch+json")
+
+
+def _crd(kind: str) -> object:
+    plural = f"{kind.lower()}s"
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.example.com"},
+        "spec": {
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": {"plural": plural, "singular": kind.lower(), "kind": kind},
+            "versions": [version],
+        },
+    }
+
+
+def _custom(kind: str, name: str, **spec: object) -> object:
+    return {"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 def _create(cluster: LocalCluster, path: str, body: object) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import json
 import os
 import shlex
 import signal
@@ -56,9 +57,9 @@ def _run_in(folder: Path, url: str) -> None:
     print("Starting etcd and kube-apiserver...", file=sys.stderr, flush=True)
     with cluster, contextlib.ExitStack() as cleanup:
         samples.create_samples(cluster)
-        command = [sys.executable, "-m", "cachesvc", "serve", "--allow-writes"]
-        command += [f"--kubeconfig={cluster.kubeconfig}"]
-        command += [f"--listen={url.removeprefix('http://')}", f"--resource={','.join(samples.RESOURCES)}"]
+        (config := folder / "cachesvc.yaml").write_text(json.dumps(samples.CONFIG))
+        command = [sys.executable, "-m", "cachesvc", "serve", f"--config={config}"]
+        command += [f"--kubeconfig={cluster.kubeconfig}", f"--listen={url.removeprefix('http://')}"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("CACHESVC_")}
         sidecar = Process(command, folder / "sidecar.log", env)
         cleanup.callback(sidecar.stop, grace=5)
@@ -98,9 +99,17 @@ def _tour(url: str, cluster: LocalCluster) -> str:
         "By label": curl("", f"{samples.PODS}?labelSelector=app=web"),
         "Watch a widget that keeps changing": curl("-N ", f"{samples.WIDGETS}?watch=1"),
         "Not cached, so forwarded with the reason": curl("-i ", "/api/v1/namespaces/default"),
-        "Informers, hit ratio and misses": f"{program} status"
+        "Be a controller: claim a Greeting that needs work": curl(
+            "-X POST ", f"/cachesvc/v1/queues/{samples.QUEUE}/next"
+        ),
+        "Finish, with the claim's id in place of ID. The Greeting comes again in 5 s": curl(
+            """-i -d '{"requeueAfter": "5s"}' """, "/cachesvc/v1/claims/ID/done"
+        ),
+        "Informers, queues, hit ratio and misses": f"{program} status"
         + ("" if url == DEFAULT_URL else f" --url {shlex.quote(url)}"),
+        "Point kubectl at the apiserver itself": f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}"
+        f' PATH={shlex.quote(str(cluster.binaries))}:"$PATH"',
     }
     tour = "\n".join(f"  # {purpose}\n  {line}" for purpose, line in steps.items())
-    ending = f"The apiserver's own kubeconfig is {cluster.kubeconfig}. Ctrl-C stops everything."
+    ending = "docs/writing-a-controller.md goes on from here. Ctrl-C stops everything."
     return f"\ncachesvc is serving on {url}. In another terminal, try:\n\n{tour}\n\n{ending}"

@@ -19,8 +19,9 @@ def test_demo_serves_what_it_says_and_leaves_nothing_behind(cluster, tmp_path):
         wait_until(lambda: "Ctrl-C" in demo.log.read_text() or not demo.running, timeout=120)
         tour = demo.log.read_text()
         sidecar = Client(re.search(r"serving on (\S+)\.", tour)[1])
-        paths = ["/" + shlex.split(line)[-1].partition("/")[2] for line in re.findall(r"curl .*", tour)]
-        pods, widget, by_label, watch, uncached = paths
+        commands = [shlex.split(line) for line in re.findall(r"curl .*", tour)]
+        paths = ["/" + command[-1].partition("/")[2] for command in commands]
+        pods, widget, by_label, watch, uncached, next_key, done = paths
         assert (sidecar.get(pods).names, sidecar.get(by_label).names) == (
             ["db-3", "web-1", "web-2"],
             ["web-1", "web-2"],
@@ -32,6 +33,10 @@ def test_demo_serves_what_it_says_and_leaves_nothing_behind(cluster, tmp_path):
         ]
         with sidecar.watch(watch) as events:
             wait_until(lambda: ("MODIFIED", "ticker") in events.summary)
+        claim = sidecar.post(next_key, None).ok().json
+        assert claim["object"]["spec"] == {"message": "Hello, world"}
+        assert sidecar.post(done.replace("ID", claim["id"]), commands[-1][-2].encode()).status == 204
+        assert sidecar.get("/cachesvc/v1/queues").ok().json["items"][0]["delayed"] == 1
 
         children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
         assert len(children) == 3
