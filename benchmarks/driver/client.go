@@ -60,9 +60,13 @@ func (e endpoint) connect() *connection {
 }
 
 func (c *connection) send(method, path, rest string) *http.Response {
+	return c.expect(http.StatusOK, method, path, rest)
+}
+
+func (c *connection) expect(status int, method, path, rest string) *http.Response {
 	must(io.WriteString(c.socket, method+" "+path+" HTTP/1.1\r\n"+c.headers+rest))
 	response := must(http.ReadResponse(c.reader, nil))
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode != status {
 		body, _ := io.ReadAll(io.LimitReader(response.Body, 500))
 		fail("%s %s%s: %s %s", method, c.URL, path, response.Status, body)
 	}

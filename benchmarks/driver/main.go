@@ -19,6 +19,7 @@ var jobs = map[string]func(){
 	"probe":     job(probe),
 	"events":    job(events),
 	"roundtrip": job(roundTrip),
+	"claims":    job(claims),
 	"hop":       job(hop),
 }
 

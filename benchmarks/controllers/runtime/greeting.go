@@ -1,0 +1,40 @@
+package main
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Greeting is the custom resource in examples/crd.yaml.
+type Greeting struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec struct {
+		Message string `json:"message"`
+	} `json:"spec"`
+	Status struct {
+		ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	} `json:"status"`
+}
+
+type GreetingList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+
+	Items []Greeting `json:"items"`
+}
+
+func (g *Greeting) DeepCopyObject() runtime.Object {
+	clone := *g
+	g.ObjectMeta.DeepCopyInto(&clone.ObjectMeta)
+	return &clone
+}
+
+func (l *GreetingList) DeepCopyObject() runtime.Object {
+	clone := &GreetingList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy()}
+	for _, item := range l.Items {
+		clone.Items = append(clone.Items, *item.DeepCopyObject().(*Greeting))
+	}
+	return clone
+}
