@@ -25,8 +25,13 @@ def greetings(crd, api, namespace):
 
 
 @pytest.fixture
-def pod(greetings, tmp_path, cluster, namespace):
-    with contextlib.closing(Pod(tmp_path, cluster, namespace)) as pod:
+def config():
+    return "cachesvc.yaml"
+
+
+@pytest.fixture
+def pod(greetings, tmp_path, cluster, namespace, config):
+    with contextlib.closing(Pod(tmp_path, cluster, namespace, config)) as pod:
         pod.start_sidecar()
         yield pod
     assert not any("Traceback" in sidecar.log for sidecar in pod.sidecars)

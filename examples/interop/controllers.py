@@ -19,8 +19,8 @@ class Example:
     tools: tuple[str, ...]
     build_steps: tuple[tuple[str, ...], ...]
     command: tuple[str, ...]
-    watches: tuple[str, ...] = ("greetings", "configmaps")
     elects_leader: bool = False
+    config: str = "cachesvc.yaml"
 
     @property
     def folder(self):
@@ -36,7 +36,7 @@ class Example:
         return [self.folder / word if word.startswith("./") else word for word in self.command]
 
 
-ALL = [
+WITH_WATCHES = [
     Example(
         "go",
         tools=("go",),
@@ -58,12 +58,6 @@ ALL = [
         command=("./target/debug/greeter",),
     ),
     Example(
-        "node",
-        tools=("npm", "node"),
-        build_steps=(("npm", "install", "--no-audit", "--no-fund"),),
-        command=("node", "./greeter.js"),
-    ),
-    Example(
         "kopf",
         tools=(),
         build_steps=(
@@ -72,11 +66,29 @@ ALL = [
         ),
         command=("./.venv/bin/kopf", "run", "--standalone", "--all-namespaces", "./greeter.py"),
     ),
+]
+
+# -S leaves out every installed package, and -E any that the environment names.
+_BARE_PYTHON = (sys.executable, "-ES")
+
+ON_A_QUEUE = [
+    Example("python", tools=(), build_steps=(), command=(*_BARE_PYTHON, "./greeter.py"), config="queue.yaml"),
+    Example(
+        "node",
+        tools=("npm", "node"),
+        build_steps=(("npm", "install", "--no-audit", "--no-fund"),),
+        command=("node", "./greeter.js"),
+        config="queue.yaml",
+    ),
     Example(
         "shell",
         tools=("bash", "curl", "jq"),
         build_steps=(),
         command=("./greeter.sh",),
-        watches=("greetings",),
+        config="queue.yaml",
     ),
 ]
+
+SITES = Example(
+    "sites", tools=(), build_steps=(), command=(*_BARE_PYTHON, "./sites.py"), config="sites/cachesvc.yaml"
+)

@@ -19,6 +19,15 @@ class Greetings:
     def edit(self, name, message):
         self._api.patch(f"{self._greetings}/{name}", {"spec": {"message": message}}).ok()
 
+    def delete(self, name):
+        self._api.delete(f"{self._greetings}/{name}").ok()
+
+    def configmap(self, name):
+        return self._api.get(f"{self._configmaps}/{name}")
+
+    def edit_configmap(self, name, patch):
+        self._api.patch(f"{self._configmaps}/{name}", patch).ok()
+
     def delete_configmap(self, name):
         self._api.delete(f"{self._configmaps}/{name}").ok()
 
@@ -27,7 +36,8 @@ class Greetings:
             greeting = self._api.get(f"{self._greetings}/{name}").ok().json
             configmap = self._api.get(f"{self._configmaps}/{name}").ok().json
             assert configmap["data"] == greeting["spec"]
-            assert configmap["metadata"]["ownerReferences"][0]["uid"] == greeting["metadata"]["uid"]
+            owners = configmap["metadata"].get("ownerReferences", [])
+            assert [owner["uid"] for owner in owners] == [greeting["metadata"]["uid"]]
             assert greeting.get("status", {}).get("observedGeneration") == greeting["metadata"]["generation"]
             return True
 

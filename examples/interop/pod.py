@@ -1,6 +1,7 @@
 """What a pod would hold: the sidecar, with the examples' own config, and a controller beside it."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -11,10 +12,14 @@ import yaml
 from cachesvc.localcluster.process import Process, free_ports
 from examples.interop.controllers import EXAMPLES
 from tests.support.sidecar import CACHESVC, Sidecar, isolated_env
+from tests.support.waiting import wait_until
 
 
 class Pod:
-    def __init__(self, folder, cluster, namespace):
+    def __init__(self, folder, cluster, namespace, config="cachesvc.yaml"):
+        folder.mkdir(exist_ok=True)
+        self._config = yaml.safe_load((EXAMPLES / config).read_text())
+        self._namespace = namespace
         self._folder = folder
         self._cluster = cluster
         self._address = f"127.0.0.1:{free_ports(1)[0]}"
@@ -24,9 +29,8 @@ class Pod:
         # Controllers get no credentials, so whatever they achieve has gone through the sidecar.
         url = f"http://{self._address}"
         kubeconfig = folder / "kubeconfig"
-        self.env = isolated_env(
-            folder, KUBECONFIG=str(kubeconfig), CACHESVC_URL=url, LEASE_NAMESPACE=namespace
-        )
+        self.env = isolated_env(folder, KUBECONFIG=str(kubeconfig), CACHESVC_URL=url)
+        self.env |= {"LEASE_NAMESPACE": namespace, "POD_NAMESPACE": namespace}
         kubeconfig.write_text(self.run(*CACHESVC, "kubeconfig", "--url", url))
 
     @property
@@ -39,10 +43,17 @@ class Pod:
         return done.stdout
 
     def start_sidecar(self):
-        config = yaml.safe_load((EXAMPLES / "cachesvc.yaml").read_text()) | {"listen": self._address}
+        config = self._config | {"listen": self._address}
         folder = self._folder / f"sidecar-{len(self.sidecars)}"
-        self.sidecars.append(Sidecar(folder, self._cluster.kubeconfig, config))
+        self.sidecars.append(Sidecar(folder, self._kubeconfig_in_namespace(), config))
         self.sidecar.wait_ready()
+
+    def _kubeconfig_in_namespace(self):
+        """A pod's own namespace is where a Lease with a bare name goes."""
+        kubeconfig = json.loads(self._cluster.kubeconfig.read_text())
+        kubeconfig["contexts"][0]["context"]["namespace"] = self._namespace
+        (path := self._folder / "sidecar.kubeconfig").write_text(json.dumps(kubeconfig))
+        return path
 
     def kill_sidecar(self):
         os.kill(self.sidecar.process.pid, signal.SIGKILL)
@@ -54,6 +65,13 @@ class Pod:
 
     def reads(self, **labels):
         return self.sidecar.metric("cachesvc_reads_total", **labels)
+
+    def queue(self):
+        (queue,) = self.sidecar.get("/cachesvc/v1/queues").ok().json["items"]
+        return queue
+
+    def wait_idle(self):
+        wait_until(lambda: not any(map(self.queue().get, ("depth", "claimed", "delayed"))))
 
     def miss_reasons(self, resource):
         misses = {"resource": resource, "result": "miss"}.items()

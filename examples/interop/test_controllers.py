@@ -1,4 +1,4 @@
-"""Every example controller, on its unmodified library, against the sidecar and a real apiserver."""
+"""Every example with watches of its own, on its unmodified library, against a sidecar and an apiserver."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from tests.support.waiting import wait_until
 RESOURCES = ("greetings", "configmaps")
 
 
-@pytest.fixture(scope="session", params=controllers.ALL, ids=lambda example: example.name)
+@pytest.fixture(scope="session", params=controllers.WITH_WATCHES, ids=lambda example: example.name)
 def example(request):
     request.param.build()
     return request.param
@@ -20,11 +20,11 @@ def running_controller(example, pod, greetings):
     greetings.create("first", "hello")
     pod.start_controller(example)
     greetings.wait_reconciled("first")
-    wait_for_watches(pod, example)
+    wait_for_watches(pod)
 
 
-def wait_for_watches(pod, example):
-    wait_until(lambda: all(pod.reads(resource=r, verb="watch") for r in example.watches), TIMEOUT, 0.2)
+def wait_for_watches(pod):
+    wait_until(lambda: all(pod.reads(resource=r, verb="watch") for r in RESOURCES), TIMEOUT, 0.2)
 
 
 def test_reconciles_from_the_cache(example, pod, greetings, audit):
@@ -39,9 +39,8 @@ def test_reconciles_from_the_cache(example, pod, greetings, audit):
     greetings.create("second", "good day")
     greetings.wait_reconciled("second")
 
-    for resource in example.watches:
-        assert pod.reads(resource=resource, verb="watch", result="hit")
     for resource in RESOURCES:
+        assert pod.reads(resource=resource, verb="watch", result="hit")
         # An absent object is confirmed upstream, and a busy machine can outlast a fence's wait.
         assert pod.miss_reasons(resource) <= {"not-found", "fence"}
         assert not [request for request in audit.requests(f"/{resource}") if request["verb"] == "watch"]
@@ -63,7 +62,7 @@ def test_carries_on_after_the_sidecar_is_killed(example, pod, greetings):
     greetings.wait_reconciled("first")
     greetings.wait_reconciled("second")
 
-    wait_for_watches(pod, example)
+    wait_for_watches(pod)
     greetings.delete_configmap("first")
     greetings.wait_reconciled("first")
     greetings.edit("second", "changed afterwards")

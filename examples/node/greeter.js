@@ -1,34 +1,30 @@
-// A @kubernetes/client-node controller that keeps its objects in cachesvc.
+// A @kubernetes/client-node controller with no informer. The sidecar runs with ../queue.yaml.
 import { setTimeout as sleep } from "node:timers/promises";
 import * as k8s from "@kubernetes/client-node";
 
 const NAME = "greeter";
 const MANAGED_BY = "app.kubernetes.io/managed-by";
 const GREETINGS = { group: "example.com", version: "v1", plural: "greetings" };
-
-const LIVE = k8s.setHeaderOptions("Cache-Control", "no-cache");
-const APPLY = k8s.setHeaderOptions("Content-Type", k8s.PatchStrategy.ServerSideApply);
-const MERGE = k8s.setHeaderOptions("Content-Type", k8s.PatchStrategy.MergePatch);
+const WORKERS = 4;
 
 const config = new k8s.KubeConfig();
 config.loadFromDefault();
 const core = config.makeApiClient(k8s.CoreV1Api);
 const custom = config.makeApiClient(k8s.CustomObjectsApi);
 
-function ignoreNotFound(error) {
-  if (error.code !== 404) throw error;
-}
+// Throws to be retried.
+async function reconcile({ id, namespace, name, gone, object }) {
+  const { apiVersion, kind, metadata, spec, status } = object;
+  // The garbage collector deletes the ConfigMap, by its owner reference.
+  if (gone || metadata.deletionTimestamp) return;
 
-async function reconcile(namespace, name) {
   const key = { namespace, name };
   const current = await core.readNamespacedConfigMap(key).catch(ignoreNotFound);
-  // The ConfigMap may be gone because its owner is, which the cache may not know yet.
-  const freshness = current ? undefined : LIVE;
-  const greeting = await custom.getNamespacedCustomObject({ ...GREETINGS, ...key }, freshness).catch(ignoreNotFound);
-  if (!greeting) return;
-
-  const { apiVersion, kind, metadata, spec, status } = greeting;
-  if (current?.data?.message !== spec.message) {
+  const isCurrent =
+    current?.data?.message === spec.message &&
+    current.metadata.labels?.[MANAGED_BY] === NAME &&
+    current.metadata.ownerReferences?.some((owner) => owner.uid === metadata.uid);
+  if (!isCurrent) {
     const owner = { apiVersion, kind, name, uid: metadata.uid, controller: true };
     const body = {
       apiVersion: "v1",
@@ -36,46 +32,51 @@ async function reconcile(namespace, name) {
       metadata: { name, labels: { [MANAGED_BY]: NAME }, ownerReferences: [owner] },
       data: { message: spec.message },
     };
-    await core.patchNamespacedConfigMap({ ...key, body, fieldManager: NAME, force: true }, APPLY);
+    const options = claimedPatch(id, k8s.PatchStrategy.ServerSideApply);
+    await core.patchNamespacedConfigMap({ ...key, body, fieldManager: NAME, force: true }, options);
   }
   if (status?.observedGeneration !== metadata.generation) {
-    const body = { status: { observedGeneration: metadata.generation } };
-    await custom.patchNamespacedCustomObjectStatus({ ...GREETINGS, ...key, body }, MERGE);
+    const { resourceVersion, generation } = metadata;
+    const body = { metadata: { resourceVersion }, status: { observedGeneration: generation } };
+    const options = claimedPatch(id, k8s.PatchStrategy.MergePatch);
+    await custom.patchNamespacedCustomObjectStatus({ ...GREETINGS, ...key, body }, options);
   }
 }
 
-const waiting = new Set();
-let queue = Promise.resolve();
+function ignoreNotFound(error) {
+  if (error.code !== 404) throw error;
+}
 
-// Reconciles run one at a time, and a key waits in the queue at most once.
-function enqueue(namespace, name) {
-  const key = `${namespace}/${name}`;
-  if (waiting.has(key)) return;
-  waiting.add(key);
-  queue = queue.then(async () => {
-    waiting.delete(key);
-    try {
-      await reconcile(namespace, name);
-    } catch (error) {
-      console.error(`${key}: ${error.message}`);
-      setTimeout(enqueue, 2000, namespace, name);
-    }
+// With this header, a write is refused once the claim has ended.
+function claimedPatch(id, strategy) {
+  return k8s.setHeaderOptions("Cachesvc-Claim", id, k8s.setHeaderOptions("Content-Type", strategy));
+}
+
+async function post(path, body) {
+  const response = await fetch(`${config.getCurrentCluster().server}/cachesvc/v1/${path}`, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+    signal: AbortSignal.timeout(60_000),
   });
+  if (!response.ok) throw new Error(`${path}: ${response.status} ${await response.text()}`);
+  return response.status === 204 ? undefined : response.json();
 }
 
-// Watch stores nothing, unlike makeInformer. With no resourceVersion, each connection starts by
-// replaying every object from the sidecar's memory, which covers whatever was missed in between.
-async function watchForever(path, query) {
-  const onEvent = (type, { metadata }) => type !== "ERROR" && enqueue(metadata.namespace, metadata.name);
+async function work() {
   for (;;) {
-    const error = await new Promise((done) => new k8s.Watch(config).watch(path, query, onEvent, done));
-    if (error) console.error(`${path}: ${error.message}`);
-    await sleep(1000);
+    try {
+      const claim = await post("queues/greetings/next");
+      if (!claim) continue;
+      const result = await reconcile(claim).catch((error) => ({ error: String(error).slice(0, 1000).toWellFormed() }));
+      await post(`claims/${claim.id}/done`, result);
+    } catch (error) {
+      // The sidecar is restarting, or the claim has ended. Either way the key will come again.
+      console.error(error.cause?.message ?? error.message);
+      await sleep(1000);
+    }
   }
 }
 
-await Promise.all([
-  watchForever("/api/v1/configmaps", { labelSelector: `${MANAGED_BY}=${NAME}` }),
-  // A replay shows no deletions, so the timeout has every Greeting checked again from time to time.
-  watchForever("/apis/example.com/v1/greetings", { timeoutSeconds: 300 }),
-]);
+// A key has one claim at a time, so the workers need no lock.
+await Promise.all(Array.from({ length: WORKERS }, work));
