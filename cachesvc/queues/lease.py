@@ -86,7 +86,7 @@ class LeaseClient:
         )
 
     async def _send(self, method: str, target: str, body: bytes) -> Lease:
-        request = Request(Purpose.CONFIRM, target, _JSON, method, body, timeout=_TIMEOUT)
+        request = Request(Purpose.LEASE, target, _JSON, method, body, timeout=_TIMEOUT)
         async with self._upstream.open(request) as response:
             if response.status != 201:
                 await response.raise_for_status()

@@ -42,6 +42,7 @@ class Purpose(StrEnum):
     INFORMER = "informer"
     FORWARD = "forward"
     CONFIRM = "confirm"
+    LEASE = "lease"
 
 
 @dataclass(frozen=True)
