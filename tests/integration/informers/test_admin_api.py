@@ -190,7 +190,10 @@ def test_openapi_describes_every_route_and_field(sidecar, namespace):
     assert {path: set(methods) for path, methods in document["paths"].items()} == {
         INFORMERS: {"get", "post"},
         f"{INFORMERS}/{{id}}": {"get", "delete"},
-        "/cachesvc/v1/misses": {"get"},
+        **{f"/cachesvc/v1/{path}": {"get"} for path in ("misses", "reads", "watchers", "queues")},
+        **{f"/cachesvc/v1/queues/{{name}}/{verb}": {"post"} for verb in ("next", "keys")},
+        **{f"/cachesvc/v1/claims/{{id}}/{verb}": {"post"} for verb in ("done", "renew")},
+        "/cachesvc/v1/verify": {"post"},
     }
     informer = sidecar.informer(sidecar.add("v1/configmaps", namespace))
     assert set(document["components"]["schemas"]["InformerView"]["properties"]) == set(informer)
