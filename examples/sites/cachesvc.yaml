@@ -12,5 +12,7 @@ queues:
       # The operator's GET of the one it needs is then forwarded.
       - {resource: v1/secrets, metadataOnly: true, referencedBy: spec.secretName}
     resync: 10m
+    # A leader whose workers die in mid-claim keeps the Lease for this long. The default is 2m.
+    claimTimeout: 30s
     # In the sidecar's own namespace. Only the replica that holds it hands out work.
     lease: sites

@@ -68,5 +68,5 @@ def _call(connection, method, path, body=None, media="json", headers=None):
     if response.status == 404 and method in ("GET", "DELETE"):
         return None
     if response.status >= 300:
-        raise ApiError(f"{method} {path}: {response.status} {answer.decode(errors='replace')}")
+        raise ApiError(f"{method} {path}: {response.status} {answer.decode(errors='replace').strip()}")
     return json.loads(answer) if answer else None
