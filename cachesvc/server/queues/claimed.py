@@ -38,19 +38,29 @@ class ClaimedWrites:
             await self._writes.serve(exchange, target)
             return
         exchange.scope["headers"] = [each for each in exchange.scope["headers"] if each[0] != _HEADER]
-        receive, in_flight = exchange.receive, contextlib.ExitStack()
+        claim_ids, receive, send = header.decode("latin-1"), exchange.receive, exchange.send
+        in_flight = contextlib.ExitStack()
 
         async def receive_then_check() -> Message:
             """Claims count once the body is whole, or a slow upload could outlast the check."""
             message = await receive()
             if message["type"] == "http.request" and not message.get("more_body"):
                 exchange.receive = receive
-                self._hold_keys(header.decode("latin-1"), in_flight)
+                self._hold_keys(claim_ids, in_flight)
             return message
 
-        exchange.receive = receive_then_check
+        async def release_then_send(message: Message) -> None:
+            """The write is over once it has an answer, which a stalled worker may never finish reading."""
+            in_flight.close()
+            await send(message)
+
+        exchange.send = release_then_send
         try:
             with in_flight:
+                if _declares_no_body(exchange):
+                    self._hold_keys(claim_ids, in_flight)
+                else:
+                    exchange.receive = receive_then_check
                 await self._writes.serve(exchange, target)
         except _ClaimEndedError:
             await exchange.refuse(CLAIM_ENDED, [cache_status.REFUSED])
@@ -63,3 +73,9 @@ class ClaimedWrites:
             queue, claim = found
             queue.claims.begin_write(claim)
             in_flight.callback(queue.claims.end_write, claim)
+
+
+def _declares_no_body(exchange: Exchange) -> bool:
+    """Such a request is sent on without a call to `receive`."""
+    length = exchange.headers.get(b"content-length")
+    return length is not None and int(length) == 0

@@ -1,5 +1,6 @@
 """What a claim promises while watches lag, break and are refused."""
 
+import contextlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,10 +169,11 @@ def test_late_workers_writes_are_refused_and_never_sent(api, stage, here, maps, 
         slow.getresponse(),
         sidecar.post(f"{prefix}{maps}", configmap("late")),
         sidecar.request("DELETE", f"{maps}/a", None, header),
+        sidecar.request("DELETE", f"{maps}/a", None, header | {"Content-Length": "0"}),
         sidecar.post(maps, configmap("late"), {"Cachesvc-Claim": ""}),
     ]
     slow.close()
-    assert [response.status for response in late] == [410] * 4
+    assert [response.status for response in late] == [410] * 5
     writes = [seen for seen in stage.hop.requests if seen.method != "GET"]
     assert [(seen.path, "cachesvc-claim" in map(str.lower, seen.headers)) for seen in writes] == [
         (maps, False)
@@ -214,3 +216,15 @@ def test_key_is_not_handed_out_while_a_claimed_write_is_in_flight(stage, here, m
         finally:
             rule.held = False
         assert queue.next()["object"] == write.result().ok().json
+
+
+def test_worker_that_stops_reading_a_writes_answer_does_not_keep_its_key(stage, here, maps, two_maps):
+    queue = stage.queue(here("configmaps", fieldSelector="metadata.name=a"))
+    claim, secrets = queue.next(), maps.replace("configmaps", "secrets")
+    # More than the sockets can hold.
+    rule = stage.hop.on(lambda seen: seen.method == "DELETE", edit=lambda body: body + b" " * (32 << 20))
+    with contextlib.closing(stage.sidecar.connect()) as stalled:
+        stalled.request("DELETE", secrets, None, {"Cachesvc-Claim": claim["id"]})
+        wait_until(lambda: any(map(rule.when, stage.hop.requests)))
+        queue.done(claim, error="gave up")
+        assert queue.next()["attempt"] == 2
