@@ -15,7 +15,7 @@ from cachesvc.kube.reasons import Reason
 from cachesvc.kube.request import parse_read
 from cachesvc.kube.resources import Resource
 from cachesvc.kube.scope import Scope, Selector
-from cachesvc.kube.wire import Event
+from cachesvc.kube.wire import Event, parse_page
 from cachesvc.store.store import Store
 from tests.support.strategies import encoded, pod_at
 
@@ -44,6 +44,11 @@ def store_of(informer, pods):
     for pod in pods:
         store.put(informer.admit(encoded(pod), may_be_stored=True))
     return store
+
+
+def page_of(pods, version):
+    metadata = {"resourceVersion": str(version)}
+    return parse_page(encoded({"kind": "PodList", "metadata": metadata, "items": pods}))
 
 
 def new_informer(scope=None, **settings):

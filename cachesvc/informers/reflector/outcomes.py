@@ -23,6 +23,8 @@ _MOST_LISTED_APART = 3
 
 def can_share_list(informer: Informer, subject: Subject) -> bool:
     """True if it can apply its own field selector to what such a list shows."""
+    if informer.scope.selector.namespace and not subject.namespace:
+        return False  # RBAC may allow its own namespace alone.
     paths = {term.path for term in informer.scope.selector.fields} - {NAME, NAMESPACE}
     known = paths <= informer.fields.paths and all(is_selectable(informer.scope.resource, p) for p in paths)
     return not paths or (known and bool(subject.name))
@@ -40,7 +42,8 @@ async def resolve_for(informers: Sequence[Informer], subject: Subject, listwatch
                 raise
     for each in wondering:
         selector = each.scope.selector
-        await _resolve([each], subject, selector._replace(namespace=subject.namespace), listwatch)
+        namespace = subject.namespace or selector.namespace
+        await _resolve([each], subject, selector._replace(namespace=namespace), listwatch)
 
 
 async def _resolve(

@@ -10,7 +10,7 @@ from cachesvc.informers.reflector.lookups import TIMEOUT, Lookup
 from cachesvc.informers.reflector.outcomes import can_share_list, resolve_for
 from cachesvc.informers.reflector.shared import LAG_INTERVAL, Shared
 from cachesvc.informers.watch.subscription import Subscription
-from cachesvc.kube import Status
+from cachesvc.kube import Resource, Status
 from cachesvc.upstream.errors import UnreachableError
 from cachesvc.upstream.listwatch import ListWatch
 
@@ -50,7 +50,7 @@ class Resolver:
             subjects = [Subject(namespaces.pop() if len(namespaces) == 1 else "")]
         for subject in subjects:
             is_shared = can_share_list(self._informer, subject)
-            lookup = Lookup(self._place[0], subject.namespace, (subject, is_shared or self._informer))
+            lookup = Lookup(*self._place_of(subject), (subject, is_shared or self._informer))
             self._shared.lookups.start(lookup, partial(self._resolve, subject, is_shared), is_urgent)
 
     def verify_start(self, subscription: Subscription) -> None:
@@ -86,6 +86,9 @@ class Resolver:
         elif now - self._lag_at > LAG_INTERVAL:
             self._measure_lag_if_busy(now)
 
+    def _place_of(self, subject: Subject) -> tuple[Resource, str]:
+        return self._place[0], subject.namespace or self._place[1]
+
     def _start(self, purpose: Hashable, request: Callable[[], Awaitable[None]]) -> None:
         self._shared.lookups.start(Lookup(*self._place, (purpose, self._informer)), request)
 
@@ -93,7 +96,7 @@ class Resolver:
         """A fence that no read has met would, in a later outage, fail reads that the cache could answer."""
         self._leftovers_at = now
         leftovers = list(self._informer.fences.unknown.raised_before(now - _LEFTOVER_AGE))[:_MOST_BY_NAME]
-        failing = any(self._shared.lookups.are_failing(self._place[0], each.namespace) for each in leftovers)
+        failing = any(self._shared.lookups.are_failing(*self._place_of(each)) for each in leftovers)
         self.failing_since = (self.failing_since or now) if failing else None
         self.resolve(leftovers, is_urgent=False)
 
@@ -105,8 +108,10 @@ class Resolver:
             self._start("lag", self._mark_lag)
 
     async def _resolve(self, subject: Subject, is_shared: bool) -> None:
-        others = self._shared.informers_of(self._place[0], subject.namespace) if is_shared else ()
-        sharing = [each for each in others if each is not self._informer and can_share_list(each, subject)]
+        others = self._shared.informers_of(self._place[0], subject.namespace) if is_shared else []
+        # A list for one that is refused would fail too, and pause everyone's lookups.
+        others = [each for each in others if each is not self._informer and not each.health.refused]
+        sharing = [each for each in others if can_share_list(each, subject)]
         covering = [each for each in sharing if each.scope.selector.namespace in ("", subject.namespace)]
         await resolve_for([self._informer, *covering], subject, self.listwatch)
         # A read that asked while this ran may need another.
