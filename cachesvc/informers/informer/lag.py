@@ -15,6 +15,8 @@ _MOST_MARKS = 600
 # A write that changes nothing answers with an old version, so one low measure from a write proves little.
 _WRITES_COMPARED = 3
 _QUIET_SECONDS = 15.0
+# Longer than the time between bookmarks, which a resource with no watch cache never gets.
+_SILENT_SECONDS = 90.0
 
 
 class _Mark(NamedTuple):
@@ -60,9 +62,20 @@ class Lag:
 
     def note_bookmark(self, version: int, now: float) -> None:
         self._pass_marks_below(version + 1)
-        if now - self._last_event_at > max(_QUIET_SECONDS, self.seconds):
-            self._measures.clear()
         self._update()
+        self._end_if_quiet(now, _QUIET_SECONDS)
+
+    def note_time(self, now: float) -> None:
+        """Called now and then while a watch is open. Its silence counts as age anyway."""
+        self._end_if_quiet(now, _SILENT_SECONDS)
+
+    def _end_if_quiet(self, now: float, least: float) -> None:
+        if now - self._last_event_at > max(least, self.seconds):
+            # Other resources take the cluster's version past this one's, so no event may ever pass these.
+            while self._marks and self._marks[0].at < self._last_event_at:
+                self._marks.popleft()
+            self._measures.clear()
+            self._update()
 
     def _pass_marks_below(self, version: int) -> None:
         while self._marks and self._marks[0].version < version:

@@ -101,6 +101,7 @@ class Resolver:
         self.resolve(leftovers, is_urgent=False)
 
     def _measure_lag_if_busy(self, now: float) -> None:
+        self._informer.lag.note_time(now)
         events = self._informer.counts.events
         is_busy = events - self._events_at_lag >= (1 if self._informer.lag.seconds else _BUSY_EVENTS)
         self._lag_at, self._events_at_lag = now, events

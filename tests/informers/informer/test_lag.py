@@ -40,3 +40,26 @@ def test_bookmark_ends_it_only_if_the_resource_is_quiet():
     assert lag.seconds == 10
     lag.note_bookmark(141, 210)
     assert lag.seconds == 0
+
+
+def late_by_five_seconds():
+    """The mark is the cluster's version, which other resources have taken far past this one's."""
+    lag = Lag()
+    lag.mark(1000, reached=5, now=100, is_write=False)
+    lag.note_event(7, 105)
+    assert lag.seconds == 5
+    return lag
+
+
+def test_quiet_bookmark_below_the_mark_ends_it_for_good():
+    (lag := late_by_five_seconds()).note_bookmark(7, 165)
+    assert lag.seconds == 0
+    lag.note_event(1001, 200)
+    assert lag.seconds == 0
+
+
+def test_long_quiet_ends_it_where_no_bookmarks_come():
+    (lag := late_by_five_seconds()).note_time(165)
+    assert lag.seconds == 5
+    lag.note_time(200)
+    assert lag.seconds == 0
