@@ -27,9 +27,10 @@ class RefusedTurns:
         await turn
 
     def note_healed(self, group: Hashable) -> None:
-        """What cured one has likely cured its like, so each that heals lets two more try at once."""
-        for _ in range(2):
-            self._give_turn(group)
+        """What cured one has likely cured others, so each that heals lets two more try, its like first."""
+        turns = 2
+        while turns and self._waiting:
+            turns -= self._give_turn(group if group in self._waiting else next(iter(self._waiting)))
 
     def _on_time(self) -> None:
         self._timer = None

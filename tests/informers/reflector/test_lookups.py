@@ -1,5 +1,6 @@
 import asyncio
 
+from cachesvc import clock
 from cachesvc.informers.reflector import lookups, turns
 from cachesvc.informers.reflector.lookups import Lookup, Lookups
 from cachesvc.kube import Status
@@ -60,3 +61,25 @@ def test_refused_informers_take_turns_by_group_and_one_that_heals_lets_two_more_
         return first, healed, log
 
     assert asyncio.run(gone()) == (["a1"], ["a1", "a3", "a4"], ["a1", "a3", "a4", "b1"])
+
+
+def test_one_that_heals_lets_other_groups_go_once_its_own_is_empty(monkeypatch):
+    """A role that comes late, or an apiserver that has just started, refuses many resources at once."""
+    monkeypatch.setattr(turns, "SPACING", 3600)
+
+    async def heal_all():
+        refused = turns.RefusedTurns()
+
+        async def attempt(group):
+            await refused.wait(group)
+            refused.note_healed(group)
+
+        tasks = [asyncio.create_task(attempt(group)) for group in ("first", *range(40))]
+        refused._next_at = clock.now() + 3600
+        await settle()
+        refused._next_at = 0
+        refused._on_time()
+        await settle()
+        return sum(task.done() for task in tasks)
+
+    assert asyncio.run(heal_all()) == 41
