@@ -26,8 +26,10 @@ async def verify_now_and_then(registry: Registry) -> None:
     while True:
         # The jitter keeps replicas that started together apart. The interval may change at a reload.
         began, jitter = clock.now(), random.uniform(0.9, 1.1)
-        while clock.now() - began < jitter * registry.config.verify_interval:
+        while True:
             await asyncio.sleep(min(1, registry.config.verify_interval / 10))
+            if clock.now() - began >= jitter * registry.config.verify_interval:
+                break
         for each in await verify_all(registry, with_bodies=False):
             if each.error:
                 log.info("%s could not be verified: %s", each.scope, each.error)

@@ -137,7 +137,10 @@ class _Look:
                 found[listed.key] = cached  # Only the key counts: the second look fetches the body.
 
         pages = listwatch.pages(Purpose.CONFIRM, scope.selector, scope.metadata_only or not with_bodies, at)
-        await visit_items(pages, compare)
+        listed_at = await visit_items(pages, compare)
+        # An aggregated API may ignore the request for an exact version.
+        if at and listed_at != at and (found or unlisted):
+            raise _UncheckedError(f"a list of version {at} was answered with version {listed_at}")
         return found | dict.fromkeys(unlisted)
 
 
