@@ -17,7 +17,7 @@ from benchmarks.data.dataset import PODS_PER_NAMESPACE, Dataset
 from benchmarks.data.seeding import seeded_cluster
 from benchmarks.jobs import Driver
 from benchmarks.report import BenchmarkError, print_row, print_summary, progress
-from benchmarks.sections import events, footprint, informers, memory, reads, scale, stalls, writes
+from benchmarks.sections import events, footprint, informers, memory, queues, reads, scale, stalls, writes
 from benchmarks.stage import Stage
 from cachesvc.localcluster.binaries import ClusterError
 
@@ -29,6 +29,8 @@ _SECTIONS = {
     "events": events.run,
     "writes": writes.run,
     "informers": informers.run,
+    "queues": queues.run,
+    # It measures no time, so what the others leave behind does not matter to it.
     "memory": memory.run,
 }
 _SCALE_SECTIONS = {"footprint": scale.footprint, "serving": scale.serving}
