@@ -1,7 +1,9 @@
 """An overloaded apiserver: every new read gets 429, while open watches go on."""
 
 import time
+from collections import Counter
 
+from cachesvc.informers.reflector.shared import LAG_INTERVAL
 from tests.soak.stage import IDLE_TIMEOUT, TIMEOUT
 from tests.soak.writes import Write
 from tests.support.faults import refusal
@@ -97,6 +99,10 @@ class Storm:
         """Each informer with an unknown outcome may ask at once, and again after each Retry-After."""
         seconds = time.monotonic() - began
         own = [seen for seen in list(self._stage.hop.requests) if seen.from_sidecar and seen.at >= began]
+        # Each busy resource's lag is measured too, at its own slow pace.
+        probes = Counter(seen.path.rpartition("/")[2] for seen in own if seen.query == {"limit": "1"})
+        assert max(probes.values(), default=0) <= 1 + seconds // LAG_INTERVAL, probes
+        own = [seen for seen in own if seen.query != {"limit": "1"}]
         most = unresolved * (1 + int(seconds / _RETRY_AFTER)) + 1
         assert len(own) <= most, (
             f"in a storm of {seconds:.1f} s the sidecar made {len(own)} requests of its own, and {most} "
