@@ -1,15 +1,29 @@
 """Keys whose turn has come, but whose objects cannot be read yet."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
+from cachesvc import clock
 from cachesvc.informers.cache import Feed, FencedRead
 
 # Each wakes at every event, and may ask the apiserver, so there are only a few however many keys are blocked.
 _WAITERS_PER_FEED = 16
 # Then the next key gets a chance, as what blocks this one may last.
 _LONGEST_WAIT = 0.5
+# The keys that have no waiter are looked over at this interval, and for this share of the time at most.
+_SWEEP_INTERVAL = 0.05
+_SWEEP_SHARE = 0.05
+
+
+@dataclass
+class _Line:
+    """One feed's reads that no waiter has at the moment."""
+
+    reads: OrderedDict[FencedRead, None] = field(default_factory=OrderedDict)
+    waiters: set[asyncio.Task[None]] = field(default_factory=set)
+    sweeper: asyncio.Task[None] | None = None
 
 
 class Blocked:
@@ -17,34 +31,55 @@ class Blocked:
         self._tasks = tasks
         self._on_readable = on_readable
         self._keys: set[str] = set()
-        self._lines: dict[Feed, deque[FencedRead]] = {}
-        self._waiters: dict[Feed, set[asyncio.Task[None]]] = {}
+        self._lines: dict[Feed, _Line] = {}
 
     def __len__(self) -> int:
         return len(self._keys)
 
     def add(self, read: FencedRead) -> None:
         self._keys.add(read.key)
-        line, waiters = self._lines.setdefault(read.feed, deque()), self._waiters.setdefault(read.feed, set())
-        line.append(read)
-        if len(waiters) < _WAITERS_PER_FEED:
-            waiters.add(self._tasks.create_task(self._wait(line, waiters)))
+        line = self._lines.get(read.feed) or self._lines.setdefault(read.feed, _Line())
+        line.reads[read] = None
+        if len(line.waiters) < _WAITERS_PER_FEED:
+            line.waiters.add(self._tasks.create_task(self._wait(line)))
+        elif line.sweeper is None:
+            line.sweeper = self._tasks.create_task(self._sweep(line))
 
     def clear(self) -> set[str]:
         """Returns the keys that were blocked."""
-        for waiters in self._waiters.values():
-            for task in waiters:
+        for line in self._lines.values():
+            for task in filter(None, (*line.waiters, line.sweeper)):
                 task.cancel()
-        keys, self._keys, self._lines, self._waiters = self._keys, set(), {}, {}
+        keys, self._keys, self._lines = self._keys, set(), {}
         return keys
 
-    async def _wait(self, line: deque[FencedRead], waiters: set[asyncio.Task[None]]) -> None:
-        while line:
-            read = line.popleft()
+    async def _wait(self, line: _Line) -> None:
+        while line.reads:
+            read, _ = line.reads.popitem(last=False)
             if await read.wait(_LONGEST_WAIT):
-                self._keys.remove(read.key)
-                self._on_readable(read)
+                self._release(read)
             else:
-                line.append(read)
+                line.reads[read] = None
             await asyncio.sleep(0)
-        waiters.difference_update([asyncio.current_task()])
+        line.waiters.difference_update([asyncio.current_task()])
+
+    async def _sweep(self, line: _Line) -> None:
+        """A key that needed only an event must not stand behind those that are stuck for long."""
+        took = 0.0
+        while line.reads:
+            await asyncio.sleep(max(_SWEEP_INTERVAL, took / _SWEEP_SHARE))
+            began = clock.now()
+            await clock.run_in_turns(self._release_readable(line))
+            took = clock.now() - began
+        line.sweeper = None
+
+    def _release_readable(self, line: _Line) -> Iterator[None]:
+        for read in list(line.reads):
+            if read in line.reads and read.attempt():
+                del line.reads[read]
+                self._release(read)
+            yield
+
+    def _release(self, read: FencedRead) -> None:
+        self._keys.remove(read.key)
+        self._on_readable(read)

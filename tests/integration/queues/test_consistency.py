@@ -36,6 +36,27 @@ def test_key_waits_for_its_own_write_while_others_go_first(stage, here, maps, tw
     assert queue.next()["object"] == written
 
 
+def test_key_that_an_event_frees_does_not_wait_behind_stuck_ones(api, stage, here, maps, namespace):
+    stuck = 160
+    api.post(maps, configmap("a")).ok()
+    for number in range(stuck):
+        api.post(maps, configmap(f"doomed-{number}", LABEL)).ok()
+    tap = stage.tap(maps)
+    queue = stage.queue(here("configmaps"))
+    queue.finish(stuck + 1)
+    # No deletion can be confirmed.
+    stage.hop.on(lambda seen: seen.from_sidecar and not seen.is_watch, answer=refusal(500))
+    api.delete(f"{maps}?labelSelector=owner").ok()
+    queue.wait_for(depth=stuck).assert_empty()
+    tap.held = True
+    written = queue.sidecar.patch(f"{maps}/a", {"data": {"by": "me"}}).ok().json
+    assert queue.trigger(namespace, "a").status == 202
+    queue.assert_empty()
+    tap.held = False
+    # Its turn behind the others would come after 5 s.
+    assert queue.next("3s")["object"] == written
+
+
 def test_write_whose_response_was_lost_shows_in_the_next_claim(stage, here, maps, two_maps):
     watch = stage.tap(maps)
     queue = stage.queue(here("configmaps", fieldSelector="metadata.name=a"))
