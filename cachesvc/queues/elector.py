@@ -49,9 +49,9 @@ class Elector:
         self._now = now
         self._terms = 0
         self._deadline = -math.inf
-        # As last seen, and since when it has been so. Only this clock counts, never the Lease's own times.
         self._seen = Lease.blank(client.name)
-        self._seen_since = now()
+        # When another holder's time runs out. Only this clock counts, never the Lease's own times.
+        self._taken_until = -math.inf
         # Also true after a write whose answer was lost.
         self._may_hold = False
         self._problem = ""
@@ -102,9 +102,7 @@ class Elector:
         if self._seen.holder == self._identity and await self._write(may_lead):
             return
         self._observe(await self._client.get())
-        seen = self._seen
-        is_free = not seen.holder or self._now() >= self._seen_since + seen.seconds
-        if seen.holder == self._identity or (is_free and may_lead):
+        if self._seen.holder == self._identity or (may_lead and self._now() >= self._taken_until):
             await self._write(may_lead)
 
     async def _write(self, may_lead: bool) -> bool:
@@ -134,8 +132,10 @@ class Elector:
             log.info("released the Lease %s", self._client.name)
 
     def _observe(self, lease: Lease) -> None:
-        if lease.spec != self._seen.spec:
-            self._seen_since = self._now()
+        # A deletion frees nothing, as the holder goes on leading until it hears of it.
+        if lease.exists and lease.spec != self._seen.spec:
+            is_taken = lease.holder not in ("", self._identity)
+            self._taken_until = self._now() + lease.seconds if is_taken else -math.inf
         self._seen, self._may_hold = lease, lease.holder == self._identity
         if not self._may_hold:
             self._end_term(f"{lease.holder!r} holds it" if lease.holder else "it was emptied or deleted")

@@ -97,6 +97,13 @@ def test_deleted_lease_starts_a_new_term(api, candidates, lease):
     assert a.term_at(2) == 2
 
 
+def test_deleting_the_lease_gives_no_second_leader(api, candidates, lease):
+    a, b = candidates
+    assert [a.term_at(0), b.term_at(0)] == [1, 0]
+    api.delete(lease).ok()
+    assert [b.term_at(now) for now in (1, 14.9, 15)] == [0, 0, 1]
+
+
 def test_unwanted_lease_is_released_once_claimed_writes_are_over(candidates):
     a, b = candidates
     assert [a.term_at(0), b.term_at(0)] == [1, 0]
