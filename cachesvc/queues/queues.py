@@ -19,10 +19,33 @@ from cachesvc.upstream.discovery import Discovery
 _POLL = 0.01
 
 
+class UnclaimedWrites:
+    """Counts them. At shutdown it joins each elector, so that the next leader finds them done."""
+
+    wants_lease = False
+
+    def __init__(self) -> None:
+        self._in_flight = 0
+
+    def __enter__(self) -> None:
+        self._in_flight += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._in_flight -= 1
+
+    @property
+    def has_writes_in_flight(self) -> bool:
+        return self._in_flight > 0
+
+    def review(self) -> None:
+        pass
+
+
 class Queues:
     def __init__(self, cache: Cache, upstream: Upstream) -> None:
         self.by_name: dict[str, Queue] = {}
         self.is_shutting_down = False
+        self.unclaimed_writes = UnclaimedWrites()
         self._cache = cache
         self._upstream = upstream
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
@@ -44,9 +67,16 @@ class Queues:
             self._replace(config.queues)
 
     async def shut_down(self) -> None:
-        """Ends every claim, and releases each Lease once its claimed writes are over."""
+        """Ends every claim, and releases each Lease once the writes in flight are over."""
         self.is_shutting_down = True
+        electors = list(self._electors.values())
+        for elector in electors:
+            elector.members.append(self.unclaimed_writes)
         self._replace([])
+        while electors and self.unclaimed_writes.has_writes_in_flight:
+            await asyncio.sleep(_POLL)
+        for elector in electors:
+            elector.members.remove(self.unclaimed_writes)
         while self._electors:
             await asyncio.sleep(_POLL)
 

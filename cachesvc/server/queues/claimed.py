@@ -35,7 +35,8 @@ class ClaimedWrites:
 
     async def serve(self, exchange: Exchange, target: Target | None) -> None:
         if (header := exchange.headers.get(_HEADER)) is None:
-            await self._writes.serve(exchange, target)
+            with self._queues.unclaimed_writes:
+                await self._writes.serve(exchange, target)
             return
         exchange.scope["headers"] = [each for each in exchange.scope["headers"] if each[0] != _HEADER]
         claim_ids, receive, send = header.decode("latin-1"), exchange.receive, exchange.send

@@ -51,6 +51,25 @@ def test_sigterm_hands_over_and_the_new_leader_sees_what_the_old_one_wrote(
     ] * 2
 
 
+def test_sigterm_keeps_the_lease_until_a_write_with_no_claim_is_over(
+    api, hop, start_behind_hop, here, namespace, maps
+):
+    def record():
+        return api.get(f"{leases_in(namespace)}/lock").ok().json
+
+    api.post(maps, configmap("a")).ok()
+    spec = {"name": "q", "for": here("configmaps"), "lease": f"{namespace}/lock"}
+    sidecar = start_behind_hop(queues=[spec], allowWrites=True)
+    QueueClient(sidecar, "q").next()
+    slow = hop.on(lambda seen: (seen.method, seen.path) == ("POST", maps), delay=0.7)
+    with ThreadPoolExecutor() as pool:
+        write = pool.submit(sidecar.post, maps, configmap("child"))
+        wait_until(lambda: any(map(slow.when, hop.requests)))
+        assert sidecar.stop() == 0
+    assert not record()["spec"]["holderIdentity"]
+    assert int(record()["metadata"]["resourceVersion"]) > int(write.result().ok().version)
+
+
 def test_lease_passes_on_from_the_dead_and_is_contended_with_client_go(
     cluster, api, stage, start_sidecar, here, namespace, maps, tmp_path
 ):
