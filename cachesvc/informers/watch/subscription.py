@@ -40,6 +40,8 @@ class Subscription:
         self.start = start
         self.ended = self.dropped = False
         self.error: Status | None = None
+        # Its last event may be no place to resume from. Whoever sends the bookmark clears this.
+        self.owes_bookmark = False
         self._link = link
         # None while it has read everything that concerns it, so that other objects' events cost it nothing.
         self._cursor = cursor
@@ -58,6 +60,10 @@ class Subscription:
     def version(self) -> int:
         """Where it stands, when it has caught up."""
         return max(self.start, self._link.history.version)
+
+    def give_version(self) -> int:
+        """The same, for a bookmark."""
+        return self.version
 
     def listen(self, listener: Callable[[], None]) -> None:
         """Called when there is news, or at the end. The informer waits for it, so it must only take note."""

@@ -1,0 +1,1 @@
+"""Answers reads of all namespaces with the objects of an entry's member namespaces alone."""

@@ -1,0 +1,54 @@
+"""What a merged view holds: its objects, their log, its watchers and the lists being paged. No I/O."""
+
+from cachesvc.informers.merged.log import MergedLog
+from cachesvc.informers.merged.objects import MergedObjects
+from cachesvc.informers.merged.watchers import Watchers
+from cachesvc.kube import Scope, Selector, Status
+from cachesvc.store import Change, StoredObject
+from cachesvc.store.snapshots import Snapshots
+
+
+class MergedState:
+    def __init__(self, scope: Scope) -> None:
+        self.objects = MergedObjects()
+        self.snapshots = Snapshots()
+        # None until it opens. Changes before then concern no client.
+        self.watchers: Watchers | None = None
+        self.dropped_watchers = 0
+        self._scope = scope
+
+    def open(self, version: int) -> None:
+        self.watchers = Watchers(self._scope, MergedLog(version), self._count_drop)
+
+    def close(self, reason: Status) -> None:
+        """Ends every watch and paged list, and forgets each version that it gave out."""
+        if self.watchers:
+            self.watchers.end_all(reason)
+        self.watchers, self.snapshots = None, Snapshots()
+
+    def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
+        return self.objects.select(selector.within(self._scope.selector))
+
+    def put(self, new: StoredObject, now: float) -> None:
+        old = self.objects.put(new)
+        self._publish(Change(new.version, old, new), old, now)
+
+    def remove(self, last: StoredObject, version: int, now: float) -> None:
+        """`last` is the body for its DELETED event."""
+        if old := self.objects.remove(last.key):
+            self._publish(Change(version, last, None), old, now)
+
+    def tidy(self, now: float) -> None:
+        self.snapshots.evict(now)
+        if self.watchers:
+            self.watchers.evict(now)
+
+    def _publish(self, change: Change, retired: StoredObject | None, now: float) -> None:
+        if watchers := self.watchers:
+            self.snapshots.note_change((retired,) if retired else ())
+            watchers.publish(change, now)
+            if watchers.log.is_over_cap:
+                watchers.evict(now)
+
+    def _count_drop(self) -> None:
+        self.dropped_watchers += 1
