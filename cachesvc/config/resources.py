@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from cachesvc.config.section import Section
 from cachesvc.kube import Scope, Selector
@@ -13,6 +13,8 @@ from cachesvc.kube.resources import DNS_LABEL, Resource, ResourceName, parse_res
 from cachesvc.kube.shards import Shard, parse_shard
 
 _ALL_NAMESPACES = "*"
+# An entry that sets either takes neither from `defaults`.
+_NAMESPACE_KEYS = ("namespaces", "namespace_selector")
 
 
 def _resource_name(value: object) -> ResourceName:
@@ -46,6 +48,22 @@ def _label_selector(text: str) -> str:
     return text
 
 
+def _namespace_selector(value: object) -> str:
+    example = 'write it like tenant=blue, or "" for every namespace'
+    if not isinstance(value, str):
+        raise ValueError(f"must be a label selector in one string; {example}")
+    try:
+        return _label_selector(value)
+    except ValueError as error:
+        raise ValueError(f"{error}; {example}") from None
+
+
+def _all_namespaces(value: object) -> object:
+    if value not in ("forward", "merge"):
+        raise ValueError(f"{str(value)[:100]!r} is not a choice; write merge or forward")
+    return value
+
+
 def _field_selector(text: str) -> str:
     for term in parse_fields(text):
         if term.path == OWNER:
@@ -65,12 +83,41 @@ class Defaults(Section):
 
     # Empty means all; one informer for each otherwise.
     namespaces: Annotated[list[Annotated[str, AfterValidator(_namespace)]], AfterValidator(_namespaces)] = []
+    # Namespaces with these labels are members too. Empty selects them all.
+    namespace_selector: Annotated[
+        str | None, PlainValidator(_namespace_selector, json_schema_input_type=str)
+    ] = None
+    # What becomes of a LIST or WATCH of all namespaces.
+    all_namespaces: Annotated[Literal["forward", "merge"], BeforeValidator(_all_namespaces)] = "forward"
     shard_selector: Annotated[str, AfterValidator(_shard_selector)] = ""
     drop_managed_fields: bool = False
 
     @property
     def shard(self) -> Shard | None:
         return parse_shard(self.shard_selector)
+
+    @property
+    def is_cluster_wide(self) -> bool:
+        return not self.namespaces and self.namespace_selector is None
+
+    @property
+    def merges(self) -> bool:
+        return self.all_namespaces == "merge" and not self.is_cluster_wide
+
+    @property
+    def has_members(self) -> bool:
+        """Its namespaces are followed as a set: they come and go, or are merged."""
+        return self.merges or self.namespace_selector is not None
+
+    @model_validator(mode="after")
+    def _selects_or_takes_all(self) -> Self:
+        if (
+            self.namespace_selector is not None
+            and "namespaces" in self.model_fields_set
+            and not self.namespaces
+        ):
+            raise ValueError('namespaceSelector cannot narrow namespaces: ["*"]; remove one or the other')
+        return self
 
 
 class ResourceConfig(Defaults):
@@ -115,7 +162,10 @@ class ResourceConfig(Defaults):
         own = self.model_fields_set
         if "namespaces" in own and not self.namespaces:  # It asks for the whole cluster.
             own = own | {"shard_selector"}
-        taken = {key: value for key, value in defaults if value and key not in own}
+        if not own.isdisjoint(_NAMESPACE_KEYS):
+            own = own.union(_NAMESPACE_KEYS)
+        unset = Defaults()
+        taken = {key: value for key, value in defaults if value != getattr(unset, key) and key not in own}
         if self.not_found == "trust" and "shard_selector" in taken:
             raise ValueError(
                 f"notFound: trust would hide the {self.resource} outside the shardSelector under defaults;"
@@ -123,7 +173,7 @@ class ResourceConfig(Defaults):
             )
         entry = self.model_copy(update=taken)
         by_namespace = defaults.shard and defaults.shard.by_namespace
-        about_namespaces = ("namespaces", "shard_selector") if by_namespace else ("namespaces",)
+        about_namespaces = (*_NAMESPACE_KEYS, "shard_selector") if by_namespace else _NAMESPACE_KEYS
         entry._if_namespaced = tuple(key for key in about_namespaces if key in taken)
         return entry
 
@@ -134,8 +184,9 @@ class ResourceConfig(Defaults):
         return self if namespaced or not passed else self.model_copy(update=passed)
 
     def scopes(self, resource: Resource) -> list[Scope]:
-        """`resource` is what the name resolved to."""
-        return [scope for name in self.namespaces or [""] if (scope := self.scope_in(resource, name))]
+        """`resource` is what the name resolved to. The members that a selector brings are not among them."""
+        names = [""] if self.is_cluster_wide else self.namespaces
+        return [scope for name in names if (scope := self.scope_in(resource, name))]
 
     def scope_in(self, resource: Resource, namespace: str) -> Scope | None:
         """None if its range of namespaces leaves that one out."""

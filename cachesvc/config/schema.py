@@ -99,6 +99,7 @@ class Config(Section):
                 " use 127.0.0.1, or pass --allow-remote"
             )
         wanted = sum(len(entry.scopes(entry.resource.best_guess)) for entry in self.resources)
+        wanted += any(entry.namespace_selector is not None for entry in self.entries)  # For Namespaces.
         if wanted > self.max_informers:
             raise ValueError(f"resources: these need {wanted} informers; raise maxInformers, or name fewer")
         return self

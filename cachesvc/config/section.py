@@ -14,8 +14,8 @@ class Section(BaseModel):
     def _blank_means_default(cls, value: object) -> object:
         if not isinstance(value, dict):
             return value
-        # A blank `namespaces:` is left to fail: its default would widen the cache to the whole cluster.
-        optional = {field.alias for field in cls.model_fields.values()} - {"namespaces"}
+        # Blank keys about namespaces are left to fail: their defaults would cache the whole cluster.
+        optional = {field.alias for field in cls.model_fields.values()} - {"namespaces", "namespaceSelector"}
         return {key: item for key, item in value.items() if item is not None or key not in optional}
 
 

@@ -12,12 +12,14 @@ from cachesvc.store import StoredObject
 
 
 class Origin(NamedTuple):
-    """The informer behind a hit, as it stood then."""
+    """The informer or merged view behind a hit, as it stood then."""
 
     id: str
     version: int
     age: float
     disconnected: bool
+    # What a merged view lacks, or shows stale.
+    warnings: tuple[str, ...] = ()
 
 
 class ObjectHit(Struct):

@@ -7,35 +7,51 @@ from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.manager.declared import NoRoomError
+from cachesvc.informers.manager.declared import Added, NoRoomError
+from cachesvc.informers.manager.feed import Cause, Feed, Update, fence_every_informer
 from cachesvc.informers.manager.manager import Manager, OwnedByFileError
+from cachesvc.informers.manager.selector_status import (
+    MemberStatus,
+    SelectorStatus,
+    ViewStatus,
+    selector_statuses,
+)
 from cachesvc.informers.manager.status import InformerStatus, status_of
 from cachesvc.informers.manager.verifying import verify_all
 from cachesvc.informers.manager.wants import Source
+from cachesvc.informers.merged.opening import Opening
+from cachesvc.informers.merged.reads import MergedReads
+from cachesvc.informers.merged.refusals import refusal
+from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reads import hits
 from cachesvc.informers.reads.confirming import confirm
 from cachesvc.informers.reads.decision import AwaitSync, Confirm, Serve
-from cachesvc.informers.reads.feed import Cause, Feed, Update, fence_every_informer
+from cachesvc.informers.reads.feeds import Feeds
 from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.informers.reads.waiting import Decider, Final
 from cachesvc.informers.reflector.verify import Verification
-from cachesvc.kube import Read, Resource, Scope, Verb
+from cachesvc.kube import Read, Reason, Resource, Status, Verb
 from cachesvc.kube.observations import Observation, namespace_of
 from cachesvc.kube.paths import Target
 
 __all__ = [
+    "Added",
     "Cache",
     "Cause",
     "Feed",
+    "Feeds",
     "FencedRead",
     "Found",
     "InformerStatus",
+    "MemberStatus",
     "NoRoomError",
     "OwnedByFileError",
+    "SelectorStatus",
     "Source",
     "State",
     "Update",
     "Verification",
+    "ViewStatus",
 ]
 
 
@@ -44,6 +60,9 @@ class Cache:
         self._manager = manager
         self._registry = manager.registry
         self._decider = Decider(manager.registry, manager.on_demand)
+        self._views = Views(manager.registry, manager.tenants)
+        self._opening = Opening(manager)
+        self._merged = MergedReads(manager, self._views, self._opening)
 
     @property
     def config(self) -> Config:
@@ -51,6 +70,10 @@ class Cache:
 
     def resolve(self, read: Read, arrived: float) -> Answer | Pending:
         """A hit never waits, and neither does a read that must plainly be forwarded."""
+        if self._opening.awaits_names and self._opening.may_yet_concern(read):
+            return Pending(partial(self._resolve_after_names, read))
+        if self._views.by_resource and self._merged.concerns(read):
+            return self._merged.resolve(read, arrived)
         decision = self._decider.decide(read, arrived)
         if type(decision) is Serve:
             return self._hit(read, decision, arrived)
@@ -65,15 +88,15 @@ class Cache:
             for informer in self._registry.routes.concerned_by(resource, namespace_of(observation)):
                 record(informer, resource, observation, now)
 
-    def subscribe(self, entry: ResourceConfig) -> list[Feed]:
-        """A feed for each namespace of one of the config's `entries`. Its receiver must run it."""
+    def subscribe(self, entry: ResourceConfig) -> Feeds:
+        """For one of the config's `entries`. Its receiver must run it."""
+        return Feeds(
+            self._registry, self._manager.tenants, partial(self._manager.declared.selection_of, entry)
+        )
 
-        def scope_of(part: ResourceConfig) -> Scope:
-            return self._manager.declared.scopes_of(part)[0]
-
-        return [
-            Feed(self._registry, partial(scope_of, part)) for part in self._manager.declared.parts_of(entry)
-        ]
+    def refusal_of_write(self, namespace: str) -> Status | None:
+        """For a namespace that has just entered or left a merged view."""
+        return self._views.refusal_of_write(namespace)
 
     def catch_up_with_cluster(self) -> None:
         """From now on, every read shows all that anyone has written so far."""
@@ -84,7 +107,8 @@ class Cache:
         return self._registry.routes.follow(resource)
 
     def has_informer_for(self, target: Target) -> bool:
-        return bool(self._registry.routes.find(target.resource, target.namespace).informers)
+        is_merged = not target.namespace and target.resource in self._views.by_resource
+        return is_merged or bool(self._registry.routes.find(target.resource, target.namespace).informers)
 
     def may_have_shown_newer(self, read: Read, version: int) -> bool:
         """True if the apiserver's own cache, asked for `version` or later, could take something back."""
@@ -102,12 +126,23 @@ class Cache:
         registration = self._manager.find(informer_id)
         return status_of(registration) if registration else None
 
-    async def add_informers(self, entry: ResourceConfig, holder: str) -> list[str]:
-        """Returns their ids. Raises ConfigError or NoRoomError."""
+    async def add_informers(self, entry: ResourceConfig, holder: str) -> Added:
+        """Raises ConfigError or NoRoomError."""
         return await self._manager.declared.add(entry, holder)
 
     def remove_informer(self, informer_id: str, holder: str | None) -> None:
         self._manager.remove(informer_id, holder)
+
+    def selectors(self) -> list[SelectorStatus]:
+        """Each entry with a `namespaceSelector` or a merged view, and its members."""
+        return list(map(self._views.with_view, selector_statuses(self._manager.tenants)))
+
+    def selector(self, selector_id: str) -> SelectorStatus | None:
+        current_id = self._manager.declared.held_selections.current_id(selector_id)
+        return next(map(self._views.with_view, selector_statuses(self._manager.tenants, current_id)), None)
+
+    def remove_selector(self, status: SelectorStatus, holder: str | None) -> None:
+        self._manager.remove_selector(status, holder)
 
     async def verify(self) -> list[Verification]:
         """Compares each informer that has a watch of its own with the apiserver, and repairs it."""
@@ -125,6 +160,12 @@ class Cache:
         hit = hits.watch_hit(read, serve, now)
         self._registry.resolver_of(serve.informer).verify_start(hit.subscription)
         return hit
+
+    async def _resolve_after_names(self, read: Read) -> Answer:
+        if not await self._opening.wait_for_names():
+            return refusal(read, Reason.NOT_SYNCED, "the apiserver's discovery has not answered yet")
+        answer = self.resolve(read, clock.now())
+        return await answer.answer() if isinstance(answer, Pending) else answer
 
     async def _conclude(self, read: Read, arrived: float) -> Answer:
         # The event loop may have turned since the first decision, and the awaited event have come.

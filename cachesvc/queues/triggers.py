@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cachesvc import clock
 from cachesvc.config.queues import QueueConfig, SourceConfig, WatchConfig
-from cachesvc.informers.cache import Cache, Cause, Feed, Update
+from cachesvc.informers.cache import Cache, Cause, Feed, Feeds, Update
 from cachesvc.kube import MalformedError
 from cachesvc.queues.targets import Targets
 from cachesvc.store import StoredObject
@@ -39,7 +39,7 @@ class Triggers:
         self._discovery = discovery
         self._enqueue = enqueue
         self._feeds = [(source, cache.subscribe(source)) for source in config.sources]
-        self._own_feeds = {feed.scope.selector.namespace: feed for feed in self._feeds[0][1]}
+        self._own_feeds = self._feeds[0][1]
         self._kind, self._knows_kind = "", asyncio.Event()
         self._has_synced = self._is_enabled = False
         # Any number of calls for every key, while one is being served, cost one more pass.
@@ -48,21 +48,20 @@ class Triggers:
 
     @property
     def has_synced(self) -> bool:
-        required = (feed for source, feeds in self._feeds if not source.optional for feed in feeds)
-        self._has_synced = self._has_synced or all(feed.has_synced for feed in required)
+        required = (feeds for source, feeds in self._feeds if not source.optional)
+        self._has_synced = self._has_synced or all(feeds.has_synced for feeds in required)
         return self._has_synced
 
     @property
     def is_readable(self) -> bool:
-        """One namespace that cannot be read holds back only its own keys."""
-        return any(feed.is_readable for feed in self._own_feeds.values())
+        return self._own_feeds.is_readable
 
     @property
     def blocks_every_key(self) -> bool:
-        return all(feed.blocks_every_read for feed in self._own_feeds.values())
+        return self._own_feeds.blocks_every_read
 
     def feed_of(self, key: str) -> Feed:
-        return self._own_feeds.get("") or self._own_feeds[key.rpartition("/")[0]]
+        return self._own_feeds.feed_of(key)
 
     def last_state(self, key: str) -> StoredObject | None:
         if key in self.targets.keys:
@@ -79,28 +78,24 @@ class Triggers:
         yield from (self._enqueue_everything(), self._keep_time())
         if self._config.owns:
             yield self._learn_kind()
-        for place, (source, feeds) in enumerate(self._feeds):
-            for feed in feeds:
-                if place == 0:
-                    yield feed.run(partial(self._on_own_update, feed), on_sync)
-                else:
-                    yield self._follow_other(source, feed, on_sync)
+        yield self._own_feeds.run(self._on_own_update, on_sync)
+        for source, feeds in self._feeds[1:]:
+            yield self._follow_other(source, feeds, on_sync)
 
-    async def _follow_other(self, source: SourceConfig, feed: Feed, on_sync: Callable[[], None]) -> None:
+    async def _follow_other(self, source: SourceConfig, feeds: Feeds, on_sync: Callable[[], None]) -> None:
         if not isinstance(source, WatchConfig):
             await self._knows_kind.wait()
-        await feed.run(partial(self._on_other_update, source, feed), on_sync)
+        await feeds.run(partial(self._on_other_update, source), on_sync)
 
     async def _learn_kind(self) -> None:
         """Owner references name a kind, which an informer of metadata alone does not know."""
         backoff = clock.Backoff()
         while not self._kind:
-            feed = next((each for each in self._own_feeds.values() if each.is_readable), None)
-            if feed is None:
+            if not (feeds := self._own_feeds).is_readable:
                 await asyncio.sleep(_KIND_POLL)
                 continue
             with contextlib.suppress(UpstreamError, MalformedError, NotServedError):
-                self._kind = feed.kind or (await self._discovery.describe(feed.scope.resource)).kind
+                self._kind = feeds.kind or (await self._discovery.describe(feeds.resource)).kind
             await asyncio.sleep(0 if self._kind else backoff.next_delay())
         self._knows_kind.set()
 
@@ -133,7 +128,7 @@ class Triggers:
 
     def _concerned(self, source: SourceConfig, other: StoredObject) -> Iterable[str]:
         if not isinstance(source, WatchConfig):
-            group = next(iter(self._own_feeds.values())).scope.resource.group
+            group = self._own_feeds.resource.group
             return self.targets.controlling(other, group, self._kind)
         if source.referenced_by:
             return self.targets.referring_to(other, source.referenced_by)

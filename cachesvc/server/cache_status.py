@@ -22,4 +22,6 @@ def rejected(reason: Reason) -> tuple[bytes, bytes]:
 
 def hit(origin: Origin) -> Headers:
     headers = [_HIT, (b"cachesvc-informer-version", b"%d" % origin.version), (b"age", b"%d" % origin.age)]
+    if origin.warnings:
+        headers += [(b"warning", f'299 - "{text}"'.encode()) for text in origin.warnings]
     return [*headers, _WARNING] if origin.disconnected else headers

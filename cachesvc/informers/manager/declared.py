@@ -7,12 +7,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.informer import State
+from cachesvc.informers.manager.held_selections import HeldSelections
+from cachesvc.informers.manager.namespaces import NAMESPACES
 from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.selections import Selection
+from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.manager.vetting import Vetting
 from cachesvc.informers.manager.wants import Source, Want
 from cachesvc.kube import Scope
@@ -23,10 +28,18 @@ _RESOLVE_INTERVAL = 2.0
 # Adding an informer never waits longer for discovery. Its name resolves later if need be.
 _ADD_TIMEOUT = 2.0
 _HOLDS_PER_INFORMER = 8
+# Each is looked at whenever a Namespace changes.
+_MOST_HELD_SELECTIONS = 256
 
 
 class NoRoomError(Exception):
     pass
+
+
+class Added(NamedTuple):
+    informer_ids: list[str]
+    # In their place, for an entry with a selector or a merged view.
+    selector_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,10 @@ class _Hold:
 
 class Declared:
     def __init__(self, registry: Registry, discovery: Discovery) -> None:
+        self.tenants = Tenants(registry)
+        self.held_selections = HeldSelections(
+            lambda entry, holder: self.selection_of(entry, Source.API, holder)
+        )
         self._registry = registry
         self._discovery = discovery
         self._file: Sequence[ResourceConfig] = ()
@@ -96,10 +113,13 @@ class Declared:
     def check_room(self, config: Config) -> None:
         """Raises ConfigError if this file would pass its maxInformers, beside the other sources."""
         own = {scope.id for entry in config.entries for scope in self.scopes_of(entry)}
+        if any(self.selection_of(entry).selector is not None for entry in config.entries):
+            own.add(NAMESPACES.id)
+        # Members that do not fit are left out, which is no mistake in the file.
         others = {
             informer_id
             for informer_id, each in self._registry.registered.items()
-            if any(want.source is not Source.FILE for want in each.wants)
+            if any(want.source is not Source.FILE and not want.selection for want in each.wants)
         } - own
         if len(own) + len(others) > config.max_informers:
             raise ConfigError(
@@ -111,8 +131,7 @@ class Declared:
         self._file, self.file_is_published = entries, True
         self._publish_file()
 
-    async def add(self, entry: ResourceConfig, holder: str) -> list[str]:
-        """Returns the informers' ids."""
+    async def add(self, entry: ResourceConfig, holder: str) -> Added:
         try:
             entry = entry.with_defaults(self._registry.config.defaults)
         except ValueError as error:
@@ -121,7 +140,9 @@ class Declared:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._vet([entry]), _ADD_TIMEOUT / (8 if is_plain else 1))
         self._publish_new_meanings()
-        parts, wants = self.parts_of(entry), self._wants(entry, Source.API, holder)
+        if (selection := self.selection_of(entry, Source.API, holder)).entry.has_members:
+            return self._add_selection(entry, selection)
+        parts, wants = self._parts_of(entry), self._wants(entry, Source.API, holder)
         holds = [_Hold(part, want, want.scope.id) for part, want in zip(parts, wants, strict=True)]
         new = [hold for hold in holds if hold.key not in self._holds.get(hold.first_id, ())]
         limit, held = self._registry.config.max_informers, self._held_names.total()
@@ -130,12 +151,23 @@ class Declared:
         if new and held + len(new) > _HOLDS_PER_INFORMER * limit:
             raise NoRoomError(f"there are already {held} holds on informers; raise maxInformers")
         self._update_holds(add=new)
-        return [hold.first_id for hold in holds]
+        return Added([hold.first_id for hold in holds])
 
     def release(self, informer_id: str, holder: str | None) -> None:
         """Drops one holder's hold, or with None all of them."""
         holds = self._holds.get(informer_id, {}).values()
         self._update_holds(remove=[hold for hold in holds if holder in (None, hold.want.holder)])
+
+    def release_selection(self, selection_id: str, holder: str | None) -> None:
+        self.held_selections.release(selection_id, holder)
+        self.tenants.replace(Source.API, self.held_selections.selections)
+
+    def selection_of(
+        self, entry: ResourceConfig, source: Source = Source.FILE, holder: str = ""
+    ) -> Selection:
+        if info := self._resolved.get(entry.resource):
+            return Selection(entry.for_resource(info.namespaced), info.resource, source, holder)
+        return Selection(entry, entry.resource.best_guess, source, holder)
 
     def current_id(self, informer_id: str) -> str:
         if informer_id in self._registry.registered:
@@ -143,7 +175,18 @@ class Declared:
         renamed = (hold.want.scope.id for hold in self._all_holds() if hold.first_id == informer_id)
         return next(renamed, informer_id)
 
-    def parts_of(self, entry: ResourceConfig) -> list[ResourceConfig]:
+    def _add_selection(self, entry: ResourceConfig, selection: Selection) -> Added:
+        limit, held = self._registry.config.max_informers, self.held_selections
+        needed = [*selection.named.values(), *([] if selection.selector is None else [NAMESPACES])]
+        if not self._registry.has_room_for(needed):
+            raise NoRoomError(f"this would exceed maxInformers ({limit}); remove some, or raise it")
+        if len(held) >= _MOST_HELD_SELECTIONS and not held.holds(entry, selection.holder):
+            raise NoRoomError(f"there are already {len(held)} holds on selectors; remove some")
+        held.add(entry, selection.holder)
+        self.tenants.replace(Source.API, held.selections)
+        return Added([], selection.id)
+
+    def _parts_of(self, entry: ResourceConfig) -> list[ResourceConfig]:
         """An entry for each of its scopes."""
         names = (scope.selector.namespace for scope in self.scopes_of(entry))
         return [entry.model_copy(update={"namespaces": [name]}) if name else entry for name in names]
@@ -180,12 +223,16 @@ class Declared:
         wants = (self._wants(entry, Source.FILE, "", repr(entry) not in queued) for entry in self._file)
         before, self._file_wants = self._file_wants, Counter(itertools.chain(*wants))
         self._registry.update((self._file_wants - before).elements(), (before - self._file_wants).elements())
+        selections = map(self.selection_of, self._file)
+        self.tenants.replace(Source.FILE, (each for each in selections if each.entry.has_members))
 
     def _publish_new_meanings(self) -> None:
         renamed = {name for name, info in self._resolved.items() if self._published.get(name) != info}
         self._published = dict(self._resolved)
         if any(entry.resource in renamed for entry in self._file):
             self._publish_file()
+        if renamed:
+            self.tenants.replace(Source.API, self.held_selections.selections)
         if not renamed.isdisjoint(self._held_names):
             old = [hold for hold in self._all_holds() if hold.entry.resource in renamed]
             new = [replace(it, want=self._wants(it.entry, Source.API, it.want.holder)[0]) for it in old]
@@ -194,7 +241,10 @@ class Declared:
     def _names_to_resolve(self) -> set[ResourceName]:
         """Those that a CRD, or a change of its versions, may give another meaning."""
         missing = {it.scope.resource for it in self._registry.refused if it.health.state is State.MISSING}
-        names = {*(entry.resource for entry in self._file), *self._held_names}
+        names = {
+            *(entry.resource for entry in (*self._file, *self.held_selections.entries)),
+            *self._held_names,
+        }
         self._resolved = {name: info for name, info in self._resolved.items() if name in names}
         return {
             name
@@ -235,5 +285,7 @@ def _needs_no_discovery(entry: ResourceConfig) -> bool:
 def _check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
     if entry.namespaces:
         raise ConfigError(f"namespaces: {resource} is cluster-scoped; remove them from its entry")
+    if entry.namespace_selector is not None:
+        raise ConfigError(f"namespaceSelector: {resource} is cluster-scoped; remove it from its entry")
     if entry.shard and entry.shard.by_namespace:
         raise ConfigError(f"shardSelector: {resource} is cluster-scoped; remove it, or shard by uid")

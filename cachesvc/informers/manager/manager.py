@@ -9,6 +9,7 @@ from cachesvc.informers.informer import State
 from cachesvc.informers.manager.declared import Declared
 from cachesvc.informers.manager.on_demand import OnDemand
 from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.selector_status import SelectorStatus
 from cachesvc.informers.manager.verifying import verify_now_and_then
 from cachesvc.informers.manager.wants import Registration, Source
 from cachesvc.upstream.client import Upstream
@@ -24,19 +25,23 @@ class OwnedByFileError(Exception):
 class Manager:
     def __init__(self, upstream: Upstream, config: Config) -> None:
         self.registry = Registry(upstream, config)
-        self.declared = Declared(self.registry, Discovery(upstream))
-        self.on_demand = OnDemand(self.registry, Discovery(upstream))
+        self.discovery = Discovery(upstream)
+        self.declared = Declared(self.registry, self.discovery)
+        self.tenants = self.declared.tenants
+        self.on_demand = OnDemand(self.registry, self.discovery)
         self._was_ready = False
 
     def chores(self) -> list[Coroutine[None, None, None]]:
         declared = self.declared.run(self.registry.config.entries)
         own = (self._announce_readiness(), verify_now_and_then(self.registry))
-        return [declared, self.registry.run(), self.on_demand.run(), *own]
+        return [declared, self.registry.run(), self.tenants.run(), self.on_demand.run(), *own]
 
     def is_ready(self) -> bool:
         """It stays true in an outage: an unready pod would stop receiving webhook calls."""
         synced = map(_is_ready, self.registry.registered.values())
-        self._was_ready = self._was_ready or (self.declared.file_is_published and all(synced))
+        self._was_ready = self._was_ready or (
+            self.declared.file_is_published and all(synced) and self.tenants.is_ready()
+        )
         return self._was_ready
 
     def troubles(self) -> list[str]:
@@ -47,7 +52,8 @@ class Manager:
             if state is not State.SYNCED:
                 optional = "" if each.is_required else " (not required)"
                 lines.append(f"{each.scope}{optional} is {state}{f': {error}' if error else ''}")
-        return lines
+        left_out = sorted(set().union(*(each.left_out for each in self.tenants.entries.values())))
+        return [*lines, *(f"the namespace {name} is left out: maxInformers is reached" for name in left_out)]
 
     def find(self, informer_id: str) -> Registration | None:
         return self.registry.registered.get(self.declared.current_id(informer_id))
@@ -59,9 +65,16 @@ class Manager:
         holds = any(want.source is Source.API and want.holder == holder for want in found.wants)
         if found.wants[0].source is Source.FILE and not holds:
             raise OwnedByFileError(f"the configuration owns {found.scope}; remove it there")
+        if not holds and (selection := next((want.selection for want in found.wants if want.selection), "")):
+            raise OwnedByFileError(f"the entry {selection} needs {found.scope}; remove that under /selectors")
         self.declared.release(found.scope.id, holder)
         if holder is None:
             self.on_demand.stop(found.scope)
+
+    def remove_selector(self, status: SelectorStatus, holder: str | None) -> None:
+        if status.source is Source.FILE and holder not in status.holders:
+            raise OwnedByFileError(f"the configuration owns {status.id}; remove it there")
+        self.declared.release_selection(status.id, holder)
 
     async def _announce_readiness(self) -> None:
         """Also notices it when no probe asks."""

@@ -17,6 +17,8 @@ class InformerStatus:
     holders: list[str]
     indexes: list[str]
     required: bool
+    # The ids of the entries with a selector or a merged view of which it is a member.
+    selectors: list[str]
     # The wider informer that serves it, whose state, version and age are given here.
     shared_with: Scope | None
     state: State
@@ -43,6 +45,9 @@ def status_of(registration: Registration) -> InformerStatus:
         holders=sorted({want.holder for want in wants if want.holder}),
         indexes=sorted({path for want in wants for path in want.indexes}),
         required=registration.is_required,
+        selectors=sorted(
+            {want.selection for want in wants if want.selection and want.scope.selector.namespace}
+        ),
         shared_with=informer.scope if registration.is_shared else None,
         state=informer.health.state,
         error=informer.health.error,

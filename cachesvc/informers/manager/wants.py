@@ -24,8 +24,10 @@ class Want:
     trusts_absence: bool = False
     # Readiness waits for it.
     required: bool = False
-    # The apiserver can stand in for it, which it cannot for a queue's source.
+    # The apiserver can stand in for it, which it cannot for a queue's source or a merged view.
     may_be_forwarded: bool = True
+    # The id of the entry with a selector or a merged view for whose sake it is wanted.
+    selection: str = ""
 
 
 @dataclass(frozen=True)

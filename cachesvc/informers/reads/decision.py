@@ -189,8 +189,16 @@ def _next_page(read: Read, route: Route, token: PageToken) -> Decision:
     for informer in route.informers:
         if informer.replica and (page := informer.replica.snapshots.resume(token)):
             if page[0].selector != read.selector or _why_uncovered(informer, read):
-                return Reject(Reason.PARAMETER, Status(400, "this continue token belongs to another list"))
+                return foreign_page()
             return Serve(informer, informer.replica, page=page)
+    return expired_page(token)
+
+
+def foreign_page() -> Reject:
+    return Reject(Reason.PARAMETER, Status(400, "this continue token belongs to another list"))
+
+
+def expired_page(token: PageToken) -> Reject:
     problem = "this continue token has expired; start the list again"
     if not token.last_key:
         return Reject(Reason.VERSION_TOO_OLD, Status(410, problem))

@@ -8,7 +8,7 @@ from cachesvc import clock
 from cachesvc.informers.consistency.fences import Barrier, Fences
 from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.reads.feed import Feed
+from cachesvc.informers.manager.feed import Feed
 from cachesvc.kube.encoding import WireFormat, metadata_of
 from cachesvc.store import Objects, StoredObject
 
@@ -48,6 +48,8 @@ class FencedRead:
     def attempt(self) -> Found | None:
         """None if it must wait."""
         self._must_ask = False
+        if self.feed.has_left:
+            return Found(None, None if self.feed.scope.metadata_only else self.feed.wire_format)
         host = self.feed.host if self.feed.is_readable else None
         if not (host and host.schema) or (objects := self._objects(host)) is None:
             return None

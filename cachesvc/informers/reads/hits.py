@@ -2,17 +2,28 @@
 
 from bisect import bisect_right
 from functools import partial
+from typing import Protocol
 
 from cachesvc import clock
 from cachesvc.informers.answers import ListHit, ObjectHit, Origin, Pending, WatchHit
 from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.reads.decision import Serve
-from cachesvc.kube import Read
+from cachesvc.informers.watch.subscription import Events
+from cachesvc.kube import Read, Selector
 from cachesvc.kube.encoding import WireFormat
+from cachesvc.store import StoredObject
 from cachesvc.store.diff import ADDED, WatchEvent
 from cachesvc.store.snapshots import Snapshot, Snapshots
 
 _FILTERED_PER_TURN = 2000
+
+
+class Listable(Protocol):
+    """An informer's replica, or a merged view's state."""
+
+    snapshots: Snapshots
+
+    def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]: ...
 
 
 def origin_of(informer: Informer, now: float) -> Origin:
@@ -28,22 +39,30 @@ def watch_hit(read: Read, serve: Serve, now: float) -> WatchHit:
     """The objects and the subscription are taken in one step, so that no event falls between them."""
     initial = None
     if read.wants_state:
-        objects, remaining = serve.replica.select(read.selector)
-        initial = (
-            WatchEvent(ADDED, None, it, it.version) if remaining.matches(it) else None for it in objects
-        )
+        initial = initial_events(*serve.replica.select(read.selector))
     subscription = serve.replica.broadcaster.subscribe(read.scope, None if initial else read.query.version)
     return WatchHit(origin_of(serve.informer, now), _wire_format(serve), initial, subscription)
 
 
+def initial_events(objects: list[StoredObject], remaining: Selector) -> Events:
+    return (WatchEvent(ADDED, None, it, it.version) if remaining.matches(it) else None for it in objects)
+
+
 def list_hit(read: Read, serve: Serve, now: float) -> ListHit | Pending:
-    snapshots, origin = serve.replica.snapshots, origin_of(serve.informer, now)
-    page = partial(_page, read, origin, _wire_format(serve), snapshots)
+    origin = origin_of(serve.informer, now)
     if serve.page:
-        return page(*serve.page)
+        return page_of(read, origin, _wire_format(serve), serve.replica.snapshots, *serve.page)
+    return list_of(serve.replica, read, origin, _wire_format(serve), now)
+
+
+def list_of(
+    source: Listable, read: Read, origin: Origin, wire_format: WireFormat, now: float
+) -> ListHit | Pending:
+    snapshots = source.snapshots
+    page = partial(page_of, read, origin, wire_format, snapshots)
     if read.query.limit and (kept := snapshots.reuse(read.selector, origin.version, now)):
         return page(kept)
-    candidates, remaining = serve.replica.select(read.selector)
+    candidates, remaining = source.select(read.selector)
     snapshot = snapshots.take(read.selector, origin.version, candidates)
 
     async def filter_in_turns() -> ListHit:
@@ -61,7 +80,7 @@ def list_hit(read: Read, serve: Serve, now: float) -> ListHit | Pending:
     return page(snapshot)
 
 
-def _page(
+def page_of(
     read: Read,
     origin: Origin,
     wire_format: WireFormat,

@@ -13,6 +13,7 @@ from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.cache import Cache, InformerStatus, NoRoomError, OwnedByFileError, State
 from cachesvc.kube.durations import parse_duration
 from cachesvc.server.admin.diagnosis import diagnosis_routes
+from cachesvc.server.admin.selectors import AddedList, SelectorView, find_selector, selector_routes
 from cachesvc.server.admin.views import InformerList, InformerView, StatusView
 from cachesvc.server.http.exchange import DisconnectedError, TooLargeError, read_body
 from cachesvc.server.read_stats import ReadStats
@@ -21,6 +22,7 @@ OPENAPI_URL = "/cachesvc/v1/openapi.json"
 MAX_BODY = 64 << 10
 _LONGEST_WAIT = 300.0
 _SYNC_POLL = 0.01
+_MEMBERS_POLL = 0.05
 
 _Holder = Annotated[
     str | None,
@@ -48,30 +50,40 @@ def admin_routes(cache: Cache, stats: ReadStats) -> APIRouter:
 
     @router.post(
         "/informers",
-        responses={202: {"model": InformerList, "description": "Added, but not all are synced."}},
+        responses={202: {"model": AddedList, "description": "Added, but not all are synced."}},
+        response_model_exclude_unset=True,
         openapi_extra={"requestBody": _ENTRY_BODY},
     )
     async def add_informers(
         request: Request, response: Response, holder: _Holder = None, wait: _Wait = "0"
-    ) -> InformerList:
+    ) -> AddedList:
         """Takes one entry of the config file's `resources`. Idempotent."""
         try:
             deadline = clock.now() + min(parse_duration(wait), _LONGEST_WAIT)
         except ValueError as error:
             raise HTTPException(400, f"wait: {error}") from None
         try:
-            ids = await cache.add_informers(await _read_entry(request), holder or "")
+            ids, selector_id = await cache.add_informers(await _read_entry(request), holder or "")
         except ConfigError as error:
             raise HTTPException(400, str(error)) from None
         except NoRoomError as error:
             raise HTTPException(429, str(error)) from None
         while True:
-            added = list(map(find, ids))
-            synced = all(each.state is State.SYNCED for each in added)
+            selector = find_selector(cache, selector_id) if selector_id else None
+            states = (
+                [each.state for each in selector.members] if selector else [find(each).state for each in ids]
+            )
+            synced = all(state is State.SYNCED for state in states) and (not selector or selector.is_whole)
             if synced or clock.now() >= deadline or await request.is_disconnected():
                 response.status_code = 200 if synced else 202
-                return InformerList(items=list(map(InformerView.of, added)))
-            await asyncio.sleep(_SYNC_POLL)
+                ids = [each.informer_id for each in selector.members] if selector else ids
+                items = [InformerView.of(find(each)) for each in ids]
+                return (
+                    AddedList(items=items, selector=SelectorView.of(selector))
+                    if selector
+                    else AddedList(items=items)
+                )
+            await asyncio.sleep(_MEMBERS_POLL if selector else _SYNC_POLL)
 
     @router.get("/informers/{id}")
     async def get_informer(id: str) -> InformerView:
@@ -85,6 +97,7 @@ def admin_routes(cache: Cache, stats: ReadStats) -> APIRouter:
         except OwnedByFileError as error:
             raise HTTPException(409, str(error)) from None
 
+    router.include_router(selector_routes(cache))
     router.include_router(diagnosis_routes(cache, stats))
     return router
 

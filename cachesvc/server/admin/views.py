@@ -26,6 +26,7 @@ class InformerView(View):
     indexes: list[str]
     source: Source = Field(description="The first of file, api and on-demand that wants it.")
     holders: list[str]
+    selectors: list[str] = Field(description="The ids of the entries of which its namespace is a member.")
     state: State
     error: str | None
     objects: int = Field(description="0 for a shared informer, which stores nothing.")
@@ -55,6 +56,7 @@ class InformerView(View):
             indexes=status.indexes,
             source=status.source,
             holders=status.holders,
+            selectors=status.selectors,
             state=status.state,
             error=status.error,
             objects=status.objects,

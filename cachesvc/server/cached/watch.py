@@ -36,7 +36,7 @@ class CachedWatch:
         self._frames = frames
         self._style = Style(hit.wire_format, read.form, read.query.predicate)
         self._bookmark = (hit.wire_format if read.form is Form.FULL else METADATA_FORMAT).bookmark
-        self._bookmark_due = self._is_idle = False
+        self._is_idle = False
         self._sent_up_to = 0 if hit.initial else self._subscription.start
         self._wakeup = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -72,9 +72,10 @@ class CachedWatch:
             await self._send(subscription.drain(), self._render_change)
             if subscription.ended:
                 break
-            if self._bookmark_due and subscription.caught_up and self._query.bookmarks:
-                self._bookmark_due = False
-                await self._sink.send([self._bookmark(subscription.version)])
+            if subscription.owes_bookmark and subscription.caught_up:
+                subscription.owes_bookmark = False
+                if self._query.bookmarks:
+                    await self._sink.send([self._bookmark(subscription.give_version())])
             self._is_idle = True
             await self._wakeup.wait()
             self._wakeup.clear()
@@ -111,7 +112,7 @@ class CachedWatch:
                 lines.append(render(event))
                 size += len(lines[-1])
                 # A refreshed body has an old version, from which the client must not resume.
-                self._bookmark_due = self._bookmark_due or event.is_refresh
+                self._subscription.owes_bookmark |= event.is_refresh
             if size > _BATCH_BYTES or steps % _STEPS_PER_TURN == 0:
                 if lines:
                     await self._sink.send(lines)
@@ -130,7 +131,7 @@ class CachedWatch:
         self._timer = asyncio.get_running_loop().call_later(delay, self._on_bookmark_time, is_last)
 
     def _on_bookmark_time(self, is_last: bool) -> None:
-        self._bookmark_due = True
+        self._subscription.owes_bookmark = True
         self._wakeup.set()
         if not is_last:
             self._schedule_bookmark()

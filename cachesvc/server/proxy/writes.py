@@ -38,6 +38,9 @@ class Writes:
             status = Status(413, f"a write's body may be {MAX_BODY >> 20} MiB at most")
             await exchange.refuse(status, [cache_status.REFUSED])
             return
+        if target and (refusal := self._cache.refusal_of_write(target.namespace)):
+            await exchange.refuse(refusal, [cache_status.REFUSED])
+            return
         cached = target is not None and self._cache.follows(target.resource)
         request = relay.upstream_request(exchange, exchange.raw_query, cached, body)
         try:

@@ -188,6 +188,8 @@ def test_entry_with_more_namespaces_than_max_informers_adds_none(sidecar):
 def test_openapi_describes_every_route_and_field(sidecar, namespace):
     document = sidecar.get("/cachesvc/v1/openapi.json").ok().json
     assert {path: set(methods) for path, methods in document["paths"].items()} == {
+        "/cachesvc/v1/selectors": {"get"},
+        "/cachesvc/v1/selectors/{id}": {"get", "delete"},
         INFORMERS: {"get", "post"},
         f"{INFORMERS}/{{id}}": {"get", "delete"},
         **{f"/cachesvc/v1/{path}": {"get"} for path in ("misses", "reads", "watchers", "queues")},

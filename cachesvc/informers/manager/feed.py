@@ -1,24 +1,19 @@
 """Every change in one scope, for a subscriber inside the process, whatever becomes of its informers."""
 
-import asyncio
-import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
 from cachesvc import clock
 from cachesvc.informers.consistency.unknown_outcomes import Subject
-from cachesvc.informers.informer import Informer, Replica
+from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.record import record
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Scope
+from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.observations import Absent, Observation, Present, Unknown
 from cachesvc.store import StoredObject
-
-# A scope may be registered, or move to another informer, with nothing to wake its feed.
-_REGISTRATION_POLL = 0.05
-_RECONSIDER_SECONDS = 0.5
 
 
 class Cause(Enum):
@@ -26,33 +21,41 @@ class Cause(Enum):
     EVENT = auto()
     # Found by comparing states, after a subscription ended. Anything may have happened in between.
     RECOVERY = auto()
+    # Its namespace is no longer a member.
+    LEAVE = auto()
 
 
 class Update(NamedTuple):
     """`old` is None for an addition. `new` is None for a deletion, and `old` is then the last state."""
 
+    key: str
     old: StoredObject | None
     new: StoredObject | None
+    version: int
     cause: Cause
 
 
-# Its work comes in steps, between which the feed may give way to the event loop.
+# Its work comes in steps, between which the feed's owner may give way to the event loop.
 Handler = Callable[[Update], Iterable[None]]
 
 
 class Feed:
-    """A subscription can end. The feed then makes another, and tells the difference from what it had told."""
+    """A subscription can end. The feed then makes another, and tells the difference from what it had told.
 
-    def __init__(self, registry: Registry, current_scope: Callable[[], Scope]) -> None:
-        """The scope changes if its resource's name comes to mean another."""
+    It has no task. Its owner calls `catch_up` after `on_news`, and now and then while it has no `host`.
+    """
+
+    def __init__(self, registry: Registry, scope: Scope, on_news: Callable[["Feed"], None]) -> None:
         self.registry = registry
-        self.scope = current_scope()
+        self.scope = scope
         # As the handler has been told. They are the store's own objects, so each costs only a reference.
         self.told: dict[str, StoredObject] = {}
-        self.has_synced = False
+        self.has_synced = self.has_left = False
         self.subscription: Subscription | None = None
-        self._current_scope = current_scope
+        self.wire_format: WireFormat | None = None
+        self._on_news = on_news
         self._host: Informer | None = None
+        self._shares_with = self._reached = 0
 
     @property
     def host(self) -> Informer | None:
@@ -83,28 +86,30 @@ class Feed:
         host = self.host
         return host.schema.wire_format.kind if host and host.schema and not host.scope.metadata_only else None
 
-    async def run(self, handle: Handler, on_sync: Callable[[], None]) -> None:
-        reached = 0
-        while True:
-            informer, replica = await self._serving_informer()
-            if informer.version < reached:
-                # It may only be lagging, and then what it lacks has not been deleted.
-                record(informer, self.scope.resource, Unknown(self.scope.selector.namespace), clock.now())
-            # The objects and the subscription are taken in one step, so that no event falls between them.
-            objects, remaining = replica.select(self.scope.selector)
-            self.subscription = subscription = replica.broadcaster.subscribe(self.scope, None)
-            del informer, replica  # Neither may be kept alive after a handover.
-            try:
-                await clock.run_in_turns(self._compare(objects, remaining.matches, handle))
-                del objects
-                self.has_synced = True
-                on_sync()
-                await self._follow(subscription, handle)
-            finally:
-                subscription.end()
-            # An ended subscription would keep its informer's history alive.
-            reached, self.subscription = subscription.version, None
-            del subscription
+    def catch_up(self, handle: Handler) -> Iterator[None]:
+        if self.subscription and self.subscription.ended:
+            self.detach()
+        if self.subscription is None:
+            yield from self._attach(handle)
+        if self.subscription:
+            yield from self._tell(self.subscription, handle)
+        if (host := self.host) and id(host) != self._shares_with and host.health.may_serve:
+            self._shares_with = id(host)
+            yield from self._share_objects(host)
+
+    def detach(self) -> None:
+        """An ended subscription would keep its informer's history alive."""
+        if subscription := self.subscription:
+            self._reached, self.subscription, self._host = subscription.version, None, None
+            subscription.end()
+
+    def leave(self, handle: Handler, version: int) -> Iterator[None]:
+        """Tells that each of its objects has gone. It may be caught up again later, as if it were new."""
+        self.has_left, self.has_synced = True, False
+        self.detach()
+        for key in list(self.told):
+            yield from handle(Update(key, self.told.pop(key), None, version, Cause.LEAVE))
+            yield
 
     def fence(self, key: str) -> None:
         """From now on, no informer of the resource shows this object older than the feed has."""
@@ -131,49 +136,47 @@ class Feed:
         replica = informer.replica
         return replica is not None and self.subscription in replica.broadcaster.subscriptions
 
-    async def _serving_informer(self) -> tuple[Informer, Replica]:
-        while True:
-            self.scope = self._current_scope()
-            found = self.registry.registered.get(self.scope.id)
-            if found and found.informer.replica and _may_serve(found.informer):
-                return found.informer, found.informer.replica
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_RECONSIDER_SECONDS if found else _REGISTRATION_POLL):
-                    await (found.informer.changed() if found else asyncio.Event().wait())
-
-    def _compare(
-        self, objects: list[StoredObject], matches: Callable[[StoredObject], bool], handle: Handler
-    ) -> Iterator[None]:
+    def _attach(self, handle: Handler) -> Iterator[None]:
+        if (informer := serving_informer(self.registry, self.scope)) is None:
+            return
+        assert informer.replica and informer.schema
+        if informer.version < self._reached:
+            # It may only be lagging, and then what it lacks has not been deleted.
+            record(informer, self.scope.resource, Unknown(self.scope.selector.namespace), clock.now())
+        # The objects and the subscription are taken in one step, so that no event falls between them.
+        objects, remaining = informer.replica.select(self.scope.selector)
+        self.subscription = informer.replica.broadcaster.subscribe(self.scope, None)
+        self.subscription.listen(self._note_news)
+        self._shares_with, self.wire_format, version = (
+            id(informer),
+            informer.schema.wire_format,
+            informer.version,
+        )
+        del informer  # It must not be kept alive after a handover.
         cause, missing = Cause.RECOVERY if self.has_synced else Cause.FIRST_LOAD, dict(self.told)
         for new in objects:
-            if matches(new):
+            if remaining.matches(new):
                 old, self.told[new.key] = missing.pop(new.key, None), new
                 if old is None or not _are_same(old, new):
-                    yield from handle(Update(old, new, cause))
+                    yield from handle(Update(new.key, old, new, new.version, cause))
             yield
         for key, old in missing.items():
             del self.told[key]
-            yield from handle(Update(old, None, cause))
+            yield from handle(Update(key, old, None, max(version, old.version), cause))
             yield
+        self.has_synced = True
 
-    async def _follow(self, subscription: Subscription, handle: Handler) -> None:
-        news, shared_with = asyncio.Event(), self.host
-        subscription.listen(news.set)
-        while not subscription.ended:
-            news.clear()
-            await clock.run_in_turns(self._tell(subscription, handle))
-            if (host := self.host) and host is not shared_with and host.health.may_serve:
-                shared_with = host
-                await clock.run_in_turns(self._share_objects(host))
-            await news.wait()
+    def _note_news(self) -> None:
+        self._on_news(self)
 
     def _tell(self, subscription: Subscription, handle: Handler) -> Iterator[None]:
         for event in subscription.drain():
             if event and event.new:
-                old, self.told[event.new.key] = self.told.get(event.new.key), event.new
-                yield from handle(Update(old, event.new, Cause.EVENT))
+                key = event.new.key
+                old, self.told[key] = self.told.get(key), event.new
+                yield from handle(Update(key, old, event.new, event.version, Cause.EVENT))
             elif event and event.old and self.told.pop(event.old.key, None):
-                yield from handle(Update(event.old, None, Cause.EVENT))
+                yield from handle(Update(event.old.key, event.old, None, event.version, Cause.EVENT))
             yield
 
     def _share_objects(self, host: Informer) -> Iterator[None]:
@@ -183,6 +186,15 @@ class Feed:
             if stored and stored.version == self.told[key].version:
                 self.told[key] = stored
             yield
+
+
+def serving_informer(registry: Registry, scope: Scope) -> Informer | None:
+    """The informer of a wanted scope, if it could answer a read now."""
+    found = registry.registered.get(scope.id)
+    informer = found.informer if found else None
+    return (
+        informer if informer and informer.replica and informer.counts.loads and _may_serve(informer) else None
+    )
 
 
 def fence_every_informer(registry: Registry) -> None:

@@ -1,0 +1,73 @@
+"""The cluster's Namespaces and their labels, from one metadata informer that all selectors share."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from cachesvc.informers.informer import Informer
+from cachesvc.informers.manager.feed import Feed, Update
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.selections import Selection
+from cachesvc.informers.manager.wants import Want
+from cachesvc.kube import Resource, Scope, Selector
+
+NAMESPACES = Scope(Resource("", "v1", "namespaces"), metadata_only=True)
+
+
+class Namespaces:
+    def __init__(self, registry: Registry, on_news: Callable[[], None]) -> None:
+        self._registry = registry
+        self._on_news = on_news
+        self._wants: set[Want] = set()
+        self._feed = Feed(registry, NAMESPACES, lambda _: on_news())
+        # The highest version that it has seen, which is the cluster's at some time since the start.
+        self.version = 0
+
+    @property
+    def are_known(self) -> bool:
+        """Once true, it stays so in an outage: an error never takes a member away."""
+        return self._feed.has_synced
+
+    @property
+    def informer(self) -> Informer | None:
+        found = self._registry.registered.get(NAMESPACES.id) if self._wants else None
+        return found.informer if found else None
+
+    @property
+    def names(self) -> Iterable[str]:
+        return self._feed.told
+
+    def matches(self, selector: Selector | None, name: str) -> bool:
+        stored = self._feed.told.get(name)
+        return selector is not None and stored is not None and selector.matches(stored)
+
+    def serve(self, selections: Iterable[Selection]) -> None:
+        """Its informer runs for as long as one of them has a selector."""
+        wants = {
+            Want(
+                NAMESPACES,
+                each.source,
+                each.holder,
+                required=each.is_required,
+                may_be_forwarded=False,
+                selection=each.id,
+            )
+            for each in selections
+            if each.selector is not None
+        }
+        if wants != self._wants:
+            if not wants:
+                self._feed.detach()
+                self._feed = Feed(self._registry, NAMESPACES, lambda _: self._on_news())
+            before, self._wants = self._wants, wants
+            self._registry.update(wants - before, before - wants)
+
+    def catch_up(self, on_change: Callable[[str], None]) -> Iterator[None]:
+        def handle(update: Update) -> Iterable[None]:
+            old, new = update.old, update.new
+            if not (old and new and old.labels == new.labels):
+                on_change(update.key)
+            return ()
+
+        if self._wants:
+            yield from self._feed.catch_up(handle)
+            if self._feed.subscription:
+                self.version = self._feed.subscription.version

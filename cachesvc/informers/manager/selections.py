@@ -1,0 +1,103 @@
+"""An entry's set of namespaces, and how each of them stands."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from cachesvc import clock
+from cachesvc.config.queues import SourceConfig
+from cachesvc.config.schema import ResourceConfig
+from cachesvc.informers.manager.wants import Source, Want
+from cachesvc.kube import Resource, Scope, Selector
+from cachesvc.kube.labels import parse_labels
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One entry, as its holder gave it and as its resource's name resolved."""
+
+    entry: ResourceConfig = field(compare=False)
+    resource: Resource
+    source: Source
+    holder: str = ""
+    _text: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_text", repr(self.entry))
+
+    @cached_property
+    def id(self) -> str:
+        """Equal for entries that have the same objects, from the same namespaces."""
+        entry = self.entry
+        parts = [
+            self.scope.id,
+            sorted(self.named),
+            entry.namespace_selector,
+            entry.shard_selector,
+            entry.merges,
+        ]
+        return f"{self.resource.plural}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
+
+    @cached_property
+    def scope(self) -> Scope:
+        """What it holds of each member. A range of namespaces only chooses the members."""
+        scope = self.entry.scope_in(self.resource, "")
+        assert scope
+        by_namespace = scope.selector.shard and scope.selector.shard.by_namespace
+        return replace(scope, selector=scope.selector._replace(shard=None)) if by_namespace else scope
+
+    @cached_property
+    def named(self) -> dict[str, Scope]:
+        """The members that need no label. An entry for the whole cluster has one, with an empty name."""
+        return {scope.selector.namespace: scope for scope in self.entry.scopes(self.resource)}
+
+    @cached_property
+    def selector(self) -> Selector | None:
+        """For Namespaces."""
+        text = self.entry.namespace_selector
+        return None if text is None else Selector(labels=parse_labels(text))
+
+    @property
+    def is_required(self) -> bool:
+        return self.source is Source.FILE and not self.entry.optional
+
+    def want_in(self, namespace: str) -> Want | None:
+        """None if its range of namespaces leaves that one out."""
+        scope = self.entry.scope_in(self.resource, namespace)
+        return replace(self._want, scope=scope) if scope else None
+
+    @cached_property
+    def _want(self) -> Want:
+        entry = self.entry
+        return Want(
+            self.scope,
+            self.source,
+            self.holder,
+            frozenset(entry.indexes),
+            trusts_absence=entry.not_found == "trust",
+            may_be_forwarded=not (isinstance(entry, SourceConfig) or entry.merges),
+            selection=self.id,
+        )
+
+
+class Members:
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        # Those that have an informer, or share one.
+        self.wants: dict[str, Want] = {}
+        # Those of them that views and queues show.
+        self.entered: set[str] = set()
+        # Selected, but past maxInformers.
+        self.left_out: set[str] = set()
+        # Until its first members have entered, or have been waited for long enough.
+        self.is_starting = True
+        self.began = clock.now()
+        # Its entry is gone, and it keeps its members only until their other entries have taken them over.
+        self.is_retired = False
+
+    def includes(self, namespace: str) -> bool:
+        return namespace in self.wants or namespace in self.left_out
+
+    @property
+    def waiting(self) -> set[str]:
+        return self.wants.keys() - self.entered

@@ -1,0 +1,172 @@
+"""One merged view: it follows a feed for each member, and keeps their objects and changes as one."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import replace
+
+from cachesvc import clock
+from cachesvc.informers.informer import Informer
+from cachesvc.informers.manager.feed import Cause, Feed, Update, serving_informer
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.selections import Members
+from cachesvc.informers.manager.selector_status import ViewStatus
+from cachesvc.informers.merged.state import MergedState
+from cachesvc.kube import Scope, Status
+from cachesvc.kube.encoding import WireFormat
+
+# An informer that stays behind what the view has shown for this long is not lagging: etcd was restored.
+_LONGEST_LAG = 10.0
+
+
+class View:
+    """Each step is whole before the event loop turns, so no list shows half of a namespace."""
+
+    def __init__(self, scope: Scope, registry: Registry) -> None:
+        self.scope = scope
+        self.id = f"merged-{scope.id}"
+        self.state = MergedState(scope)
+        # The entries whose members it shows.
+        self.entries: list[Members] = []
+        self.feeds: dict[str, Feed] = {}
+        # The informer of each member that is being followed. The others keep their last state.
+        self.hosts: dict[str, Informer] = {}
+        self.wire_format: WireFormat | None = None
+        # Its first members have entered.
+        self.has_started = False
+        self._registry = registry
+        self._marked: dict[Feed, None] = {}
+        # By namespace: the version of its latest change, and since when its informer has been behind that.
+        self._newest: dict[str, int] = {}
+        self._behind_since: dict[str, float] = {}
+        self._was_rewound = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.state.watchers is not None
+
+    @property
+    def sample(self) -> Informer | None:
+        """Any member's informer, for what they have in common."""
+        return next(iter(self.hosts.values()), None)
+
+    @property
+    def distinct_hosts(self) -> list[Informer]:
+        return list(dict.fromkeys(self.hosts.values()))
+
+    def status(self) -> ViewStatus:
+        state, watchers = self.state, self.state.watchers
+        return ViewStatus(
+            id=self.id,
+            version=watchers.log.version if watchers else 0,
+            objects=len(state.objects.by_key),
+            history_bytes=watchers.log.bytes_with_marks if watchers else 0,
+            snapshot_bytes=state.snapshots.bytes,
+            watchers=len(watchers.subscriptions) if watchers else 0,
+            dropped_watchers=state.dropped_watchers,
+        )
+
+    def open(self, least_version: int) -> None:
+        """It stays closed until it knows a version of the cluster, and how its objects look."""
+        version = max((host.version for host in self.hosts.values()), default=least_version)
+        if version and self.wire_format:
+            self.state.open(version)
+
+    def close(self, reason: Status) -> None:
+        self.state.close(reason)
+        for feed in self.feeds.values():
+            feed.detach()
+        self.feeds, self.hosts, self._marked, self.wire_format = {}, {}, {}, None
+
+    def join(self, namespace: str, version: int) -> None:
+        scope = replace(self.scope, selector=self.scope.selector._replace(namespace=namespace))
+        self.feeds[namespace] = Feed(self._registry, scope, self._note_news)
+        self._catch_up(self.feeds[namespace])
+        self._note_new_members(max(version, host.version) if (host := self.hosts.get(namespace)) else version)
+
+    def leave(self, namespace: str, version: int) -> None:
+        """`version` is for its DELETED events."""
+        feed, watchers = self.feeds.pop(namespace), self.state.watchers
+        for _ in feed.leave(self._apply, max(version, watchers.log.version if watchers else 0)):
+            pass
+        for by_namespace in (self.hosts, self._newest, self._behind_since):
+            by_namespace.pop(namespace, None)
+        self._note_new_members(version)
+
+    def catch_up(self) -> None:
+        """Afterwards it has every event that its members have."""
+        while self._marked:
+            marked, self._marked = self._marked, {}
+            for feed in marked:
+                if self.feeds.get(feed.scope.selector.namespace) is feed:
+                    self._catch_up(feed)
+
+    def tidy(self, now: float) -> None:
+        if len(self.hosts) < len(self.feeds):
+            self._marked |= {feed: None for name, feed in self.feeds.items() if name not in self.hosts}
+        self.catch_up()
+        if watchers := self.state.watchers:
+            watchers.log.note_bookmark(max((host.version for host in self.hosts.values()), default=0))
+        self.state.tidy(now)
+
+    def _note_news(self, feed: Feed) -> None:
+        if not self._marked:
+            asyncio.get_running_loop().call_soon(self.catch_up)
+        self._marked[feed] = None
+
+    def _note_new_members(self, version: int) -> None:
+        if watchers := self.state.watchers:
+            watchers.log.note_bookmark(version)
+            watchers.ask_for_bookmarks()
+
+    def _catch_up(self, feed: Feed) -> None:
+        namespace = feed.scope.selector.namespace
+        is_attached = feed.subscription is not None and not feed.subscription.ended
+        if is_attached or self._may_attach(feed, namespace):
+            for _ in feed.catch_up(self._apply):
+                pass
+        if (host := feed.host) is None:
+            self.hosts.pop(namespace, None)
+        elif self.hosts.get(namespace) is not host or not is_attached:
+            self._adopt(feed, host)
+        if self._was_rewound:
+            self._was_rewound, was_open = False, self.is_open
+            self.state.close(
+                Status(410, "the cluster's history has changed, as after an etcd restore; list again")
+            )
+            if was_open:
+                self.open(0)
+
+    def _may_attach(self, feed: Feed, namespace: str) -> bool:
+        if feed.subscription and feed.subscription.error and feed.subscription.error.code == 410:
+            self._behind_since[namespace] = -_LONGEST_LAG
+        feed.detach()
+        if (informer := serving_informer(self._registry, feed.scope)) is None:
+            return False
+        if informer.version < self._newest.get(namespace, 0):
+            self._behind_since.setdefault(namespace, clock.now())
+            if clock.now() - self._behind_since[namespace] < _LONGEST_LAG:
+                return False
+        if clock.now() - self._behind_since.pop(namespace, clock.now()) >= _LONGEST_LAG:
+            self._was_rewound, self._newest[namespace] = True, informer.version
+        return True
+
+    def _adopt(self, feed: Feed, host: Informer) -> None:
+        self.hosts[feed.scope.selector.namespace] = host
+        self.state.objects.by_key.update(feed.told)  # These are the new informer's copies.
+        if feed.wire_format != self.wire_format and not (self.scope.metadata_only and self.wire_format):
+            self.wire_format = feed.wire_format
+            if self.state.watchers:  # They would render its objects wrongly. Their clients resume.
+                self.state.watchers.end_all()
+
+    def _apply(self, update: Update) -> Iterable[None]:
+        key, old, new, version, cause = update
+        namespace, now = key.partition("/")[0], clock.now()
+        if version > self._newest.get(namespace, 0) and (new or cause is Cause.EVENT):
+            self._newest[namespace] = version
+        if old and new and cause is Cause.RECOVERY and new.version < old.version:
+            self._was_rewound = True
+        if old and (new is None or new.uid != old.uid):
+            self.state.remove(old, version if new is None else old.version, now)
+        if new:
+            self.state.put(new, now)
+        return ()

@@ -1,0 +1,148 @@
+"""The feeds of one entry: one for each of its namespaces, as those come and go. They share one task."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from weakref import WeakValueDictionary
+
+from cachesvc import clock
+from cachesvc.informers.manager.feed import Feed, Update
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.selections import Members, Selection
+from cachesvc.informers.manager.tenants import Tenants
+from cachesvc.kube import Resource
+from cachesvc.kube.encoding import WireFormat
+
+# A scope may be registered, or its informer recover, with nothing to wake its feed.
+_POLL = 0.05
+
+
+class Feeds:
+    def __init__(self, registry: Registry, tenants: Tenants, current: Callable[[], Selection]) -> None:
+        """The selection changes if its resource's name comes to mean another."""
+        self.has_synced = False
+        self._registry = registry
+        self._tenants = tenants
+        self._current = current
+        self._selection = current()
+        self._feeds: dict[str, Feed] = {}
+        # A read may still hold one of these, and must find the same feed if its namespace comes back.
+        self._departed: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+        self._wire_format: WireFormat | None = None
+        self._marked: dict[str, None] = {}
+        self._detached: set[str] = set()
+        self._has_work = asyncio.Event()
+
+    @property
+    def resource(self) -> Resource:
+        return self._selection.resource
+
+    @property
+    def is_readable(self) -> bool:
+        """One namespace that cannot be read holds back only its own keys."""
+        return any(feed.is_readable for feed in self._feeds.values()) if self._feeds else self.has_synced
+
+    @property
+    def blocks_every_read(self) -> bool:
+        return bool(self._feeds) and all(feed.blocks_every_read for feed in self._feeds.values())
+
+    @property
+    def kind(self) -> str | None:
+        """None if only discovery can tell."""
+        return next((feed.kind for feed in self._feeds.values() if feed.is_readable), None)
+
+    def feed_of(self, key: str) -> Feed:
+        """For a namespace that is no member, one in which every object is gone."""
+        namespace = key.rpartition("/")[0]
+        return self._feeds.get("") or self._feeds.get(namespace) or self._outsider(namespace)
+
+    async def run(
+        self, handle: Callable[[Feed, Update], Iterable[None]], on_sync: Callable[[], None]
+    ) -> None:
+        self._tenants.listeners.append(self)
+        self.note_entries()
+        try:
+            while True:
+                self._has_work.clear()
+                await clock.run_in_turns(self._work(handle))
+                if not self.has_synced and self._has_first_members():
+                    self.has_synced = True
+                    on_sync()
+                if not self._has_work.is_set():
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_POLL if self._detached or not self.has_synced else None):
+                            await self._has_work.wait()
+        finally:
+            self._tenants.listeners.remove(self)
+            for feed in self._feeds.values():
+                feed.detach()
+
+    def note_entries(self) -> None:
+        if (selection := self._current()) != self._selection:
+            self._selection = selection
+            for namespace, feed in (*self._feeds.items(), *self._departed.items()):
+                feed.detach()
+                feed.scope = selection.entry.scope_in(selection.resource, namespace) or feed.scope
+        entered = members.entered if (members := self._members) else ()
+        for namespace in (*self._feeds, *self._selection.named, *entered):
+            self.note_namespace(namespace)
+        self._has_work.set()
+
+    def note_namespace(self, namespace: str) -> None:
+        self._marked[namespace] = None
+        self._has_work.set()
+
+    def tidy(self, now: float) -> None:
+        """It keeps no history."""
+
+    @property
+    def _members(self) -> Members | None:
+        return None if self._selection.selector is None else self._tenants.entries.get(self._selection)
+
+    def _has_first_members(self) -> bool:
+        members = self._members
+        if self._selection.selector is not None and (members is None or members.is_starting or self._marked):
+            return False
+        return all(name in self._feeds and self._feeds[name].has_synced for name in self._selection.named)
+
+    def _work(self, handle: Callable[[Feed, Update], Iterable[None]]) -> Iterator[None]:
+        if (self._detached or not self.has_synced) and self._current() != self._selection:
+            self.note_entries()
+        # Those that are marked meanwhile wait for the next round, so that no namespace starves another.
+        marked, self._marked = self._marked | dict.fromkeys(self._detached), {}
+        for namespace in marked:
+            feed = self._feeds.get(namespace)
+            self._detached.discard(namespace)
+            if self._belongs(namespace, is_inside=feed is not None):
+                feed = self._feeds[namespace] = feed or self._outsider(namespace)
+                yield from self._catch_up(feed, namespace, handle)
+            elif feed:
+                self._departed[namespace] = self._feeds.pop(namespace)
+                yield from feed.leave(partial(handle, feed), self._tenants.namespaces.version)
+
+    def _catch_up(
+        self, feed: Feed, namespace: str, handle: Callable[[Feed, Update], Iterable[None]]
+    ) -> Iterator[None]:
+        feed.has_left = False
+        yield from feed.catch_up(partial(handle, feed))
+        self._wire_format = feed.wire_format or self._wire_format
+        if feed.subscription is None:
+            self._detached.add(namespace)
+
+    def _belongs(self, namespace: str, is_inside: bool) -> bool:
+        """Only its labels take a namespace out, and never an informer's trouble."""
+        selection, members = self._selection, self._members
+        if namespace in selection.named or (members and namespace in members.entered):
+            return True
+        return is_inside and self._tenants.namespaces.matches(selection.selector, namespace)
+
+    def _outsider(self, namespace: str) -> Feed:
+        if (feed := self._departed.get(namespace)) is None:
+            scope = self._selection.entry.scope_in(self.resource, namespace) or self._selection.scope
+            feed = self._departed[namespace] = Feed(self._registry, scope, self._note_news)
+            feed.has_left, feed.wire_format = True, self._wire_format
+        return feed
+
+    def _note_news(self, feed: Feed) -> None:
+        self.note_namespace(feed.scope.selector.namespace)
