@@ -1,6 +1,6 @@
-"""Reads JSON that nests deeper than Python can recurse.
+"""Reads the JSON that the apiserver stores and msgspec refuses: 10,000 levels, or half a surrogate pair.
 
-The apiserver stores 10,000 levels. One such object must not stop the informer that holds it.
+One such object must not stop the informer that holds it.
 """
 
 import re
@@ -15,18 +15,27 @@ Unmask = Callable[[bytes], bytes]
 _DEEPEST = 40
 # A string that never closes takes the rest, so that damaged JSON is still scanned once.
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|[][{}]', re.DOTALL)
+_ESCAPE = re.compile(rb"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE)
 
 
 def at_any_depth(
     read: Callable[[bytes], _T], body: bytes, restore: Callable[[_T, Unmask], _T] | None = None
 ) -> _T:
-    """If need be, reads `body` with its deepest values masked. `restore` puts them back into the result."""
+    """If need be, reads `body` with such values masked. `restore` puts them back into the result."""
     try:
         return read(body)
-    except RecursionError:
-        masked, unmask = mask_deep_values(body)
-        result = read(masked)
-        return restore(result, unmask) if restore else result
+    except (RecursionError, ValueError) as error:
+        masked, unmask = (_mask_half_pairs if isinstance(error, ValueError) else mask_deep_values)(body)
+        if masked == body:
+            raise
+    result = at_any_depth(read, masked, restore)
+    return restore(result, unmask) if restore else result
+
+
+def _mask_half_pairs(body: bytes) -> tuple[bytes, Unmask]:
+    marker = secrets.token_hex(8).encode()
+    masked = _ESCAPE.sub(lambda found: marker + found["half"] if found["half"] else found[0], body)
+    return masked, lambda text: text.replace(marker, b"\\")
 
 
 def end_of_value(text: memoryview, start: int) -> int | None:

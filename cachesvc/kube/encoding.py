@@ -119,10 +119,14 @@ def event_line(event_type: bytes, body: bytes) -> bytes:
 
 def indented(body: bytes) -> bytes:
     if body.count(b"{") + body.count(b"[") < _FEW_BRACKETS:
-        return msgspec.json.format(body, indent=2)
+        return at_any_depth(_indent, body, _restore_text)
     # Indentation grows with the square of depth, so the deepest values stay compact.
     masked, unmask = mask_deep_values(body)
-    return unmask(msgspec.json.format(masked, indent=2))
+    return unmask(at_any_depth(_indent, masked, _restore_text))
+
+
+def _indent(body: bytes) -> bytes:
+    return msgspec.json.format(body, indent=2)
 
 
 def with_version(body: bytes, version: int) -> bytes:

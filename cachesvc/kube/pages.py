@@ -73,7 +73,9 @@ def _item_end(view: memoryview, start: int) -> int | None:
         # msgspec tells where a value ends only in this complaint, but twenty times sooner than a scan.
         if found := _TRAILING.search(str(error)):
             return start + int(found[1]) - 1
-        if "truncated" not in str(error) and (end := end_of_value(view, start)):
+        # Half a surrogate pair near the end passes for a cut, too.
+        is_cut = "truncated" in str(error) and b"\\u" not in bytes(view[-12:])
+        if not is_cut and (end := end_of_value(view, start)):
             return end if _is_json(bytes(view[start:end])) else None
     return None
 

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from cachesvc.kube import MalformedError, pages
 from cachesvc.kube.pages import PageSplitter
 
-TEXT = st.text('{}[],:"\\ é\n', max_size=6) | st.sampled_from(["items", '"items":['])
+TEXT = st.text('{}[],:"\\ é\n', max_size=6) | st.sampled_from(
+    ["items", '"items":[', "\ud800", "a\udc00", "\U0001f600"]
+)
 VALUES = st.recursive(
     TEXT | st.none() | st.booleans() | st.floats(-1e30, 1e30),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),

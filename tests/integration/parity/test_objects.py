@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.objects import CRDS, crd, custom, install_crd
-from tests.support.parity import METADATA, METADATA_LIST, url
+from tests.support.parity import METADATA, METADATA_LIST, Pair, url
 from tests.support.versions import FUTURE_VERSION
 
 RESOURCES = [
@@ -214,3 +214,19 @@ def test_hits_never_reach_the_apiserver(sidecar, world, audit):
         for each in audit.requests("parity-")
         if each["verb"] == "list" and "limit=1" not in each["requestURI"]
     ]
+
+
+def test_half_a_surrogate_pair_stops_no_informer(api, start_sidecar, namespace):
+    """A ControllerRevision keeps its data as it was sent."""
+    path = f"/apis/apps/v1/namespaces/{namespace}/controllerrevisions"
+
+    def create(name, text):
+        return api.post(path, {"metadata": {"name": name}, "revision": 1, "data": {"a": text}}).ok().version
+
+    create("listed", "x\ud800y \\ud800 \U0001f600")
+    entry = {"resource": "apps/v1/controllerrevisions", "namespaces": [namespace], "indexes": ["data.a"]}
+    pair = Pair(api, start_sidecar(entry))
+    pair.sidecar.catch_up(path, create("watched", "\udc00"))
+    for suffix in ("", "?pretty=true", "/listed", "/watched?pretty=true"):
+        pair.same(path + suffix, status=200)
+    pair.same(path, headers={"Accept": METADATA_LIST}, status=200)
