@@ -121,3 +121,8 @@ def test_durations_are_spelt_as_in_go():
     for text in ("", "5", "-1s", "1d", "s", "1s 2s", "999999999h"):
         with pytest.raises(ValueError, match="not a duration"):
             parse_duration(text)
+
+
+def test_durations_as_programs_print_them():
+    assert parse_duration("29.999999523162842s") == 29.999999523162842
+    assert parse_duration("2µs") == 2e-6
