@@ -1,7 +1,7 @@
 """A controller on a queue, against the same one on controller-runtime and kopf; and what a key costs.
 
-It leaves many objects in the cluster, so it comes last. The sizes follow --pods: by default 2,000 parents,
-and queues of 10,000 and 100,000 keys.
+It leaves many objects in the cluster, so it follows the other timed sections. The sizes follow --pods:
+by default 2,000 parents, and queues of 10,000 and 100,000 keys.
 """
 
 import statistics
