@@ -60,7 +60,7 @@ class Cache:
         self._manager = manager
         self._registry = manager.registry
         self._decider = Decider(manager.registry, manager.on_demand)
-        self._views = Views(manager.registry, manager.tenants)
+        self._views = Views(manager.registry, manager.tenants, manager.on_demand.note_use)
         self._opening = Opening(manager)
         self._merged = MergedReads(manager, self._views, self._opening)
 
@@ -73,7 +73,7 @@ class Cache:
         if self._opening.awaits_names and self._opening.may_yet_concern(read):
             return Pending(partial(self._resolve_after_names, read))
         if self._views.by_resource and self._merged.concerns(read):
-            return self._merged.resolve(read, arrived)
+            return self._resolve_merged(read, arrived)
         decision = self._decider.decide(read, arrived)
         if type(decision) is Serve:
             return self._hit(read, decision, arrived)
@@ -161,6 +161,13 @@ class Cache:
         self._registry.resolver_of(serve.informer).verify_start(hit.subscription)
         return hit
 
+    def _resolve_merged(self, read: Read, arrived: float) -> Answer | Pending:
+        self._manager.on_demand.note_use(read.target.resource)
+        answer = self._merged.resolve(read, arrived)
+        if isinstance(answer, Reject) and self._decider.may_start_informer(answer):
+            return Pending(partial(self._conclude, read, arrived))
+        return answer
+
     async def _resolve_after_names(self, read: Read) -> Answer:
         if not await self._opening.wait_for_names():
             return refusal(read, Reason.NOT_SYNCED, "the apiserver's discovery has not answered yet")
@@ -170,7 +177,11 @@ class Cache:
     async def _conclude(self, read: Read, arrived: float) -> Answer:
         # The event loop may have turned since the first decision, and the awaited event have come.
         first = self._decider.decide(read, arrived)
-        return await self._answer(read, await self._decider.conclude(read, first))
+        final = await self._decider.conclude(read, first)
+        if self._merged.concerns(read):  # The read may have started a view, or a reload may have.
+            answer = self._merged.resolve(read, arrived)
+            return await answer.answer() if isinstance(answer, Pending) else answer
+        return await self._answer(read, final)
 
     async def _after_sync(self, read: Read, accepted: AwaitSync) -> Answer | None:
         final = await self._decider.await_sync(read, accepted)

@@ -7,7 +7,7 @@ from collections.abc import Coroutine
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer import State
 from cachesvc.informers.manager.declared import Declared
-from cachesvc.informers.manager.on_demand import OnDemand
+from cachesvc.informers.manager.on_demand_members import OnDemandMembers
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selector_status import SelectorStatus
 from cachesvc.informers.manager.verifying import verify_now_and_then
@@ -28,7 +28,7 @@ class Manager:
         self.discovery = Discovery(upstream)
         self.declared = Declared(self.registry, self.discovery)
         self.tenants = self.declared.tenants
-        self.on_demand = OnDemand(self.registry, self.discovery)
+        self.on_demand = OnDemandMembers(self.registry, self.discovery, self.tenants)
         self._was_ready = False
 
     def chores(self) -> list[Coroutine[None, None, None]]:
@@ -75,6 +75,8 @@ class Manager:
         if status.source is Source.FILE and holder not in status.holders:
             raise OwnedByFileError(f"the configuration owns {status.id}; remove it there")
         self.declared.release_selection(status.id, holder)
+        if holder is None:
+            self.on_demand.stop_entry(status.id)
 
     async def _announce_readiness(self) -> None:
         """Also notices it when no probe asks."""

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 600.0
 _SWEEP_INTERVAL = 5.0
-_DISCOVERY_TIMEOUT = 2.0
+DISCOVERY_TIMEOUT = 2.0
 # Caching all Secrets is a risk, and a cached Lease elects two leaders.
 _ONLY_BY_NAME = ("secrets", "leases.coordination.k8s.io")
 
@@ -47,13 +47,13 @@ class OnDemand:
         registry, resource, namespace = self._registry, read.target.resource, read.target.namespace
         if not is_allowed(resource, registry.config.on_demand):
             return
-        need = Scope(resource, Selector(namespace), metadata_only=_needs_only_metadata(read.scope))
+        need = Scope(resource, Selector(namespace), metadata_only=needs_only_metadata(read.scope))
         if need.id in registry.registered or need in self._declined:
             return
-        if not _is_well_formed(need) or not registry.has_room_for([need]):
+        if not is_well_formed(need) or not registry.has_room_for([need]):
             return
         try:
-            async with asyncio.timeout(_DISCOVERY_TIMEOUT):
+            async with asyncio.timeout(DISCOVERY_TIMEOUT):
                 info = await self._discovery.describe(resource)
             check_cacheable(info, namespace)
         except (UpstreamError, MalformedError, TimeoutError):
@@ -120,7 +120,7 @@ class OnDemand:
             each
             for each in registered
             if self._selector_needed(each.scope).covers(need.selector)
-            and each.scope.metadata_only <= _needs_only_metadata(need)
+            and each.scope.metadata_only <= needs_only_metadata(need)
         ]
 
         def preference(each: Registration) -> tuple[bool, ...]:
@@ -131,11 +131,11 @@ class OnDemand:
             self._needed_at[needed] = now
 
 
-def _needs_only_metadata(need: Scope) -> bool:
+def needs_only_metadata(need: Scope) -> bool:
     return need.metadata_only and all(term.path.startswith("metadata.") for term in need.selector.fields)
 
 
-def _is_well_formed(scope: Scope) -> bool:
+def is_well_formed(scope: Scope) -> bool:
     group, version, plural = scope.resource
     labels = (version, plural, scope.selector.namespace or "all")
     return all(len(each) <= 63 and DNS_LABEL.fullmatch(each) for each in labels) and (

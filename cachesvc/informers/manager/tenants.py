@@ -5,8 +5,6 @@ It works as a controller does: a change marks the namespaces that it may affect,
 
 import asyncio
 import contextlib
-import logging
-import math
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
@@ -15,11 +13,10 @@ from cachesvc.informers.informer import Health, State
 from cachesvc.informers.manager.feed import serving_informer
 from cachesvc.informers.manager.namespaces import Namespaces
 from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.room import Room
 from cachesvc.informers.manager.selections import Members, Selection
 from cachesvc.informers.manager.wants import Source
 from cachesvc.kube import Scope
-
-log = logging.getLogger(__name__)
 
 FIRST_MEMBERS_TIMEOUT = 30.0
 # One timer looks at all the members that are loading, so that none needs a task.
@@ -49,8 +46,7 @@ class Tenants:
         # By namespace: the scopes that have yet to load there.
         self._loading: dict[str, list[Scope]] = {}
         self._knew_namespaces = False
-        # The least with which a namespace was left out.
-        self._too_little_room = math.inf
+        self._room = Room(registry)
         self._tidied_at = 0.0
 
     def replace(self, source: Source, selections: Iterable[Selection]) -> None:
@@ -104,8 +100,7 @@ class Tenants:
         if self.namespaces.are_known != self._knew_namespaces:
             self._knew_namespaces = self.namespaces.are_known
             self._mark_all()
-        if self._room > self._too_little_room:
-            self._too_little_room = math.inf
+        if self._room.has_grown():
             self._marked |= dict.fromkeys(
                 sorted(name for it in self.entries.values() for name in it.left_out)
             )
@@ -122,10 +117,6 @@ class Tenants:
             for listener in list(self.listeners):
                 listener.tidy(self._tidied_at)
                 yield
-
-    @property
-    def _room(self) -> int:
-        return self._registry.config.max_informers - len(self._registry.registered)
 
     def _mark(self, namespace: str) -> None:
         self._marked[namespace] = None
@@ -149,7 +140,7 @@ class Tenants:
         leaving = [
             each for each in self.entries.values() if each.includes(namespace) and each not in selecting
         ]
-        self._want(namespace, [each for each in selecting if namespace not in each.wants])
+        self._room.want(namespace, [each for each in selecting if namespace not in each.wants])
         changed = self._admit(namespace, [each for each in selecting if each.includes(namespace)])
         unwanted = [each.wants.pop(namespace) for each in leaving if namespace in each.wants]
         for each in leaving:
@@ -160,25 +151,6 @@ class Tenants:
                 listener.note_namespace(namespace)
         if unwanted:
             self._registry.update(remove=unwanted)
-
-    def _want(self, namespace: str, new: list[Members]) -> None:
-        """A namespace gets all its required informers or none, since some of them would be of no use."""
-        wants = {each: want for each in new if (want := each.selection.want_in(namespace))}
-        required = [each for each in wants if each.selection.is_required]
-        for group in filter(None, (required, *([each] for each in wants if each not in required))):
-            has_room = self._registry.has_room_for(wants[each].scope for each in group)
-            # A reload that adds an entry must not take a member from those that it keeps.
-            fitting = [it for it in group if has_room or wants[it].scope.id in self._registry.registered]
-            if not has_room and not any(each.left_out for each in group):
-                log.warning("maxInformers is reached, so namespaces such as %s are left out", namespace)
-            if not has_room:
-                self._too_little_room = min(self._too_little_room, self._room)
-            for each in group:
-                (each.left_out.discard if each in fitting else each.left_out.add)(namespace)
-            for each in fitting:
-                each.wants[namespace] = wants[each]
-            if fitting:
-                self._registry.update(add=[wants[each] for each in fitting])
 
     def _admit(self, namespace: str, selecting: list[Members]) -> bool:
         """True if it entered anywhere."""

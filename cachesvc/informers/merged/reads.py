@@ -88,6 +88,7 @@ class MergedReads:
     async def _learn_fields(self, view: View, read: Read) -> Reason | None:
         began = clock.now()
         while True:
+            view.catch_up()
             reason, unasked = why_unselectable(view, read)
             if not (unasked and view.sample):
                 return reason

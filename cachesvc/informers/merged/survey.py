@@ -29,10 +29,11 @@ def survey(view: View, tenants: Tenants, now: float, max_staleness: float) -> Su
         if host and host.health.state is State.SYNCED:
             ages.append(host.age(now))
             continue
-        state = tenants.health_of(feed.scope).state
+        found = feed.registry.registered.get(feed.scope.id)
+        state = found.informer.health.state if found else State.SYNCING
         stale[State.SYNCING if state is State.SYNCED else state].append(namespace)
-        if state is State.DISCONNECTED:
-            troubled_ages.append(host.age(now) if host else max_staleness + 1)
+        if found and state is State.DISCONNECTED:
+            troubled_ages.append(found.informer.age(now))
     warnings = [
         *(warning("leaves out", names, why) for why, names in absent.items()),
         *(warning("shows the last known state of", names, why) for why, names in stale.items()),

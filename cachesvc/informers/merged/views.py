@@ -1,5 +1,6 @@
 """The merged views that the entries call for, and the writes that must wait when their members change."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from cachesvc import clock
@@ -21,11 +22,12 @@ _SURVEY_LIFETIME = 0.1
 
 
 class Views:
-    def __init__(self, registry: Registry, tenants: Tenants) -> None:
+    def __init__(self, registry: Registry, tenants: Tenants, note_use: Callable[[Resource], None]) -> None:
         # Those that hold the most come first.
         self.by_resource: dict[Resource, list[View]] = {}
         self._registry = registry
         self._tenants = tenants
+        self._note_use = note_use
         self._views: dict[Scope, tuple[View, Footprint]] = {}
         self._surveys: dict[View, Survey] = {}
         # By namespace and view: until when writes are refused, and after what.
@@ -87,6 +89,8 @@ class Views:
         for view, _ in self._views.values():
             view.tidy(now)
             watchers = view.state.watchers
+            if watchers and watchers.subscriptions:
+                self._note_use(view.scope.resource)
             if watchers and not view.hosts and self.survey_of(view, now).is_too_stale:
                 watchers.end_all()
         self._pauses = {name: each for name, each in self._pauses.items() if max(each.values())[0] > now}

@@ -155,3 +155,26 @@ def test_members_share_a_cluster_wide_informer_and_outlive_it(api, start_sidecar
         member.create("alone")
         watch.wait_for(2)
     assert watch.summary == [("ADDED", "shared"), ("ADDED", "alone")]
+
+
+def test_an_outage_deletes_nothing_and_ends_in_503(api, stage, tenancy):
+    maps = filled(api, tenancy, "a")
+    sidecar = stage.merge("v1/configmaps")
+    version = sidecar.get(MAPS).ok().version
+    with follow(sidecar) as watch:
+        stage.hop.go_down()
+        try:
+            stale = wait_until(
+                lambda: "disconnected from" in warnings_of(it := sidecar.get(MAPS).ok()) and it
+            )
+            assert stale.names == ["a"]
+            stage.merge("v1/configmaps", maxStaleness="100ms")
+            assert watch.wait_for_end() == "clean"
+            assert (sidecar.get(MAPS).status, watch.events) == (503, [])
+            maps.create("missed")
+            stage.merge("v1/configmaps")
+        finally:
+            stage.hop.come_up()
+    with follow(sidecar, version=version) as resumed:
+        resumed.wait_for(1)
+    assert resumed.summary == [("ADDED", "missed")]

@@ -8,7 +8,7 @@ from websockets.sync.client import connect
 from tests.support.objects import configmap, crd, custom, install_crd, pod
 from tests.support.parity import METADATA_LIST, url
 from tests.support.sidecar import LIVE
-from tests.support.tenants import warnings_of
+from tests.support.tenants import SELECTORS, selectors_of, warnings_of
 from tests.support.waiting import wait_until
 from tests.support.watching import STREAMING_LIST, Collection
 
@@ -175,3 +175,22 @@ def test_a_read_that_comes_before_discovery_is_not_forwarded(api, hop, start_beh
     defaults = {"namespaceSelector": tenancy.selector, "allNamespaces": "merge"}
     listed = start_behind_hop("cm", defaults=defaults, wait=False).get(MAPS).ok()
     assert (listed.outcome, listed.names) == ("hit", ["x"])
+
+
+def test_a_read_starts_a_view_on_demand_and_nothing_outside_the_members(api, stage, tenancy):
+    member, outsider = tenancy.create("a"), tenancy.create("b", joined=False)
+    Collection(api, "v1/configmaps", member).create("x")
+    sidecar = stage.merge(onDemand=["configmaps", "pods"])
+    for headers in ({"Accept": METADATA_LIST}, None):
+        listed = sidecar.get(MAPS, headers).ok()
+        assert (listed.outcome, listed.names) == ("hit", ["x"])
+    assert sidecar.get(f"/api/v1/namespaces/{outsider}/pods").ok().outcome == "no-informer"
+    assert {(it["resource"], it["namespace"]) for it in sidecar.informers()} == {
+        ("namespaces", ""),
+        ("configmaps", member),
+    }
+    for selector in selectors_of(sidecar):
+        assert (selector["source"], sidecar.delete(f"{SELECTORS}/{selector['id']}").status) == (
+            "on-demand",
+            204,
+        )

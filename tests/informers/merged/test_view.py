@@ -1,0 +1,85 @@
+"""A view over real informers that lose their place, and its share of the memory budget."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from cachesvc import clock
+from cachesvc.informers.manager.routing import Routes
+from cachesvc.informers.manager.wants import Registration
+from cachesvc.informers.merged.footprint import Footprint
+from cachesvc.informers.merged.view import View
+from cachesvc.kube import Scope, Status
+from tests.support.parts import PODS, drained, selector, synced_informer, tell
+from tests.support.strategies import pod_at
+
+
+class Stage:
+    def __init__(self):
+        self.registry = SimpleNamespace(registered={}, routes=Routes())
+        self.view = View(Scope(PODS), self.registry)
+        self.a, self.b = self.load("a", 10, pod_at("a", "p", 9)), self.load("b", 10)
+        for namespace in "ab":
+            self.view.join(namespace, 0)
+        self.view.open(0)
+        self.watch = self.view.state.watchers.subscribe_after(Scope(PODS), [])
+
+    def load(self, namespace, version, *pods):
+        informer = synced_informer(scope := Scope(PODS, selector(namespace)), pods, version)
+        self.registry.registered[scope.id] = Registration(scope, [], informer)
+        self.registry.routes.add(informer)
+        return informer
+
+    def told(self):
+        self.view.tidy(clock.now())
+        return drained(self.watch)
+
+
+@pytest.fixture
+def stage(monkeypatch):
+    # Only the test makes the view catch up.
+    monkeypatch.setattr(asyncio, "get_running_loop", lambda: SimpleNamespace(call_soon=lambda _: None))
+    return Stage()
+
+
+def test_a_member_that_loses_its_objects_keeps_its_last_state_and_then_tells_the_difference(stage):
+    stage.a.forget(Status(403, "no"))
+    tell(stage.b, "ADDED", "b/q", 11)
+    assert stage.told() == [("ADDED", "b/q", 11)]
+    assert list(stage.view.state.objects.by_key) == ["a/p", "b/q"]
+    stage.load("a", 20, pod_at("a", "p", 15, uid="other"))
+    assert stage.told() == [("DELETED", "a/p", 9), ("ADDED", "a/p", 15)]
+
+
+def test_an_informer_that_is_behind_the_view_takes_no_object_back(stage):
+    tell(stage.a, "MODIFIED", "a/p", 12)
+    assert stage.told() == [("MODIFIED", "a/p", 12)]
+    stage.a.forget(None)
+    lagging = stage.load("a", 10, pod_at("a", "p", 9))
+    assert stage.told() == []
+    tell(lagging, "MODIFIED", "a/p", 13)
+    assert stage.told() == [("MODIFIED", "a/p", 13)]
+
+
+def test_after_an_etcd_restore_watchers_get_410_and_lists_the_lower_version(stage):
+    for informer in (stage.a, stage.b):
+        informer.forget(Status(410, "restored"))
+    stage.load("a", 5, pod_at("a", "older", 4))
+    stage.load("b", 6)
+    assert stage.told() == []
+    assert stage.watch.error.code == 410
+    assert list(stage.view.state.objects.by_key) == ["a/older"]
+    assert stage.view.state.watchers.log.give_version(clock.now()) == 6
+
+
+def test_its_history_gives_way_to_the_memory_budget(stage):
+    footprint = Footprint(stage.view.state)
+    footprint.close()
+    for version in range(11, 111):
+        tell(stage.a, "MODIFIED", "a/p", version)
+    assert len(stage.told()) == 100
+    before = footprint.bytes
+    footprint.give_way()
+    assert 0 < footprint.bytes <= before / 2
+    assert stage.view.state.watchers.resume(Scope(PODS), 11) is None
