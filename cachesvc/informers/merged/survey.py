@@ -32,7 +32,7 @@ def survey(view: View, tenants: Tenants, now: float, max_staleness: float) -> Su
         found = feed.registry.registered.get(feed.scope.id)
         state = found.informer.health.state if found else State.SYNCING
         stale[State.SYNCING if state is State.SYNCED else state].append(namespace)
-        if found and state is State.DISCONNECTED:
+        if found and found.informer.health.may_serve:
             troubled_ages.append(found.informer.age(now))
     warnings = [
         *(warning("leaves out", names, why) for why, names in absent.items()),

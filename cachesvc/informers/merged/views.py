@@ -39,7 +39,7 @@ class Views:
 
     def survey_of(self, view: View, now: float, is_exact: bool = False) -> Survey:
         found = self._surveys.get(view)
-        if found is None or is_exact or now - found.at > _SURVEY_LIFETIME:
+        if found is None or is_exact or found.is_too_stale or now - found.at > _SURVEY_LIFETIME:
             found = self._surveys[view] = survey(
                 view, self._tenants, now, self._registry.config.max_staleness
             )

@@ -258,3 +258,14 @@ def test_closing_ends_each_watch_with_the_reason():
     subscription = state.watchers.resume(Scope(PODS), 101)
     state.close(reason)
     assert (subscription.ended, subscription.error) == (True, reason)
+
+
+def test_age_never_takes_what_a_recent_list_needs():
+    state = opened(150, *range(101, 140))
+    state.tidy(1000)
+    assert state.watchers.log.give_version(1000) == 150
+    state.put(Thing("b/x", 151, 99, {}), 1001)
+    state.tidy(1000 + history.KEEP_SECONDS)
+    assert [event.version for event in state.watchers.resume(Scope(PODS), 150).drain()] == [139, 151]
+    state.tidy(1001 + history.KEEP_SECONDS)
+    assert state.watchers.resume(Scope(PODS), 150) is None
