@@ -17,9 +17,8 @@ RESULTS = ("hit", "miss", "bypass")
 
 
 def gather(url: str) -> Item:
-    informers, misses, recent, queues = (
-        ask_json(url, f"/cachesvc/v1/{name}") for name in ("informers", "misses", "reads", "queues")
-    )
+    names = ("informers", "selectors", "misses", "reads", "queues")
+    informers, selectors, misses, recent, queues = (ask_json(url, f"/cachesvc/v1/{name}") for name in names)
     try:
         families = text_string_to_metric_families(ask_text(url, "/metrics"))
         samples = [sample for family in families for sample in family.samples]
@@ -32,6 +31,7 @@ def gather(url: str) -> Item:
             counts[sample.labels["result"]] += int(sample.value)
     lately = {resource_of(each): _hit_ratio(each) for each in recent["items"]}
     reads = sum(recent[result] for result in RESULTS)
+    views = {each["merged"]["id"]: each["merged"] for each in selectors["items"] if each["merged"]}
     return {
         "informers": [
             each
@@ -39,12 +39,15 @@ def gather(url: str) -> Item:
             | {"recentHitRatio": lately.get(resource_of(each))}
             for each in informers["items"]
         ],
+        "selectors": [
+            each | {"recentHitRatio": lately.get(resource_of(each))} for each in selectors["items"]
+        ],
         "reads": {result: total[result] for result in RESULTS} | {"hitRatio": _hit_ratio(total)},
         "recentReads": {key: recent[key] for key in ("windowSeconds", *RESULTS, "forwarded")}
         | {"hitRatio": _hit_ratio(recent), "forwardedRatio": recent["forwarded"] / reads if reads else None},
         "misses": [each | {"cure": advice_for(each)} for each in misses["items"]],
         "missesByResource": [each | {"cure": advice_for(each)} for each in misses["byResource"]],
-        "memory": _memory(informers["items"], samples),
+        "memory": _memory([*informers["items"], *views.values()], samples),
         "forwardedWatches": _sum(samples, "cachesvc_forwarded_watches"),
         "queues": queues["items"],
     }
@@ -54,13 +57,13 @@ def resource_of(item: Mapping[str, Any]) -> Resource:
     return Resource(item["group"], item["version"], item["resource"])
 
 
-def _memory(informers: list[Item], samples: list[Sample]) -> Item:
+def _memory(sources: list[Item], samples: list[Sample]) -> Item:
     return {
         "processBytes": _sum(samples, "process_resident_memory_bytes") or None,
         "limitBytes": _sum(samples, "cachesvc_memory_limit_bytes") or None,
-        "storeBytes": sum(each["bytes"] for each in informers),
-        "historyBytes": sum(each["historyBytes"] for each in informers),
-        "snapshotBytes": sum(each["snapshotBytes"] for each in informers),
+        "storeBytes": sum(each.get("bytes", 0) for each in sources),
+        "historyBytes": sum(each["historyBytes"] for each in sources),
+        "snapshotBytes": sum(each["snapshotBytes"] for each in sources),
         "clientBytes": _sum(samples, "cachesvc_client_bytes"),
     }
 

@@ -7,14 +7,18 @@ from argparse import Namespace
 from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.kube import MalformedError, Scope
+from cachesvc.informers.manager.namespaces import NAMESPACES
+from cachesvc.kube import MalformedError, Resource, Scope
+from cachesvc.kube.labels import parse_labels
+from cachesvc.kube.wire import parse_envelope
 from cachesvc.queues.lease import Lease, LeaseClient
-from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.client import Purpose, Upstream
 from cachesvc.upstream.discovery import Discovery, NotServedError, check_cacheable
 from cachesvc.upstream.errors import ApiError, UnreachableError
 from cachesvc.upstream.listwatch import ListWatch
 
 _TIMEOUT = 15.0
+_MEMBERS_AT_ONCE = 8
 _OK, _CLUSTER_PROBLEM, _MISTAKE = 0, 1, 2
 
 
@@ -51,8 +55,17 @@ async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
         return report(
             entry.resource, error, isinstance(error, NotServedError) and not entry.resource.may_come_later
         )
-    worst = _OK
-    for scope in entry.for_resource(info.namespaced).scopes(info.resource):
+    worst, entry = _OK, entry.for_resource(info.namespaced)
+    if entry.namespace_selector is not None:
+        if not info.namespaced:
+            return report(
+                info.resource, NotServedError("it is cluster-scoped; remove namespaceSelector"), True
+            )
+        try:
+            await _check_members(upstream, entry, info.resource)
+        except (ApiError, MalformedError) as error:
+            worst = report(f"the namespaces of {info.resource}", error, False)
+    for scope in entry.scopes(info.resource):
         try:
             check_cacheable(info, scope.selector.namespace)
             await _list_and_watch(upstream, scope)
@@ -62,6 +75,28 @@ async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
                 worst, report(scope, error, not isinstance(error, ApiError) or error.status.code == 400)
             )
     return worst
+
+
+async def _check_members(upstream: Upstream, entry: ResourceConfig, resource: Resource) -> None:
+    """A selected member that is refused fails nothing, since the sidecar becomes ready without it."""
+    await _list_and_watch(upstream, NAMESPACES)
+    selector = NAMESPACES.selector._replace(labels=parse_labels(entry.namespace_selector or ""))
+    pages = ListWatch(upstream, NAMESPACES).pages(Purpose.INFORMER, selector, metadata_only=True)
+    names = [parse_envelope(bytes(item)).metadata.name async for page in pages for item in page.items or ()]
+    scopes = [it for name in names if name not in entry.namespaces and (it := entry.scope_in(resource, name))]
+    print(printable(f"ok       {resource} follows {len(scopes)} namespaces by {selector.label_text!r}"))
+    turns = asyncio.Semaphore(_MEMBERS_AT_ONCE)
+
+    async def verdict(scope: Scope) -> str:
+        try:
+            async with turns:
+                await _list_and_watch(upstream, scope)
+        except (ApiError, MalformedError) as error:
+            return f"refused  {scope}: {error}"
+        return f"ok       {scope} can be listed and watched"
+
+    for line in await asyncio.gather(*map(verdict, scopes)):
+        print(printable(line))
 
 
 async def _list_and_watch(upstream: Upstream, scope: Scope) -> None:

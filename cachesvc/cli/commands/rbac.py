@@ -13,7 +13,7 @@ from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import MalformedError
-from cachesvc.kube.fields import NAME
+from cachesvc.kube.fields import NAME, parse_fields
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
 from cachesvc.queues.lease import LEASES
 from cachesvc.upstream.discovery import Discovery
@@ -22,6 +22,8 @@ from cachesvc.upstream.errors import UpstreamError
 _API_GROUP = "rbac.authorization.k8s.io"
 # Informers list and watch. A GET that the cache cannot answer is forwarded with the same credentials.
 _VERBS = ("get", "list", "watch")
+# In place of a namespace: whichever a `namespaceSelector` selects.
+_EACH_TENANT = "<tenant>"
 
 
 class _Grant(NamedTuple):
@@ -52,6 +54,10 @@ def run(args: Namespace) -> int:
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
 
+    if any(each.namespace == _EACH_TENANT for each in least):
+        role = f"{_role_name(namespace, account)}:tenant"
+        binding = f"{role} --clusterrole {role} --serviceaccount {namespace}:{account}"
+        _note(f"in each tenant, run: kubectl -n TENANT create rolebinding {binding}")
     if wildcards := [pattern for pattern in config.on_demand if _is_wildcard(pattern)]:
         _note(f"nothing is granted for {', '.join(wildcards)} under onDemand; add roles for what matches")
     if config.allow_writes:
@@ -106,11 +112,14 @@ async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[Resou
 
 def _grants(entries: Iterable[ResourceConfig], resolved: dict[ResourceName, Resource]) -> Iterator[_Grant]:
     for entry in entries:
-        for scope in entry.scopes(resolved.get(entry.resource, entry.resource.best_guess)):
-            names = (term.value for term in scope.selector.fields if term.path == NAME and not term.negated)
-            yield _Grant(
-                scope.selector.namespace, scope.resource.group, scope.resource.plural, next(names, "")
-            )
+        resource = resolved.get(entry.resource, entry.resource.best_guess)
+        terms = parse_fields(entry.field_selector)
+        name = next((term.value for term in terms if term.path == NAME and not term.negated), "")
+        namespaces = [scope.selector.namespace for scope in entry.scopes(resource)]
+        if entry.namespace_selector is not None:
+            namespaces.append(_EACH_TENANT)
+            yield _Grant("", "", "namespaces")
+        yield from (_Grant(each, resource.group, resource.plural, name) for each in namespaces)
 
 
 def _on_demand_grants(args: Namespace, config: Config) -> Iterator[_Grant]:
@@ -136,18 +145,25 @@ def _manifests(grants: Iterable[_Grant], account_namespace: str, account: str) -
         rules[grant.namespace].append(
             {"apiGroups": [grant.group], "resources": [grant.plural], **named, "verbs": [*grant.verbs]}
         )
-    name = f"cachesvc:{account_namespace}:{account}"
+    name, version = _role_name(account_namespace, account), f"{_API_GROUP}/v1"
+    if tenant_rules := rules.pop(_EACH_TENANT, None):
+        metadata = {"name": f"{name}:tenant"}
+        yield {"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": tenant_rules}
     for namespace, its_rules in rules.items():
         kind = "Role" if namespace else "ClusterRole"
         metadata = {"name": name, "namespace": namespace} if namespace else {"name": name}
-        yield {"apiVersion": f"{_API_GROUP}/v1", "kind": kind, "metadata": metadata, "rules": its_rules}
+        yield {"apiVersion": version, "kind": kind, "metadata": metadata, "rules": its_rules}
         yield {
-            "apiVersion": f"{_API_GROUP}/v1",
+            "apiVersion": version,
             "kind": f"{kind}Binding",
             "metadata": metadata,
             "roleRef": {"apiGroup": _API_GROUP, "kind": kind, "name": name},
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": account_namespace}],
         }
+
+
+def _role_name(account_namespace: str, account: str) -> str:
+    return f"cachesvc:{account_namespace}:{account}"
 
 
 def _is_wildcard(pattern: str) -> bool:

@@ -3,7 +3,7 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cachesvc.cli.logs import printable
 from cachesvc.cli.remote import NoAnswerError
@@ -11,6 +11,7 @@ from cachesvc.cli.status_report import RESULTS, Item, gather, resource_of
 
 _RESOURCES_SHOWN = 10
 _FAILING_SHOWN = 3
+_MEMBERS_SHOWN = 25
 _NO_READS = "No read has arrived yet. Give the controller the kubeconfig that `cachesvc kubeconfig` prints."
 _COLUMNS = ("RESOURCE", "NAMESPACE", "SELECTOR", "STATE", "OBJECTS", "STORE", "HISTORY", "AGE", "LAG")
 
@@ -31,15 +32,56 @@ def run(args: Namespace) -> int:
 
 
 def _informers(report: Item) -> Iterator[str]:
-    if not (informers := report["informers"]):
+    by_id, selectors = {each["id"]: each for each in report["informers"]}, report["selectors"]
+    if not (by_id or selectors):
         yield "No informers are running."
         return
-    yield from _table([[*_COLUMNS, "WATCHERS", "HIT RATIO", "ID"], *map(_row, informers)])
+    members = {member["informer"] for each in selectors for member in each["members"]}
+    informers = [each for each in by_id.values() if each["id"] not in members]
+    rows = map(_row, [*informers, *(_as_informer(each, by_id) for each in selectors)])
+    yield from _table([[*_COLUMNS, "WATCHERS", "HIT RATIO", "ID"], *rows])
+    for each in selectors:
+        yield from _troubles(each)
     for each in informers:
         if each["sharedWith"]:
             yield f"  {each['id']} is served by {each['sharedWith']}"
         elif each["error"]:
             yield f"  {each['id']} is {each['state']}: {each['error']}"
+
+
+def _as_informer(selector: Item, by_id: Mapping[str, Item]) -> Item:
+    """All its members, and their merged view, as one row."""
+    members = [by_id[each["informer"]] for each in selector["members"] if each["informer"] in by_id]
+    parts = [*members, *filter(None, [selector["merged"]])]
+    synced = sum(each["state"] == "synced" for each in selector["members"])
+    labels = [] if selector["namespaceSelector"] is None else [f"[{selector['namespaceSelector']}]"]
+    return selector | {
+        "namespace": ",".join([*labels, *selector["namespaces"]]) + (" merged" if selector["merged"] else ""),
+        "state": f"{synced}/{len(selector['members']) + len(selector['leftOut'])} synced",
+        "sharedWith": None,
+        **{key: sum(each[key] for each in members) for key in ("objects", "bytes")},
+        **{key: sum(each[key] for each in parts) for key in ("historyBytes", "watchers")},
+        **{key: max((each[key] for each in members), default=0) for key in ("ageSeconds", "lagSeconds")},
+    }
+
+
+def _troubles(selector: Item) -> Iterator[str]:
+    if selector["error"]:
+        yield f"  {selector['id']} cannot follow the Namespaces: {selector['error']}"
+    by_state: dict[str, list[Item]] = {}
+    for member in selector["members"]:
+        by_state.setdefault(member["state"], []).append(member)
+    for state, members in by_state.items():
+        if state != "synced":
+            cause = f": {members[0]['error']}" if members[0]["error"] else ""
+            yield f"  {selector['id']} is {state} in {_some([each['namespace'] for each in members])}{cause}"
+    if selector["leftOut"]:
+        yield f"  {selector['id']} leaves out {_some(selector['leftOut'])}: raise maxInformers"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MEMBERS_SHOWN
+    return ", ".join(names[:_MEMBERS_SHOWN]) + (f" and {more} more (see -o json)" if more > 0 else "")
 
 
 def _row(informer: Item) -> list[str]:
@@ -125,7 +167,7 @@ def _counts(reads: Item) -> str:
 
 
 def _selectors(item: Item) -> str:
-    return ",".join(filter(None, [item["labelSelector"], item["fieldSelector"]]))
+    return ",".join(filter(None, [item["labelSelector"], item["fieldSelector"], item.get("shardSelector")]))
 
 
 def _percent(ratio: float | None) -> str:

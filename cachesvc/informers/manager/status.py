@@ -19,6 +19,8 @@ class InformerStatus:
     required: bool
     # The ids of the entries with a selector or a merged view of which it is a member.
     selectors: list[str]
+    # Nothing but those wants it.
+    is_only_a_member: bool
     # The wider informer that serves it, whose state, version and age are given here.
     shared_with: Scope | None
     state: State
@@ -48,6 +50,8 @@ def status_of(registration: Registration) -> InformerStatus:
         selectors=sorted(
             {want.selection for want in wants if want.selection and want.scope.selector.namespace}
         ),
+        is_only_a_member=bool(registration.scope.selector.namespace)
+        and all(want.selection for want in wants),
         shared_with=informer.scope if registration.is_shared else None,
         state=informer.health.state,
         error=informer.health.error,

@@ -1,14 +1,16 @@
 """The series that describe informers. They are read at scrape time, so a removed one leaves none behind."""
 
 import asyncio
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from cachesvc.informers.cache import Cache, InformerStatus, State
+from cachesvc.informers.cache import Cache, InformerStatus, SelectorStatus, State
 from cachesvc.memory import BUDGET
+from cachesvc.server.admin.member_totals import MemberTotals
 from cachesvc.server.http.holding import BACKLOGS, BODIES, RESPONSES
 
 _LABELS = ["id", "group", "version", "resource", "namespace"]
@@ -33,6 +35,7 @@ _SERIES = [
 class InformerCollector(Collector):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
+        self._totals = MemberTotals()
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("cachesvc_ready", "1 once /readyz answers 200.", self._cache.readiness()[0])
@@ -44,20 +47,24 @@ class InformerCollector(Collector):
         for kind, pool in (("backlog", BACKLOGS), ("bodies", BODIES), ("responses", RESPONSES)):
             held.add_metric([kind], pool.bytes)
         yield held
-        informers = self._cache.informers()
+        selectors = self._cache.selectors()
+        yield _members(selectors)
+        informers = [
+            (_labels(*each), each[1]) for each in self._totals.fold(self._cache.informers(), selectors)
+        ]
         states = _family("state", "1 for its current state.", "state")
         required = _family("required", "1 if readiness waits for it.")
-        for each in informers:
-            required.add_metric(_labels(each), each.required)
+        for labels, each in informers:
+            required.add_metric(labels, each.required)
             for state in State:
-                states.add_metric([*_labels(each), state], each.state is state)
+                states.add_metric([*labels, state], each.state is state)
         yield from (states, required)
 
         for name, field, description in _SERIES:
             family = _family(name, description)
-            for each in informers:
+            for labels, each in informers:
                 if not each.shared_with:
-                    family.add_metric(_labels(each), attrgetter(field)(each))
+                    family.add_metric(labels, attrgetter(field)(each))
             yield family
 
 
@@ -66,5 +73,19 @@ def _family(name: str, description: str, *more_labels: str) -> CounterMetricFami
     return kind(f"cachesvc_informer_{name}", description, labels=[*_LABELS, *more_labels])
 
 
-def _labels(status: InformerStatus) -> list[str]:
-    return [status.scope.id, *status.scope.resource, status.scope.selector.namespace]
+def _members(selectors: Sequence[SelectorStatus]) -> GaugeMetricFamily:
+    labels = ["id", "group", "version", "resource", "state"]
+    family = GaugeMetricFamily(
+        "cachesvc_selector_members", "Namespaces of an entry, by state.", labels=labels
+    )
+    for each in selectors:
+        counts = Counter[str](member.state for member in each.members) + Counter(
+            {"left-out": len(each.left_out)}
+        )
+        for state in (*State, "left-out"):
+            family.add_metric([each.id, *each.scope.resource, state], counts[state])
+    return family
+
+
+def _labels(informer_id: str, status: InformerStatus) -> list[str]:
+    return [informer_id, *status.scope.resource, status.scope.selector.namespace]

@@ -11,7 +11,7 @@ INFORMER_LABELS = {"id", "group", "version", "resource", "namespace"}
 
 def test_page_lists_every_metric_with_its_type_and_labels(start_sidecar, namespace):
     entry = {"resource": "v1/configmaps", "namespaces": [namespace]}
-    sidecar = start_sidecar(entry, queues=[{"name": "maps", "for": entry}])
+    sidecar = start_sidecar(entry | {"allNamespaces": "merge"}, queues=[{"name": "maps", "for": entry}])
     sidecar.get(f"/api/v1/namespaces/{namespace}/configmaps").ok()
     exposed = {}
     for family in text_string_to_metric_families(sidecar.get("/metrics").ok().body.decode()):
