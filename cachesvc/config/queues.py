@@ -75,6 +75,11 @@ class WatchConfig(SourceConfig):
             )
         return self
 
+    def with_defaults(self, defaults: Defaults) -> Self:
+        """An event that concerns every key must reach every shard."""
+        unsharded = defaults.model_copy(update={"shard_selector": ""})
+        return super().with_defaults(unsharded if self.all else defaults)
+
 
 class QueueConfig(Section):
     name: Annotated[str, AfterValidator(_name)]

@@ -71,3 +71,12 @@ def test_queue_sources_take_them_too():
 def test_mistake_names_the_key_and_the_fix(config, message):
     with pytest.raises(ConfigError, match=message):
         load(**config)
+
+
+def test_source_that_concerns_every_key_takes_no_default_range():
+    shared = {"resource": "v1/configmaps", "namespaces": ["ops"], "all": True}
+    config = load(
+        defaults={"shardSelector": BY_NAMESPACE},
+        queues=[{"name": "q", "for": "v1/pods", "watches": [shared]}],
+    )
+    assert [each.shard_selector for each in config.entries] == [BY_NAMESPACE, ""]

@@ -118,7 +118,7 @@ class Informer:
         known = self.replica.store.objects if may_be_stored and self.replica else None
         stored = self.schema.intake.admit(body, self.fields.extractor, known)
         if known and known.get(stored.key) is stored:
-            self._shared_bytes += stored.size
+            self._shared_bytes += stored.own_size
         else:
             BUDGET.note_growth(stored.size)
         return stored

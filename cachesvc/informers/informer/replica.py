@@ -64,8 +64,6 @@ class Replica:
             old.retire(change.new)
         self.snapshots.note_change((old,) if old else ())
         self.broadcaster.publish(change, now)
-        if self.history.is_over_cap:
-            self.broadcaster.evict(now)
         return change
 
     def apply_bookmark(self, version: int) -> None:

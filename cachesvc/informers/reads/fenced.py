@@ -53,6 +53,8 @@ class FencedRead:
         host = self.feed.host if self.feed.is_readable else None
         if not (host and host.schema) or (objects := self._objects(host)) is None:
             return None
+        if host.fields.namespaced != bool(self._subject.namespace):  # Its CRD came back with another scope.
+            return Found(None, None if self.feed.scope.metadata_only else host.schema.wire_format)
         if host.fences is not self._fences:
             self._fences, self._barrier, self._has_asked = host.fences, Barrier(self._barrier.arrived), False
         if host.fences.pending and (

@@ -45,7 +45,7 @@ class Broadcaster:
         for subscription in failed:
             with contextlib.suppress(Exception):
                 subscription.drop()
-        if self.history.bytes > history.MAX_BYTES:
+        if self.history.is_over_cap:
             self.evict(now)
 
     def evict(self, now: float, most: int = history.MAX_BYTES) -> None:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.objects import configmap, crd, custom, install_crd
+from tests.support.objects import CRDS, configmap, crd, custom, install_crd
+from tests.support.waiting import wait_until
 from tests.support.workers import QueueClient, owned_by
 
 
@@ -114,3 +115,27 @@ def test_only_a_required_source_holds_the_queue_and_readiness_back(api, start_si
     install_crd(api, crd(group))
     expect(strict, "a")
     sidecar.wait_ready()
+
+
+def test_queue_follows_a_crd_that_turns_out_cluster_scoped_and_then_namespaced(api, stage, group, namespace):
+    defaults = {"defaults": {"namespaces": [namespace, "default"]}}
+    queue = stage.queue({"resource": f"{group}/v1/widgets"}, config=defaults, state="syncing")
+
+    def claims_until(expected):
+        def is_next():
+            if (answer := queue.ask("1s").ok()).status == 200:
+                queue.done(answer.json)
+                seen.add((answer.json["namespace"], answer.json["name"], answer.json["gone"]))
+            return expected <= seen
+
+        seen = set()
+        wait_until(is_next, timeout=60)
+
+    install_crd(api, crd(group, scope="Cluster"))
+    api.post(f"/apis/{group}/v1/widgets", custom(group, "wide")).ok()
+    claims_until({("", "wide", False)})
+    api.delete(f"{CRDS}/widgets.{group}").ok()
+    wait_until(lambda: api.get(f"{CRDS}/widgets.{group}").status == 404)
+    install_crd(api, crd(group))
+    api.post(f"/apis/{group}/v1/namespaces/{namespace}/widgets", custom(group, "narrow")).ok()
+    claims_until({(namespace, "narrow", False)})
