@@ -1,5 +1,6 @@
 """The collections that a soak writes to, and the selectors that it reads them by."""
 
+from base64 import b64encode
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -40,6 +41,7 @@ class Collection(NamedTuple):
     def body(self, name, colour, fields):
         content = {
             "ConfigMap": {"data": fields},
+            "Secret": {"data": {key: b64encode(text.encode()).decode() for key, text in fields.items()}},
             "Widget": {"spec": fields},
             "Event": {"involvedObject": {"namespace": self.namespace}, "message": fields["text"]},
         }

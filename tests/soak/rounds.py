@@ -11,11 +11,12 @@ from tests.soak.kinds import SELECTORS
 from tests.soak.schemas import SchemaEdits
 from tests.soak.stage import Stage
 from tests.soak.storms import Storm
+from tests.soak.tenants import Tenants
 from tests.soak.verifying import Verifier
 from tests.soak.watchers import Habits, Watcher
 from tests.soak.writes import random_write
 
-INGREDIENTS = ("faults", "crd-edits", "expiry", "scopes", "storms", "verify")
+INGREDIENTS = ("faults", "crd-edits", "expiry", "scopes", "storms", "tenants", "verify")
 _WATCHERS = 12
 _RESTART_EVERY = 12
 # Fewer samples cannot tell growth from the informers that come and go.
@@ -40,12 +41,15 @@ class Soak:
             self._schema_edits, self._expiry = SchemaEdits(stage), Expiry(stage)
             self._comparison = Comparison(stage, self._schema_edits)
             self._verifier = Verifier(stage, stack)
+            has_tenants = "tenants" in (self._only or INGREDIENTS)
+            self._tenants = Tenants(stage, self._folder, stack) if has_tenants else None
+            sidecars = [each.sidecar for each in (stage, self._tenants) if each]
             began, samples = time.monotonic(), []
             print(usage.HEADING)
             while self.round < rounds if rounds else time.monotonic() - began < duration:
                 self.round += 1
                 self._play(random.Random(f"{self._seed}/{self.round}"))
-                samples.append(usage.measure(stage.sidecar))
+                samples.append(usage.measure(sidecars))
                 print(usage.row(self.round, time.monotonic() - began, samples[-1]))
         for watcher in stage.watchers.values():
             watcher.assert_sound()
@@ -69,6 +73,8 @@ class Soak:
             step(dice)
             time.sleep(dice.uniform(0, 0.08))
         self._heal(dice, wholly=True)
+        if self._tenants:
+            self._tenants.compare()
         self._comparison.run()
         self._verifier.finish()
         assert "Traceback" not in stage.sidecar.log, "the sidecar logged a traceback"
@@ -85,6 +91,8 @@ class Soak:
         }
         for ingredient in ingredients:
             steps += extras.get(ingredient, ())
+        if "tenants" in ingredients:
+            steps += self._tenants.steps()
         if self._is_long and self.round % _RESTART_EVERY == 0:
             steps.append(lambda _: self._stage.restart_apiserver())
         dice.shuffle(steps)

@@ -10,6 +10,8 @@ def test_a_short_soak_ends_with_no_difference_from_the_apiserver(tmp_path):
         counts = Soak(cluster, tmp_path, seed=2, only=INGREDIENTS).run(rounds=1)
     for name in ("faults", "reads of own writes", "CRD edits", "deletions that shared a version"):
         assert counts[name] > 0, name
+    for name in ("tenants that joined", "tenants that left", "merged resumes", "merged events out of order"):
+        assert counts[name] > 0, name
     assert counts["verifications with the result match"] > 0
 
 

@@ -1,5 +1,6 @@
-"""The sidecar's memory, tasks and sockets over time."""
+"""The sidecars' memory, tasks and sockets over time."""
 
+from collections import Counter
 from typing import NamedTuple
 
 HEADING = "round  seconds  memory (MiB)  tasks  sockets and files"
@@ -15,8 +16,10 @@ class Usage(NamedTuple):
 _NOISE = Usage(memory=5, tasks=6, sockets=6)
 
 
-def measure(sidecar):
-    values = {sample.name: sample.value for sample in sidecar.samples()}
+def measure(sidecars):
+    values = Counter()
+    for sidecar in sidecars:
+        values.update({sample.name: sample.value for sample in sidecar.samples()})
     return Usage(
         round(values["process_resident_memory_bytes"] / 2**20, 1),
         int(values["cachesvc_tasks"]),

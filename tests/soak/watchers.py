@@ -142,7 +142,7 @@ class Watcher:
                 outcome = outcome_of(response.headers)
                 self.is_cached = outcome == "hit"
                 if response.status == 200:
-                    self._follow(_events(response), outcome)
+                    self._follow(events_of(response), outcome)
         return bool(self._mirror)
 
     def _follow(self, events, outcome):
@@ -195,6 +195,6 @@ class Watcher:
         return is_new
 
 
-def _events(response):
+def events_of(response):
     while (line := response.readline()).endswith(b"\n"):
         yield json.loads(line)

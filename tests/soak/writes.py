@@ -19,7 +19,8 @@ class Write(NamedTuple):
 
     def __str__(self):
         way = "through the sidecar" if self.through_sidecar else "directly"
-        return f"{self.verb} {self.collection.kind} {self.name} ({self.colour}) {way}"
+        key = f"{self.collection.namespace}/{self.name}"
+        return f"{self.verb} {self.collection.kind} {key} ({self.colour}) {way}"
 
 
 def random_write(dice, collections):

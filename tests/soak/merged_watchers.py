@@ -1,0 +1,145 @@
+"""A client that follows all namespaces as an informer does, and often hangs up between two events."""
+
+import contextlib
+import http.client
+import random
+import socket
+import threading
+import time
+from urllib.parse import urlencode
+
+from tests.soak.merged_mirror import MergedMirror
+from tests.soak.watchers import events_of
+from tests.support.versions import version_of
+from tests.support.watching import STREAMING_LIST
+
+_LONGEST_PAUSE = 0.2
+_PAGE = 4
+# For this many seconds, a list or a bookmark is surely a place to resume.
+_RECENT = 60
+
+
+def all_secrets(selector, **params):
+    return f"/api/v1/secrets?{urlencode({'labelSelector': selector} | params)}"
+
+
+class MergedWatcher:
+    def __init__(self, tenants, slot, selector):
+        self.selector = selector
+        self.failure = None
+        self._tenants, self._slot, self._dice = tenants, slot, random.Random(slot)
+        self._takes_bookmarks = slot % 2 == 1
+        # The share of events after which it hangs up.
+        self._restlessness = 0.1 * slot
+        self._mirror = MergedMirror(lambda namespace: namespace in tenants.outside)
+        # Where it resumes, and when a list or bookmark said so. An event's version promises less.
+        self._version = self._promised_at = self._socket = None
+        self._must_list = True
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def __str__(self):
+        return f"merged watcher {self._slot} [{self.selector}]"
+
+    @property
+    def objects(self):
+        return self._mirror.objects
+
+    def hang_up(self, forgets_version=False):
+        if forgets_version:
+            self._must_list = True
+        if connected := self._socket:
+            with contextlib.suppress(OSError):
+                connected.shutdown(socket.SHUT_RDWR)
+
+    def stop(self):
+        self._stopped.set()
+        while self._thread.is_alive():
+            self.hang_up()
+            self._thread.join(0.05)
+
+    def assert_sound(self):
+        assert not self.failure, f"{self}: {self.failure!r}"
+
+    def _run(self):
+        try:
+            while not self._stopped.is_set():
+                if self._must_list:
+                    self._must_list, self._version = False, None
+                if self._version:
+                    self._tenants.note(f"{self} watches from {self._version}")
+                    self._tenants.counts["merged resumes"] += 1
+                    self._watch({"resourceVersion": self._version}, self._takes_bookmarks)
+                elif self._takes_bookmarks and self._dice.random() < 0.5:
+                    self._watch(STREAMING_LIST, bookmarks=True)
+                else:
+                    self._list()
+                self._stopped.wait(self._dice.uniform(0, _LONGEST_PAUSE))
+        except Exception as failure:
+            self._tenants.note(f"{self} fails: {failure}")
+            self.failure = failure
+
+    def _list(self):
+        items, params = [], {"limit": self._dice.choice((0, _PAGE))}
+        while True:
+            page = self._tenants.sidecar.get(all_secrets(self.selector, **params))
+            if page.status == 503:
+                return
+            assert page.ok().outcome == "hit", f"a list was forwarded: {page.outcome}"
+            items += page.json["items"]
+            params["continue"] = page.json["metadata"].get("continue")
+            if not params["continue"]:
+                self._begin(items, page.version)
+                return
+
+    def _begin(self, items, version):
+        self._tenants.note(f"{self} lists at {version}")
+        self._mirror.replace(items)
+        self._version, self._promised_at = version, time.monotonic()
+
+    def _watch(self, start, bookmarks):
+        url = all_secrets(self.selector, watch=1, allowWatchBookmarks=str(bookmarks).lower(), **start)
+        with contextlib.closing(self._tenants.sidecar.connect(timeout=None)) as connection:
+            connection.request("GET", url)
+            self._socket = connection.sock
+            with contextlib.suppress(ConnectionError, http.client.HTTPException):
+                response = connection.getresponse()
+                assert response.status in (200, 503), f"a watch got {response.status}: {response.read()}"
+                if response.status == 200:
+                    assert "fwd=" not in response.getheader("Cache-Status", ""), "a watch was forwarded"
+                    self._follow(events_of(response))
+
+    def _follow(self, events):
+        initial = []
+        for event in events:
+            kind, obj = event["type"], event["object"]
+            if kind == "ERROR":
+                self._expire(obj)
+                return
+            if self._version:
+                self._apply(kind, obj)
+                if not self._tenants.is_calm and self._dice.random() < self._restlessness:
+                    return
+            elif kind == "BOOKMARK":
+                assert obj["metadata"].get("annotations"), "a bookmark fell among initial events"
+                self._begin(initial, version_of(obj))
+            else:
+                assert kind == "ADDED", f"{kind} fell among initial events"
+                initial.append(obj)
+
+    def _apply(self, kind, obj):
+        version, metadata = version_of(obj), obj["metadata"]
+        if kind != "BOOKMARK":
+            self._tenants.note(f"{self} gets {kind} {metadata['namespace']}/{metadata['name']} at {version}")
+            self._tenants.counts["merged events out of order"] += version < self._version
+            self._mirror.apply(kind, obj)
+        self._version, self._promised_at = version, time.monotonic() if kind == "BOOKMARK" else None
+
+    def _expire(self, status):
+        self._tenants.note(f"{self} gets {status['code']}: {status['message']}")
+        assert status["code"] == 410, status
+        is_promised = self._promised_at and time.monotonic() - self._promised_at < _RECENT
+        assert not is_promised, f"410 for {self._version}, which a recent list or bookmark gave"
+        self._tenants.counts["merged lists after 410"] += 1
+        self._must_list = True
