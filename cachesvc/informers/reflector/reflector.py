@@ -100,7 +100,8 @@ class Reflector:
             try:
                 if self.informer.health.state is State.SYNCED:
                     self._mark_later(_RECONNECT_GRACE, Health(State.DISCONNECTED, "reconnecting"))
-                cluster_version = await self._survey()
+                async with self._shared.door.passage():
+                    cluster_version = await self._survey()
                 answered = True
                 await self._list_and_watch(cluster_version)
                 continue

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from cachesvc.informers.informer import Informer
+from cachesvc.informers.reflector.door import Door
 from cachesvc.informers.reflector.lookups import Lookups
 from cachesvc.informers.reflector.turns import RefusedTurns
 from cachesvc.kube import Resource
@@ -19,6 +20,7 @@ class Shared:
         self, upstream: Upstream, concerned_by: Callable[[Resource, str], Sequence[Informer]]
     ) -> None:
         self.upstream = upstream
+        self.door = Door()
         self.lookups = Lookups()
         self.refused_turns = RefusedTurns()
         self.verifying = asyncio.Semaphore(_VERIFIED_AT_ONCE)
