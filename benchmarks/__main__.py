@@ -17,7 +17,18 @@ from benchmarks.data.dataset import PODS_PER_NAMESPACE, Dataset
 from benchmarks.data.seeding import seeded_cluster
 from benchmarks.jobs import Driver
 from benchmarks.report import BenchmarkError, print_row, print_summary, progress
-from benchmarks.sections import events, footprint, informers, memory, queues, reads, scale, stalls, writes
+from benchmarks.sections import (
+    events,
+    footprint,
+    informers,
+    memory,
+    queues,
+    reads,
+    scale,
+    stalls,
+    tenants,
+    writes,
+)
 from benchmarks.stage import Stage
 from cachesvc.localcluster.binaries import ClusterError
 
@@ -30,13 +41,14 @@ _SECTIONS = {
     "writes": writes.run,
     "informers": informers.run,
     "queues": queues.run,
+    "tenants": tenants.run,
     # It measures no time, so what the others leave behind does not matter to it.
     "memory": memory.run,
 }
 _SCALE_SECTIONS = {"footprint": scale.footprint, "serving": scale.serving}
 _SCALE_FACTOR = 10
 _PODS = 10_000
-_FEWER_PODS = {"memory": memory.PODS_NEEDED}
+_FEWER_PODS = {"memory": memory.PODS_NEEDED, "tenants": tenants.PODS_NEEDED}
 
 
 def parse_arguments() -> argparse.Namespace:
