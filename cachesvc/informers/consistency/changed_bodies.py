@@ -3,6 +3,7 @@
 For a second after a CRD is edited, an open watch still prunes and defaults by the old schema.
 """
 
+from cachesvc.informers.consistency.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.encoding import fingerprint
 from cachesvc.store import Objects, StoredObject
@@ -27,11 +28,13 @@ class ChangedBodies:
 
     def compare(self, stored: StoredObject, shown: int, now: float) -> None:
         if shown != fingerprint(stored.body()):
+            RAISED.note()
             self._noticed_at[stored.key] = now
             if len(self._noticed_at) > _MOST_CHANGED:
                 self._noticed_at = {_EVERY_KEY: now}
 
     def inherit(self, other: "ChangedBodies") -> None:
+        RAISED.note()
         self._expected, self._noticed_at = dict(other._expected), dict(other._noticed_at)
 
     def note_stored(self, stored: StoredObject, now: float) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from cachesvc.informers.consistency.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.fields import FieldValue
 from cachesvc.kube.objects import key_field
@@ -57,6 +58,8 @@ class KnownVersions:
         return self._global > self.reached
 
     def advance(self, reached: int) -> None:
+        if reached < self.reached:  # Fences that had ended may stand again.
+            RAISED.note()
         self.reached = reached
 
     def add(self, known: KnownVersion) -> None:
@@ -67,6 +70,7 @@ class KnownVersions:
             latest = earlier if earlier.version >= known.version else known
             known = replace(latest, since=min(earlier.since, known.since))
         self._by_key[known.key] = known
+        RAISED.note()
         self.highest = max(self.highest, known.version)
         if len(self._by_key) > MAX_KNOWN_VERSIONS:
             self.sweep()
@@ -77,6 +81,7 @@ class KnownVersions:
         """At `version` the namespace held `keys` and no others."""
         if version <= self.reached:
             return
+        RAISED.note()
         self.highest = max(self.highest, version)
         self.lists[namespace] = (version, keys)
         for key in cached:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cachesvc.informers.consistency.known_versions import KnownVersions
+from cachesvc.informers.consistency.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.resources import object_key
 
@@ -49,6 +50,7 @@ class UnknownOutcomes:
         if earlier and self._is_open(earlier):
             both = max(version, earlier.version) if version and earlier.version else None
             unknown = _Unknown(earlier.first, now, both, uid if uid == earlier.uid else "")
+        RAISED.note()
         self._by_subject[subject] = unknown
         if len(self._by_subject) > MAX_UNKNOWN_OUTCOMES:
             self.sweep()
@@ -58,6 +60,7 @@ class UnknownOutcomes:
 
     def add_for_every_read(self, subject: Subject, now: float) -> None:
         """In place of earlier fences, which reads that are already waiting must still pass."""
+        RAISED.note()
         self._by_subject[subject] = _Unknown(-math.inf, now)
 
     def resolve(self, subject: Subject, began: float) -> None:

@@ -125,7 +125,7 @@ class MergedReads:
         view.catch_up()
         if not hits.takes_current_state(read):
             return []
-        hosts = view.distinct_hosts
+        hosts = view.distinct_hosts if read.query.version or view.has_fences else []
         barriers.review(hosts, now)
         if (
             not barriers.held

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from cachesvc import clock
+from cachesvc.informers.consistency.raised import RAISED
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.feed import Cause, Feed, Update, serving_informer
 from cachesvc.informers.manager.registry import Registry
@@ -39,6 +40,8 @@ class View:
         self._newest: dict[str, int] = {}
         self._behind_since: dict[str, float] = {}
         self._was_rewound = False
+        # The count of raised fences at which no member had one pending.
+        self._unfenced_at: int | None = None
 
     @property
     def is_open(self) -> bool:
@@ -52,6 +55,14 @@ class View:
     @property
     def distinct_hosts(self) -> list[Informer]:
         return list(dict.fromkeys(self.hosts.values()))
+
+    @property
+    def has_fences(self) -> bool:
+        if self._unfenced_at != RAISED.count:
+            if any(host.fences.pending for host in self.hosts.values()):
+                return True
+            self._unfenced_at = RAISED.count
+        return False
 
     def status(self) -> ViewStatus:
         state, watchers = self.state, self.state.watchers
@@ -152,6 +163,7 @@ class View:
 
     def _adopt(self, feed: Feed, host: Informer) -> None:
         self.hosts[feed.scope.selector.namespace] = host
+        self._unfenced_at = None
         self.state.objects.by_key.update(feed.told)  # These are the new informer's copies.
         if feed.wire_format != self.wire_format and not (self.scope.metadata_only and self.wire_format):
             self.wire_format = feed.wire_format

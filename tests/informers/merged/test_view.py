@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from cachesvc import clock
+from cachesvc.informers.consistency.known_versions import KnownVersion
+from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.manager.routing import Routes
 from cachesvc.informers.manager.wants import Registration
 from cachesvc.informers.merged.footprint import Footprint
@@ -83,3 +85,33 @@ def test_its_history_gives_way_to_the_memory_budget(stage):
     footprint.give_way()
     assert 0 < footprint.bytes <= before / 2
     assert stage.view.state.watchers.resume(Scope(PODS), 11) is None
+
+
+def _changed_body(fences):
+    fences.bodies.compare(SimpleNamespace(key="b/p", body=lambda: b"{}"), shown=0, now=0)
+
+
+@pytest.mark.parametrize(
+    "raise_fence",
+    [
+        lambda fences: fences.known.add(KnownVersion("b/p", 11)),
+        lambda fences: fences.known.add_list("b", 11, [], []),
+        lambda fences: fences.unknown.add(Subject("b", "p"), 0),
+        lambda fences: fences.unknown.add_for_every_read(Subject("b"), 0),
+        _changed_body,
+    ],
+)
+def test_a_view_that_had_no_fences_notices_each_kind(stage, raise_fence):
+    assert not stage.view.has_fences
+    raise_fence(stage.b.fences)
+    assert stage.view.has_fences
+
+
+def test_a_member_brings_its_fences_into_the_view_until_their_events_come(stage):
+    (newcomer := stage.load("c", 10)).fences.known.add(KnownVersion("c/p", 11))
+    assert not stage.view.has_fences
+    stage.view.join("c", 0)
+    assert stage.view.has_fences
+    tell(newcomer, "ADDED", "c/p", 11)
+    tell(newcomer, "MODIFIED", "c/p", 12)
+    assert not stage.view.has_fences
