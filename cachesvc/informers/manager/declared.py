@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.informer import State
 from cachesvc.informers.manager.held_selections import HeldSelections
+from cachesvc.informers.manager.meanings import Meanings
 from cachesvc.informers.manager.namespaces import NAMESPACES
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Selection
@@ -21,8 +21,8 @@ from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.manager.vetting import Vetting
 from cachesvc.informers.manager.wants import Source, Want
 from cachesvc.kube import Scope
-from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
-from cachesvc.upstream.discovery import Discovery, NotServedError
+from cachesvc.kube.resources import ResourceName
+from cachesvc.upstream.discovery import Discovery
 
 _RESOLVE_INTERVAL = 2.0
 # Adding an informer never waits longer for discovery. Its name resolves later if need be.
@@ -63,15 +63,12 @@ class Declared:
             lambda entry, holder: self.selection_of(entry, Source.API, holder)
         )
         self._registry = registry
-        self._discovery = discovery
+        self._meanings = Meanings(discovery)
         self._file: Sequence[ResourceConfig] = ()
         self._file_wants: Counter[Want] = Counter()
         # By the informer's id.
         self._holds: dict[str, dict[tuple[str, str], _Hold]] = {}
         self._held_names: Counter[ResourceName] = Counter()
-        self._resolved: dict[ResourceName, ResourceInfo] = {}
-        self._asked_at: dict[ResourceName, float] = {}
-        self._published: dict[ResourceName, ResourceInfo] = {}
         # The entries that the apiserver has confirmed, by their repr.
         self._vetted: set[str] = set()
         self.file_is_published = False
@@ -92,7 +89,7 @@ class Declared:
                 self.replace_file(entries)
             elif self._names_to_resolve():
                 await self._registry.shared.refused_turns.wait("names")
-                await self._resolve(self._next_names())
+                await self._meanings.resolve_some(self._names_to_resolve())
             self._publish_new_meanings()
             await asyncio.sleep(_RESOLVE_INTERVAL)
 
@@ -100,7 +97,9 @@ class Declared:
         async def vet() -> bool:
             # An entry that runs is not judged again: its CRD may have gone since.
             known = self._vetted.intersection(map(repr, self._file))
-            if confirmed := await self._vet([entry for entry in entries if repr(entry) not in known]):
+            if confirmed := await self._meanings.vet(
+                [entry for entry in entries if repr(entry) not in known]
+            ):
                 self._vetted = known.union(map(repr, entries))
             return confirmed
 
@@ -138,7 +137,7 @@ class Declared:
             raise ConfigError(str(error)) from None
         is_plain = _needs_no_discovery(entry) and not entry.resource.other_reading
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._vet([entry]), _ADD_TIMEOUT / (8 if is_plain else 1))
+            await asyncio.wait_for(self._meanings.vet([entry]), _ADD_TIMEOUT / (8 if is_plain else 1))
         self._publish_new_meanings()
         if (selection := self.selection_of(entry, Source.API, holder)).entry.has_members:
             return self._add_selection(entry, selection)
@@ -165,9 +164,9 @@ class Declared:
     def selection_of(
         self, entry: ResourceConfig, source: Source = Source.FILE, holder: str = ""
     ) -> Selection:
-        if info := self._resolved.get(entry.resource):
-            return Selection(entry.for_resource(info.namespaced), info.resource, source, holder)
-        return Selection(entry, entry.resource.best_guess, source, holder)
+        return Selection(
+            self._meanings.placed(entry), self._meanings.resource_of(entry.resource), source, holder
+        )
 
     def current_id(self, informer_id: str) -> str:
         if informer_id in self._registry.registered:
@@ -192,9 +191,7 @@ class Declared:
         return [entry.model_copy(update={"namespaces": [name]}) if name else entry for name in names]
 
     def scopes_of(self, entry: ResourceConfig) -> list[Scope]:
-        if info := self._resolved.get(entry.resource):
-            return entry.for_resource(info.namespaced).scopes(info.resource)
-        return entry.scopes(entry.resource.best_guess)
+        return self._meanings.placed(entry).scopes(self._meanings.resource_of(entry.resource))
 
     def _wants(
         self, entry: ResourceConfig, source: Source, holder: str, forwardable: bool = True
@@ -227,8 +224,7 @@ class Declared:
         self.tenants.replace(Source.FILE, (each for each in selections if each.entry.has_members))
 
     def _publish_new_meanings(self) -> None:
-        renamed = {name for name, info in self._resolved.items() if self._published.get(name) != info}
-        self._published = dict(self._resolved)
+        renamed = self._meanings.take_changes()
         if any(entry.resource in renamed for entry in self._file):
             self._publish_file()
         if renamed:
@@ -239,53 +235,10 @@ class Declared:
             self._update_holds(new, old)
 
     def _names_to_resolve(self) -> set[ResourceName]:
-        """Those that a CRD, or a change of its versions, may give another meaning."""
         missing = {it.scope.resource for it in self._registry.refused if it.health.state is State.MISSING}
-        names = {
-            *(entry.resource for entry in (*self._file, *self.held_selections.entries)),
-            *self._held_names,
-        }
-        self._resolved = {name: info for name, info in self._resolved.items() if name in names}
-        return {
-            name
-            for name in names
-            if (self._resolved[name].resource if name in self._resolved else name.best_guess) in missing
-            or not (name.in_full or name in self._resolved)
-        }
-
-    def _next_names(self) -> set[ResourceName]:
-        """Names with no version share two requests. Each other costs one, so those take turns."""
-        asked_at = {name: self._asked_at.get(name, 0) for name in self._names_to_resolve()}
-        versioned = min((name for name in asked_at if name.version), key=asked_at.__getitem__, default=None)
-        names = {name for name in asked_at if name == versioned or not name.version}
-        self._asked_at = asked_at | dict.fromkeys(names, clock.now())
-        return names
-
-    async def _vet(self, entries: Sequence[ResourceConfig]) -> bool:
-        """False if the apiserver could not say."""
-        answers = await self._resolve({entry.resource for entry in entries})
-        for entry in entries:
-            answer = answers.get(entry.resource)
-            if isinstance(answer, NotServedError) and not (entry.optional or entry.resource.may_come_later):
-                raise ConfigError(f"resource: {answer}")
-            if isinstance(answer, ResourceInfo) and not answer.namespaced:
-                _check_cluster_scoped(entry.for_resource(namespaced=False), answer.resource)
-        return all(entry.resource in answers for entry in entries)
-
-    async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
-        answers = await self._discovery.resolve_all(names)
-        self._resolved |= {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
-        return answers
+        names = {entry.resource for entry in (*self._file, *self.held_selections.entries)}
+        return self._meanings.unsettled(names.union(self._held_names), missing)
 
 
 def _needs_no_discovery(entry: ResourceConfig) -> bool:
     return entry.resource.in_full and not entry.depends_on_being_namespaced
-
-
-def _check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
-    if entry.namespaces:
-        raise ConfigError(f"namespaces: {resource} is cluster-scoped; remove them from its entry")
-    if entry.namespace_selector is not None:
-        raise ConfigError(f"namespaceSelector: {resource} is cluster-scoped; remove it from its entry")
-    if entry.shard and entry.shard.by_namespace:
-        raise ConfigError(f"shardSelector: {resource} is cluster-scoped; remove it, or shard by uid")

@@ -16,14 +16,12 @@ from cachesvc.informers.merged.refusals import refusal, too_large, why_uncovered
 from cachesvc.informers.merged.survey import Survey, warning
 from cachesvc.informers.merged.view import View
 from cachesvc.informers.merged.views import Views
-from cachesvc.informers.reads.waiting import LONGEST_WAIT
+from cachesvc.informers.reads.waiting import EVENT_HEAD_START, LONGEST_WAIT
 from cachesvc.kube import Read, Reason, Verb
 from cachesvc.kube.request import misused_parameter
 
 # As long as the apiserver waits for a version.
 _VERSION_WAIT = 3.0
-# An event that is known to be coming gets this long to make a request needless.
-_EVENT_HEAD_START = 0.025
 _POLL = 0.02
 # Lookups run a few at a time, so more than this in one round would only wait in line.
 _MOST_HASTENED = 64
@@ -112,7 +110,7 @@ class MergedReads:
                 continue
             for host in blocking[:_MOST_HASTENED]:
                 unknown = barriers.held[host].unknown
-                if now - began >= _EVENT_HEAD_START or not host.fences.unknown.events_would_resolve(unknown):
+                if now - began >= EVENT_HEAD_START or not host.fences.unknown.events_would_resolve(unknown):
                     self._registry.resolver_of(host).resolve(unknown)
             await _next_change(blocking)
         if fewest and reason is Reason.FENCE:

@@ -9,11 +9,10 @@ from cachesvc.informers.consistency.fences import Barrier, Fences
 from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.feed import Feed
+from cachesvc.informers.reads.waiting import EVENT_HEAD_START
 from cachesvc.kube.encoding import WireFormat, metadata_of
 from cachesvc.store import Objects, StoredObject
 
-# An event that is known to be coming gets this long to make a request needless.
-_EVENT_HEAD_START = 0.025
 _RECONSIDER_SECONDS = 0.25
 
 
@@ -102,7 +101,7 @@ class FencedRead:
             unknown.add(self._subject, now := clock.now())
             self._barrier, self._has_asked = Barrier(now, (self._subject,)), True
         subjects = list(unknown.standing_at(self._barrier.arrived, self._barrier.unknown))
-        if subjects and waited < _EVENT_HEAD_START and unknown.events_would_resolve(subjects):
-            return _EVENT_HEAD_START
+        if subjects and waited < EVENT_HEAD_START and unknown.events_would_resolve(subjects):
+            return EVENT_HEAD_START
         self.feed.registry.resolver_of(host).resolve(subjects)
         return _RECONSIDER_SECONDS

@@ -16,7 +16,7 @@ from cachesvc.kube.reasons import UNCOVERED, Reason
 # Watch lag is usually a few milliseconds. Past this, asking the apiserver is the quicker way.
 LONGEST_WAIT = 0.25
 # An event that is known to be coming gets this long to make a request needless.
-_EVENT_HEAD_START = 0.025
+EVENT_HEAD_START = 0.025
 # Another informer may come to cover a watch while the one that it awaits stays as it is.
 _RECONSIDER_SECONDS = 0.5
 # RBAC may allow one namespace where it forbids all.
@@ -77,8 +77,8 @@ class Decider:
     def _start_lookups(self, read: Read, wait: Wait, waited: float) -> float:
         """Starts the requests that would end this wait. Returns when to look again, from its start."""
         informer, unknown = wait.informer, wait.barrier.unknown
-        if unknown and waited < _EVENT_HEAD_START and informer.fences.unknown.events_would_resolve(unknown):
-            return _EVENT_HEAD_START
+        if unknown and waited < EVENT_HEAD_START and informer.fences.unknown.events_would_resolve(unknown):
+            return EVENT_HEAD_START
         if wait.reason is Reason.FENCE:
             self._registry.resolver_of(informer).resolve(unknown)
         elif wait.reason is Reason.PARAMETER:

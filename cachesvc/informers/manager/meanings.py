@@ -1,0 +1,71 @@
+"""What the entries' resource names mean on this cluster, as far as discovery has said."""
+
+from collections.abc import Sequence
+
+from cachesvc import clock
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.schema import ResourceConfig
+from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
+from cachesvc.upstream.discovery import Discovery, NotServedError
+
+
+class Meanings:
+    def __init__(self, discovery: Discovery) -> None:
+        self._discovery = discovery
+        self._resolved: dict[ResourceName, ResourceInfo] = {}
+        self._taken: dict[ResourceName, ResourceInfo] = {}
+        self._asked_at: dict[ResourceName, float] = {}
+
+    def resource_of(self, name: ResourceName) -> Resource:
+        return info.resource if (info := self._resolved.get(name)) else name.best_guess
+
+    def placed(self, entry: ResourceConfig) -> ResourceConfig:
+        """Without the defaults that pass its resource by."""
+        return entry.for_resource(info.namespaced) if (info := self._resolved.get(entry.resource)) else entry
+
+    def take_changes(self) -> set[ResourceName]:
+        """The names that have another meaning than at the last call."""
+        before, self._taken = self._taken, dict(self._resolved)
+        return {name for name, info in self._resolved.items() if before.get(name) != info}
+
+    def unsettled(self, names: set[ResourceName], missing: set[Resource]) -> set[ResourceName]:
+        """Those that a CRD or its versions may give another meaning. Forgets all but `names`."""
+        self._resolved = {name: info for name, info in self._resolved.items() if name in names}
+        return {
+            name
+            for name in names
+            if self.resource_of(name) in missing or not (name.in_full or name in self._resolved)
+        }
+
+    async def resolve_some(self, names: set[ResourceName]) -> None:
+        """Names with no version share two requests. Each other costs one, so those take turns."""
+        asked_at = {name: self._asked_at.get(name, 0) for name in names}
+        versioned = min((name for name in asked_at if name.version), key=asked_at.__getitem__, default=None)
+        due = {name for name in asked_at if name == versioned or not name.version}
+        self._asked_at = asked_at | dict.fromkeys(due, clock.now())
+        await self._resolve(due)
+
+    async def vet(self, entries: Sequence[ResourceConfig]) -> bool:
+        """False if the apiserver could not say."""
+        answers = await self._resolve({entry.resource for entry in entries})
+        for entry in entries:
+            answer = answers.get(entry.resource)
+            if isinstance(answer, NotServedError) and not (entry.optional or entry.resource.may_come_later):
+                raise ConfigError(f"resource: {answer}")
+            if isinstance(answer, ResourceInfo) and not answer.namespaced:
+                _check_cluster_scoped(entry.for_resource(namespaced=False), answer.resource)
+        return all(entry.resource in answers for entry in entries)
+
+    async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
+        answers = await self._discovery.resolve_all(names)
+        self._resolved |= {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
+        return answers
+
+
+def _check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
+    if entry.namespaces:
+        raise ConfigError(f"namespaces: {resource} is cluster-scoped; remove them from its entry")
+    if entry.namespace_selector is not None:
+        raise ConfigError(f"namespaceSelector: {resource} is cluster-scoped; remove it from its entry")
+    if entry.shard and entry.shard.by_namespace:
+        raise ConfigError(f"shardSelector: {resource} is cluster-scoped; remove it, or shard by uid")
