@@ -10,8 +10,8 @@ import yaml
 
 from cachesvc.config.load import variable_name
 from tests.integration.deploying.kubelet import MANIFESTS, ROOT, Pod, kubectl
-from tests.support.objects import crd, install_crd, pod
-from tests.support.sidecar import CACHESVC, isolated_env
+from tests.support.objects import configmap, crd, install_crd, pod
+from tests.support.sidecar import CACHESVC, LIVE, isolated_env
 from tests.support.waiting import wait_until
 
 EXAMPLE = "cachesvc-example"
@@ -113,6 +113,20 @@ def test_example_is_admitted_and_its_controller_reads_from_the_sidecar(api, audi
     assert all(json.loads(line)["level"] != "error" for line in example.log("cachesvc").splitlines())
 
 
+def test_tenants_example_shows_its_controller_a_tenant_that_is_added_later(api, cluster, deploy, tmp_path):
+    example = deploy(MANIFESTS / "tenants", "cachesvc-tenants")
+    example.start()
+    wait_until(lambda: example.probe("cachesvc", "readinessProbe") == 200, timeout=60)
+    sidecar = example.client(8080)
+    assert sidecar.get("/api/v1/configmaps").ok().names == []
+    for refused in ("/api/v1/configmaps", "/api/v1/namespaces/cachesvc-tenants/configmaps"):
+        assert sidecar.get(refused, LIVE).status == 403
+
+    kubectl(cluster, tmp_path, "apply", "-f", MANIFESTS / "tenants" / "tenant.yaml")
+    api.post("/api/v1/namespaces/tenant-blue/configmaps", configmap("settings")).ok()
+    wait_until(lambda: "ConfigMaps: tenant-blue/settings\n" in example.log("controller"), timeout=90)
+
+
 def test_start_does_not_hang_on_a_crd_that_the_controller_installs(api, deploy, overlay, namespace, group):
     mine = deployment("mine", {"cachesvc": "sidecar"}, containers=[container("manager")])
     config = {"resources": [{"resource": f"{group}/v1/widgets", "namespaces": [namespace]}]}
@@ -169,8 +183,9 @@ def test_documented_patch_lets_the_config_file_set_the_memory_budget(deploy, ove
     assert sidecar["env"] == [{"name": variable_name("maxMemory")}]
 
 
-def test_example_roles_are_what_the_command_in_their_heading_prints(tmp_path):
-    heading, _, roles = (MANIFESTS / "example" / "rbac.yaml").read_text().partition("\n")
+@pytest.mark.parametrize("folder", ["example", "tenants"])
+def test_example_roles_are_what_the_command_in_their_heading_prints(tmp_path, folder):
+    heading, _, roles = (MANIFESTS / folder / "rbac.yaml").read_text().partition("\n")
     printed = cachesvc(tmp_path, *heading.removeprefix("# cachesvc ").split())
     assert list(yaml.safe_load_all(roles)) == list(yaml.safe_load_all(printed))
 
