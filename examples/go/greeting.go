@@ -25,8 +25,24 @@ func (g *Greeting) DeepCopyObject() runtime.Object {
 	return &clone
 }
 
+// GreetingList is what an informer of whole Greetings decodes.
+type GreetingList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+
+	Items []Greeting `json:"items"`
+}
+
+func (l *GreetingList) DeepCopyObject() runtime.Object {
+	clone := &GreetingList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy()}
+	for _, item := range l.Items {
+		clone.Items = append(clone.Items, *item.DeepCopyObject().(*Greeting))
+	}
+	return clone
+}
+
 func addGreeting(scheme *runtime.Scheme) {
 	version := schema.GroupVersion{Group: "example.com", Version: "v1"}
-	scheme.AddKnownTypes(version, &Greeting{})
+	scheme.AddKnownTypes(version, &Greeting{}, &GreetingList{})
 	metav1.AddToGroupVersion(scheme, version)
 }

@@ -21,6 +21,9 @@ import (
 // controller-runtime's default is :8080, where the sidecar listens.
 var metricsAddress = flag.String("metrics-bind-address", ":8082", "where to serve the controller's metrics")
 
+// With OWN_CACHE=true it reads whole objects from its own informers, as controller-runtime does by default.
+var ownCache = os.Getenv("OWN_CACHE") == "true"
+
 func main() {
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
@@ -47,7 +50,9 @@ func run() error {
 
 		// Get and List go to the sidecar. By default each would start an informer in this process.
 		NewClient: func(config *rest.Config, options client.Options) (client.Client, error) {
-			options.Cache = nil
+			if !ownCache {
+				options.Cache = nil
+			}
 			return client.New(config, options)
 		},
 		Cache: cache.Options{
@@ -77,9 +82,13 @@ func run() error {
 	}
 
 	// The watches only trigger reconciles, so their informers need no more than metadata.
+	projection := builder.OnlyMetadata
+	if ownCache {
+		projection = 0 // The builder's default, which has no exported name.
+	}
 	err = ctrl.NewControllerManagedBy(manager).
-		For(&Greeting{}, builder.OnlyMetadata).
-		Owns(&corev1.ConfigMap{}, builder.OnlyMetadata).
+		For(&Greeting{}, projection).
+		Owns(&corev1.ConfigMap{}, projection).
 		Complete(&reconciler{Client: manager.GetClient(), live: liveReader})
 	if err != nil {
 		return err

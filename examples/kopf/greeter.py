@@ -1,5 +1,6 @@
 """A kopf operator that keeps its objects in cachesvc. Run it with `kopf run --standalone -A greeter.py`."""
 
+import os
 import time
 
 import kopf
@@ -29,32 +30,43 @@ def configure(settings, **_):
     settings.scanning.disabled = True
 
 
+# With OWN_CACHE=true it reads Greetings from an index of its own, as is usual with kopf.
+if os.environ.get("OWN_CACHE") == "true":
+
+    @kopf.index("example.com", "v1", "greetings")
+    def greetings(namespace, name, body, **_):
+        return {(namespace, name): dict(body)}
+
+
 @kopf.on.resume("example.com", "v1", "greetings", backoff=RETRY_DELAY)
 @kopf.on.create("example.com", "v1", "greetings", backoff=RETRY_DELAY)
 @kopf.on.update("example.com", "v1", "greetings", backoff=RETRY_DELAY)
-def greeting_changed(namespace, name, patch, **_):
-    patch.status["observedGeneration"] = reconcile(namespace, name)
+def greeting_changed(namespace, name, patch, greetings=None, **_):
+    patch.status["observedGeneration"] = reconcile(namespace, name, greetings)
 
 
 @kopf.on.event("v1", "configmaps")
-def configmap_changed(namespace, name, logger, **_):
+def configmap_changed(namespace, name, logger, greetings=None, **_):
     # kopf never retries an event handler, so this one waits out a restart of the sidecar itself.
     for _attempt in range(30):
         try:
-            reconcile(namespace, name)
+            reconcile(namespace, name, greetings)
             return
         except (urllib3.exceptions.HTTPError, client.ApiException) as error:
             logger.warning(error)
             time.sleep(RETRY_DELAY)
 
 
-def reconcile(namespace, name):
-    """Returns the generation that it acted on. Its reads take the place of a @kopf.index."""
+def reconcile(namespace, name, index):
+    """Returns the generation that it acted on. With no index, its reads take the place of one."""
     core = client.CoreV1Api(cached)
     current = find(core.read_namespaced_config_map, name, namespace)
-    # The ConfigMap may be gone because its owner is, which the cache may not know yet.
-    custom = client.CustomObjectsApi(cached if current else live)
-    greeting = find(custom.get_namespaced_custom_object, "example.com", "v1", namespace, "greetings", name)
+    if index is None:
+        # The ConfigMap may be gone because its owner is, which the cache may not know yet.
+        read = client.CustomObjectsApi(cached if current else live).get_namespaced_custom_object
+        greeting = find(read, "example.com", "v1", namespace, "greetings", name)
+    else:
+        greeting = next(iter(index.get((namespace, name), ())), None)
     if greeting is None:
         return None
 

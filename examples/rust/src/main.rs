@@ -1,6 +1,6 @@
 //! A kube-rs controller that keeps its objects in cachesvc.
 
-use std::{sync::Arc, time::Duration};
+use std::{env, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -36,10 +36,7 @@ struct Clients {
 
 async fn reconcile(key: Arc<PartialObjectMeta<Greeting>>, clients: Arc<Clients>) -> kube::Result<Action> {
     let (namespace, name) = (key.namespace().unwrap_or_default(), key.name_any());
-    let greetings = Api::<Greeting>::namespaced(clients.cached.clone(), &namespace);
-    let config_maps = Api::<ConfigMap>::namespaced(clients.cached.clone(), &namespace);
-
-    let current = config_maps.get_opt(&name).await?;
+    let current = Api::<ConfigMap>::namespaced(clients.cached.clone(), &namespace).get_opt(&name).await?;
     let source = match current {
         Some(_) => &clients.cached,
         // The ConfigMap may be gone because its owner is, which the cache may not know yet.
@@ -48,6 +45,19 @@ async fn reconcile(key: Arc<PartialObjectMeta<Greeting>>, clients: Arc<Clients>)
     let Some(greeting) = Api::<Greeting>::namespaced(source.clone(), &namespace).get_opt(&name).await? else {
         return Ok(Action::await_change());
     };
+    converge(&greeting, current, &clients.cached).await
+}
+
+async fn reconcile_stored(greeting: Arc<Greeting>, clients: Arc<Clients>) -> kube::Result<Action> {
+    let (namespace, name) = (greeting.namespace().unwrap_or_default(), greeting.name_any());
+    let current = Api::<ConfigMap>::namespaced(clients.cached.clone(), &namespace).get_opt(&name).await?;
+    converge(&greeting, current, &clients.cached).await
+}
+
+async fn converge(greeting: &Greeting, current: Option<ConfigMap>, client: &Client) -> kube::Result<Action> {
+    let (namespace, name) = (greeting.namespace().unwrap_or_default(), greeting.name_any());
+    let greetings = Api::<Greeting>::namespaced(client.clone(), &namespace);
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &namespace);
 
     let message = current.and_then(|config_map| config_map.data?.remove("message"));
     if message.as_ref() != Some(&greeting.spec.message) {
@@ -65,7 +75,7 @@ async fn reconcile(key: Arc<PartialObjectMeta<Greeting>>, clients: Arc<Clients>)
     }
 
     let generation = greeting.metadata.generation;
-    if greeting.status.and_then(|status| status.observed_generation) != generation {
+    if greeting.status.as_ref().and_then(|status| status.observed_generation) != generation {
         let status = json!({"status": {"observedGeneration": generation}});
         greetings.patch_status(&name, &PatchParams::default(), &Patch::Merge(status)).await?;
     }
@@ -81,18 +91,33 @@ async fn connect(context: &str) -> Result<Client, Box<dyn std::error::Error>> {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let clients = Clients { cached: connect("cached").await?, live: connect("live").await? };
 
-    // A Controller stores what it watches, so it watches only metadata. `owns` stores nothing.
-    let greetings = Api::<PartialObjectMeta<Greeting>>::all(clients.cached.clone());
-    let config_maps = Api::<ConfigMap>::all(clients.cached.clone());
-    Controller::new(greetings, watcher::Config::default())
-        .owns(config_maps, watcher::Config::default().labels(&format!("{MANAGED_BY}={NAME}")))
-        .shutdown_on_signal()
-        .run(reconcile, |_, _, _| Action::requeue(Duration::from_secs(2)), Arc::new(clients))
-        .for_each(async |result| {
-            if let Err(error) = result {
-                eprintln!("{error:?}");
-            }
-        })
-        .await;
+    let client = clients.cached.clone();
+    let config_maps = Api::<ConfigMap>::all(client.clone());
+    let managed = watcher::Config::default().labels(&format!("{MANAGED_BY}={NAME}"));
+    let retry = || Action::requeue(Duration::from_secs(2));
+
+    if env::var("OWN_CACHE").is_ok_and(|value| value == "true") {
+        // Whole Greetings come from the Controller's own store, as is usual with kube-rs.
+        Controller::new(Api::<Greeting>::all(client), watcher::Config::default())
+            .owns(config_maps, managed)
+            .shutdown_on_signal()
+            .run(reconcile_stored, |_, _, _| retry(), Arc::new(clients))
+            .for_each(report)
+            .await;
+    } else {
+        // A Controller stores what it watches, so it watches only metadata. `owns` stores nothing.
+        Controller::new(Api::<PartialObjectMeta<Greeting>>::all(client), watcher::Config::default())
+            .owns(config_maps, managed)
+            .shutdown_on_signal()
+            .run(reconcile, |_, _, _| retry(), Arc::new(clients))
+            .for_each(report)
+            .await;
+    }
     Ok(())
+}
+
+async fn report<T>(result: Result<T, impl std::fmt::Debug>) {
+    if let Err(error) = result {
+        eprintln!("{error:?}");
+    }
 }

@@ -19,6 +19,8 @@ import java.util.List;
 public class GreetingReconciler implements Reconciler<Greeting> {
   static final String NAME = "greeter";
   private static final String MANAGED_BY = "app.kubernetes.io/managed-by";
+  /** With OWN_CACHE=true it reads whole objects from its own informers, as the SDK does by default. */
+  private static final boolean OWN_CACHE = Boolean.parseBoolean(System.getenv("OWN_CACHE"));
 
   private final KubernetesClient live;
 
@@ -28,6 +30,9 @@ public class GreetingReconciler implements Reconciler<Greeting> {
 
   /** An informer store that keeps only the fields by which the SDK routes events. */
   static <R extends HasMetadata> ItemStore<R> metadataOnly(Class<R> type, KubernetesClient client) {
+    if (OWN_CACHE) {
+      return null; // The default store.
+    }
     return new ReducedStateItemStore<>(
         ReducedStateItemStore.NAME_KEY_STATE, type, client.getKubernetesSerialization(),
         "metadata.uid", "metadata.generation", "metadata.ownerReferences",
@@ -50,10 +55,14 @@ public class GreetingReconciler implements Reconciler<Greeting> {
     var name = key.getMetadata().getName();
     var cached = context.getClient();
 
-    var current = cached.configMaps().inNamespace(namespace).withName(name).get();
+    var current = OWN_CACHE
+        ? context.getSecondaryResource(ConfigMap.class).orElse(null)
+        : cached.configMaps().inNamespace(namespace).withName(name).get();
     // The ConfigMap may be gone because its owner is, which the cache may not know yet.
     var source = current == null ? live : cached;
-    var greeting = source.resources(Greeting.class).inNamespace(namespace).withName(name).get();
+    var greeting = OWN_CACHE && current != null
+        ? key
+        : source.resources(Greeting.class).inNamespace(namespace).withName(name).get();
     if (greeting == null) {
       return UpdateControl.noUpdate();
     }
