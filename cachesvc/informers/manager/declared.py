@@ -236,8 +236,12 @@ class Declared:
 
     def _names_to_resolve(self) -> set[ResourceName]:
         missing = {it.scope.resource for it in self._registry.refused if it.health.state is State.MISSING}
-        names = {entry.resource for entry in (*self._file, *self.held_selections.entries)}
-        return self._meanings.unsettled(names.union(self._held_names), missing)
+        entries = (*self._file, *self.held_selections.entries)
+        names = {entry.resource for entry in entries}
+        # While such an entry has no member, no informer would find its resource missing.
+        selecting = {it.resource for it in entries if it.has_members and it.depends_on_being_namespaced}
+        unsettled = self._meanings.unsettled(names.union(self._held_names), missing)
+        return unsettled | self._meanings.unresolved(selecting)
 
 
 def _needs_no_discovery(entry: ResourceConfig) -> bool:

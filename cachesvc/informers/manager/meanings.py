@@ -28,6 +28,9 @@ class Meanings:
         before, self._taken = self._taken, dict(self._resolved)
         return {name for name, info in self._resolved.items() if before.get(name) != info}
 
+    def unresolved(self, names: set[ResourceName]) -> set[ResourceName]:
+        return names - self._resolved.keys()
+
     def unsettled(self, names: set[ResourceName], missing: set[Resource]) -> set[ResourceName]:
         """Those that a CRD or its versions may give another meaning. Forgets all but `names`."""
         self._resolved = {name: info for name, info in self._resolved.items() if name in names}

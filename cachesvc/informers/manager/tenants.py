@@ -19,6 +19,8 @@ from cachesvc.informers.manager.wants import Source
 from cachesvc.kube import Scope
 
 FIRST_MEMBERS_TIMEOUT = 30.0
+# At most this much of it passes before the first has entered, so that an outage cannot use it up.
+_FIRST_ENTRY_ALLOWANCE = 5.0
 # One timer looks at all the members that are loading, so that none needs a task.
 _POLL = 0.05
 _TIDY_INTERVAL = 0.25
@@ -72,7 +74,10 @@ class Tenants:
 
     def health_of(self, scope: Scope) -> Health:
         found = self._registry.registered.get(scope.id)
-        return found.informer.health if found else Health(State.SYNCING)
+        # The refusal of a wider informer says nothing of this scope, which is about to get its own.
+        if found is None or (found.is_shared and found.informer.health.refused):
+            return Health(State.SYNCING)
+        return found.informer.health
 
     def holdup_of(self, members: Members, namespace: str) -> tuple[Scope, Health] | None:
         """For one that waits to enter: the informer that keeps it out. None if it has no room for one."""
@@ -85,7 +90,14 @@ class Tenants:
                 return None
             if namespace in each.wants and namespace not in each.entered:
                 holdups.append((scope := each.wants[namespace].scope, self.health_of(scope)))
-        return max(holdups, key=lambda each: (each[1].refused, each[1].state is not State.SYNCED))
+        return max(holdups, key=lambda each: _gravity(each[1]))
+
+    def missing_for(self, members: Members) -> tuple[Scope, Health] | None:
+        """While no namespace has entered: a resource that keeps them out because the cluster lacks it."""
+        if members.entered or not members.wants:
+            return None
+        holdup = self.holdup_of(members, next(iter(members.wants)))  # It is missing in every namespace alike.
+        return holdup if holdup and holdup[1].state is State.MISSING else None
 
     async def run(self) -> None:
         while True:
@@ -100,10 +112,7 @@ class Tenants:
         if self.namespaces.are_known != self._knew_namespaces:
             self._knew_namespaces = self.namespaces.are_known
             self._mark_all()
-        if self._room.has_grown():
-            self._marked |= dict.fromkeys(
-                sorted(name for it in self.entries.values() for name in it.left_out)
-            )
+        self._mark_left_out()
         for namespace, scopes in self._loading.items():
             if any(serving_informer(self._registry, scope) for scope in scopes):
                 self._mark(namespace)
@@ -111,6 +120,8 @@ class Tenants:
             del self._marked[namespace := next(iter(self._marked))]
             self._reconcile(namespace)
             yield
+            if not self._marked:  # An entry must not start without those for which another has made room.
+                self._mark_left_out()
         self._review_entries()
         if clock.now() - self._tidied_at > _TIDY_INTERVAL:
             self._tidied_at = clock.now()
@@ -120,6 +131,11 @@ class Tenants:
 
     def _mark(self, namespace: str) -> None:
         self._marked[namespace] = None
+
+    def _mark_left_out(self) -> None:
+        if self._room.has_grown():
+            left_out = (name for each in self.entries.values() for name in each.left_out)
+            self._marked |= dict.fromkeys(sorted(left_out))
 
     def _mark_all(self) -> None:
         own = (name for each in self.entries.values() for name in (*each.selection.named, *each.wants))
@@ -183,7 +199,9 @@ class Tenants:
             self._announce_entries()
 
     def _has_started(self, members: Members) -> bool:
-        if self._is_undecided(members):
+        if not members.entered:
+            members.began = max(members.began, clock.now() - _FIRST_ENTRY_ALLOWANCE)
+        if self._is_undecided(members) or self.missing_for(members):
             return False
         # With none at all, the trouble is no one tenant's, and an empty answer would be wrong.
         if members.entered and clock.now() - members.began > FIRST_MEMBERS_TIMEOUT:
@@ -194,3 +212,7 @@ class Tenants:
     def _announce_entries(self) -> None:
         for listener in list(self.listeners):
             listener.note_entries()
+
+
+def _gravity(health: Health) -> tuple[bool, bool, bool]:
+    return health.state is State.MISSING, health.refused, health.state is not State.SYNCED

@@ -45,6 +45,11 @@ class Opening:
                     Reason.FORBIDDEN,
                     f"namespaceSelector needs to list and watch Namespaces: {namespaces.health.error}",
                 )
+            if missing := next(filter(None, map(self._tenants.missing_for, view.entries)), None):
+                return (
+                    Reason.MISSING,
+                    f"no namespace can enter without {missing[0].resource}: {missing[1].error}",
+                )
             await asyncio.sleep(_POLL)
             return None if may_wait else (Reason.NOT_SYNCED, "no member has synced yet")
         if view.wire_format is None and (trouble := await self._describe(view)):

@@ -35,8 +35,11 @@ class MergedReads:
         self._progress = Progress()
 
     def concerns(self, read: Read) -> bool:
-        target = read.target
-        return not (target.namespace or target.name) and target.resource in self._views.by_resource
+        target, merged = read.target, self._views.by_resource
+        if target.namespace or target.name:
+            return False
+        # An entry that names no version has none until discovery has seen its CRD.
+        return target.resource in merged or target.resource._replace(version="") in merged
 
     def resolve(self, read: Read, arrived: float) -> Answer | Pending:
         if isinstance(view := self._choose(read), View):

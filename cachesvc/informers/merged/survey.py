@@ -23,7 +23,10 @@ class Survey(NamedTuple):
 
 def survey(view: View, tenants: Tenants, now: float, max_staleness: float) -> Survey:
     absent, stale = _absent(view, tenants), defaultdict(list)
-    ages, troubled_ages = [], []
+    ages = []
+    troubled_ages: list[float] = []
+    # Of those that are refused or loading again. They keep their last state past maxStaleness.
+    lost_ages: list[float] = []
     for namespace, feed in view.feeds.items():
         host = view.hosts.get(namespace)
         if host and host.health.state is State.SYNCED:
@@ -32,8 +35,8 @@ def survey(view: View, tenants: Tenants, now: float, max_staleness: float) -> Su
         found = feed.registry.registered.get(feed.scope.id)
         state = found.informer.health.state if found else State.SYNCING
         stale[State.SYNCING if state is State.SYNCED else state].append(namespace)
-        if found and found.informer.health.may_serve:
-            troubled_ages.append(found.informer.age(now))
+        if found:
+            (troubled_ages if found.informer.health.may_serve else lost_ages).append(found.informer.age(now))
     warnings = [
         *(warning("leaves out", names, why) for why, names in absent.items()),
         *(warning("shows the last known state of", names, why) for why, names in stale.items()),
@@ -44,7 +47,7 @@ def survey(view: View, tenants: Tenants, now: float, max_staleness: float) -> Su
             warnings.append(f"cachesvc cannot follow which namespaces are members ({informer.health.state})")
     is_cut_off = not ages and bool(troubled_ages)
     is_too_stale = is_cut_off and min(troubled_ages) > max_staleness
-    age = max(ages or troubled_ages, default=0)
+    age = max(ages or troubled_ages or lost_ages, default=0)
     return Survey(now, tuple(warnings), age, is_cut_off, is_too_stale)
 
 
