@@ -276,7 +276,7 @@ async def explore(seed):
 @pytest.mark.parametrize("bound", [known_versions.MAX_KNOWN_VERSIONS, 2])
 def test_every_read_shows_what_was_acknowledged_and_hits_once_its_own_fences_have_passed(bound, monkeypatch):
     monkeypatch.setattr(waiting, "LONGEST_WAIT", 3600)
-    monkeypatch.setattr(waiting, "_EVENT_HEAD_START", 0)
+    monkeypatch.setattr(waiting, "EVENT_HEAD_START", 0)
     monkeypatch.setattr(known_versions, "MAX_KNOWN_VERSIONS", bound)
     monkeypatch.setattr(unknown_outcomes, "MAX_UNKNOWN_OUTCOMES", bound)
     tally = sum((asyncio.run(explore(seed)) for seed in range(60)), Counter())
