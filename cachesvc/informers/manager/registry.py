@@ -13,6 +13,7 @@ from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.handover import version_to_reach
 from cachesvc.informers.manager.running import Running
 from cachesvc.informers.manager.sharing import Progress, Sharing, must_linger
+from cachesvc.informers.manager.tidying import due_for_tidying
 from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import Scope
@@ -89,9 +90,9 @@ class Registry:
             await clock.run_in_turns(self._reconcile_marked())
 
     async def _tidy_forever(self) -> None:
-        while True:
+        for tick in itertools.count():
             await asyncio.sleep(_TIDY_INTERVAL)
-            await clock.run_in_turns(map(self._tidy, self.running))
+            await clock.run_in_turns(map(self._tidy, due_for_tidying(self.running, tick, clock.now())))
             if not self._marked:  # Otherwise the last round of these may not be over.
                 self._marked |= self._lingering
             self._has_work.set()
