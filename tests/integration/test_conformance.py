@@ -73,7 +73,7 @@ def test_every_answer_keeps_itself_out_of_shared_http_caches(api, sidecar, names
             assert answer.headers.get_all("Cache-Control") == expected
 
 
-@pytest.mark.parametrize("odd", ["unknown=1", "timeout=1%C2%B5s1s", "limit=-1", "watch=0&watch=0"])
+@pytest.mark.parametrize("odd", ["unknown=1", "timeout=.5s1s", "limit=-1", "watch=0&watch=0"])
 def test_parameter_that_we_do_not_know_does_not_let_a_read_reach_a_stale_cache(sidecar, namespace, maps, odd):
     sidecar.add("v1/configmaps", namespace)
     sidecar.post(maps, configmap("written")).ok()
