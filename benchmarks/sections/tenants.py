@@ -31,6 +31,8 @@ _RESOURCES = {
 _FLAT = 1.25
 _SECONDS = 1
 _PATIENCE = 300
+# The sidecar returns free pages each 10 s.
+_UNTIL_TRIMMED = 11
 
 
 def run(stage: Stage) -> Iterator[Row]:
@@ -79,6 +81,7 @@ def _merging(stage: Stage, size: int, shares: bool = False) -> Iterator[Sidecar]
 
 
 def _memory(few: Sidecar, many: Sidecar, kind: str, at_most: int) -> Row:
+    time.sleep(_UNTIL_TRIMMED)
     used = {size: resident_memory(each.process.pid) for size, each in ((_MANY, many), (_FEW, few))}
     # Only now, since the answer takes memory too.
     for size, sidecar in ((_MANY, many), (_FEW, few)):
@@ -125,7 +128,7 @@ def _event(stage: Stage, sidecars: dict[int, Sidecar], names: list[str]) -> Row:
     def cost(sidecar: Sidecar) -> float:
         name = next(turns)
         paths = [plan_path(name, number % PLANS_EACH) for number in range(BUSY_WRITES)]
-        watcher = {"endpoint": cached(sidecar), "path": _watch_from_now(sidecar)}
+        watcher = {"endpoint": cached(sidecar), "path": _watch_from_now(stage, sidecar)}
         writes = {"writer": stage.apiserver, "paths": paths, "interval": BUSY_INTERVAL}
         used = stage.driver.run("events", **writes, watchers=[watcher], pid=sidecar.process.pid)["cpu"]
         return 1e6 * used / BUSY_WRITES
@@ -154,7 +157,7 @@ def _new_tenant(stage: Stage, sidecars: dict[int, Sidecar]) -> Row:
 
     def delay(size: int) -> float:
         name, sidecar = names.pop(), sidecars[size]
-        with sidecar.watch(_watch_from_now(sidecar)) as watch:
+        with sidecar.watch(_watch_from_now(stage, sidecar)) as watch:
             began = time.monotonic()
             stage.api.patch(f"/api/v1/namespaces/{name}", {"metadata": {"labels": {_label(size): ""}}}).ok()
             wait_until(lambda: len(watch.events) >= PLANS_EACH, interval=0.002)
@@ -170,8 +173,12 @@ def _new_tenant(stage: Stage, sidecars: dict[int, Sidecar]) -> Row:
     return Row("From labelling a namespace until a watcher has its objects", "seconds", delays, figure, note)
 
 
-def _watch_from_now(sidecar: Sidecar) -> str:
-    return f"{PLANS}?watch=1&resourceVersion={sidecar.get(f'{PLANS}?limit=1').ok().version}"
+def _watch_from_now(stage: Stage, sidecar: Sidecar) -> str:
+    """From a new version: a resume from one that came before other members' events would repeat those."""
+    mark = {"metadata": {"annotations": {"marked": str(time.time())}}}
+    version = stage.api.patch(plan_path("member-0", 0), mark).ok().version
+    wait_until(lambda: sidecar.get(f"{PLANS}?limit=1").ok().version >= version)
+    return f"{PLANS}?watch=1&resourceVersion={version}"
 
 
 def _cpu_seconds(sidecar: Sidecar) -> float:
