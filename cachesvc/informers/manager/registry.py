@@ -13,7 +13,6 @@ from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.handover import version_to_reach
 from cachesvc.informers.manager.running import Running
 from cachesvc.informers.manager.sharing import Progress, Sharing, must_linger
-from cachesvc.informers.manager.tidying import due_for_tidying
 from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import Scope
@@ -21,6 +20,8 @@ from cachesvc.memory import BUDGET
 from cachesvc.upstream.client import Upstream
 
 _TIDY_INTERVAL = 0.25
+# Past this, each waits longer, so that thousands of quiet informers cost no more than hundreds.
+_TIDIED_A_SECOND = 1000
 # This many of the scopes that a change affects are reconciled before it returns, and the rest in turns.
 _RECONCILED_AT_ONCE = 16
 
@@ -90,9 +91,9 @@ class Registry:
             await clock.run_in_turns(self._reconcile_marked())
 
     async def _tidy_forever(self) -> None:
-        for tick in itertools.count():
-            await asyncio.sleep(_TIDY_INTERVAL)
-            await clock.run_in_turns(map(self._tidy, due_for_tidying(self.running, tick, clock.now())))
+        while True:
+            await asyncio.sleep(max(_TIDY_INTERVAL, len(self._running.reflectors) / _TIDIED_A_SECOND))
+            await clock.run_in_turns(map(self._tidy, self.running))
             if not self._marked:  # Otherwise the last round of these may not be over.
                 self._marked |= self._lingering
             self._has_work.set()

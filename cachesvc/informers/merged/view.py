@@ -18,6 +18,9 @@ from cachesvc.kube.encoding import WireFormat
 # An informer that stays behind what the view has shown for this long is not lagging: etcd was restored.
 _LONGEST_LAG = 10.0
 
+# Quiet members' bookmarks move the view's version. Looking for them must not cost more with more members.
+_VERSIONS_READ_A_SECOND = 500
+
 
 class View:
     """Each step is whole before the event loop turns, so no list shows half of a namespace."""
@@ -36,6 +39,7 @@ class View:
         self.has_started = False
         self._registry = registry
         self._marked: dict[Feed, None] = {}
+        self._versions_due_at = 0.0
         # By namespace: the version of its latest change, and since when its informer has been behind that.
         self._newest: dict[str, int] = {}
         self._behind_since: dict[str, float] = {}
@@ -115,7 +119,8 @@ class View:
         if len(self.hosts) < len(self.feeds):
             self._marked |= {feed: None for name, feed in self.feeds.items() if name not in self.hosts}
         self.catch_up()
-        if watchers := self.state.watchers:
+        if (watchers := self.state.watchers) and now >= self._versions_due_at:
+            self._versions_due_at = now + len(self.hosts) / _VERSIONS_READ_A_SECOND
             watchers.log.note_bookmark(max((host.version for host in self.hosts.values()), default=0))
         self.state.tidy(now)
 
