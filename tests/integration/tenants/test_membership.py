@@ -41,9 +41,10 @@ def test_a_namespace_enters_and_leaves_all_views_together_and_writes_pause(api, 
         assert sidecar.patch(f"{first.path}/a", {"data": {"first": "member"}}).status == 200
         tenancy.join(later.namespace)
         wait_until(lambda: sidecar.get(later.path).outcome == "hit")
-        waiting = sidecar.get(MAPS).ok()
-        assert waiting.names == ["a"]
-        assert f"leaves out the namespace {later.namespace} (v1/pods is syncing)" in warnings_of(waiting)
+        # A view works out its warnings now and then, not for each read.
+        left_out = f"leaves out the namespace {later.namespace} (v1/pods is syncing)"
+        wait_until(lambda: left_out in warnings_of(sidecar.get(MAPS).ok()))
+        assert sidecar.get(MAPS).ok().names == ["a"]
 
         slow.held = False
         pods.wait_for(1)
