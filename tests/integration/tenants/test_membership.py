@@ -124,7 +124,7 @@ def test_members_past_max_informers_are_named_and_enter_when_there_is_room(api, 
     assert [each["leftOut"] for each in selectors_of(sidecar)] == [[third]] * 2
     tenancy.leave(first)
     wait_until(lambda: entered(sidecar) == [[second, third]] * 2)
-    assert warnings_of(sidecar.get(MAPS)) == ""
+    wait_until(lambda: warnings_of(sidecar.get(MAPS)) == "")
 
 
 def test_a_reload_that_edits_the_entry_changes_only_the_members_that_differ(api, stage, tenancy):
