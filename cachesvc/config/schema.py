@@ -69,6 +69,8 @@ class Config(Section):
     metrics_listen: Annotated[Address | None, PlainValidator(_optional_address)] = None
     allow_writes: bool = False
     allow_remote: bool = False
+    # exec, attach, portforward and proxy.
+    allow_tunnels: bool = False
     max_staleness: Annotated[float, PlainValidator(duration_or_never)] = 300.0
     # The apiserver sends a bookmark each minute, so longer silence means a dead connection.
     watch_idle_timeout: Annotated[float, PlainValidator(duration)] = 90.0

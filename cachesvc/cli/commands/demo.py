@@ -13,7 +13,7 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from cachesvc.cli.main import DEFAULT_URL
+from cachesvc.cli.flags import DEFAULT_URL
 from cachesvc.cli.remote import NoAnswerError, ask
 from cachesvc.config.load import ConfigSource
 from cachesvc.localcluster import samples
