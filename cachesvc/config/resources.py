@@ -91,6 +91,8 @@ class Defaults(Section):
     all_namespaces: Annotated[Literal["forward", "merge"], BeforeValidator(_all_namespaces)] = "forward"
     shard_selector: Annotated[str, AfterValidator(_shard_selector)] = ""
     drop_managed_fields: bool = False
+    # What becomes of a GET or LIST that names no resourceVersion.
+    plain_reads: Literal["cached", "live"] = "cached"
 
     @property
     def shard(self) -> Shard | None:

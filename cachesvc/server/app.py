@@ -50,6 +50,9 @@ class App:
             return
         if authorization := guards.authorization_of(exchange):
             exchange.as_caller = not self._credentials.is_own(authorization)
+        if exchange.is_tls and not guards.is_bearer(authorization):
+            await exchange.refuse(guards.NO_TOKEN, [cache_status.REFUSED])
+            return
         target = parse_path(exchange.path)
         read = self._parse_read(exchange, target) if target and exchange.method == "GET" else None
         answer = None
@@ -65,7 +68,8 @@ class App:
         self, exchange: Exchange, target: Target | None, read: Read | None, answer: Answer | Pending | None
     ) -> None:
         """All but an immediate hit."""
-        is_own = not exchange.live and (exchange.path in _OWN_PATHS or exchange.path.startswith("/cachesvc/"))
+        own_paths = ("/cachesvc",) if exchange.is_tls else _OWN_PATHS
+        is_own = not exchange.live and (exchange.path in own_paths or exchange.path.startswith("/cachesvc/"))
         if is_own and not exchange.is_websocket:
             if not await self._workers.try_serve(exchange):
                 await self._own_routes(exchange.scope, exchange.receive, exchange.send)

@@ -17,6 +17,7 @@ _BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
 _COMMON_HEADERS = frozenset(
     {b"host", b"user-agent", b"accept", b"accept-encoding", b"authorization", b"connection", b"cache-control"}
 )
+NO_TOKEN = Status(401, "the TLS listener needs a bearer token; send the one in clientDir")
 
 
 def check_origin(exchange: Exchange, config: Config) -> Status | None:
@@ -57,6 +58,11 @@ def impersonates(exchange: Exchange) -> bool:
     return not _COMMON_HEADERS.issuperset(headers) and any(
         name.startswith(b"impersonate-") for name in headers
     )
+
+
+def is_bearer(authorization: bytes | None) -> bool:
+    words = (authorization or b"").split()
+    return len(words) > 1 and words[0].lower() == b"bearer"
 
 
 def authorization_of(exchange: Exchange) -> bytes | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ssl
 from collections.abc import Iterator
 from typing import Any
 
@@ -244,7 +245,8 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n" % len(body)
         fields += b"%s: %s\r\n" % REFUSED + (b"retry-after: 1\r\n" if status.retry_after else b"")
         self.transport.write(STATUS_LINE[status.code] + fields + b"\r\n" + body)
-        self.transport.write_eof()
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
         self.flow.resume_reading()
         self.loop.call_later(_LINGER_SECONDS, self.transport.close)
 
@@ -285,7 +287,7 @@ class ExposedProtocol(HttpProtocol):
 
 
 class Listener(uvicorn.Server):
-    def __init__(self, app: ASGIApp, exposed: bool) -> None:
+    def __init__(self, app: ASGIApp, exposed: bool, tls: ssl.SSLContext | None = None) -> None:
         config = uvicorn.Config(
             app,
             http=ExposedProtocol if exposed else HttpProtocol,
@@ -301,6 +303,8 @@ class Listener(uvicorn.Server):
             ws_ping_interval=None,
             ws_per_message_deflate=False,
         )
+        config.load()
+        config.ssl = tls
         super().__init__(config)
 
     @contextlib.contextmanager

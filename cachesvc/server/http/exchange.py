@@ -87,6 +87,10 @@ class Exchange:
         return bool(self.scope["type"] == "websocket")
 
     @property
+    def is_tls(self) -> bool:
+        return self.scope["scheme"] in ("https", "wss")
+
+    @property
     def wants_pretty(self) -> bool:
         if self.query.pretty is not None:
             return self.query.pretty
