@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     trusts_absence: bool = False
     max_staleness: float = math.inf
     idle_timeout: float = 90.0
+    forwards_plain_reads: bool = False
 
 
 @dataclass

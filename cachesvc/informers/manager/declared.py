@@ -111,7 +111,7 @@ class Declared:
 
     def check_room(self, config: Config) -> None:
         """Raises ConfigError if this file would pass its maxInformers, beside the other sources."""
-        own = {scope.id for entry in config.entries for scope in self.scopes_of(entry)}
+        own = {scope.id for entry in config.entries for scope in self._scopes_of(entry)}
         if any(self.selection_of(entry).selector is not None for entry in config.entries):
             own.add(NAMESPACES.id)
         # Members that do not fit are left out, which is no mistake in the file.
@@ -187,18 +187,28 @@ class Declared:
 
     def _parts_of(self, entry: ResourceConfig) -> list[ResourceConfig]:
         """An entry for each of its scopes."""
-        names = (scope.selector.namespace for scope in self.scopes_of(entry))
+        names = (scope.selector.namespace for scope in self._scopes_of(entry))
         return [entry.model_copy(update={"namespaces": [name]}) if name else entry for name in names]
 
-    def scopes_of(self, entry: ResourceConfig) -> list[Scope]:
+    def _scopes_of(self, entry: ResourceConfig) -> list[Scope]:
         return self._meanings.placed(entry).scopes(self._meanings.resource_of(entry.resource))
 
     def _wants(
         self, entry: ResourceConfig, source: Source, holder: str, forwardable: bool = True
     ) -> list[Want]:
-        required = source is Source.FILE and not entry.optional
-        settings = (frozenset(entry.indexes), entry.not_found == "trust", required, forwardable)
-        return [Want(scope, source, holder, *settings) for scope in self.scopes_of(entry)]
+        return [
+            Want(
+                scope,
+                source,
+                holder,
+                frozenset(entry.indexes),
+                trusts_absence=entry.not_found == "trust",
+                required=source is Source.FILE and not entry.optional,
+                may_be_forwarded=forwardable,
+                forwards_plain_reads=entry.plain_reads == "live",
+            )
+            for scope in self._scopes_of(entry)
+        ]
 
     def _all_holds(self) -> list[_Hold]:
         return [hold for holds in self._holds.values() for hold in holds.values()]

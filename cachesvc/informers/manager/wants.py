@@ -28,6 +28,7 @@ class Want:
     may_be_forwarded: bool = True
     # The id of the entry with a selector or a merged view for whose sake it is wanted.
     selection: str = ""
+    forwards_plain_reads: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,14 @@ class Served:
     def __init__(self) -> None:
         self.wants: dict[Scope, list[Want]] = {}
         self._indexes: Counter[str] = Counter()
-        self._confirming = 0
+        self._confirming = self._forwarding = self._on_demand = 0
 
     def put(self, scope: Scope, wants: list[Want]) -> None:
         """With no wants, it no longer serves the scope."""
         for sign, each in ((-1, self.wants.pop(scope, [])), (1, wants)):
             self._confirming += sign * sum(not want.trusts_absence for want in each)
+            self._forwarding += sign * sum(want.forwards_plain_reads for want in each)
+            self._on_demand += sign * sum(want.source is Source.ON_DEMAND for want in each)
             for want in each:
                 self._indexes.update(dict.fromkeys(want.indexes, sign))
         self._indexes = +self._indexes
@@ -67,5 +70,12 @@ class Served:
             self.wants[scope] = wants
 
     def settings(self, config: Config) -> Settings:
-        indexes = frozenset(self._indexes)
-        return Settings(indexes, not self._confirming, config.max_staleness, config.watch_idle_timeout)
+        # What a read has started has no entry, so it follows `defaults`, across reloads too.
+        forwards_by_default = self._on_demand > 0 and config.defaults.plain_reads == "live"
+        return Settings(
+            frozenset(self._indexes),
+            trusts_absence=not self._confirming,
+            max_staleness=config.max_staleness,
+            idle_timeout=config.watch_idle_timeout,
+            forwards_plain_reads=self._forwarding > 0 or forwards_by_default,
+        )

@@ -59,3 +59,24 @@ def test_adding_or_removing_a_scope_compares_it_with_few_others(nth, wider, monk
         return len(compared)
 
     assert asyncio.run(comparisons()) < 20
+
+
+def test_plain_reads_are_forwarded_while_any_sharer_wants_that_or_defaults_do_on_demand():
+    async def run():
+        registry, live = Registry(Mock(), Config()), Config(defaults={"plainReads": "live"})
+        registry.update(add=[Want(Scope(PODS), Source.FILE)])
+        (informer,) = registry.running
+        narrower = Want(Scope(PODS, selector("shop")), Source.API, forwards_plain_reads=True)
+        registry.update(add=[narrower])
+        assert informer.settings.forwards_plain_reads
+        registry.update(remove=[narrower])
+        registry.reconfigure(live)
+        assert not informer.settings.forwards_plain_reads  # Its entry has had its say.
+        registry.update(add=[Want(narrower.scope, Source.ON_DEMAND)])
+        assert informer.settings.forwards_plain_reads
+        registry.reconfigure(Config())
+        assert not informer.settings.forwards_plain_reads
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+
+    asyncio.run(run())
