@@ -1,6 +1,8 @@
 from types import SimpleNamespace
 
-from cachesvc import clock
+from prometheus_client import CollectorRegistry, Histogram
+
+from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Reason
 from cachesvc.server.read_stats import ReadStats
@@ -39,3 +41,18 @@ def test_group_names_ten_namespaces_at_most_and_outlasts_a_flood_of_resources():
         stats.count_other(exchange_of(read), read, Reason.NO_INFORMER, exists=False)
     pods, *others = stats.misses.by_resource.top()
     assert (pods.count, pods.namespaces, len(others)) == (50, {"", *(f"n{n}" for n in range(10))}, 49)
+
+
+def test_durations_are_exposed_as_prometheus_clients_own_histogram_would(monkeypatch):
+    monkeypatch.setattr(metrics, "READS", metrics.ReadCollector())
+    monkeypatch.setattr(clock, "now", lambda: 0.0)
+    name, labels = "cachesvc_read_duration_seconds", ["verb", "result"]
+    theirs = Histogram(name, "", labels, buckets=metrics.READ_BUCKETS, registry=CollectorRegistry())
+    stats = ReadStats()
+    for place, seconds in enumerate([0, 2**-12, 0.25, 0.5, 1, 2, 30, 64]):
+        read = read_of(["/api/v1/pods", "/api/v1/nodes"][place % 2])
+        stats.count_hit(SimpleNamespace(arrived=-seconds), read, Origin("id", 1, 0, False))
+        theirs.labels("list", "hit").observe(seconds)
+    reads, durations = metrics.READS.collect()
+    assert durations.samples == theirs.collect()[0].samples
+    assert {each.labels["resource"]: each.value for each in reads.samples} == {"pods": 4, "nodes": 4}

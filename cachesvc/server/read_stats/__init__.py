@@ -1,18 +1,18 @@
-"""Counts reads for Prometheus, and remembers for `status` what missed and who is watching."""
+"""Counts reads for Prometheus, and remembers what was read, what missed and who is watching."""
 
-from collections import Counter as Tally
-from collections import deque
+from bisect import bisect_left
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from prometheus_client import Counter, Histogram
-
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
-from cachesvc.kube import Read, Reason, Resource, Verb
+from cachesvc.kube import Form, Read, Reason, Resource, Verb
+from cachesvc.kube.paths import Target
 from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.read_stats.misses import NO_RESOURCE, Misses
+from cachesvc.server.read_stats.traffic import Traffic, Usage, is_short
 from cachesvc.server.read_stats.watchers import Watcher
 
 RECENT_SECONDS = 300
@@ -20,6 +20,10 @@ _SLICE_SECONDS = 10
 # Only resources known to exist become label values, and no more than this.
 _MAX_RESOURCES = 500
 _OTHER = Resource("other", "other", "other")
+_MAX_REMEMBERED = 2048
+_FULL = Form.FULL
+# As floats alone, which compare fastest.
+_BOUNDS = tuple(map(float, metrics.READ_BUCKETS))
 
 
 class Kind(NamedTuple):
@@ -32,35 +36,68 @@ class Kind(NamedTuple):
 @dataclass(slots=True)
 class _Series:
     kind: Kind
-    reads: Counter
-    seconds: Histogram
-    in_this_slice: int = 0
+    durations: metrics.Durations
+    before_this_slice: int = 0
 
 
 class ReadStats:
     def __init__(self) -> None:
         self.misses = Misses()
+        self.traffic = Traffic()
         # Oldest first.
         self.watchers: dict[Watcher, None] = {}
         self._resources = {NO_RESOURCE, _OTHER}
         self._series: dict[tuple[Resource, Verb, Reason, bool], _Series] = {}
-        self._slices: deque[tuple[float, Tally[Kind]]] = deque(maxlen=RECENT_SECONDS // _SLICE_SECONDS)
+        # Kinds of hit that `traffic` knows already, so that the next one costs a single lookup.
+        self._hits: dict[tuple[object, ...], tuple[metrics.Durations, Usage]] = {}
+        self._slices: deque[tuple[float, Counter[Kind]]] = deque(maxlen=RECENT_SECONDS // _SLICE_SECONDS)
         self._slice_ends = 0.0
 
     def count_hit(self, exchange: Exchange, read: Read, origin: Origin) -> None:
-        reason = Reason.DISCONNECTED if origin.disconnected else Reason.FRESH
-        self._count(exchange, (read.target.resource, read.verb, reason, False), exists=True)
+        target, now = read.target, clock.now()
+        # An Enum is hashed by Python code, which is slow.
+        is_whole = read.form is _FULL
+        key = (target.resource, target.namespace, read.verb, is_whole, read.selector, origin.disconnected)
+        durations, usage = self._hits.get(key) or self._first_hit(key, read, origin)
+        if now > self._slice_ends:
+            self._begin_slice(now)
+        seconds = now - exchange.arrived
+        durations.buckets[bisect_left(_BOUNDS, seconds)] += 1
+        durations.seconds += seconds
+        if usage.takes_names and target.name not in usage.names:
+            self.traffic.note_name(usage, read)
+
+    def count_write(self, exchange: Exchange, target: Target | None) -> None:
+        """For refused ones too."""
+        self.traffic.note_write(exchange.method, exchange.path, target)
 
     def count_other(
-        self, exchange: Exchange, read: Read | None, reason: Reason, exists: bool, is_forwarded: bool = False
+        self,
+        exchange: Exchange,
+        read: Read | None,
+        reason: Reason,
+        exists: bool,
+        is_forwarded: bool = False,
+        code: int | None = None,
     ) -> None:
-        """`exists` says that the resource has an informer, or that the apiserver serves it."""
+        """`exists` says that the resource has an informer, or that the apiserver serves it.
+
+        `code` is that of the apiserver's answer.
+        """
         # The cache itself asks the apiserver about an object that it lacks.
         if read and reason is Reason.NOT_FOUND and not read.freshness.only_if_cached:
             is_forwarded = True
         resource, verb = (read.target.resource, read.verb) if read else (NO_RESOURCE, Verb.GET)
-        self._count(exchange, (resource, verb, reason, is_forwarded), exists)
+        key, now = (resource, verb, reason, is_forwarded), clock.now()
+        durations = (self._series.get(key) or self._series_for(*key, exists)).durations
+        if now > self._slice_ends:
+            self._begin_slice(now)
+        durations.buckets[bisect_left(_BOUNDS, now - exchange.arrived)] += 1
+        durations.seconds += now - exchange.arrived
         self.misses.remember(exchange, read, reason)
+        if read and not read.bypass and reason.result == "miss":
+            usage = self.traffic.note(read, exists)
+            usage.saw_absence |= verb is Verb.GET and (code == 404 or reason is Reason.NOT_FOUND)
 
     def prime(self, resources: Iterable[Resource]) -> None:
         """Gives a hit ratio both of its terms before the first read of each kind."""
@@ -69,32 +106,36 @@ class ReadStats:
             for verb in Verb:
                 self._series_for(resource, verb, Reason.FRESH, False, exists=True)
 
-    def recent(self) -> Tally[Kind]:
+    def recent(self) -> Counter[Kind]:
         """The reads of the last RECENT_SECONDS, give or take a slice."""
         since = clock.now() - RECENT_SECONDS
         slices = [*self._slices, (self._slice_ends, self._this_slice())]
-        return sum((counts for ends, counts in slices if ends > since), Tally())
+        return sum((counts for ends, counts in slices if ends > since), Counter())
 
-    def _count(self, exchange: Exchange, key: tuple[Resource, Verb, Reason, bool], exists: bool) -> None:
-        series, now = self._series.get(key) or self._series_for(*key, exists), clock.now()
-        if now > self._slice_ends:
-            self._begin_slice(now)
-        series.in_this_slice += 1
-        series.reads.inc()
-        series.seconds.observe(now - exchange.arrived)
+    def _first_hit(
+        self, key: tuple[object, ...], read: Read, origin: Origin
+    ) -> tuple[metrics.Durations, Usage]:
+        reason = Reason.DISCONNECTED if origin.disconnected else Reason.FRESH
+        series = self._series_for(read.target.resource, read.verb, reason, False, exists=True)
+        known = series.durations, self.traffic.note(read, exists=True)
+        if is_short(read):
+            if len(self._hits) >= _MAX_REMEMBERED:
+                self._hits.clear()
+            self._hits[key] = known
+        return known
 
-    def _this_slice(self) -> Tally[Kind]:
-        counts: Tally[Kind] = Tally()
+    def _this_slice(self) -> Counter[Kind]:
+        counts: Counter[Kind] = Counter()
         for series in self._series.values():
-            if series.in_this_slice:
-                counts[series.kind] += series.in_this_slice
+            if count := sum(series.durations.buckets) - series.before_this_slice:
+                counts[series.kind] += count
         return counts
 
     def _begin_slice(self, now: float) -> None:
         self._slices.append((self._slice_ends, self._this_slice()))
         self._slice_ends = now + _SLICE_SECONDS
         for series in self._series.values():
-            series.in_this_slice = 0
+            series.before_this_slice = sum(series.durations.buckets)
 
     def _series_for(
         self, resource: Resource, verb: Verb, reason: Reason, is_forwarded: bool, exists: bool
@@ -106,7 +147,6 @@ class ReadStats:
         if (key := (resource, verb, reason, is_forwarded)) not in self._series:
             self._series[key] = _Series(
                 Kind(resource, reason.result, is_forwarded),
-                metrics.READS.labels(*resource, verb, reason.result, reason),
-                metrics.READ_SECONDS.labels(verb, reason.result),
+                metrics.READS.add(*resource, verb.value, reason.result, reason.value),
             )
         return self._series[key]

@@ -1,0 +1,140 @@
+"""What clients have read and written since the start, in bounded memory. Suggestions are made from it."""
+
+from dataclasses import dataclass, field
+
+from cachesvc.kube import Form, Read, Resource, Selector, Verb
+from cachesvc.kube.paths import Target
+from cachesvc.server.read_stats.misses import LONGEST_TEXT
+
+# Stands for the namespaces of a resource beyond the first MOST_NAMESPACES.
+OTHER_NAMESPACES = "*"
+MOST_NAMESPACES = 200
+MOST_SELECTORS = 8
+MOST_NAMES = 20
+
+_MOST_RESOURCES = 500
+# Made-up resources must leave room for real ones.
+_MOST_UNPROVEN = 200
+# Usages, and their selectors and names, in all.
+_MOST_ITEMS = 10_000
+# These store nothing, so they need no allowWrites.
+_REVIEWS = frozenset(
+    {
+        "selfsubjectreviews.authentication.k8s.io",
+        "selfsubjectaccessreviews.authorization.k8s.io",
+        "selfsubjectrulesreviews.authorization.k8s.io",
+    }
+)
+
+
+@dataclass(slots=True)
+class Usage:
+    """The reads of one resource in one namespace."""
+
+    # Each LIST and WATCH is covered by one of these. They have no namespace.
+    selectors: list[Selector] = field(default_factory=list)
+    # The first that were read by a GET.
+    names: set[str] = field(default_factory=set)
+    # False before the first GET, and once a name has found no room.
+    takes_names: bool = False
+    has_more_names: bool = False
+    needs_whole_objects: bool = False
+    # A GET asked for an object that the cache or the apiserver lacked.
+    saw_absence: bool = False
+
+
+class Traffic:
+    def __init__(self) -> None:
+        # By namespace, which is empty for all of them and for a cluster-scoped resource.
+        self.usages: dict[Resource, dict[str, Usage]] = {}
+        self.is_incomplete = False
+        # Those that need allowWrites.
+        self.writes = 0
+        self.first_write = ""
+        self._room = _MOST_ITEMS
+
+    def note(self, read: Read, exists: bool) -> Usage:
+        usage = self._usage_of(read.target, exists)
+        usage.needs_whole_objects |= read.form is not Form.METADATA
+        if read.verb is Verb.GET:
+            self.note_name(usage, read)
+        else:
+            selector = read.selector._replace(namespace="")
+            self._note_selector(usage, selector if is_short(read) else _without_long_terms(selector, usage))
+        return usage
+
+    def note_name(self, usage: Usage, read: Read) -> None:
+        name = read.target.name
+        if read.verb is Verb.GET and name not in usage.names and not usage.has_more_names:
+            usage.takes_names = len(usage.names) < MOST_NAMES and len(name) <= LONGEST_TEXT and self._take()
+            usage.has_more_names = not usage.takes_names
+            if usage.takes_names:
+                usage.names.add(name)
+
+    def note_write(self, method: str, path: str, target: Target | None) -> None:
+        if not (target and target.resource.group_resource in _REVIEWS):
+            self.writes += 1
+            self.first_write = self.first_write or f"{method} {path}"[:LONGEST_TEXT]
+
+    def _usage_of(self, target: Target, exists: bool) -> Usage:
+        """One that is kept nowhere, if there is no room."""
+        resource, namespace = target.resource, target.namespace
+        by_namespace = self.usages.get(resource)
+        if by_namespace and namespace in by_namespace:
+            return by_namespace[namespace]
+        if sum(map(len, resource)) + len(namespace) > LONGEST_TEXT or namespace == OTHER_NAMESPACES:
+            return Usage()  # No such thing exists.
+        if by_namespace is None:
+            if len(self.usages) >= (_MOST_RESOURCES if exists else _MOST_UNPROVEN):
+                self.is_incomplete = True
+                return Usage()
+            by_namespace = self.usages[resource] = {}
+        elif namespace and (len(by_namespace) >= MOST_NAMESPACES or not self._take()):
+            namespace = OTHER_NAMESPACES
+        return by_namespace.setdefault(namespace, Usage())
+
+    def _note_selector(self, usage: Usage, selector: Selector) -> None:
+        kept = usage.selectors
+        if selector in kept:
+            return
+        if not kept or (len(kept) < MOST_SELECTORS and self._take()):
+            kept.append(selector)
+            return
+        nearest = max(kept, key=lambda each: _size(shared_terms(each, selector)))
+        shared = kept[kept.index(nearest)] = shared_terms(nearest, selector)
+        usage.needs_whole_objects |= needs_body(nearest, shared) or needs_body(selector, shared)
+
+    def _take(self) -> bool:
+        self._room -= 1
+        return self._room >= 0
+
+
+def shared_terms(one: Selector, other: Selector) -> Selector:
+    """Covers both, namespaces aside."""
+    labels = tuple(each for each in one.labels if each in other.labels)
+    fields = tuple(each for each in one.fields if each in other.fields)
+    return Selector("", labels, fields, one.shard if one.shard == other.shard else None)
+
+
+def needs_body(read: Selector, held: Selector) -> bool:
+    """True if metadata is not enough to pick the objects of `read` from those of `held`."""
+    return any(not term.path.startswith("metadata.") for term in read.within(held).fields)
+
+
+def is_short(read: Read) -> bool:
+    """Otherwise a client could pin megabytes in what is remembered of it."""
+    params = read.query.params
+    length = sum(len(params.get(name, "")) for name in ("labelSelector", "fieldSelector", "shardSelector"))
+    return length + len(read.target.namespace) + len(read.target.name) <= LONGEST_TEXT
+
+
+def _without_long_terms(selector: Selector, usage: Usage) -> Selector:
+    labels = tuple(each for each in selector.labels[:4] if len(str(each)) <= LONGEST_TEXT // 4)
+    fields = tuple(each for each in selector.fields[:4] if len(str(each)) <= LONGEST_TEXT // 4)
+    short = Selector("", labels, fields)
+    usage.needs_whole_objects |= needs_body(selector, short)
+    return short
+
+
+def _size(selector: Selector) -> int:
+    return len(selector.labels) + len(selector.fields)
