@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from cachesvc.config.schema import Config
 from cachesvc.kube import Resource
 from cachesvc.kube.reasons import UNCOVERED, Reason
 
@@ -37,3 +38,17 @@ def advice_for(miss: Mapping[str, Any]) -> str:
     line = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=math.inf).strip()
     caveat = "if the sidecar may hold these Secrets, " if resource.group_resource == "secrets" else ""
     return f"{caveat}add under resources: - {line}"
+
+
+def lease_warning(config: Config) -> str | None:
+    """For the start of `serve`, and for `check`. It needs no discovery, so it knows each spelling."""
+    named = [each.resource for each in config.entries]
+    is_cached = "leases.coordination.k8s.io" in config.on_demand or any(
+        name.name.lower() in ("lease", "leases") and name.may_be_in("coordination.k8s.io") for name in named
+    )
+    if not is_cached:
+        return None
+    return (
+        "Leases are cached, and leader election that reads a stale Lease can elect two leaders;"
+        " remove them from the configuration, or elect through /cachesvc/live"
+    )
