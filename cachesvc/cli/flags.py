@@ -12,14 +12,32 @@ def config_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", metavar="FILE", default=_variable("--config"), help="YAML; reloaded when it changes")
     add("--resource", metavar="R", action="append", help="such as v1/pods; repeatable, or comma-separated")
+    add(
+        "--on-demand",
+        metavar="PATTERN",
+        action="append",
+        help='cache what is read, such as "*.example.com" or "*"; repeatable, or comma-separated',
+    )
     add("--listen", metavar="ADDRESS", help="default 127.0.0.1:8080; also [::1]:8080 or unix:/path")
     add(
         "--metrics-listen",
         metavar="ADDRESS",
         help="serve only /metrics and the probes here too, such as :9090",
     )
+    add("--tls-listen", metavar="ADDRESS", help="serve HTTPS too, for in-cluster clients: 127.0.0.1:6443")
+    add("--client-dir", metavar="DIR", help="keep ca.crt, token and namespace here, for clients to mount")
+    add("--tls-dir", metavar="DIR", help="keep the certificate and key here; default a temporary folder")
     add("--allow-writes", action=argparse.BooleanOptionalAction, help="forward writes, and read your own")
-    add("--allow-remote", action=argparse.BooleanOptionalAction, help="let --listen be other than loopback")
+    add(
+        "--allow-tunnels",
+        action=argparse.BooleanOptionalAction,
+        help="forward exec, attach, portforward and proxy",
+    )
+    add(
+        "--allow-remote",
+        action=argparse.BooleanOptionalAction,
+        help="let --listen and --tls-listen be other than loopback",
+    )
 
 
 def cluster_flags(parser: argparse.ArgumentParser) -> None:

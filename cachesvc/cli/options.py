@@ -14,18 +14,27 @@ from cachesvc.upstream.client import Upstream
 
 
 def config_source(args: Namespace) -> ConfigSource:
-    resources = args.resource and split_list(",".join(args.resource))
-    if resources == []:
-        raise ConfigError("--resource: is empty; name a resource, like v1/pods")
     flags = {
         "listen": args.listen,
         "metricsListen": args.metrics_listen,
+        "tlsListen": args.tls_listen,
+        "clientDir": args.client_dir,
+        "tlsDir": args.tls_dir,
+        "allowTunnels": args.allow_tunnels,
         "allowWrites": args.allow_writes,
         "allowRemote": args.allow_remote,
-        "resources": resources,
+        "resources": _items(args.resource, "--resource: is empty; name a resource, like v1/pods"),
+        "onDemand": _items(args.on_demand, '--on-demand: is empty; give a pattern, like "*.example.com"'),
     }
     given = {key: value for key, value in flags.items() if value is not None}
     return ConfigSource(Path(args.config) if args.config else None, given, os.environ)
+
+
+def _items(repeated: list[str] | None, if_empty: str) -> list[str] | None:
+    items = repeated and split_list(",".join(repeated))
+    if items == []:
+        raise ConfigError(if_empty)
+    return items
 
 
 def required_config(args: Namespace) -> Config:

@@ -21,7 +21,14 @@ _POLL_INTERVAL = 1.0
 # A file that is being written in place must hold still this long.
 _SETTLE_TIME = 0.2
 _MOST_UNCONFIRMED = 8
-_NEEDS_RESTART = {"listen": "listen", "metrics_listen": "metricsListen", "allow_remote": "allowRemote"}
+_NEEDS_RESTART = {
+    "listen": "listen",
+    "metrics_listen": "metricsListen",
+    "tls_listen": "tlsListen",
+    "client_dir": "clientDir",
+    "tls_dir": "tlsDir",
+    "allow_remote": "allowRemote",
+}
 
 
 class _File(NamedTuple):

@@ -1,8 +1,10 @@
 """The configuration's keys, each beside its default."""
 
 import ipaddress
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Self, TypeVar
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
@@ -55,6 +57,18 @@ def _optional_address(value: object) -> Address | None:
     return None if value is False or value in ("", "off") else _address(value)
 
 
+def _tcp_address(value: object) -> Address | None:
+    if (address := _optional_address(value)) and address.socket_path:
+        raise ValueError("in-cluster clients cannot use a unix socket; write it like 127.0.0.1:6443")
+    return address
+
+
+def _folder(value: object) -> Path | None:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError(f"{value!r} is not a folder's path")
+    return Path(value) if value else None
+
+
 def _pattern(text: str) -> str:
     if not re.fullmatch(r"[-a-z0-9.*?]{1,320}", text):
         raise ValueError(
@@ -63,10 +77,18 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _is_within(inner: Path, outer: Path) -> bool:
+    return Path(os.path.normpath(inner)).is_relative_to(os.path.normpath(outer))
+
+
 class Config(Section):
     listen: Annotated[Address, PlainValidator(_address)] = Address("127.0.0.1", 8080)
     # Serves only /metrics and the probes, so it may face the network.
     metrics_listen: Annotated[Address | None, PlainValidator(_optional_address)] = None
+    # HTTPS, for clients that run on their in-cluster configuration.
+    tls_listen: Annotated[Address | None, PlainValidator(_tcp_address)] = None
+    client_dir: Annotated[Path | None, PlainValidator(_folder)] = None
+    tls_dir: Annotated[Path | None, PlainValidator(_folder)] = None
     allow_writes: bool = False
     allow_remote: bool = False
     # exec, attach, portforward and proxy.
@@ -94,12 +116,21 @@ class Config(Section):
         return [each.with_defaults(info.data.get("defaults", Defaults())) for each in entries]
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not self.listen.is_local and not self.allow_remote:
-            raise ValueError(
-                f"listen: {self.listen} is not loopback, and whoever reaches it acts as this service account;"
-                " use 127.0.0.1, or pass --allow-remote"
-            )
+    def _listeners_are_safe(self) -> Self:
+        for key, address in (("listen", self.listen), ("tlsListen", self.tls_listen)):
+            if address and not address.is_local and not self.allow_remote:
+                raise ValueError(
+                    f"{key}: {address} is not loopback, and whoever reaches it acts as this service account;"
+                    " use 127.0.0.1, or pass --allow-remote"
+                )
+        if self.client_dir and not self.tls_listen:
+            raise ValueError("clientDir: its clients need HTTPS; set tlsListen too, like 127.0.0.1:6443")
+        if self.client_dir and self.tls_dir and _is_within(self.tls_dir, self.client_dir):
+            raise ValueError("tlsDir: must be outside clientDir, or clients could read the key")
+        return self
+
+    @model_validator(mode="after")
+    def _informers_fit(self) -> Self:
         wanted = sum(len(entry.scopes(entry.resource.best_guess)) for entry in self.resources)
         wanted += any(entry.namespace_selector is not None for entry in self.entries)  # For Namespaces.
         if wanted > self.max_informers:

@@ -24,6 +24,17 @@ def write_kubeconfig(path, cluster, user):
     return replace(path, json.dumps(config))
 
 
+def project(folder, generation, token, ca, namespace="default"):
+    """Swaps a volume's files as the kubelet does."""
+    (folder / generation).mkdir(parents=True)
+    for name, text in {"token": token, "ca.crt": ca, "namespace": namespace}.items():
+        (folder / generation / name).write_text(text)
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+    (folder / "..data_tmp").symlink_to(generation)
+    (folder / "..data_tmp").replace(folder / "..data")
+
+
 class Plugin:
     """An exec plugin that prints what it was last told to, and counts its runs."""
 

@@ -44,6 +44,14 @@ class Sidecar(Client):
     def log(self):
         return self.process.log.read_text()
 
+    @property
+    def tls_url(self):
+        return re.search(r"serving TLS on ([^\s\"]+)", self.log)[1]
+
+    def in_cluster_client(self, client_dir):
+        """A client of the TLS listener, with the CA and the token that the client folder holds now."""
+        return Client(self.tls_url, (client_dir / "token").read_text(), client_dir / "ca.crt")
+
     def write_config(self, config):
         draft = self.config_file.with_suffix(".new")
         draft.write_text(json.dumps({"listen": "127.0.0.1:0"} | config))

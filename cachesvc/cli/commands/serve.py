@@ -4,28 +4,24 @@ import asyncio
 import logging
 import os
 import signal
-import socket
 import sys
 from argparse import Namespace
-from pathlib import Path
-from urllib.parse import urlsplit
 
 import uvloop
 
 from cachesvc.cli import logs, runtime
+from cachesvc.cli.endpoints import Endpoints
 from cachesvc.cli.options import config_source
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
-from cachesvc.config.schema import Config, is_loopback
+from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
 from cachesvc.informers.manager.manager import Manager
 from cachesvc.queues.queues import Queues
 from cachesvc.server.admin.probes import app_of, probe_routes
 from cachesvc.server.admin.routes import OPENAPI_URL, admin_routes
 from cachesvc.server.app import App
-from cachesvc.server.http.connection import Listener
-from cachesvc.server.http.sockets import bind, url_of
 from cachesvc.server.queues.described import queue_routes
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.upstream.auth.rotation import RotatingCredentials
@@ -45,17 +41,12 @@ def run(args: Namespace) -> int:
     if source.path is None and not config.resources and not config.on_demand:
         log.warning("nothing is cached yet: pass --resource or --config, or add informers by the admin API")
     credentials = RotatingCredentials(args.kubeconfig, args.context, os.environ)
-    _refuse_own_address(credentials.current.server, config)
-    sockets = [bind(config.listen, "listen")]
-    if config.metrics_listen:
-        sockets.append(bind(config.metrics_listen, "metricsListen"))
+    endpoints = Endpoints(config, credentials)
     runtime.tune()
     loop = uvloop.new_event_loop()
     loop.set_exception_handler(logs.report_loop_error)
-    exit_status = loop.run_until_complete(_serve(source, content, config, credentials, sockets))
-    for address in (config.listen, config.metrics_listen):
-        if address and address.socket_path:
-            Path(address.socket_path).unlink(missing_ok=True)
+    exit_status = loop.run_until_complete(_serve(source, content, config, credentials, endpoints))
+    endpoints.remove_socket_files()
     sys.stderr.flush()
     # A normal exit would free every object, and wait for threads that an exec plugin or DNS may hold.
     os._exit(exit_status)
@@ -66,7 +57,7 @@ async def _serve(
     content: bytes,
     config: Config,
     credentials: RotatingCredentials,
-    sockets: list[socket.socket],
+    endpoints: Endpoints,
 ) -> int:
     upstream = Upstream(credentials)
     manager, stats = Manager(upstream, config), ReadStats()
@@ -76,10 +67,7 @@ async def _serve(
     probes = probe_routes(cache, stats)
     own_routes = app_of(probes, admin_routes(cache, stats), queue_routes(queues), openapi_url=OPENAPI_URL)
     app = App(cache, upstream, stats, queues, own_routes)
-    listeners = [
-        Listener(app, exposed=False),
-        *(Listener(app_of(probes), exposed=True) for _ in sockets[1:]),
-    ]
+    listeners = endpoints.listeners(app, app_of(probes))
 
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
@@ -87,14 +75,10 @@ async def _serve(
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
 
-    chores = (*manager.chores(), queues.run(), credentials.follow(), reloader.run())
+    chores = (*manager.chores(), queues.run(), credentials.follow(), reloader.run(), *endpoints.chores())
     background = list(map(asyncio.create_task, chores))
-    serving = [asyncio.create_task(each.serve([sock])) for each, sock in zip(listeners, sockets, strict=True)]
-    if sockets[1:]:
-        log.info("metrics and probes on %s", url_of(sockets[1]))
-    log.info("serving on %s for %s", url_of(sockets[0]), credentials.current.server)
-    if not config.listen.is_local:
-        log.warning("whoever can reach %s acts with the sidecar's credentials", config.listen)
+    serving = [asyncio.create_task(listener.serve([sock])) for listener, sock in listeners.items()]
+    endpoints.announce()
 
     for task in (*background, *serving):
         task.add_done_callback(lambda done: stop.set() if done.exception() else None)
@@ -114,16 +98,3 @@ async def _serve(
         listener.stop()
     await asyncio.wait([*serving, asyncio.create_task(queues.shut_down())], timeout=_DRAIN_SECONDS)
     return 0
-
-
-def _refuse_own_address(server: str, config: Config) -> None:
-    url = urlsplit(server)
-    port = url.port or {"http": 80, "https": 443}[url.scheme]
-    if config.listen.socket_path or port != config.listen.port:
-        return
-    host = url.hostname or ""
-    if is_loopback(host) or host in ("0.0.0.0", "::", config.listen.host):
-        raise ConfigError(
-            f"the kubeconfig points at {server}, which is the sidecar itself;"
-            " give KUBECONFIG to the controller alone, or pass --kubeconfig with the cluster's"
-        )

@@ -3,11 +3,9 @@
 import base64
 import contextlib
 import math
-import os
 import re
 import ssl
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -20,7 +18,7 @@ from cachesvc.config.schema import is_loopback
 from cachesvc.upstream.auth.addresses import is_host, proxy_of, server_of
 from cachesvc.upstream.auth.kubeconfig import Selection, Stanza
 from cachesvc.upstream.auth.plugin import run_plugin
-from cachesvc.upstream.auth.tls import present_certificate, verifying_context
+from cachesvc.upstream.auth.tls import as_file, certificates_in, present_certificate, verifying_context
 
 _CERTIFICATE_KEYS = {"client-certificate", "client-certificate-data"}
 
@@ -33,6 +31,8 @@ class Credentials:
     tls: ssl.SSLContext
     # Without the client certificate, for requests under another identity.
     anonymous_tls: ssl.SSLContext
+    # The cluster's CAs, as PEM. Empty if the system's are trusted.
+    authority: bytes
     server_name: str | None
     proxy: str | None = field(repr=False)
     expires: float  # Unix time.
@@ -65,11 +65,12 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
             (user, "client-key"),
         ):
             if data := entry.pop(f"{key}-data", None):
-                entry[key] = open_files.enter_context(_as_file(_decoded(data, f"{key}-data")))
+                entry[key] = open_files.enter_context(as_file(_decoded(data, f"{key}-data")))
             elif key in entry:
                 Path(entry[key]).open("rb").close()  # The library's error would not name the file.
         KubeConfigLoader(_single_context(cluster, user)).load_and_set(settings)
         tls, anonymous_tls = verifying_context(settings), verifying_context(settings)
+        authority = Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else b""
         if settings.cert_file:
             present_certificate(tls, settings.cert_file, settings.key_file)
     authorization = settings.get_api_key_with_prefix("BearerToken", alias="authorization")
@@ -85,6 +86,7 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
         impersonation=_impersonation(user),
         tls=tls,
         anonymous_tls=anonymous_tls,
+        authority=b"".join(certificates_in(authority)),
         server_name=cluster.get("tls-server-name") if url.scheme == "https" else None,
         proxy=proxy_of(cluster, environ),
         expires=expires or math.inf,
@@ -145,16 +147,6 @@ def _check_verification(cluster: Stanza) -> None:
         raise ConfigError("insecure-skip-tls-verify contradicts certificate-authority; remove one of them")
     if "tls-server-name" in cluster and not is_host(cluster["tls-server-name"]):
         raise ConfigError("its tls-server-name is not a host name")
-
-
-@contextlib.contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
-    """A path, which is all that `ssl` takes. On Linux the file is in memory alone."""
-    in_memory = hasattr(os, "memfd_create")
-    with os.fdopen(os.memfd_create("pem"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
-        file.write(content)
-        file.flush()
-        yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
 
 
 def _single_context(cluster: Stanza, user: Stanza) -> Stanza:

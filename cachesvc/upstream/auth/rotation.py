@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 _RELOAD_INTERVAL = 1.0
 _RENEW_EARLY = 10.0
 # A replaced token that states no expiry may have been revoked, so it counts as our own only this long.
-_OPAQUE_TOKEN_GRACE = 600.0
-_FORMER_TOKENS = 16
+OPAQUE_TOKEN_GRACE = 600.0
+FORMER_TOKENS = 16
 
 
 class RotatingCredentials:
@@ -36,7 +36,11 @@ class RotatingCredentials:
         self._stamps = _stamps(self._selection.files)
         self.current = load_credentials(self._selection, environ)
         # By digest, so that looking one up reveals nothing through its timing.
-        self._own_until = {_digest(self.current.authorization or ""): math.inf}
+        self._own_until = {digest(self.current.authorization or ""): math.inf}
+        # Likewise for the tokens that the client folder has held, before a restart too.
+        self.given_until: dict[bytes, float] = {}
+        # For the client folder, which clears it.
+        self.reloaded = asyncio.Event()
         self._reloading: asyncio.Task[None] | None = None
         self._next_reload = -math.inf
         self._backoff = clock.Backoff(first=_RELOAD_INTERVAL)
@@ -44,7 +48,12 @@ class RotatingCredentials:
         self._problem = ""
 
     def is_own(self, authorization: bytes) -> bool:
-        return time.time() < self._own_until.get(_digest(authorization.decode("latin-1")), 0)
+        key, now = digest(authorization.decode("latin-1")), time.time()
+        return now < self._own_until.get(key, 0) or now < self.given_until.get(key, 0)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self._selection.files
 
     async def follow(self) -> None:
         while True:
@@ -83,27 +92,26 @@ class RotatingCredentials:
             self._backoff.reset()
             self._remember_token(fresh.authorization or "")
             self._selection, self._stamps, self.current, self._problem = selection, stamps, fresh, ""
+            self.reloaded.set()
         finally:
             self._reloading, self._next_reload = None, clock.now() + pause
 
     def _remember_token(self, authorization: str) -> None:
         replaced = self.current.authorization or ""
-        expiry = min(_jwt_expiry(replaced), self.current.expires)
-        self._own_until[_digest(replaced)] = (
-            expiry if expiry < math.inf else time.time() + _OPAQUE_TOKEN_GRACE
-        )
-        self._own_until.pop(_digest(authorization), None)
-        self._own_until[_digest(authorization)] = math.inf
-        self._own_until = dict(list(self._own_until.items())[-_FORMER_TOKENS:])
+        expiry = min(jwt_expiry(replaced), self.current.expires)
+        self._own_until[digest(replaced)] = expiry if expiry < math.inf else time.time() + OPAQUE_TOKEN_GRACE
+        self._own_until.pop(digest(authorization), None)
+        self._own_until[digest(authorization)] = math.inf
+        self._own_until = dict(list(self._own_until.items())[-FORMER_TOKENS:])
 
 
-def _digest(authorization: str) -> bytes:
+def digest(authorization: str) -> bytes:
     """Clients spell the scheme in any case: the Python client in a pod sends `bearer`."""
     scheme, _, secret = authorization.replace("\t", " ").strip(" ").partition(" ")
     return hashlib.sha256(f"{scheme.lower()} {secret.lstrip(' ')}".encode()).digest()
 
 
-def _jwt_expiry(authorization: str) -> float:
+def jwt_expiry(authorization: str) -> float:
     try:
         return float(json.loads(base64.urlsafe_b64decode(authorization.split(".")[1] + "=="))["exp"])
     except (ValueError, LookupError, TypeError):

@@ -1,6 +1,11 @@
 """TLS contexts, and the true cause when OpenSSL refuses a certificate or key."""
 
+import contextlib
+import os
+import re
 import ssl
+import tempfile
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from cachesvc.config.errors import ConfigError
@@ -57,6 +62,22 @@ def explain_refusal(error: Exception) -> str:
     """Why the apiserver's certificate was refused."""
     hint = _SERVER_HINTS.get(getattr(error, "verify_code", 0))
     return f"{error}; {hint}" if hint else str(error)
+
+
+def certificates_in(pem: bytes) -> list[bytes]:
+    """Without whatever else the file holds, such as a key."""
+    blocks = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", pem)
+    return [block + b"\n" for block in blocks]
+
+
+@contextlib.contextmanager
+def as_file(content: bytes) -> Iterator[str]:
+    """A path, which is all that `ssl` takes. On Linux the file is in memory alone."""
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("pem"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}" if in_memory else str(file.name)
 
 
 def _refuse_encrypted_key() -> NoReturn:

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.support.identities import Account, Plugin, bearer, replace, whoami, write_kubeconfig
+from tests.support.identities import Account, Plugin, bearer, project, replace, whoami, write_kubeconfig
 from tests.support.waiting import wait_until
 
 
@@ -20,17 +20,6 @@ def second(api, namespace):
 @pytest.fixture
 def direct(cluster):
     return {"server": cluster.url, "certificate-authority": str(cluster.ca_file)}
-
-
-def project(folder, generation, token, ca):
-    """Swaps a volume's files as the kubelet does."""
-    (folder / generation).mkdir(parents=True)
-    for name, text in {"token": token, "ca.crt": ca}.items():
-        (folder / generation / name).write_text(text)
-        if not (folder / name).is_symlink():
-            (folder / name).symlink_to(f"..data/{name}")
-    (folder / "..data_tmp").symlink_to(generation)
-    (folder / "..data_tmp").replace(folder / "..data")
 
 
 def test_pods_service_account_is_used_and_followed_as_it_rotates(

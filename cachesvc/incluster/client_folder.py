@@ -1,0 +1,80 @@
+"""The folder that a container mounts in place of its service account's."""
+
+import asyncio
+import contextlib
+import logging
+from pathlib import Path
+
+from cachesvc.config.errors import ConfigError
+from cachesvc.incluster import files
+from cachesvc.incluster.tokens import GivenTokens
+from cachesvc.upstream.auth.rotation import RotatingCredentials
+
+log = logging.getLogger(__name__)
+
+_NAMES = ("ca.crt", "namespace", "token")
+_RETRY_INTERVAL = 1.0
+
+
+class ClientFolder:
+    def __init__(
+        self, folder: Path, private_folder: Path, authority: bytes, credentials: RotatingCredentials
+    ) -> None:
+        """Blocks until the files are whole. Raises ConfigError."""
+        self._folder = folder
+        self._authority = authority
+        self._credentials = credentials
+        with files.blaming("clientDir", folder):
+            self._refuse_overlap(private_folder)
+            if not folder.is_dir():
+                folder.mkdir(parents=True)
+                folder.chmod(0o755)  # Whatever the umask: the client may be another user.
+        self._tokens = GivenTokens(private_folder, folder, credentials.current.server)
+        self._written: dict[str, bytes] = {}
+        self._write(self._contents())
+
+    async def follow(self) -> None:
+        problem = ""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY_INTERVAL if problem else None):
+                    await self._credentials.reloaded.wait()
+            self._credentials.reloaded.clear()
+            try:
+                await asyncio.to_thread(self._write, self._contents())
+                problem = ""
+            except ConfigError as error:
+                if str(error) != problem:
+                    log.error("cannot record or hand out the latest credentials, and will retry: %s", error)
+                problem = str(error)
+
+    def _contents(self) -> dict[str, bytes]:
+        current = self._credentials.current
+        token = self._tokens.give(current)
+        # Before any client can have read it.
+        self._credentials.given_until = self._tokens.own_until
+        contents = (self._authority + current.authority, self._credentials.namespace.encode(), token.encode())
+        return dict(zip(_NAMES, contents, strict=True))
+
+    def _write(self, contents: dict[str, bytes]) -> None:
+        try:
+            self._tokens.save()
+        finally:
+            # A client needs its new token more than a restart needs the record.
+            with files.blaming("clientDir", self._folder):
+                for name, content in contents.items():
+                    if self._written.get(name) != content:
+                        files.replace(self._folder / name, content, 0o644)
+                        self._written[name] = content
+
+    def _refuse_overlap(self, private_folder: Path) -> None:
+        folder = self._folder.resolve()
+        if private_folder.resolve().is_relative_to(folder):
+            raise ConfigError(f"clientDir: {self._folder} holds tlsDir, whose key clients must not see")
+        for path in self._credentials.files:
+            for each in (path.parent.resolve() / path.name, path.resolve()):
+                if each.parent == folder and each.name in _NAMES:
+                    raise ConfigError(
+                        f"clientDir: the sidecar would overwrite {path}, which is its own credential;"
+                        " name an empty folder"
+                    )
