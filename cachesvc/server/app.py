@@ -80,6 +80,7 @@ class App:
         elif exchange.is_websocket:
             await exchange.refuse(Status(400, "only a watch can use WebSocket"), [cache_status.REFUSED])
         elif exchange.method not in ("GET", "HEAD", "OPTIONS"):
+            self._stats.count_write(exchange, target)
             await self._writes.serve(exchange, target)
         elif read and answer:
             await exchange.while_connected(self._answer(exchange, read, answer))
@@ -109,7 +110,8 @@ class App:
             case Forward(reason):
                 await self._forwarder.read(exchange, read, reason)
             case Confirmed(result):
-                self._stats.count_other(exchange, read, Reason.NOT_FOUND, exists=True)
+                code = result.code if isinstance(result, Status) else 200
+                self._stats.count_other(exchange, read, Reason.NOT_FOUND, exists=True, code=code)
                 headers = [cache_status.forwarded(Reason.NOT_FOUND)]
                 if isinstance(result, Status):
                     await exchange.refuse(result, headers)
