@@ -47,10 +47,12 @@ class ConfigSource:
             raise ConfigError(f"{self.path}: {error}") from None
         variables = _variables(self.environ)
         try:
-            return Config.model_validate({**(document or {}), **variables, **self.flags})
+            config = Config.model_validate({**(document or {}), **variables, **self.flags})
         except ValidationError as error:
             lines = explain(error, Config).split("\n")
             raise ConfigError("\n".join(self._origin(line, variables) + line for line in lines)) from None
+        config._document = document or {}
+        return config
 
     def _origin(self, problem: str, variables: Mapping[str, object]) -> str:
         key = re.split(r"\W", problem)[0]

@@ -5,9 +5,17 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from cachesvc.config.memory_limit import parse_memory_limit
 from cachesvc.config.queues import MAX_QUEUES, QueueConfig
@@ -104,6 +112,13 @@ class Config(Section):
     defaults: Defaults = Defaults()
     resources: list[ResourceConfig] = []
     queues: list[QueueConfig] = []
+
+    _document: dict[str, Any] = PrivateAttr({})
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """The file's keys as they were written, which a suggestion keeps."""
+        return self._document
 
     @property
     def entries(self) -> list[ResourceConfig]:
