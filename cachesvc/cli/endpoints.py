@@ -4,8 +4,9 @@ import logging
 import socket
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+from starlette.types import ASGIApp
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Address, Config, is_loopback
@@ -15,9 +16,6 @@ from cachesvc.incluster.files import private_folder
 from cachesvc.server.http.connection import Listener
 from cachesvc.server.http.sockets import bind, url_of
 from cachesvc.upstream.auth.rotation import RotatingCredentials
-
-if TYPE_CHECKING:
-    from starlette.types import ASGIApp
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ class Endpoints:
             if config.client_dir:
                 self._client_folder = ClientFolder(config.client_dir, folder, authority, credentials)
 
-    def listeners(self, app: "ASGIApp", probes: "ASGIApp") -> dict[Listener, socket.socket]:
+    def listeners(self, app: ASGIApp, probes: ASGIApp) -> dict[Listener, socket.socket]:
         listeners = {Listener(app, exposed=False): self._plain}
         if self._secure:
             listeners[Listener(app, exposed=False, tls=self._tls)] = self._secure

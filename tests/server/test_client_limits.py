@@ -10,7 +10,7 @@ import pytest
 import uvloop
 
 from cachesvc.memory import BUDGET, Budget
-from cachesvc.server.admin.probes import app_of
+from cachesvc.server.admin.application import app_of
 from cachesvc.server.admin.routes import admin_routes
 from cachesvc.server.http import backlog, bodies, unread
 from cachesvc.server.http.connection import Listener

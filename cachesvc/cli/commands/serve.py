@@ -8,8 +8,10 @@ import sys
 from argparse import Namespace
 
 import uvloop
+from starlette.types import ASGIApp
 
 from cachesvc.cli import logs, runtime
+from cachesvc.cli.advice import lease_warning
 from cachesvc.cli.endpoints import Endpoints
 from cachesvc.cli.options import config_source
 from cachesvc.cli.reloading import Reloader
@@ -19,10 +21,9 @@ from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
 from cachesvc.informers.manager.manager import Manager
 from cachesvc.queues.queues import Queues
-from cachesvc.server.admin.probes import app_of, probe_routes
-from cachesvc.server.admin.routes import OPENAPI_URL, admin_routes
+from cachesvc.server.admin.deferred import Deferred
+from cachesvc.server.admin.probes import Probes
 from cachesvc.server.app import App
-from cachesvc.server.queues.described import queue_routes
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
@@ -40,6 +41,8 @@ def run(args: Namespace) -> int:
     config = source.parse(content)
     if source.path is None and not config.resources and not config.on_demand:
         log.warning("nothing is cached yet: pass --resource or --config, or add informers by the admin API")
+    if warning := lease_warning(config):
+        log.warning("%s", warning)
     credentials = RotatingCredentials(args.kubeconfig, args.context, os.environ)
     endpoints = Endpoints(config, credentials)
     runtime.tune()
@@ -64,10 +67,10 @@ async def _serve(
     cache = Cache(manager)
     queues = Queues(cache, upstream)
     reloader = Reloader(source, content, manager.registry, manager.declared, queues.configure)
-    probes = probe_routes(cache, stats)
-    own_routes = app_of(probes, admin_routes(cache, stats), queue_routes(queues), openapi_url=OPENAPI_URL)
-    app = App(cache, upstream, stats, queues, own_routes)
-    listeners = endpoints.listeners(app, app_of(probes))
+    probes = Probes(cache, stats)
+    admin_api = Deferred(lambda: _admin_api(cache, stats, upstream, queues))
+    app = App(cache, upstream, stats, queues, probes.in_front_of(admin_api))
+    listeners = endpoints.listeners(app, probes)
 
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
@@ -98,3 +101,12 @@ async def _serve(
         listener.stop()
     await asyncio.wait([*serving, asyncio.create_task(queues.shut_down())], timeout=_DRAIN_SECONDS)
     return 0
+
+
+def _admin_api(cache: Cache, stats: ReadStats, upstream: Upstream, queues: Queues) -> ASGIApp:
+    """Nothing else that `serve` imports may import FastAPI, which most pods never need."""
+    from cachesvc.server.admin.application import app_of
+    from cachesvc.server.admin.routes import OPENAPI_URL, admin_routes
+    from cachesvc.server.queues.described import queue_routes
+
+    return app_of(admin_routes(cache, stats), queue_routes(queues), openapi_url=OPENAPI_URL)

@@ -1,69 +1,58 @@
-"""The probes and /metrics, which both listeners serve."""
+"""The probes and /metrics. Every pod is asked for them, so they do without FastAPI and its memory."""
 
-from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
-from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cachesvc import metrics
 from cachesvc.informers.cache import Cache, Source
 from cachesvc.kube import Status
 from cachesvc.server.admin.collector import InformerCollector
-from cachesvc.server.http.bodies import BodyRefusedError
 from cachesvc.server.read_stats import ReadStats
 
-_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_METHODS = {"/metrics": ("GET",)} | dict.fromkeys(("/livez", "/healthz", "/readyz"), ("GET", "HEAD"))
+_TEXT = b"text/plain; charset=utf-8"
+_METRICS_TEXT = b"text/plain; version=0.0.4; charset=utf-8"
 
 
-def status_response(status: Status, headers: dict[str, str] | None = None) -> Response:
-    return Response(status.encode() + b"\n", status.code, headers, "application/json")
+class Probes:
+    def __init__(self, cache: Cache, stats: ReadStats) -> None:
+        self._cache = cache
+        self._stats = stats
+        metrics.REGISTRY.register(InformerCollector(cache))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if path not in _METHODS:
+            await send_status(send, Status(404, "Not Found"))
+        elif scope["method"] not in _METHODS[path]:
+            allow = (b"allow", ", ".join(_METHODS[path]).encode())
+            await send_status(send, Status(405, "Method Not Allowed"), allow)
+        elif path == "/metrics":
+            await _send(send, 200, _METRICS_TEXT, self._scrape())
+        elif path == "/readyz":
+            is_ready, troubles = self._cache.readiness()
+            lines = ["ok" if is_ready else "not ready", *troubles]
+            await _send(send, 200 if is_ready else 503, _TEXT, "\n".join(lines).encode())
+        else:
+            await _send(send, 200, _TEXT, b"ok")
+
+    def in_front_of(self, rest: ASGIApp) -> ASGIApp:
+        async def both(scope: Scope, receive: Receive, send: Send) -> None:
+            await (self if scope["path"] in _METHODS else rest)(scope, receive, send)
+
+        return both
+
+    def _scrape(self) -> bytes:
+        configured = (each for each in self._cache.informers() if each.source is Source.FILE)
+        self._stats.prime({each.scope.resource for each in configured if each.is_discovered})
+        return generate_latest(metrics.REGISTRY)
 
 
-def app_of(*routers: APIRouter, openapi_url: str | None = None) -> FastAPI:
-    """Its errors are `Status` objects, like all others."""
-    app = FastAPI(title="cachesvc", version="v1", openapi_url=openapi_url, docs_url=None, redoc_url=None)
-    app.router.redirect_slashes = False
-    for router in routers:
-        app.include_router(router)
-
-    @app.exception_handler(HTTPException)
-    async def http_error(_: Request, error: HTTPException) -> Response:
-        return status_response(Status(error.status_code, error.detail), dict(error.headers or {}))
-
-    @app.exception_handler(BodyRefusedError)
-    async def body_refused(_: Request, error: BodyRefusedError) -> Response:
-        retry_after = error.status.retry_after
-        return status_response(error.status, {"Retry-After": str(retry_after)} if retry_after else None)
-
-    @app.exception_handler(RequestValidationError)
-    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
-        return status_response(
-            Status(400, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
-        )
-
-    return app
+async def send_status(send: Send, status: Status, *headers: tuple[bytes, bytes]) -> None:
+    await _send(send, status.code, b"application/json", status.encode() + b"\n", *headers)
 
 
-def probe_routes(cache: Cache, stats: ReadStats) -> APIRouter:
-    router = APIRouter(default_response_class=PlainTextResponse, include_in_schema=False)
-    metrics.REGISTRY.register(InformerCollector(cache))
-
-    @router.api_route("/livez", methods=["GET", "HEAD"])
-    @router.api_route("/healthz", methods=["GET", "HEAD"])
-    async def live() -> str:
-        return "ok"
-
-    @router.api_route("/readyz", methods=["GET", "HEAD"])
-    async def ready() -> Response:
-        is_ready, troubles = cache.readiness()
-        lines = ["ok" if is_ready else "not ready", *troubles]
-        return PlainTextResponse("\n".join(lines), 200 if is_ready else 503)
-
-    @router.get("/metrics")
-    async def scrape() -> Response:
-        configured = (each for each in cache.informers() if each.source is Source.FILE)
-        stats.prime({each.scope.resource for each in configured if each.is_discovered})
-        return Response(generate_latest(metrics.REGISTRY), media_type=_TEXT_FORMAT)
-
-    return router
+async def _send(send: Send, code: int, content_type: bytes, body: bytes, *more: tuple[bytes, bytes]) -> None:
+    headers = [*more, (b"content-length", b"%d" % len(body)), (b"content-type", content_type)]
+    await send({"type": "http.response.start", "status": code, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,4 +1,4 @@
-"""Turns a kubeconfig selection into what a connection needs. The sole importer of `kubernetes`."""
+"""Turns a kubeconfig selection into what a connection needs."""
 
 import base64
 import contextlib
@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from kubernetes.client import Configuration
-from kubernetes.config.kube_config import KubeConfigLoader
-
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import is_loopback
 from cachesvc.upstream.auth.addresses import is_host, proxy_of, server_of
 from cachesvc.upstream.auth.kubeconfig import Selection, Stanza
 from cachesvc.upstream.auth.plugin import run_plugin
+from cachesvc.upstream.auth.settings import settings_of
 from cachesvc.upstream.auth.tls import as_file, certificates_in, present_certificate, verifying_context
 
 _CERTIFICATE_KEYS = {"client-certificate", "client-certificate-data"}
@@ -56,7 +54,6 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
     cluster, user = selection.cluster | {"server": server_of(selection)}, dict(selection.user)
     _check_verification(cluster)
     expires = _resolve_user(user, cluster, environ)
-    settings = Configuration()
     with contextlib.ExitStack() as open_files:
         # The library would write inline keys to disk, and the root file system may be read-only.
         for entry, key in (
@@ -68,12 +65,12 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
                 entry[key] = open_files.enter_context(as_file(_decoded(data, f"{key}-data")))
             elif key in entry:
                 Path(entry[key]).open("rb").close()  # The library's error would not name the file.
-        KubeConfigLoader(_single_context(cluster, user)).load_and_set(settings)
+        settings = settings_of(cluster, user)
         tls, anonymous_tls = verifying_context(settings), verifying_context(settings)
-        authority = Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else b""
+        authority = Path(settings.ca_file).read_bytes() if settings.ca_file else b""
         if settings.cert_file:
             present_certificate(tls, settings.cert_file, settings.key_file)
-    authorization = settings.get_api_key_with_prefix("BearerToken", alias="authorization")
+    authorization = settings.authorization
     if authorization and not re.fullmatch(r"[ -~]+", authorization := authorization.strip()):
         raise ConfigError("its token holds a line break or another character that a header cannot")
     url = urlsplit(cluster["server"])
@@ -147,15 +144,6 @@ def _check_verification(cluster: Stanza) -> None:
         raise ConfigError("insecure-skip-tls-verify contradicts certificate-authority; remove one of them")
     if "tls-server-name" in cluster and not is_host(cluster["tls-server-name"]):
         raise ConfigError("its tls-server-name is not a host name")
-
-
-def _single_context(cluster: Stanza, user: Stanza) -> Stanza:
-    return {
-        "current-context": "only",
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": cluster}],
-        "users": [{"name": "only", "user": user}],
-    }
 
 
 def _impersonation(user: Stanza) -> tuple[tuple[str, str], ...]:

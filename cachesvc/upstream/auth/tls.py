@@ -6,9 +6,10 @@ import re
 import ssl
 import tempfile
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from cachesvc.config.errors import ConfigError
+from cachesvc.upstream.auth.settings import Settings
 
 _KEY_SIZE = "an RSA key needs 2048 bits or more"
 _CLIENT_PROBLEMS = {
@@ -27,20 +28,20 @@ _SERVER_HINTS = {
 }
 
 
-def verifying_context(settings: Any) -> ssl.SSLContext:
+def verifying_context(settings: Settings) -> ssl.SSLContext:
     # Not create_default_context: since Python 3.13 it refuses cluster CAs that kubectl accepts.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # Like Go, trust a configured intermediate CA without its root.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not settings.verify_ssl:
+    if not settings.verifies:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-    elif settings.ssl_ca_cert:
+    elif settings.ca_file:
         try:
-            context.load_verify_locations(settings.ssl_ca_cert)
+            context.load_verify_locations(settings.ca_file)
         except ssl.SSLError:
             raise ConfigError("its certificate-authority is not valid PEM, or holds no certificate") from None
-    elif settings.host.startswith("https"):
+    elif settings.server.startswith("https"):
         context.load_default_certs()
     return context
 

@@ -1,0 +1,37 @@
+"""The FastAPI application around the admin API's routes."""
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from cachesvc.kube import Status
+from cachesvc.server.http.bodies import BodyRefusedError
+
+
+def status_response(status: Status, headers: dict[str, str] | None = None) -> Response:
+    return Response(status.encode() + b"\n", status.code, headers, "application/json")
+
+
+def app_of(*routers: APIRouter, openapi_url: str | None = None) -> FastAPI:
+    """Its errors are `Status` objects, like all others."""
+    app = FastAPI(title="cachesvc", version="v1", openapi_url=openapi_url, docs_url=None, redoc_url=None)
+    app.router.redirect_slashes = False
+    for router in routers:
+        app.include_router(router)
+
+    @app.exception_handler(HTTPException)
+    async def http_error(_: Request, error: HTTPException) -> Response:
+        return status_response(Status(error.status_code, error.detail), dict(error.headers or {}))
+
+    @app.exception_handler(BodyRefusedError)
+    async def body_refused(_: Request, error: BodyRefusedError) -> Response:
+        retry_after = error.status.retry_after
+        return status_response(error.status, {"Retry-After": str(retry_after)} if retry_after else None)
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
+        return status_response(
+            Status(400, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
+        )
+
+    return app
