@@ -115,6 +115,10 @@ class Config(Section):
 
     _document: dict[str, Any] = PrivateAttr({})
 
+    def __eq__(self, other: object) -> bool:
+        """By meaning, however the two files were written."""
+        return isinstance(other, Config) and vars(self) == vars(other)
+
     @property
     def document(self) -> dict[str, Any]:
         """The file's keys as they were written, which a suggestion keeps."""
