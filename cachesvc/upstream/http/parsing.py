@@ -1,0 +1,108 @@
+"""Turns the bytes of one response into its status, headers and body. No I/O."""
+
+import httptools
+
+# client-go takes 10 MiB of headers, however they are divided. The apiserver sends a header for each warning.
+_LONGEST_HEAD = 10 << 20
+_MOST_HEADERS = 1 << 16
+
+
+class BadResponseError(Exception):
+    """Its message never quotes the response, which may hold a Secret."""
+
+
+class ResponseParser:
+    def __init__(self, method: str, may_upgrade: bool) -> None:
+        self.status = 0  # Until the final response's head is whole.
+        self.headers: list[tuple[bytes, bytes]] = []
+        # What has come of the body and has not been taken.
+        self.chunks: list[bytes] = []
+        self.buffered = 0
+        self.has_begun = self.is_whole = self.keeps_alive = False
+        self._method = method
+        self._may_upgrade = may_upgrade
+        self._bytes_since_body = 0
+        self._llhttp: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        # Go's client takes both.
+        self._llhttp.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
+
+    def feed(self, data: bytes) -> None:
+        """Raises BadResponseError."""
+        self.has_begun = True
+        if self._llhttp is None:
+            self.on_body(data)
+            return
+        self._bytes_since_body += len(data)
+        try:
+            self._llhttp.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self.close()
+            if rest := data[upgrade.args[0] :]:
+                self.on_body(rest)
+        except httptools.HttpParserError as error:
+            self.keeps_alive = False
+            if not self.is_whole:
+                ours = error.__context__
+                raise ours if isinstance(ours, BadResponseError) else BadResponseError(error) from None
+        if self._bytes_since_body > _LONGEST_HEAD:
+            raise BadResponseError(f"its headers are longer than {_LONGEST_HEAD >> 20} MiB")
+
+    def feed_eof(self) -> None:
+        """Only a body that states no end of its own may end with its connection."""
+        coding = b",".join(value for name, value in self.headers if name == b"transfer-encoding")
+        states_end = b"chunked" in coding.lower() if coding else self.header(b"content-length")
+        self.is_whole = self.status == 101 or (self.status > 0 and not states_end)
+
+    def header(self, name: bytes) -> bytes:
+        for each, value in self.headers:
+            if each == name:
+                return value.strip()
+        return b""
+
+    def take(self) -> bytes:
+        chunks, self.chunks, self.buffered = self.chunks, [], 0
+        return b"".join(chunks)
+
+    def close(self) -> None:
+        """llhttp refers back to this object, which would otherwise wait for the garbage collector."""
+        self._llhttp = None
+
+    # llhttp calls the rest.
+
+    def on_message_begin(self) -> None:
+        if self.status:
+            raise BadResponseError("a second response followed")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self.status:  # A trailer.
+            return
+        if len(self.headers) >= _MOST_HEADERS:
+            raise BadResponseError(f"it has more than {_MOST_HEADERS} headers")
+        self.headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        assert self._llhttp
+        status = self._llhttp.get_status_code()
+        if status == 101 and not (self._may_upgrade and self._llhttp.should_upgrade()):
+            raise BadResponseError("it switches to a protocol that was not asked for")
+        if status < 200 and status != 101:
+            self.headers.clear()
+            return
+        self.status = status
+        self.is_whole = status != 101 and self._method in ("HEAD", "CONNECT")
+        # An upgrade that was refused may still have been handed to another server.
+        self.keeps_alive = self._method == "CONNECT" or (
+            self._llhttp.should_keep_alive() and not self._may_upgrade
+        )
+
+    def on_body(self, chunk: bytes) -> None:
+        if self.is_whole or not self.status:
+            raise BadResponseError("it has a body where none belongs")
+        self._bytes_since_body = 0
+        self.chunks.append(chunk)
+        self.buffered += len(chunk)
+
+    def on_message_complete(self) -> None:
+        self.is_whole = self.status >= 200

@@ -1,0 +1,94 @@
+"""Finds a host's addresses, and opens a TCP connection to the first that answers."""
+
+import asyncio
+import errno
+import os
+import socket
+from typing import Any
+
+from cachesvc import clock, descriptors
+from cachesvc.upstream.http.connection import Connection
+
+Address = tuple[Any, ...]  # An item of getaddrinfo's.
+
+_LOOKUP_LIFETIME = 10.0
+# An address that is silent for this long is joined by the next, as in RFC 8305.
+_HEAD_START = 0.25
+# A forwarded watch may be silent for good reason, so only TCP can tell that its peer has gone.
+_TCP_OPTIONS = (("TCP_NODELAY", 1), ("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3))
+
+
+class Resolver:
+    """Hundreds of informers reconnect together, and share one lookup."""
+
+    def __init__(self) -> None:
+        self._lookups: dict[tuple[str, int], tuple[float, asyncio.Task[Any]]] = {}
+
+    async def addresses(self, host: str, port: int) -> list[Address]:
+        try:
+            return [*socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)]
+        except socket.gaierror:
+            pass
+        expires, lookup = self._lookups.get((host, port), (0.0, None))
+        if lookup is None or clock.now() > expires or _has_failed(lookup):
+            loop = asyncio.get_running_loop()
+            lookup = asyncio.ensure_future(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            lookup.add_done_callback(_has_failed)  # Its error is not logged if all have stopped waiting.
+            self._lookups[host, port] = (clock.now() + _LOOKUP_LIFETIME, lookup)
+        return list(await asyncio.shield(lookup))
+
+
+async def connect_to_any(untried: list[Address], use: descriptors.Use) -> Connection:
+    """Removes from `untried` each address that it tries. Raises the last one's OSError."""
+    attempts: set[asyncio.Task[socket.socket]] = set()
+    try:
+        while True:
+            if untried:
+                attempts.add(asyncio.create_task(_connected_socket(untried.pop(0), use)))
+            done, _ = await asyncio.wait(
+                attempts, timeout=_HEAD_START if untried else None, return_when=asyncio.FIRST_COMPLETED
+            )
+            for attempt in done:
+                attempts.remove(attempt)
+                if not _has_failed(attempt) or not (attempts or untried):
+                    return await _adopt(attempt.result())
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+            attempt.add_done_callback(_close_unused)
+
+
+async def _connected_socket(address: Address, use: descriptors.Use) -> socket.socket:
+    opened = socket.socket(*address[:3])
+    try:
+        if descriptors.is_reserved(opened.fileno(), use):
+            raise OSError(errno.EMFILE, descriptors.report_shortage())
+        opened.setblocking(False)
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _TCP_OPTIONS:
+            if hasattr(socket, name):
+                opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        try:
+            await asyncio.get_running_loop().sock_connect(opened, address[4])
+        except OSError as error:
+            # The loop's own message has the address, but only a number for the cause.
+            cause = os.strerror(error.errno) if error.errno else error
+            raise OSError(error.errno, f"{cause} at {address[4][0]} port {address[4][1]}") from None
+    except BaseException:
+        opened.close()
+        raise
+    return opened
+
+
+async def _adopt(connected: socket.socket) -> Connection:
+    _, connection = await asyncio.get_running_loop().create_connection(Connection, sock=connected)
+    return connection
+
+
+def _has_failed(task: asyncio.Task[Any]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
+def _close_unused(attempt: asyncio.Task[socket.socket]) -> None:
+    if not _has_failed(attempt):
+        attempt.result().close()

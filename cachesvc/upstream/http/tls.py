@@ -1,0 +1,56 @@
+"""TLS as a filter of bytes, with no I/O.
+
+The event loop's own TLS keeps a 256 KiB buffer for each connection, and uvloop's drops what it has not
+yet decrypted if the peer closes while reading is paused.
+"""
+
+import ssl
+from collections.abc import Iterable
+
+_RECORD = 16 << 10
+# OpenSSL's buffers never shrink, so they are given this much at a time.
+_SLICE = 2 * _RECORD
+
+
+class Tls:
+    def __init__(self, context: ssl.SSLContext, server_name: str) -> None:
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=server_name)
+        self.is_established = self.has_ended = False
+        self.error: ssl.SSLError | None = None
+        self._advance([])
+
+    @property
+    def has_output(self) -> bool:
+        """Of its own, such as a handshake's next step. `encrypt` returns it."""
+        return self._outgoing.pending > 0
+
+    def encrypt(self, pieces: Iterable[bytes]) -> list[bytes]:
+        encrypted = []
+        for piece in pieces:
+            for start in range(0, len(piece), _SLICE):
+                self._session.write(piece[start : start + _SLICE])
+                encrypted.append(self._outgoing.read())
+        return encrypted or [self._outgoing.read()]
+
+    def decrypt(self, data: bytes) -> bytes:
+        """Every record that `data` completes, up to the end of the session or an error."""
+        records: list[bytes] = []
+        for start in range(0, len(data), _SLICE):
+            if not self.has_ended:
+                self._incoming.write(data[start : start + _SLICE])
+                self._advance(records)
+        return b"".join(records)
+
+    def _advance(self, records: list[bytes]) -> None:
+        try:
+            if not self.is_established:
+                self._session.do_handshake()
+                self.is_established = True
+            while self._incoming.pending and not self.has_ended:
+                records.append(self._session.read(_RECORD))
+                self.has_ended = not records[-1]
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            self.has_ended, self.error = True, error
