@@ -20,8 +20,9 @@ FROM ${BASE}
 COPY --from=build /opt/cachesvc /opt/cachesvc
 ENV PATH=/opt/cachesvc/bin:$PATH
 # The base image has no bytecode for the standard library, and a read-only root can gain none later.
-# Importing the commands writes it for just the modules that they use.
-RUN python -c "import cachesvc.cli.main, cachesvc.cli.serve, cachesvc.cli.wait"
+# Importing the commands, and what they load late or in a child process, writes it for just the modules in use.
+RUN python -c "import cachesvc.cli.main, cachesvc.cli.commands.serve, cachesvc.cli.commands.wait" \
+    && python -c "import cachesvc.incluster.issuer, cachesvc.server.admin.routes, kubernetes.config"
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["cachesvc"]
