@@ -37,12 +37,14 @@ class Settings(NamedTuple):
     forwards_plain_reads: bool = False
 
 
-@dataclass
+@dataclass(slots=True)
 class Counts:
     loads: int = 0
     relists: int = 0
     events: int = 0
     mismatches: int = 0
+    # The objects that its lookups have brought.
+    listed: int = 0
     dropped_watchers: int = 0
     watchers_awaiting_sync: int = 0
 

@@ -5,7 +5,6 @@ that late. A version and its time are called a mark here.
 """
 
 import math
-from collections import deque
 from typing import NamedTuple
 
 # `Age` counts in whole seconds, and a healthy watch is far below one.
@@ -28,9 +27,15 @@ class _Mark(NamedTuple):
 class Lag:
     def __init__(self) -> None:
         self.seconds = 0.0
-        self._marks: deque[_Mark] = deque()
-        self._measures: deque[float] = deque(maxlen=_WRITES_COMPARED)
+        # No deques: an empty one takes 760 bytes, in each of thousands of informers.
+        self._marks: list[_Mark] = []
+        self._measures: list[float] = []
         self._last_event_at = -math.inf
+
+    @property
+    def awaited_write(self) -> int:
+        """The version of a recent write whose event has not come, or 0."""
+        return next((mark.version for mark in reversed(self._marks) if mark.is_write), 0)
 
     def copy(self) -> "Lag":
         """For a successor, whose own watch will give it measures of its own."""
@@ -73,19 +78,17 @@ class Lag:
         if now - self._last_event_at > max(least, self.seconds):
             # Other resources take the cluster's version past this one's, so no event may ever pass these.
             while self._marks and self._marks[0].at < self._last_event_at:
-                self._marks.popleft()
+                self._marks.pop(0)
             self._measures.clear()
             self._update()
 
     def _pass_marks_below(self, version: int) -> None:
         while self._marks and self._marks[0].version < version:
-            mark = self._marks.popleft()
+            mark = self._marks.pop(0)
             self._measure(mark, self._last_event_at - mark.at)
 
     def _measure(self, mark: _Mark, seconds: float) -> None:
-        if not mark.is_write:
-            self._measures.clear()
-        self._measures.append(seconds)
+        self._measures = [*self._measures, seconds][-_WRITES_COMPARED:] if mark.is_write else [seconds]
 
     def _update(self) -> None:
         so_far = self._last_event_at - self._marks[0].at if self._marks else 0

@@ -5,29 +5,41 @@ from weakref import WeakKeyDictionary
 from cachesvc.informers.consistency.fences import Barrier, Fences
 from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
+from cachesvc.informers.manager.registry import Registry
 from cachesvc.kube import Selector
-
-# A member that has failed reads for this long is in trouble, and the others are answered without it.
-STUCK_AFTER = 2.0
 
 
 class Progress:
-    """What earlier reads have found out about members' informers. A reloaded one starts afresh."""
+    """What earlier reads have found out about members' informers."""
 
-    def __init__(self) -> None:
-        # A consistent list showed no difference at this version.
+    def __init__(self, registry: Registry) -> None:
+        # A consistent list showed no difference at this version. A reloaded informer starts afresh.
         self.passed: WeakKeyDictionary[Fences, int] = WeakKeyDictionary()
-        # The barrier on which a read gave up, its selector, and when.
-        self.failed: WeakKeyDictionary[Fences, tuple[Barrier, Selector, float]] = WeakKeyDictionary()
+        self._registry = registry
+        # The barrier on which a read gave up, and its selector.
+        self._stuck: dict[Informer, tuple[Barrier, Selector]] = {}
 
-    def is_stuck(self, host: Informer, now: float) -> bool:
-        if (failed := self.failed.get(host.fences)) is None:
+    def note_stuck(self, host: Informer, barrier: Barrier, selector: Selector) -> None:
+        self._stuck[host] = (barrier, selector)
+        self._registry.shared.lookups.set_aside(host.scope.resource, host.scope.selector.namespace)
+
+    def is_stuck(self, host: Informer) -> bool:
+        """Until it has passed the barrier on which a read gave up."""
+        if host not in self._stuck:
             return False
-        if (barrier := _barrier_of(host, failed[1], failed[0])) is None:
-            del self.failed[host.fences]
-            return False
-        self.failed[host.fences] = (barrier, *failed[1:])
-        return now - failed[2] > STUCK_AFTER
+        so_far, selector = self._stuck[host]
+        found = self._registry.registered.get(host.scope.id)
+        if found and found.informer is host and (barrier := _barrier_of(host, selector, so_far)):
+            self._stuck[host] = (barrier, selector)
+            return True
+        del self._stuck[host]
+        self._registry.shared.lookups.take_back(host.scope.resource, host.scope.selector.namespace)
+        return False
+
+    def tidy(self) -> None:
+        """No read waits for a stuck member, so none would ask on its behalf."""
+        for host in filter(self.is_stuck, list(self._stuck)):
+            self._registry.resolver_of(host).resolve(self._stuck[host][0].unknown, is_urgent=False)
 
 
 class Barriers:
@@ -50,6 +62,9 @@ class Barriers:
         for host in hosts if self._least else [each for each in hosts if each.fences.pending]:
             so_far = before.get(host) or Barrier(self._arrived)
             if host not in self._asked and self._is_behind(host):
+                if self._progress.is_stuck(host):  # Another fence would only put off its recovery.
+                    self.held[host] = so_far
+                    continue
                 self._asked.add(host)
                 host.fences.unknown.add(Subject(host.scope.selector.namespace), now)
                 so_far = Barrier(now)
@@ -59,9 +74,8 @@ class Barriers:
                 self._progress.passed[host.fences] = max(host.version, host.fences.known.highest)
             self.reached = max(self.reached, host.version, host.fences.known.highest)
 
-    def give_up(self, now: float) -> None:
-        for host, barrier in self.held.items():
-            self._progress.failed.setdefault(host.fences, (barrier, self._selector_for(host), now))
+    def give_up_on(self, host: Informer) -> None:
+        self._progress.note_stuck(host, self.held[host], self._selector_for(host))
 
     def _selector_for(self, host: Informer) -> Selector:
         return Selector() if host in self._asked else self._selector

@@ -10,7 +10,8 @@ from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.manager.manager import Manager
 from cachesvc.informers.manager.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.merged import hits
-from cachesvc.informers.merged.barriers import Barriers, Progress
+from cachesvc.informers.merged.barriers import Barriers
+from cachesvc.informers.merged.laggards import Trial
 from cachesvc.informers.merged.opening import Opening
 from cachesvc.informers.merged.refusals import refusal, too_large, why_uncovered, why_unselectable
 from cachesvc.informers.merged.survey import Survey, warning
@@ -20,8 +21,8 @@ from cachesvc.informers.reads.waiting import EVENT_HEAD_START, LONGEST_WAIT
 from cachesvc.kube import Read, Reason, Verb
 from cachesvc.kube.request import misused_parameter
 
-# As long as the apiserver waits for a version.
-_VERSION_WAIT = 3.0
+# For trouble that is no one member's. It is as long as the apiserver waits for a version.
+_PATIENCE = 3.0
 _POLL = 0.02
 # Lookups run a few at a time, so more than this in one round would only wait in line.
 _MOST_HASTENED = 64
@@ -32,7 +33,7 @@ class MergedReads:
         self._registry = manager.registry
         self._views = views
         self._opening = opening
-        self._progress = Progress()
+        self._progress = views.progress
 
     def concerns(self, read: Read) -> bool:
         target, merged = read.target, self._views.by_resource
@@ -93,7 +94,7 @@ class MergedReads:
             reason, unasked = why_unselectable(view, read)
             if not (unasked and view.sample):
                 return reason
-            if clock.now() - began > _VERSION_WAIT:
+            if clock.now() - began > _PATIENCE:
                 return Reason.NOT_SYNCED
             self._registry.resolver_of(view.sample).ask_about(unasked)
             await _next_change([view.sample])
@@ -102,12 +103,26 @@ class MergedReads:
         """It waits for as long as members keep passing, as thousands may need a consistent list each."""
         began = progressed_at = clock.now()
         reason = Reason.VERSION_AHEAD if read.query.version else Reason.FENCE
-        patience, fewest, late = _VERSION_WAIT if read.query.version else LONGEST_WAIT, 0, None
+        trial, rounds = Trial(self._registry, view.controls, barriers), view.controls.answered
+        fewest, late, gave_up = 0, None, False
         while not late and (blocking := self._blocking(view, read, barriers, now := clock.now())):
-            if not fewest or len(blocking) < fewest:
-                progressed_at, fewest = now, len(blocking)
-            if now - progressed_at > patience:
-                barriers.give_up(now)
+            is_outage = self._views.survey_of(view, now).is_disconnected
+            hosts = view.distinct_hosts
+            suspects = [] if is_outage or len(hosts) == 1 else list(filter(self._may_be_healthy, blocking))
+            if overtaken := trial.overtaken(
+                [it for it in suspects if it.scope.selector.namespace], hosts, now
+            ):
+                for host in overtaken:
+                    barriers.give_up_on(host)
+                fewest, gave_up = len(blocking), True
+                continue
+            if (
+                not fewest
+                or len(blocking) < fewest
+                or (trial.is_under_way and view.controls.answered > rounds)
+            ):
+                progressed_at, fewest, rounds = now, len(blocking), view.controls.answered
+            if now - progressed_at > (LONGEST_WAIT if is_outage else _PATIENCE):
                 names = sorted(host.scope.selector.namespace or "the cluster" for host in blocking)
                 late = refusal(read, reason, f"the informer of {names[0]} has not caught up; try again")
                 continue
@@ -117,7 +132,7 @@ class MergedReads:
                     self._registry.resolver_of(host).resolve(unknown)
             await _next_change(blocking)
         if fewest and reason is Reason.FENCE:
-            metrics.FENCE_WAITS.labels("timed-out" if late else "caught-up").inc()
+            metrics.FENCE_WAITS.labels("timed-out" if late or gave_up else "caught-up").inc()
             metrics.FENCE_WAIT_SECONDS.observe(clock.now() - began)
         return late
 
@@ -134,12 +149,10 @@ class MergedReads:
             or self._views.survey_of(view, now).is_disconnected
         ):
             return list(barriers.held)
-        return [
-            host
-            for host in barriers.held
-            if not host.scope.selector.namespace
-            or (host.health.state is State.SYNCED and not self._progress.is_stuck(host, now))
-        ]
+        return [it for it in barriers.held if not it.scope.selector.namespace or self._may_be_healthy(it)]
+
+    def _may_be_healthy(self, host: Informer) -> bool:
+        return host.health.state is State.SYNCED and not self._progress.is_stuck(host)
 
     def _answer(self, view: View, read: Read, barriers: Barriers, now: float) -> Answer | Pending:
         assert view.state.watchers

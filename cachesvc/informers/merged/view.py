@@ -11,6 +11,7 @@ from cachesvc.informers.manager.feed import Cause, Feed, Update, serving_informe
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Members
 from cachesvc.informers.manager.selector_status import ViewStatus
+from cachesvc.informers.merged.controls import Controls
 from cachesvc.informers.merged.state import MergedState
 from cachesvc.kube import Scope, Status
 from cachesvc.kube.encoding import WireFormat
@@ -29,6 +30,7 @@ class View:
         self.scope = scope
         self.id = f"merged-{scope.id}"
         self.state = MergedState(scope)
+        self.controls = Controls()
         # The entries whose members it shows.
         self.entries: list[Members] = []
         self.feeds: dict[str, Feed] = {}

@@ -8,6 +8,7 @@ from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Members
 from cachesvc.informers.manager.selector_status import SelectorStatus
 from cachesvc.informers.manager.tenants import Tenants
+from cachesvc.informers.merged.barriers import Progress
 from cachesvc.informers.merged.footprint import Footprint
 from cachesvc.informers.merged.survey import Survey, survey
 from cachesvc.informers.merged.view import View
@@ -25,6 +26,7 @@ class Views:
     def __init__(self, registry: Registry, tenants: Tenants, note_use: Callable[[Resource], None]) -> None:
         # Those that hold the most come first.
         self.by_resource: dict[Resource, list[View]] = {}
+        self.progress = Progress(registry)
         self._registry = registry
         self._tenants = tenants
         self._note_use = note_use
@@ -86,6 +88,7 @@ class Views:
             self._follow(view, namespace)
 
     def tidy(self, now: float) -> None:
+        self.progress.tidy()
         for view, _ in self._views.values():
             view.tidy(now)
             watchers = view.state.watchers

@@ -59,6 +59,7 @@ async def _resolve(
         listed = of_item(item, metadata_only)
         keys.add(listed.key)
         for each in informers:
+            each.counts.listed += 1
             record_listed(each, listed, len(informers) == 1, clock.now())
 
     if subject.name:

@@ -40,6 +40,10 @@ class Resolver:
     def may_ask(self) -> bool:
         return self._shared.lookups.may_ask(*self._place)
 
+    @property
+    def has_asked(self) -> bool:
+        return self._shared.lookups.has_asked(*self._place)
+
     def note_failure(self, error: Exception) -> None:
         self._shared.lookups.note_failure(*self._place, error)
 

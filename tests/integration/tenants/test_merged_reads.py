@@ -133,11 +133,12 @@ def test_a_read_shows_earlier_writes_and_one_stuck_member_holds_up_no_other(api,
 
     tap.held = True
     sidecar.post(f"/api/v1/namespaces/{stuck}/configmaps", configmap("late", {"late": "yes"})).ok()
-    waited = sidecar.get(MAPS)
-    assert (waited.status, waited.outcome, waited.headers["Retry-After"]) == (503, "fence", "1")
-    assert sidecar.get(url(MAPS, labelSelector="!late")).status == 200
-    without = wait_until(lambda: sidecar.get(MAPS).ok())
+    assert warnings_of(sidecar.get(url(MAPS, labelSelector="!late")).ok()) == ""
+    without = sidecar.get(MAPS).ok()
     assert "late" not in without.names and stuck in warnings_of(without)
+    waits = sidecar.metric("cachesvc_fence_wait_seconds_count")
+    assert stuck in warnings_of(sidecar.get(MAPS).ok())
+    assert sidecar.metric("cachesvc_fence_wait_seconds_count") == waits
     sidecar.post(f"/api/v1/namespaces/{healthy}/configmaps", configmap("other")).ok()
     assert "other" in sidecar.get(MAPS).ok().names
 
@@ -146,7 +147,7 @@ def test_a_read_shows_earlier_writes_and_one_stuck_member_holds_up_no_other(api,
     assert warnings_of(sidecar.get(MAPS)) == ""
 
 
-def test_a_minimum_version_is_met_by_every_member_or_not_at_all(api, stage, tenancy):
+def test_a_minimum_version_is_met_by_every_member_that_no_warning_names(api, stage, tenancy):
     quiet, busy = (Collection(api, "v1/configmaps", tenancy.create(suffix)) for suffix in "ab")
     tap, sidecar = stage.tap(quiet.namespace), stage.merge("v1/configmaps")
     sidecar.get(MAPS).ok()
@@ -161,8 +162,10 @@ def test_a_minimum_version_is_met_by_every_member_or_not_at_all(api, stage, tena
     tap.held = True
     quiet.create("y")
     behind = at_least(version := busy.create("z"))
-    assert (behind.status, behind.outcome) == (503, "version-ahead")
+    assert behind.ok().names == ["x", "z"]
+    assert f"namespace {quiet.namespace} (behind a write or a version)" in warnings_of(behind)
     tap.held = False
+    wait_until(lambda: not warnings_of(at_least(version).ok()))
     assert at_least(version).ok().names == ["y", "x", "z"]
 
     future = at_least(version + 10**6)
