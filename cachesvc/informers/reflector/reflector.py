@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from cachesvc import clock
 from cachesvc.informers.informer import Health, Informer, Replica, RewoundError, State
+from cachesvc.informers.reflector.door import Passage
 from cachesvc.informers.reflector.footprint import Footprint
 from cachesvc.informers.reflector.load import load_pages, load_streaming, survey, verify_history
 from cachesvc.informers.reflector.phases import Load, Phase, Resume, Verify, Watch, after_failure
@@ -59,6 +60,7 @@ class Reflector:
         self._stuck_fences.stop()
         self.resolver.note_watch_ended()
         self._footprint.close()
+        self._shared.surveys.forget(self.informer)
 
     @property
     def phase_for_successor(self) -> Phase:
@@ -95,25 +97,34 @@ class Reflector:
         await clock.run_in_turns(first)
         if delay:
             await asyncio.sleep(delay)
+        is_routine = False
         while True:
-            answered = False
+            answered, ended_at = False, clock.now()
             try:
                 if self.informer.health.state is State.SYNCED:
                     self._mark_later(_RECONNECT_GRACE, Health(State.DISCONNECTED, "reconnecting"))
-                async with self._shared.door.passage():
-                    cluster_version = await self._survey()
-                answered = True
-                await self._list_and_watch(cluster_version)
+                with await self._shared.door.passage() as passage:
+                    version = self._shared.surveys.vouch_for(self.informer, ended_at) if is_routine else None
+                    if version is None:
+                        version = await self._survey()
+                        passage.leave()  # The watch takes the survey's connection.
+                    answered = True
+                    await self._list_and_watch(version, passage)
+                is_routine = isinstance(self._phase, Resume)
                 continue
             except Exception as error:
                 if not isinstance(error, EXPECTED_ERRORS):
                     log.exception("%s failed unexpectedly", self.informer.scope)
                 # Its traceback would keep a half-built store alive beside the next one.
                 failure = error.with_traceback(None)
+            is_routine = False
             await self._recover(failure, answered)
+            del failure  # Its causes hold the failed connection.
 
     async def _recover(self, error: Exception, answered: bool) -> None:
         informer = self.informer
+        if not refusal_in(error):
+            self._shared.surveys.forget(informer)
         self._phase = after_failure(self._phase, error, informer.version)
         recovery = self._retry.after(error, informer.health, informer.version > 0, answered, clock.now())
         self._mark(recovery.health)
@@ -127,15 +138,16 @@ class Reflector:
             await self._shared.refused_turns.wait(informer.scope.resource, is_urgent=informer.version > 0)
 
     async def _survey(self) -> int:
-        informer, before = self.informer, self.informer.schema
+        informer, before, began = self.informer, self.informer.schema, clock.now()
         cluster_version = await survey(informer, Discovery(self._shared.upstream), self._listwatch)
+        self._shared.surveys.note(informer, began, cluster_version)
         # Another release has other fields and defaults, at the same versions.
         upgraded = before and informer.schema and before.server_version != informer.schema.server_version
         if upgraded or informer.replica is None:
             self._phase = Load()
         return cluster_version
 
-    async def _list_and_watch(self, cluster_version: int) -> None:
+    async def _list_and_watch(self, cluster_version: int, passage: Passage) -> None:
         informer = self.informer
         if cluster_version < informer.version:
             raise RewoundError(f"the cluster went back from version {informer.version} to {cluster_version}")
@@ -146,6 +158,7 @@ class Reflector:
                     informer.resume_version, min(informer.settings.idle_timeout, 30)
                 )
                 stream = await connection.enter_async_context(watch)
+                passage.leave()
                 if isinstance(self._phase, Verify) and informer.replica:
                     await self._verify(informer.replica, stream)
                 self._mark_later(_PROVEN_AFTER, _SYNCED)

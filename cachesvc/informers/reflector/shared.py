@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.reflector.door import Door
 from cachesvc.informers.reflector.lookups import Lookups
+from cachesvc.informers.reflector.surveys import Surveys
 from cachesvc.informers.reflector.turns import RefusedTurns
 from cachesvc.kube import Resource
 from cachesvc.upstream.client import Upstream
@@ -22,6 +23,7 @@ class Shared:
         self.upstream = upstream
         self.door = Door()
         self.lookups = Lookups()
+        self.surveys = Surveys()
         self.refused_turns = RefusedTurns()
         self.verifying = asyncio.Semaphore(_VERIFIED_AT_ONCE)
         self._concerned_by = concerned_by

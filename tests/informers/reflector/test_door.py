@@ -13,7 +13,7 @@ def test_few_pass_at_once_unless_they_hang(monkeypatch, patience, expected):
         way_in, inside, hanging = door.Door(), [], asyncio.Event()
 
         async def enter():
-            async with way_in.passage():
+            with await way_in.passage():
                 inside.append(1)
                 await hanging.wait()
 

@@ -179,3 +179,22 @@ def test_an_outage_deletes_nothing_and_ends_in_503(api, stage, tenancy):
     with follow(sidecar, version=version) as resumed:
         resumed.wait_for(1)
     assert resumed.summary == [("ADDED", "missed")]
+
+
+def test_quiet_members_reopen_their_watches_on_a_siblings_discovery(stage, operator, new_namespace):
+    members = [new_namespace() for _ in range(4)]
+    for namespace in members:
+        operator.grant(namespace)
+    entry = {"resource": "v1/secrets", "namespaces": members}
+    sidecar = stage.reload(resources=[entry], watchIdleTimeout="300ms")
+    wait_until(lambda: all(each["state"] == "synced" for each in sidecar.informers()))
+    began = len(stage.hop.requests)
+
+    def count(wanted):
+        return sum(map(wanted, stage.hop.requests[began:]))
+
+    def surveys():
+        return count(lambda seen: seen.path == "/version")
+
+    # Some must still ask, to notice an upgrade or a restore.
+    wait_until(lambda: surveys() and count(informer_watch) >= surveys() + 3 * len(members))
