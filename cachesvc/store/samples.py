@@ -3,6 +3,7 @@
 import itertools
 import random
 import weakref
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 _Codec = TypeVar("_Codec")
@@ -23,8 +24,12 @@ class Samples(Generic[_Codec]):
     def __init__(self) -> None:
         self.bytes = 0
         self._kept: list[tuple[bytes, _Codec | None]] = []
-        self._random = random.Random(0)
         self._grew_at = 0
+
+    @cached_property
+    def _random(self) -> random.Random:
+        """It takes 2.5 KiB, and most of a thousand tenants never have enough objects to need it."""
+        return random.Random(0)
 
     def __len__(self) -> int:
         return len(self._kept)
