@@ -4,9 +4,12 @@ import asyncio
 import sys
 from argparse import Namespace
 
+from cachesvc.cli.advice import lease_warning
 from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
+from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
+from cachesvc.informers.manager.meanings import check_cluster_scoped
 from cachesvc.informers.manager.namespaces import NAMESPACES
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.labels import parse_labels
@@ -25,6 +28,8 @@ _OK, _CLUSTER_PROBLEM, _MISTAKE = 0, 1, 2
 def run(args: Namespace) -> int:
     config = required_config(args)
     print("ok       the configuration is valid")
+    if warning := lease_warning(config):
+        print(f"warning  {warning}")
     if args.offline:
         return _OK
     try:
@@ -56,11 +61,13 @@ async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
             entry.resource, error, isinstance(error, NotServedError) and not entry.resource.may_come_later
         )
     worst, entry = _OK, entry.for_resource(info.namespaced)
+    if not info.namespaced:
+        try:
+            check_cluster_scoped(entry, info.resource)
+        except ConfigError as error:
+            print(printable(f"FAILED   {error}"))  # `serve` refuses it even if it is optional.
+            return _MISTAKE
     if entry.namespace_selector is not None:
-        if not info.namespaced:
-            return report(
-                info.resource, NotServedError("it is cluster-scoped; remove namespaceSelector"), True
-            )
         try:
             await _check_members(upstream, entry, info.resource)
         except (ApiError, MalformedError) as error:

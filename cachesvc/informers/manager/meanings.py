@@ -56,7 +56,7 @@ class Meanings:
             if isinstance(answer, NotServedError) and not (entry.optional or entry.resource.may_come_later):
                 raise ConfigError(f"resource: {answer}")
             if isinstance(answer, ResourceInfo) and not answer.namespaced:
-                _check_cluster_scoped(entry.for_resource(namespaced=False), answer.resource)
+                check_cluster_scoped(entry.for_resource(namespaced=False), answer.resource)
         return all(entry.resource in answers for entry in entries)
 
     async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
@@ -65,7 +65,7 @@ class Meanings:
         return answers
 
 
-def _check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
+def check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
     if entry.namespaces:
         raise ConfigError(f"namespaces: {resource} is cluster-scoped; remove them from its entry")
     if entry.namespace_selector is not None:

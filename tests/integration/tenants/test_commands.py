@@ -55,6 +55,17 @@ def test_roles_that_rbac_prints_serve_the_tenants_that_bind_them(api, cluster, t
         assert line in after.stdout
 
 
+def test_check_refuses_what_serve_refuses_for_a_cluster_scoped_resource(cluster, tmp_path):
+    half = "shardRange(object.metadata.namespace, '0x0000000000000000', '0x8000000000000000')"
+    keys = {"namespaces": ["a"], "namespaceSelector": "a=b", "shardSelector": half}
+    entries = [{"resource": "v1/nodes", "optional": True, key: value} for key, value in keys.items()]
+    (config := tmp_path / "config.json").write_text(json.dumps({"resources": [*entries, "leases"]}))
+    done = cachesvc(tmp_path, "check", "--config", config, "--kubeconfig", cluster.kubeconfig)
+    assert done.returncode == 2
+    assert re.findall(r"FAILED +(\w+): v1/nodes is cluster-scoped", done.stdout) == list(keys)
+    assert re.search(r"^warning .*Lease", done.stdout, re.MULTILINE)
+
+
 def test_status_and_metrics_show_all_members_as_one(api, stage, tenancy, tmp_path):
     leaving, staying = tenancy.create("a"), tenancy.create("b")
     refused = tenancy.create("c", granted=False)
