@@ -12,6 +12,7 @@ from tests.support.audit import Audit, audit_flags
 from tests.support.client import Client
 from tests.support.hop import Hop
 from tests.support.sidecar import Sidecar
+from tests.support.tenants import Operator, Tenancy
 from tests.support.versions import FIRST_VERSION, start_versions_at
 
 _SETTINGS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -67,6 +68,16 @@ def namespace(new_namespace):
 def group():
     """An API group for this test's own CRDs."""
     return f"g{uuid.uuid4().hex[:8]}.example.com"
+
+
+@pytest.fixture(scope="session")
+def operator(api):
+    return Operator(api)
+
+
+@pytest.fixture
+def tenancy(api, operator):
+    return Tenancy(api, operator)
 
 
 @pytest.fixture

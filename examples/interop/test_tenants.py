@@ -12,7 +12,6 @@ from examples.interop.pod import Pod
 from tests.support.objects import configmap
 from tests.support.operating import holds_writes, namespaces_in, requests_of, writes_of
 from tests.support.sidecar import LIVE
-from tests.support.tenants import Operator, Tenancy
 from tests.support.waiting import wait_until
 
 GREETINGS = "/apis/example.com/v1/greetings"
@@ -22,16 +21,6 @@ GREETINGS = "/apis/example.com/v1/greetings"
 def example(request):
     request.param.build()
     return request.param
-
-
-@pytest.fixture
-def operator(api):
-    return Operator(api)
-
-
-@pytest.fixture
-def tenancy(api, operator):
-    return Tenancy(api, operator)
 
 
 @pytest.fixture

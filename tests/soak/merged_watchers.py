@@ -3,11 +3,10 @@
 import contextlib
 import http.client
 import random
-import socket
-import threading
 import time
 from urllib.parse import urlencode
 
+from tests.soak.following import Follower
 from tests.soak.merged_mirror import MergedMirror
 from tests.soak.watchers import events_of
 from tests.support.versions import version_of
@@ -23,21 +22,19 @@ def all_secrets(selector, **params):
     return f"/api/v1/secrets?{urlencode({'labelSelector': selector} | params)}"
 
 
-class MergedWatcher:
+class MergedWatcher(Follower):
     def __init__(self, tenants, slot, selector):
+        super().__init__()
         self.selector = selector
-        self.failure = None
         self._tenants, self._slot, self._dice = tenants, slot, random.Random(slot)
         self._takes_bookmarks = slot % 2 == 1
         # The share of events after which it hangs up.
         self._restlessness = 0.1 * slot
         self._mirror = MergedMirror(lambda namespace: namespace in tenants.outside)
         # Where it resumes, and when a list or bookmark said so. An event's version promises less.
-        self._version = self._promised_at = self._socket = None
+        self._version = self._promised_at = None
         self._must_list = True
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._start()
 
     def __str__(self):
         return f"merged watcher {self._slot} [{self.selector}]"
@@ -49,18 +46,7 @@ class MergedWatcher:
     def hang_up(self, forgets_version=False):
         if forgets_version:
             self._must_list = True
-        if connected := self._socket:
-            with contextlib.suppress(OSError):
-                connected.shutdown(socket.SHUT_RDWR)
-
-    def stop(self):
-        self._stopped.set()
-        while self._thread.is_alive():
-            self.hang_up()
-            self._thread.join(0.05)
-
-    def assert_sound(self):
-        assert not self.failure, f"{self}: {self.failure!r}"
+        super().hang_up()
 
     def _run(self):
         try:

@@ -3,12 +3,11 @@
 import contextlib
 import http.client
 import json
-import socket
-import threading
 import time
 from typing import NamedTuple
 
 from tests.soak.floors import history_may_begin_at
+from tests.soak.following import Follower
 from tests.soak.kinds import selects
 from tests.support.client import outcome_of
 from tests.support.mirror import Mirror
@@ -34,19 +33,18 @@ class Record(NamedTuple):
     repeated_deletions: set
 
 
-class Watcher:
+class Watcher(Follower):
     def __init__(self, stage, slot, collection, selector, habits):
+        super().__init__()
         self.collection, self.selector = collection, selector
-        self.failure = None
         self.is_cached = False
         # The versions from which the apiserver itself has resumed it since its last list.
         self.forwarded_from = set()
         # Likewise, those at which the serving informer's history began, with the names deleted at each since.
         self.resumed_at_floor = {}
         self._stage, self._slot, self._habits = stage, slot, habits
-        self._mirror = self._socket = self._listed_at = self._quit_at = self._cut_at = None
+        self._mirror = self._listed_at = self._quit_at = self._cut_at = None
         self._record = Record(set(), set())
-        self._stopped = threading.Event()
         self._start()
 
     def __str__(self):
@@ -85,29 +83,13 @@ class Watcher:
 
     def hang_up(self):
         self._cut_at = time.monotonic()
-        if connected := self._socket:
-            with contextlib.suppress(OSError):
-                connected.shutdown(socket.SHUT_RDWR)
+        super().hang_up()
 
     def list_again(self):
         self.stop()
         self.assert_sound()
         self._mirror = None
         self._start()
-
-    def stop(self):
-        self._stopped.set()
-        while self._thread.is_alive():
-            self.hang_up()
-            self._thread.join(0.05)
-
-    def assert_sound(self):
-        assert not self.failure, f"{self}: {self.failure!r}"
-
-    def _start(self):
-        self._stopped.clear()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
 
     def _run(self):
         try:

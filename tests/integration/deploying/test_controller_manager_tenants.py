@@ -9,20 +9,9 @@ from tests.integration.deploying.test_controller_manager import Stage, deploymen
 from tests.support.objects import pod
 from tests.support.operating import holds_writes, namespaces_in, requests_of, writes_of
 from tests.support.sidecar import CACHESVC, LIVE, isolated_env
-from tests.support.tenants import Operator, Tenancy
 
 RESOURCES = ("apps/v1/deployments", "apps/v1/replicasets", "v1/pods")
 FLAGS = ["--controllers=deployment,replicaset", "--secure-port=0", "--leader-elect=false"]
-
-
-@pytest.fixture
-def operator(api):
-    return Operator(api)
-
-
-@pytest.fixture
-def tenancy(api, operator):
-    return Tenancy(api, operator)
 
 
 @pytest.fixture

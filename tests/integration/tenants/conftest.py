@@ -7,18 +7,8 @@ import pytest
 
 from tests.support.hop import Hop, informer_watch
 from tests.support.sidecar import Sidecar
-from tests.support.tenants import Operator, Tenancy, selectors_of
+from tests.support.tenants import selectors_of
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture(scope="package")
-def operator(api):
-    return Operator(api)
-
-
-@pytest.fixture
-def tenancy(api, operator):
-    return Tenancy(api, operator)
 
 
 @pytest.fixture(scope="package")
