@@ -42,7 +42,7 @@ class Manager:
         self._was_ready = self._was_ready or (
             self.declared.file_is_published and all(synced) and self.tenants.is_ready()
         )
-        return self._was_ready
+        return self._was_ready and not self._lacks_memory()
 
     def troubles(self) -> list[str]:
         waiting = not self.declared.file_is_published
@@ -77,6 +77,17 @@ class Manager:
         self.declared.release_selection(status.id, holder)
         if holder is None:
             self.on_demand.stop_entry(status.id)
+
+    def _lacks_memory(self) -> bool:
+        """For a queue's source or a merged view. Unlike an outage, that needs someone to act."""
+        if not any(each.health.state is State.OVERSIZED for each in self.registry.running):
+            return False
+        return self.tenants.has_oversized_member() or any(
+            want.required and not want.may_be_forwarded
+            for each in self.registry.registered.values()
+            if self.tenants.health_of(each.scope).state is State.OVERSIZED
+            for want in each.wants
+        )
 
     async def _announce_readiness(self) -> None:
         """Also notices it when no probe asks."""

@@ -65,10 +65,15 @@ class Tenants:
 
     def is_ready(self) -> bool:
         """A refused member holds nothing back. One that does not fit does, if it cannot be forwarded."""
-        required = [each for each in self.entries.values() if each.selection.is_required]
-        return not any(each.is_starting for each in required) and not any(
+        is_starting = any(each.is_starting and each.selection.is_required for each in self.entries.values())
+        return not is_starting and not self.has_oversized_member()
+
+    def has_oversized_member(self) -> bool:
+        """Of a required entry that the apiserver cannot stand in for."""
+        return any(
             self.health_of(want.scope).state is State.OVERSIZED and not want.may_be_forwarded
-            for each in required
+            for each in self.entries.values()
+            if each.selection.is_required
             for want in each.wants.values()
         )
 
