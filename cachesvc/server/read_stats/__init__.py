@@ -95,9 +95,9 @@ class ReadStats:
         durations.buckets[bisect_left(_BOUNDS, now - exchange.arrived)] += 1
         durations.seconds += now - exchange.arrived
         self.misses.remember(exchange, read, reason)
-        if read and not read.bypass and reason.result == "miss":
-            usage = self.traffic.note(read, exists)
-            usage.saw_absence |= verb is Verb.GET and (code == 404 or reason is Reason.NOT_FOUND)
+        # An informer would get the same 400, as for a field that cannot be selected by.
+        if read and not read.bypass and reason.result == "miss" and code != 400:
+            self.traffic.note(read, exists, code)
 
     def prime(self, resources: Iterable[Resource]) -> None:
         """Gives a hit ratio both of its terms before the first read of each kind."""
@@ -105,6 +105,13 @@ class ReadStats:
             self._series_for(resource, Verb.GET, Reason.NOT_FOUND, True, exists=True)
             for verb in Verb:
                 self._series_for(resource, verb, Reason.FRESH, False, exists=True)
+
+    def totals(self) -> Counter[tuple[Resource, Reason]]:
+        """The reads since the start."""
+        counts: Counter[tuple[Resource, Reason]] = Counter()
+        for (resource, _, reason, _), series in self._series.items():
+            counts[resource, reason] += sum(series.durations.buckets)
+        return +counts
 
     def recent(self) -> Counter[Kind]:
         """The reads of the last RECENT_SECONDS, give or take a slice."""

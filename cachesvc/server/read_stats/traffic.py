@@ -1,6 +1,7 @@
 """What clients have read and written since the start, in bounded memory. Suggestions are made from it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cachesvc.kube import Form, Read, Resource, Selector, Verb
 from cachesvc.kube.paths import Target
@@ -27,20 +28,36 @@ _REVIEWS = frozenset(
 )
 
 
+class Listing(NamedTuple):
+    """A LIST or WATCH, without its namespace."""
+
+    selector: Selector
+    needs_whole_objects: bool
+    # Terms were dropped to save room, so no client may have asked for this much.
+    is_widened: bool = False
+
+    def merged_with(self, other: "Listing") -> "Listing":
+        shared = shared_terms(self.selector, other.selector)
+        is_whole = any(it.needs_whole_objects or needs_body(it.selector, shared) for it in (self, other))
+        was_asked = any(it.selector == shared and not it.is_widened for it in (self, other))
+        return Listing(shared, is_whole, is_widened=not was_asked or is_whole != self.needs_whole_objects)
+
+
 @dataclass(slots=True)
 class Usage:
     """The reads of one resource in one namespace."""
 
-    # Each LIST and WATCH is covered by one of these. They have no namespace.
-    selectors: list[Selector] = field(default_factory=list)
-    # The first that were read by a GET.
+    # Each LIST and WATCH is covered by one of these.
+    listings: list[Listing] = field(default_factory=list)
+    # The first that were read by a GET, and those of them that got a 404.
     names: set[str] = field(default_factory=set)
+    absent: set[str] = field(default_factory=set)
     # False before the first GET, and once a name has found no room.
     takes_names: bool = False
     has_more_names: bool = False
-    needs_whole_objects: bool = False
-    # A GET asked for an object that the cache or the apiserver lacked.
-    saw_absence: bool = False
+    gets_whole_objects: bool = False
+    # After a 404, a write came that may have created the object.
+    saw_create: bool = False
 
 
 class Traffic:
@@ -53,14 +70,17 @@ class Traffic:
         self.first_write = ""
         self._room = _MOST_ITEMS
 
-    def note(self, read: Read, exists: bool) -> Usage:
+    def note(self, read: Read, exists: bool, code: int | None = None) -> Usage:
         usage = self._usage_of(read.target, exists)
-        usage.needs_whole_objects |= read.form is not Form.METADATA
+        is_whole = read.form is not Form.METADATA
         if read.verb is Verb.GET:
+            usage.gets_whole_objects |= is_whole
             self.note_name(usage, read)
+            if code == 404 and read.target.name in usage.names:
+                usage.absent.add(read.target.name)
         else:
-            selector = read.selector._replace(namespace="")
-            self._note_selector(usage, selector if is_short(read) else _without_long_terms(selector, usage))
+            listing = Listing(read.selector._replace(namespace=""), is_whole)
+            self._note_listing(usage, listing if is_short(read) else _without_long_terms(listing))
         return usage
 
     def note_name(self, usage: Usage, read: Read) -> None:
@@ -75,6 +95,10 @@ class Traffic:
         if not (target and target.resource.group_resource in _REVIEWS):
             self.writes += 1
             self.first_write = self.first_write or f"{method} {path}"[:LONGEST_TEXT]
+        if target and method != "DELETE" and not target.subresource:
+            usage = self.usages.get(target.resource, {}).get(target.namespace)
+            if usage and usage.absent and (method == "POST" or target.name in usage.absent):
+                usage.saw_create = True
 
     def _usage_of(self, target: Target, exists: bool) -> Usage:
         """One that is kept nowhere, if there is no room."""
@@ -93,16 +117,21 @@ class Traffic:
             namespace = OTHER_NAMESPACES
         return by_namespace.setdefault(namespace, Usage())
 
-    def _note_selector(self, usage: Usage, selector: Selector) -> None:
-        kept = usage.selectors
-        if selector in kept:
+    def _note_listing(self, usage: Usage, listing: Listing) -> None:
+        kept = usage.listings
+        if listing in kept:
             return
         if not kept or (len(kept) < MOST_SELECTORS and self._take()):
-            kept.append(selector)
+            kept.append(listing)
             return
-        nearest = max(kept, key=lambda each: _size(shared_terms(each, selector)))
-        shared = kept[kept.index(nearest)] = shared_terms(nearest, selector)
-        usage.needs_whole_objects |= needs_body(nearest, shared) or needs_body(selector, shared)
+
+        def likeness(other: Listing) -> tuple[bool, int]:
+            shared = shared_terms(other.selector, listing.selector)
+            same_form = other.needs_whole_objects == listing.needs_whole_objects
+            return same_form, len(shared.labels) + len(shared.fields) or -other.selector.filtered
+
+        nearest = max(kept, key=likeness)
+        kept[kept.index(nearest)] = nearest.merged_with(listing)
 
     def _take(self) -> bool:
         self._room -= 1
@@ -128,13 +157,7 @@ def is_short(read: Read) -> bool:
     return length + len(read.target.namespace) + len(read.target.name) <= LONGEST_TEXT
 
 
-def _without_long_terms(selector: Selector, usage: Usage) -> Selector:
-    labels = tuple(each for each in selector.labels[:4] if len(str(each)) <= LONGEST_TEXT // 4)
-    fields = tuple(each for each in selector.fields[:4] if len(str(each)) <= LONGEST_TEXT // 4)
-    short = Selector("", labels, fields)
-    usage.needs_whole_objects |= needs_body(selector, short)
-    return short
-
-
-def _size(selector: Selector) -> int:
-    return len(selector.labels) + len(selector.fields)
+def _without_long_terms(listing: Listing) -> Listing:
+    labels = tuple(each for each in listing.selector.labels[:4] if len(str(each)) <= LONGEST_TEXT // 4)
+    fields = tuple(each for each in listing.selector.fields[:4] if len(str(each)) <= LONGEST_TEXT // 4)
+    return listing.merged_with(listing._replace(selector=Selector("", labels, fields), is_widened=True))

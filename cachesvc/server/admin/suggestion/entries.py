@@ -1,0 +1,144 @@
+"""The entries to suggest for one resource, beside those that stay, and within `defaults`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cachesvc.config.resources import Defaults, ResourceConfig
+from cachesvc.kube import Resource, Selector
+from cachesvc.kube.resources import ResourceInfo
+from cachesvc.server.admin.suggestion.facts import Facts
+from cachesvc.server.admin.suggestion.narrowest import SECRETS, Group, Narrowest
+from cachesvc.server.admin.suggestion.needs import Need, entry_holds, namespaces_of, needs_of
+from cachesvc.server.read_stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
+
+_NAMESPACES_SHOWN = 5
+_TRUST = (
+    "The client created what it found missing, so a 404 comes from the cache too. It can be stale for an"
+    " object that someone else has just created: remove notFound if that would do harm."
+)
+
+
+class Entry(NamedTuple):
+    # As in the config file.
+    keys: dict[str, Any] | str
+    comments: tuple[str, ...] = ()
+
+
+@dataclass
+class Advice:
+    resource: Resource
+    entries: list[Entry] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Adviser:
+    info: ResourceInfo
+    usages: Mapping[str, Usage]
+    defaults: Defaults
+    # The resource's entries and queue sources that stay.
+    kept: Sequence[ResourceConfig]
+    facts: Facts
+
+    def advise(self) -> Advice:
+        resource, advice = self.info.resource, Advice(self.info.resource)
+        needs = self._not_held(needs_of(self.info, self.usages), self.kept)
+        advice.entries = self._within_defaults(needs)
+        needs = self._not_held(needs, [self._loaded(entry.keys) for entry in advice.entries])
+        narrowest = Narrowest(resource, self.facts)
+        narrowest.cover_as_allowed(needs)
+        advice.entries += [self._entry(group, self._place_of(group)) for group in narrowest.groups]
+        for why, namespaces in narrowest.left_out.items():
+            advice.left_out.append(f"{resource}{self._where(namespaces)}: {why}")
+        return advice
+
+    def _within_defaults(self, needs: Sequence[Need]) -> list[Entry]:
+        """Entries that name no namespaces follow tenants, and take part in a merged view."""
+        resource, facts = self.info.resource, self.facts
+        widest = self._loaded({"resource": str(resource)})
+        if widest.is_cluster_wide and not widest.shard:
+            return []
+        named, members = widest.namespaces, sorted(namespaces_of(widest, facts))
+        inside = [need for need in needs if entry_holds(widest, resource, need, facts)]
+        # A selected namespace that is refused does not hold readiness back, but a named one does.
+        required = [""] if widest.is_cluster_wide else named
+        if not inside or not all(facts.may_watch(resource, each) for each in required):
+            return []
+        if members and not any(facts.may_watch(resource, each) for each in members):
+            return []
+        narrowest = Narrowest(resource, facts)
+        narrowest.cover(inside)
+        # Each takes the shard of `defaults`, which holds all of these reads.
+        return [self._entry(group, {}) for group in narrowest.groups]
+
+    def _place_of(self, group: Group) -> dict[str, Any]:
+        """Undoes whatever `defaults` would change."""
+        place: dict[str, Any] = {}
+        if "" not in group.namespaces:
+            place["namespaces"] = sorted(group.namespaces)
+            if self.defaults.all_namespaces == "merge":
+                place["allNamespaces"] = "forward"
+        elif self.info.namespaced and not self.defaults.is_cluster_wide:
+            place["namespaces"] = ["*"]
+        if group.listing.selector.shard or self.defaults.shard:
+            place["shardSelector"] = group.listing.selector.shard_text
+        return place
+
+    def _entry(self, group: Group, place: dict[str, Any]) -> Entry:
+        listing, comments = group.listing, []
+        selector = listing.selector
+        keys: dict[str, Any] = {"resource": str(self.info.resource), **place}
+        narrowing = {"labelSelector": selector.label_text, "fieldSelector": selector.field_text}
+        keys |= {key: text for key, text in narrowing.items() if text}
+        indexes = sorted({path for each in self.kept for path in each.indexes})[:32]
+        if not listing.needs_whole_objects:
+            keys["metadataOnly"] = True
+        elif indexes:
+            keys["indexes"] = indexes
+        if any(each.plain_reads == "live" for each in self.kept):
+            keys["plainReads"] = "live"
+        usages = {name: it for name, it in self.usages.items() if not group.namespaces.isdisjoint(("", name))}
+        if self.info.resource == SECRETS:
+            comments.append(_about_secrets(listing))
+        if selector.filtered and any(each.has_more_names for each in usages.values()):
+            comments.append(
+                f"Of the names that were read, only the first {MOST_NAMES} were checked against it."
+            )
+        elif not (selector.filtered or self._loaded(keys).shard) and self._absence_led_to_creation(usages):
+            keys["notFound"] = "trust"
+            comments.append(_TRUST)
+        return Entry(keys, tuple(comments))
+
+    def _absence_led_to_creation(self, usages: Mapping[str, Usage]) -> bool:
+        """Such a client already races with other creators, so it must cope with a 404 that is out of date.
+
+        One that acts otherwise on a 404, as a garbage collector does, must have it confirmed.
+        """
+        lacking = {namespace: usage for namespace, usage in usages.items() if usage.absent}
+        if not lacking or OTHER_NAMESPACES in lacking or not all(it.saw_create for it in lacking.values()):
+            return False
+        absent = [(namespace, name) for namespace, usage in lacking.items() for name in usage.absent]
+        return all(self.facts.exists(self.info.resource, *each) for each in absent)
+
+    def _not_held(self, needs: Iterable[Need], entries: Sequence[ResourceConfig]) -> list[Need]:
+        resource, facts = self.info.resource, self.facts
+        return [need for need in needs if not any(entry_holds(it, resource, need, facts) for it in entries)]
+
+    def _loaded(self, keys: object) -> ResourceConfig:
+        entry = ResourceConfig.model_validate(keys).with_defaults(self.defaults)
+        return entry.for_resource(self.info.namespaced)
+
+    def _where(self, namespaces: set[str]) -> str:
+        names = sorted(namespaces - {"", OTHER_NAMESPACES})
+        more = len(names) - _NAMESPACES_SHOWN
+        places = ["all namespaces"] if "" in namespaces and self.info.namespaced else []
+        places += [*names[:_NAMESPACES_SHOWN], *([f"{more} more"] if more > 0 else [])]
+        return f" in {', '.join(places)}" if places else ""
+
+
+def _about_secrets(listing: Listing) -> str:
+    which = "all Secrets there, since a client listed them all"
+    which = which if listing.selector == Selector() else "these Secrets"
+    held = which if listing.needs_whole_objects else f"the metadata of {which}"
+    return f"The sidecar's memory will hold {held}."

@@ -1,0 +1,123 @@
+"""Asks the apiserver what a suggestion must know."""
+
+import asyncio
+import copy
+
+import msgspec
+
+from cachesvc.informers.cache import Cache
+from cachesvc.kube import MalformedError, Resource, Scope
+from cachesvc.kube.negotiation import JSON
+from cachesvc.kube.resources import ResourceInfo, parse_resource_name
+from cachesvc.server.admin.suggestion.facts import Facts, MayWatch, Question, Selects, name_of
+from cachesvc.server.admin.suggestion.plan import Suggestion, suggest
+from cachesvc.server.read_stats.traffic import Traffic
+from cachesvc.upstream.client import Purpose, Request, Upstream
+from cachesvc.upstream.discovery import Discovery
+from cachesvc.upstream.errors import ApiError
+from cachesvc.upstream.listwatch import ListWatch
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_HEADERS = [("Accept", JSON), ("Content-Type", JSON)]
+_AT_ONCE = 8
+
+
+class _Verdict(msgspec.Struct):
+    allowed: bool = False
+
+
+class _Review(msgspec.Struct):
+    status: _Verdict
+
+
+class Inquiry:
+    """For one suggestion, since RBAC and labels change. Raises UpstreamError or MalformedError."""
+
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self._facts = Facts()
+
+    async def suggest(self, traffic: Traffic, cache: Cache) -> Suggestion:
+        # Reads go on meanwhile, and could raise new questions without end.
+        traffic, config, facts = copy.deepcopy(traffic), cache.config, self._facts
+        for selector in cache.selectors():
+            if selector.namespace_selector is not None:
+                selected = {each.namespace for each in selector.members}.difference(selector.namespaces)
+                facts.members.setdefault(selector.namespace_selector, set()).update(selected)
+        names = [entry.resource for entry in config.entries]
+        for resource in traffic.usages:
+            if _can_be_named(resource):
+                names.append(name_of(resource))
+            else:
+                facts.served[name_of(resource)] = "no resource has such a name"
+        answers = await Discovery(self._upstream).resolve_all(dict.fromkeys(names))
+        for name, answer in answers.items():
+            facts.served[name] = answer if isinstance(answer, ResourceInfo) else "it is not served"
+        if names and not answers:
+            await self._upstream.fetch(Purpose.CONFIRM, "/api", JSON)  # Raises the cause.
+        while True:
+            suggestion = suggest(traffic, config, facts)
+            if not facts.open:
+                return suggestion
+            await self._answer_all(facts.open)
+
+    async def _answer_all(self, questions: set[Question]) -> None:
+        async def work() -> None:
+            while questions:
+                await self._answer(questions.pop())
+
+        for outcome in await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True):
+            if outcome:
+                raise outcome
+
+    async def _answer(self, question: Question) -> bool:
+        answers = self._facts.answers
+        if question not in answers:
+            asking = self._selects(question) if isinstance(question, Selects) else self._may_watch(question)
+            answers[question] = await asking
+        return answers[question]
+
+    async def _may_watch(self, question: MayWatch) -> bool:
+        """A review, unlike a trial, reads no Secret and leaves no 403 in the audit log."""
+        resource, namespace, name = question
+        wider = MayWatch(resource, namespace) if name else MayWatch(resource)
+        if wider != question and await self._answer(wider):
+            return True
+        return await self._review("list", question) and await self._review("watch", question)
+
+    async def _review(self, verb: str, question: MayWatch) -> bool:
+        (group, version, plural), namespace, name = question
+        subject = {"group": group, "version": version, "resource": plural, "namespace": namespace}
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": subject | {"name": name, "verb": verb}},
+        }
+        request = Request(Purpose.CONFIRM, _REVIEWS, _HEADERS, "POST", msgspec.json.encode(review))
+        async with self._upstream.open(request) as response:
+            if response.status != 201:
+                await response.raise_for_status()
+            answer = await response.read()
+        try:
+            return msgspec.json.decode(answer, type=_Review).status.allowed
+        except (ValueError, RecursionError):
+            raise MalformedError("the apiserver's answer is not a SelfSubjectAccessReview") from None
+
+    async def _selects(self, question: Selects) -> bool:
+        resource, selector, name = question
+        if not await self._answer(MayWatch(resource, selector.namespace, name)):
+            return False
+        try:
+            page = await ListWatch(self._upstream, Scope(resource)).lookup(selector, name, metadata_only=True)
+        except ApiError as error:
+            if error.status.code not in (400, 403, 404):
+                raise
+            return False
+        return bool(page.items)
+
+
+def _can_be_named(resource: Resource) -> bool:
+    try:
+        return parse_resource_name(str(resource)).best_guess == resource
+    except ValueError:
+        return False

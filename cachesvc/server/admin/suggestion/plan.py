@@ -1,0 +1,129 @@
+"""A whole config: the running one, with `resources` fitted to the traffic."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from cachesvc.config.schema import Config, ResourceConfig
+from cachesvc.kube import Resource
+from cachesvc.kube.resources import ResourceInfo
+from cachesvc.server.admin.suggestion.entries import Advice, Adviser, Entry
+from cachesvc.server.admin.suggestion.facts import Facts, name_of
+from cachesvc.server.read_stats.traffic import Traffic
+
+_LEASES = "leases.coordination.k8s.io"
+_LEASES_WHY = "leader election must never be cached"
+# An entry that sets no other key says nothing that the traffic does not.
+_PLAIN_KEYS = {"resource", "namespaces", "labelSelector", "fieldSelector", "metadataOnly"}
+_COMMENT_WIDTH = 100
+
+
+@dataclass
+class Suggestion:
+    # The file's keys other than `resources`.
+    settings: dict[str, Any]
+    kept: list[Entry] = field(default_factory=list)
+    advice: list[Advice] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [*self.kept, *(entry for each in self.advice for entry in each.entries)]
+
+    def as_yaml(self) -> str:
+        return "".join(f"{line}\n" for line in self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        if self.settings:
+            yield yaml.safe_dump(self.settings, sort_keys=False, width=math.inf).rstrip("\n")
+        yield "resources:" if self.entries else "resources: []"
+        for entry in self.entries:
+            yield from _comments(entry.comments, "  # ", "  # ")
+            is_name_alone = isinstance(entry.keys, dict) and len(entry.keys) == 1
+            yield f"  - {_name_in(entry) if is_name_alone else one_line(entry.keys)}"
+        if left_out := [*(line for each in self.advice for line in each.left_out), *self.left_out]:
+            yield "# Left out:"
+            yield from _comments(left_out, "# - ", "#   ")
+
+
+def suggest(traffic: Traffic, config: Config, facts: Facts) -> Suggestion:
+    suggestion = Suggestion({key: value for key, value in config.document.items() if key != "resources"})
+    if traffic.writes:
+        suggestion.settings["allowWrites"] = True
+    kept: list[ResourceConfig] = [source for queue in config.queues for source in queue.sources]
+    for written in config.document.get("resources") or ():
+        entry = ResourceConfig.model_validate(written).with_defaults(config.defaults)
+        info = facts.served.get(entry.resource)
+        resource = info.resource if isinstance(info, ResourceInfo) else entry.resource.best_guess
+        is_tuned = isinstance(written, dict) and not _PLAIN_KEYS.issuperset(written)
+        if resource.group_resource == _LEASES:
+            if resource not in traffic.usages:
+                suggestion.left_out.append(f"{resource}: {_LEASES_WHY}")
+        elif is_tuned or (entry.has_members and not (isinstance(info, ResourceInfo) and not info.namespaced)):
+            kept.append(entry)
+            suggestion.kept.append(Entry(written))
+        elif resource not in traffic.usages:
+            suggestion.left_out.append(f"{resource}: it is configured, but was not read")
+    for resource in sorted(traffic.usages):
+        suggestion.advice.append(_advise(resource, traffic, config, kept, facts))
+    if traffic.is_incomplete:
+        suggestion.left_out.append("more resources were read than are remembered")
+    _make_room(suggestion, config)
+    return suggestion
+
+
+def one_line(value: object) -> str:
+    """Double quotes escape a line break, which the other styles would write as it is."""
+    line = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=math.inf)
+    return line.strip()[1:-1]
+
+
+def _advise(
+    resource: Resource, traffic: Traffic, config: Config, kept: list[ResourceConfig], facts: Facts
+) -> Advice:
+    info = facts.served.get(name_of(resource), "the apiserver's discovery did not say whether it is served")
+    if resource.group_resource == _LEASES:
+        why = _LEASES_WHY
+    elif isinstance(info, str):
+        why = info
+    elif info.resource != resource:
+        why = f"it is served as {info.resource}"
+    elif lacking := sorted({"list", "watch"} - info.verbs):
+        why = f"the apiserver cannot {' or '.join(lacking)} it"
+    else:
+        own = [it.for_resource(info.namespaced) for it in kept if facts.served.get(it.resource) == info]
+        return Adviser(info, traffic.usages[resource], config.defaults, own, facts).advise()
+    return Advice(resource, left_out=[f"{resource}: {why}"])
+
+
+def _make_room(suggestion: Suggestion, config: Config) -> None:
+    loaded = (
+        ResourceConfig.model_validate(it.keys).with_defaults(config.defaults) for it in suggestion.entries
+    )
+    entries = [*loaded, *(source for queue in config.queues for source in queue.sources)]
+    wanted = sum(len(entry.scopes(entry.resource.best_guess)) for entry in entries)
+    wanted += any(entry.namespace_selector is not None for entry in entries)
+    if wanted > (suggestion.settings.get("maxInformers") or Config().max_informers):
+        suggestion.settings["maxInformers"] = max(wanted, config.max_informers)
+
+
+def _name_in(entry: Entry) -> str:
+    return one_line(entry.keys["resource"] if isinstance(entry.keys, dict) else entry.keys)
+
+
+def _comments(texts: Iterable[str], first: str, later: str) -> Iterator[str]:
+    """A path can hold anything, and a line break would end the comment."""
+    for text in dict.fromkeys(texts):
+        plain = text.encode("unicode_escape").decode()
+        yield from textwrap.wrap(
+            plain, _COMMENT_WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
+        )
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
