@@ -77,7 +77,7 @@ class Cache:
         decision = self._decider.decide(read, arrived)
         if type(decision) is Serve:
             return self._hit(read, decision, arrived)
-        if isinstance(decision, Forward | Reject) and not self._decider.may_start_informer(decision):
+        if isinstance(decision, Forward | Reject) and not self._decider.may_become_hit(read, decision):
             return decision
         return Pending(partial(self._conclude, read, arrived))
 

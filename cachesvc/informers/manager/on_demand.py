@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -11,7 +12,7 @@ from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.kube import Form, MalformedError, Read, Scope, Selector, Verb
-from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo
+from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource
 from cachesvc.upstream.discovery import Discovery, check_cacheable
 from cachesvc.upstream.errors import UpstreamError
 
@@ -37,11 +38,16 @@ class OnDemand:
         # Both are emptied at each sweep. The second spares discovery a request for each hopeless read.
         self._recent: dict[tuple[Resource, str, Form | None], Read] = {}
         self._declined: set[Scope] = set()
+        # When discovery last said that a resource is namespaced.
+        self._namespaced_at: dict[Resource, float] = {}
 
     def note(self, read: Read) -> None:
         """For each read that meets an informer."""
         if self._needed_at:
             self._recent[read.target.resource, read.target.namespace, read.form] = read
+
+    def has_started(self, scope: Scope) -> bool:
+        return scope in self._needed_at
 
     async def start_for(self, read: Read) -> None:
         registry, resource, namespace = self._registry, read.target.resource, read.target.namespace
@@ -52,6 +58,12 @@ class OnDemand:
             return
         if not is_well_formed(need) or not registry.has_room_for([need]):
             return
+        # Discovery is not asked if `defaults` rules the read out whatever the answer.
+        is_namespaced = namespace or clock.now() - self._namespaced_at.get(resource, -math.inf) < IDLE_SECONDS
+        possible = (True,) if is_namespaced else (True, False)
+        if not any(self._within_defaults(read, each, need.metadata_only) for each in possible):
+            self._declined.add(need)
+            return
         try:
             async with asyncio.timeout(DISCOVERY_TIMEOUT):
                 info = await self._discovery.describe(resource)
@@ -59,10 +71,12 @@ class OnDemand:
         except (UpstreamError, MalformedError, TimeoutError):
             self._declined.add(need)
             return
+        if info.namespaced:
+            self._namespaced_at[resource] = clock.now()
         # A name without a namespace is a malformed read, not a wish to cache the whole cluster.
         if info.namespaced and read.target.name and not namespace:
             return
-        scope = self._within_defaults(read, info, need.metadata_only)
+        scope = self._within_defaults(read, info.namespaced, need.metadata_only)
         if scope is None or scope.id in registry.registered:
             self._declined.add(need)
         elif registry.has_room_for([scope]):
@@ -70,12 +84,15 @@ class OnDemand:
             self._needed_at[scope] = clock.now()
             registry.update(add=[Want(scope, Source.ON_DEMAND)])
 
-    def _within_defaults(self, read: Read, info: ResourceInfo, metadata_only: bool) -> Scope | None:
+    def _within_defaults(self, read: Read, namespaced: bool, metadata_only: bool) -> Scope | None:
         """None if no informer that `defaults` allows could answer the read."""
-        keys = {"resource": str(info.resource), "metadataOnly": metadata_only}
-        entry = ResourceConfig.model_validate(keys).with_defaults(self._registry.config.defaults)
-        entry, namespace = entry.for_resource(info.namespaced), read.target.namespace
-        scope = entry.scope_in(info.resource, namespace)
+        keys = {"resource": str(read.target.resource), "metadataOnly": metadata_only}
+        try:
+            entry = ResourceConfig.model_validate(keys).with_defaults(self._registry.config.defaults)
+        except ValueError:  # The path names nothing that could be configured.
+            return None
+        entry, namespace = entry.for_resource(namespaced), read.target.namespace
+        scope = entry.scope_in(read.target.resource, namespace)
         if scope is None or (entry.namespaces and namespace not in entry.namespaces):
             return None
         return scope if read.verb is Verb.GET or scope.selector.covers(read.selector) else None

@@ -5,16 +5,19 @@ import contextlib
 
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Forward, Reject
-from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.manager.on_demand import OnDemand
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.reads.decision import AwaitSync, Confirm, Decision, Serve, Wait, decide
 from cachesvc.informers.reads.misses import without_cache
-from cachesvc.kube import Read
+from cachesvc.kube import Read, Verb
+from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.reasons import UNCOVERED, Reason
 
 # Watch lag is usually a few milliseconds. Past this, asking the apiserver is the quicker way.
 LONGEST_WAIT = 0.25
+# A LIST waits this long for an informer that is loading on demand, so that nothing is fetched twice.
+LONGEST_LOAD_WAIT = 10.0
 # An event that is known to be coming gets this long to make a request needless.
 EVENT_HEAD_START = 0.025
 # Another informer may come to cover a watch while the one that it awaits stays as it is.
@@ -44,10 +47,15 @@ class Decider:
         )
         return is_miss and bool(self._registry.config.on_demand)
 
+    def may_become_hit(self, read: Read, miss: Forward | Reject) -> bool:
+        return self.may_start_informer(miss) or self._loading_for(read, miss) is not None
+
     async def conclude(self, read: Read, decision: Decision, accepted: AwaitSync | None = None) -> Final:
         if self.may_start_informer(decision):
             await self._on_demand.start_for(read)
             decision = self.decide(read, clock.now(), accepted)
+        if self._loading_for(read, decision):
+            decision = await self._await_load(read, decision)
         began, fenced = clock.now(), False
         while isinstance(decision, Wait):
             fenced = fenced or decision.reason is Reason.FENCE
@@ -74,6 +82,25 @@ class Decider:
             with final.informer.awaited_by_watcher():
                 await _next_change(final.informer, _RECONSIDER_SECONDS)
 
+    def _loading_for(self, read: Read, decision: Decision) -> Informer | None:
+        """The informer that this LIST should wait for: started on demand, and in no trouble so far."""
+        is_unsynced = isinstance(decision, Forward | Wait) and decision.reason is Reason.NOT_SYNCED
+        if not is_unsynced or read.verb is not Verb.LIST:
+            return None
+        for informer in self._registry.routes.find(read.target.resource, read.target.namespace).informers:
+            is_loading = informer.health.state is State.SYNCING and not informer.health.error
+            covers = not informer.why_uncovered(read.selector, read.scope.metadata_only)
+            if is_loading and covers and self._on_demand.has_started(informer.scope):
+                return informer
+        return None
+
+    async def _await_load(self, read: Read, decision: Decision) -> Decision:
+        deadline = clock.now() + _patience_of(read)
+        while (informer := self._loading_for(read, decision)) and (left := deadline - clock.now()) > 0:
+            await _next_change(informer, min(left, _RECONSIDER_SECONDS))
+            decision = self.decide(read, clock.now())
+        return decision
+
     def _start_lookups(self, read: Read, wait: Wait, waited: float) -> float:
         """Starts the requests that would end this wait. Returns when to look again, from its start."""
         informer, unknown = wait.informer, wait.barrier.unknown
@@ -84,6 +111,12 @@ class Decider:
         elif wait.reason is Reason.PARAMETER:
             self._registry.resolver_of(informer).ask_about(informer.unasked_fields(read.selector))
         return LONGEST_WAIT
+
+
+def _patience_of(read: Read) -> float:
+    """Half of the client's own timeout is left for forwarding."""
+    timeouts = (parse_duration(read.query.params.get("timeout") or "0"), read.query.timeout_seconds)
+    return min([LONGEST_LOAD_WAIT, *(each / 2 for each in timeouts if each > 0)])
 
 
 async def _next_change(informer: Informer, timeout: float) -> None:

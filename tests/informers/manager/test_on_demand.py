@@ -48,3 +48,25 @@ def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
         return left
 
     assert asyncio.run(namespaces_left_after_each_sweep()) == [{"", "default"}] * 3 + [{"default"}, set()]
+
+
+@pytest.mark.parametrize(("path", "requests"), [("namespaces/other/pods", 0), ("pods", 1)])
+def test_read_that_defaults_rule_out_does_not_keep_asking_discovery(cluster, path, requests):
+    asked = []
+
+    class CountingDiscovery(Discovery):
+        async def describe(self, resource):
+            asked.append(resource)
+            return await super().describe(resource)
+
+    async def read_after_each_sweep():
+        upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
+        config = Config.model_validate({"onDemand": ["pods"], "defaults": {"namespaces": ["mine"]}})
+        on_demand = OnDemand(registry := Registry(upstream, config), CountingDiscovery(upstream))
+        for _ in range(3):
+            await on_demand.start_for(read_of(f"/api/v1/{path}"))
+            list(on_demand.sweep(clock.now()))
+        await upstream.close()
+        return registry.registered
+
+    assert (asyncio.run(read_after_each_sweep()), len(asked)) == ({}, requests)

@@ -1,8 +1,14 @@
 """A read starts an informer only where `onDemand` allows it."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.support.managed import configmaps_in, managed_sidecar, turn_with
+from cachesvc.informers.reads.waiting import LONGEST_LOAD_WAIT
+from tests.support.client import outcome_of
+from tests.support.faults import refusal
+from tests.support.managed import LIVE, configmaps_in, managed_sidecar, turn_with
 from tests.support.objects import configmap, crd, custom, install_crd
 from tests.support.waiting import wait_until
 
@@ -78,3 +84,27 @@ def test_secrets_start_only_when_named_and_stop_when_no_longer_allowed(sidecar, 
     assert scopes_of(sidecar) == [("secrets", namespace, "on-demand")]
     allow(*PATTERNS)
     wait_until(lambda: scopes_of(sidecar) == [])
+
+
+def test_lists_wait_for_the_informer_that_one_of_them_starts(api, sidecar, maps):
+    api.post(maps, configmap("a")).ok()
+    load = sidecar.tap(maps)
+    load.held = True
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(sidecar.get, maps)
+        wait_until(sidecar.informers)
+        second = pool.submit(sidecar.get, maps)
+        assert sidecar.get(f"{maps}?timeout=400ms").outcome == "not-synced"
+        assert sidecar.get(maps, LIVE).outcome == "live"
+        load.held = False
+        assert [(each.result().outcome, each.result().names) for each in (first, second)] == [
+            ("hit", ["a"])
+        ] * 2
+
+
+def test_list_stops_waiting_when_its_informer_is_refused(sidecar, maps):
+    sidecar.hop.on(lambda seen: seen.from_sidecar and seen.path == maps, answer=refusal(403))
+    with contextlib.closing(sidecar.connect(timeout=LONGEST_LOAD_WAIT / 2)) as connection:
+        connection.request("GET", maps, headers={"User-Agent": "tests"})
+        response = connection.getresponse()
+        assert (response.status, outcome_of(response.headers)) == (200, "forbidden")
