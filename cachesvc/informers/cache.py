@@ -28,6 +28,7 @@ from cachesvc.informers.reads.confirming import confirm
 from cachesvc.informers.reads.decision import AwaitSync, Confirm, Serve
 from cachesvc.informers.reads.feeds import Feeds
 from cachesvc.informers.reads.fenced import FencedRead, Found
+from cachesvc.informers.reads.moves import Move, Moves
 from cachesvc.informers.reads.waiting import Decider, Final
 from cachesvc.informers.reflector.verify import Verification
 from cachesvc.kube import Read, Reason, Resource, Status, Verb
@@ -63,10 +64,16 @@ class Cache:
         self._views = Views(manager.registry, manager.tenants, manager.on_demand.note_use)
         self._opening = Opening(manager)
         self._merged = MergedReads(manager, self._views, self._opening)
+        self._moves = Moves(manager.registry, self._merged.concerns)
 
     @property
     def config(self) -> Config:
         return self._registry.config
+
+    @property
+    def is_starting(self) -> bool:
+        """True until the config file's resources have their informers."""
+        return not self._manager.declared.file_is_published
 
     def resolve(self, read: Read, arrived: float) -> Answer | Pending:
         """A hit never waits, and neither does a read that must plainly be forwarded."""
@@ -80,6 +87,10 @@ class Cache:
         if isinstance(decision, Forward | Reject) and not self._decider.may_become_hit(read, decision):
             return decision
         return Pending(partial(self._conclude, read, arrived))
+
+    def move_for(self, read: Read) -> Move:
+        """For a watch that is about to be forwarded as a miss."""
+        return Move(self._moves, read)
 
     def record(self, resource: Resource, observation: Observation | None) -> None:
         """Takes what a client is about to be shown, so that no later read takes it back."""

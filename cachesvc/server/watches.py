@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from cachesvc import clock
 from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted, WatchHit
 from cachesvc.informers.cache import Cache
-from cachesvc.kube import Form, Read
+from cachesvc.kube import Form, Read, Reason
 from cachesvc.kube.status import try_again
 from cachesvc.server import cache_status
 from cachesvc.server.cached.fanout import Fanout
@@ -17,6 +17,7 @@ from cachesvc.server.cached.watch import CachedWatch
 from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.http.sinks import Sink, sink_for
 from cachesvc.server.proxy.reads import Forwarder
+from cachesvc.server.proxy.watch import ForwardedWatch
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.server.read_stats.watchers import Watcher
 
@@ -90,15 +91,9 @@ class Watches:
             case WatchHit(origin):
                 if answer.initial:
                     exchange.connection.pins = self._initial_state_pins(origin.id)
-                fanout = self._fanouts.setdefault(origin.id, Fanout())
-                watch = CachedWatch(sink, read, answer, self._frames[read.form or Form.FULL], fanout)
-                watcher.position = watch.position
-                await watch.run()
+                await self._from_cache(sink, read, answer, watcher)
             case Forward(reason):
-                if not sink.started and not self._closing and not deadline.expired():
-                    deadline.reschedule(None)  # The apiserver keeps this one's time.
-                watcher.forwarded_for = reason
-                await self._forwarder.watch(sink, read, reason, watcher)
+                await self._forward(sink, read, reason, deadline, watcher)
             case Reject(reason, status):
                 if not sink.started:
                     self._stats.count_other(exchange, read, reason, self._cache.has_informer_for(read.target))
@@ -106,3 +101,25 @@ class Watches:
                 if status.code == 410:
                     await sink.start([cache_status.rejected(reason)])
                 await sink.fail(status, [cache_status.rejected(reason)])
+
+    async def _from_cache(self, sink: Sink, read: Read, hit: WatchHit, watcher: Watcher) -> None:
+        fanout = self._fanouts.setdefault(hit.origin.id, Fanout())
+        watch = CachedWatch(sink, read, hit, self._frames[read.form or Form.FULL], fanout)
+        watcher.forwarded_for, watcher.position = None, watch.position
+        await watch.run()
+
+    async def _forward(
+        self, sink: Sink, read: Read, reason: Reason, deadline: asyncio.Timeout, watcher: Watcher
+    ) -> None:
+        ends_at = deadline.when()
+        if not sink.started:
+            self._reschedule(deadline, None)  # The apiserver keeps the time while it serves the watch.
+        watcher.forwarded_for = reason
+        if hit := await ForwardedWatch(self._forwarder, self._cache, sink, read, watcher).run(reason):
+            self._reschedule(deadline, ends_at)
+            sink.exchange.connection.pins = None
+            await self._from_cache(sink, read, hit, watcher)
+
+    def _reschedule(self, deadline: asyncio.Timeout, when: float | None) -> None:
+        if not self._closing and not deadline.expired():
+            deadline.reschedule(when)

@@ -11,6 +11,8 @@ from cachesvc.store.diff import WatchEvent, event_of, events_of
 # None stands for a change that the selector skips, so that a reader can take turns in a long run of them.
 Events = Iterator[WatchEvent | None]
 _Sent = frozenset[tuple[str, int]]
+# Stands for all the objects that changed at one version.
+EVERY_KEY = ""
 
 
 class Link(NamedTuple):
@@ -46,7 +48,7 @@ class Subscription:
         # None while it has read everything that concerns it, so that other objects' events cost it nothing.
         self._cursor = cursor
         self._backlog: deque[Events] = deque()
-        # The changes at `start` that an earlier informer gave it, by key and version.
+        # The changes at `start` that an earlier informer or the apiserver gave it, by key and version.
         self._already_sent: _Sent = frozenset()
         self._listener: Callable[[], None] | None = None
 
@@ -64,6 +66,10 @@ class Subscription:
     def give_version(self) -> int:
         """The same, for a bookmark."""
         return self.version
+
+    def leave_out(self, keys: Iterable[str]) -> None:
+        """The subscriber already has these objects' changes at `start`."""
+        self._already_sent = frozenset((key, self.start) for key in keys)
 
     def listen(self, listener: Callable[[], None]) -> None:
         """Called when there is news, or at the end. The informer waits for it, so it must only take note."""
@@ -149,8 +155,13 @@ class Subscription:
 
     @staticmethod
     def _event_of(change: Change, selector: Selector, start: int, sent: _Sent) -> WatchEvent | None:
-        is_new = change.may_be_new_to(start) and not (change.old and (change.old.key, change.version) in sent)
-        return event_of(change, selector) if is_new else None
+        if (
+            sent
+            and change.old
+            and not sent.isdisjoint((key, change.version) for key in (change.old.key, EVERY_KEY))
+        ):
+            return None
+        return event_of(change, selector) if change.may_be_new_to(start) else None
 
     def _replay(
         self, items: Iterable[Change | Gap], selector: Selector, start: int, sent: _Sent = frozenset()

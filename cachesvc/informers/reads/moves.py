@@ -1,0 +1,164 @@
+"""Moves a forwarded watch to the cache, once an informer covers it and has its position in history."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from cachesvc import clock
+from cachesvc.informers.answers import WatchHit
+from cachesvc.informers.informer import Informer, State
+from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.reads import hits
+from cachesvc.informers.reads.arrivals import Arrivals
+from cachesvc.informers.reads.decision import Serve, decide
+from cachesvc.informers.reads.quiet import quiet_until, version_of_state
+from cachesvc.informers.reflector.lookups import TIMEOUT
+from cachesvc.informers.watch.progress import Progress
+from cachesvc.kube import Form, MalformedError, Read
+from cachesvc.upstream.errors import ApiError, UpstreamError
+from cachesvc.upstream.listwatch import ListWatch
+
+log = logging.getLogger(__name__)
+
+# By then a busy watch has moved by itself. client-go also lists again if a watch ends sooner.
+_FIRST_INQUIRY = 1.0
+_LONGEST_PAUSE = 60.0
+_MOST_INQUIRIES = 32
+
+
+class Moves:
+    """What all moves share."""
+
+    def __init__(self, registry: Registry, is_merged: Callable[[Read], bool]) -> None:
+        self.registry = registry
+        self.is_merged = is_merged
+        self.arrivals = Arrivals(registry.routes)
+        self.inquiries = asyncio.Semaphore(_MOST_INQUIRIES)
+
+
+class Move:
+    """The relay notes each event in `progress`, and says when it is between events."""
+
+    def __init__(self, moves: Moves, read: Read) -> None:
+        query = read.query
+        self.progress = Progress(
+            None if read.wants_state else query.version, bool(query.send_initial_events and query.bookmarks)
+        )
+        # Once this is set, the relay must send nothing more. Without a `hit`, the watch just ends.
+        self.is_due = False
+        self.hit: WatchHit | None = None
+        self._moves = moves
+        self._read = read
+        self._is_readable = True
+        self._covering: list[Informer] = []
+        self._interrupt: Callable[[], None] | None = None
+        self._is_between_events = False
+        self._task: asyncio.Task[None] | None = None
+
+    @contextlib.contextmanager
+    def awaited(self, interrupt: Callable[[], None], is_readable: bool) -> Iterator[None]:
+        """`interrupt` is called when it is due. A stream that is not JSON can only end, to be resumed."""
+        self._interrupt, self._is_readable = interrupt, is_readable
+        self._moves.arrivals.listen(self._read.target, self._reconsider)
+        try:
+            self._reconsider()
+            yield
+        finally:
+            self._moves.arrivals.leave(self._read.target, self._reconsider)
+            self._interrupt, self._covering = None, []
+            if self._task:
+                self._task.cancel()
+
+    def note_idle(self) -> None:
+        """All that `progress` has noted has been sent."""
+        self._is_between_events = True
+        if self._covering:
+            self._attempt()
+
+    def note_busy(self) -> None:
+        self._is_between_events = False
+
+    def _reconsider(self) -> None:
+        if self._interrupt is None:
+            return
+        self._covering = self._find_covering()
+        if self._covering and (self._task is None or self._task.done()):
+            self._task = asyncio.create_task(self._inquire_until_due())
+        self._attempt()
+
+    def _find_covering(self) -> list[Informer]:
+        read, registry = self._read, self._moves.registry
+        # A merged view leaves namespaces out, and orders its events otherwise.
+        if self._moves.is_merged(read):
+            return []
+        covering = []
+        for informer in registry.routes.find(read.target.resource, read.target.namespace).informers:
+            if informer.health.state is not State.SYNCED:
+                self._moves.arrivals.expect(informer)
+            elif not informer.why_uncovered(read.selector, read.form is Form.METADATA):
+                covering.append(informer)
+            elif unasked := informer.unasked_fields(read.selector):
+                registry.resolver_of(informer).ask_about(unasked)
+        return covering
+
+    def _has_position(self, informer: Informer) -> bool:
+        return informer.replica is not None and self.progress.can_resume_in(informer.replica.history.floor)
+
+    def _attempt(self) -> None:
+        may_move = self._is_readable and self._is_between_events and not self.is_due
+        if not (may_move and any(map(self._has_position, self._covering))):
+            return
+        self._covering = self._find_covering()
+        read, registry, version, now = self._read, self._moves.registry, self.progress.version, clock.now()
+        query = replace(read.query, version=version, send_initial_events=None, version_match="")
+        resumed = replace(read, query=query)
+        route = registry.routes.find(read.target.resource, read.target.namespace)
+        able = list(filter(self._has_position, self._covering))
+        if isinstance(serve := decide(resumed, route._replace(informers=able), now), Serve):
+            self.hit = hits.watch_hit(resumed, serve, now)
+            self.hit.subscription.leave_out(self.progress.sent)
+            registry.resolver_of(serve.informer).verify_start(self.hit.subscription)
+            log.debug("a forwarded watch of %s moves to the cache at %d", read.scope, version)
+            self._fall_due()
+
+    def _fall_due(self) -> None:
+        self.is_due = True
+        if self._interrupt:
+            self._interrupt()
+
+    async def _inquire_until_due(self) -> None:
+        """For a watch whose own events do not bring it to the informer's history."""
+        backoff = clock.Backoff(_FIRST_INQUIRY, _LONGEST_PAUSE)
+        while self._covering and not self.is_due:
+            steps = self.progress.steps
+            await asyncio.sleep(backoff.next_delay())
+            async with self._moves.inquiries:
+                self._reconsider()
+                if self.is_due or not self._covering:
+                    return
+                if not self._is_readable and self._is_between_events:
+                    self._fall_due()
+                elif self._is_readable and not self.progress.is_held:
+                    await self._inquire(self._covering[0], is_silent=steps == self.progress.steps)
+
+    async def _inquire(self, informer: Informer, is_silent: bool) -> None:
+        progress, scope, shared = self.progress, self._read.scope, self._moves.registry.shared
+        steps, place, version = progress.steps, (scope.resource, scope.selector.namespace), 0
+        if informer.replica is None or self._has_position(informer) or not shared.lookups.may_ask(*place):
+            return
+        try:
+            if progress.version and self._is_between_events:
+                version = await quiet_until(shared.upstream, scope, progress, informer.replica)
+            elif is_silent and self._is_between_events:
+                version = await version_of_state(informer, informer.replica, scope, progress)
+            if not (version or progress.version or progress.opened_by):
+                progress.opened_by = (await ListWatch(shared.upstream, scope).probe(TIMEOUT)).version
+        except (UpstreamError, MalformedError) as error:
+            log.debug("a forwarded watch of %s stays where it is: %s", scope, error)
+            if isinstance(error, ApiError) and error.status.code == 429:
+                shared.lookups.note_failure(*place, error)
+        if version and steps == progress.steps:
+            progress.note_quiet_until(version)
+            self._attempt()

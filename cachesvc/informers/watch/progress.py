@@ -1,0 +1,109 @@
+"""How far a forwarded watch has come, as its events tell."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from cachesvc.informers.watch.subscription import EVERY_KEY
+from cachesvc.kube.depth import at_any_depth
+from cachesvc.kube.objects import MalformedError, parse_version
+from cachesvc.kube.resources import object_key
+from cachesvc.kube.wire import INITIAL_EVENTS_END
+
+
+class Step(NamedTuple):
+    """What one event says of its place. One that cannot be read counts as an ERROR."""
+
+    type: str
+    key: str = ""
+    version: int = 0
+    ends_initial_events: bool = False
+
+
+class Progress:
+    def __init__(self, start: int | None, awaits_end_bookmark: bool = False) -> None:
+        """With no `start`, the watch begins with an ADDED for each object, in no order of versions."""
+        # 0 until it is known.
+        self.version = start or 0
+        # The objects whose events at `version` have been sent.
+        self.sent = {EVERY_KEY} if start else set()
+        # Until `version` is known: the sum of `digest_of` over the objects sent, and their highest version.
+        self.digest = self.newest = 0
+        # No initial event is above this version, if it is set.
+        self.opened_by = 0
+        self.steps = 0
+        # Only the apiserver can carry on from here.
+        self.is_held = self._awaits_end_bookmark = awaits_end_bookmark
+        self._ended_on_deletion = False
+
+    @property
+    def complete(self) -> int:
+        """Every event up to here has been sent. After a deletion at 105 it is 104: more may share 105."""
+        return self.version - self._ended_on_deletion
+
+    def can_resume_in(self, floor: int) -> bool:
+        """True if a history that begins after `floor` has all that is still to be sent."""
+        return not self.is_held and self.version > 0 and floor <= self.complete
+
+    def has_sent(self, step: Step) -> bool:
+        return step.version == self.version and not self.sent.isdisjoint((step.key, EVERY_KEY))
+
+    def note(self, step: Step) -> None:
+        self.steps += 1
+        if step.type == "ERROR":
+            self.is_held, self._awaits_end_bookmark = True, False
+        elif step.type == "BOOKMARK":
+            if step.ends_initial_events and self._awaits_end_bookmark:
+                self.is_held = self._awaits_end_bookmark = False
+            # One at the version of a deletion may have come before others that share it.
+            if step.version > self.version:
+                self.note_quiet_until(step.version)
+        elif step.type == "ADDED" and not self.version and not 0 < self.opened_by < step.version:
+            self.digest += digest_of(step.key, step.version)
+            self.newest = max(self.newest, step.version)
+        else:
+            if step.version != self.version:
+                self.version, self.sent = step.version, set()
+            self.sent.add(step.key)
+            self._ended_on_deletion = step.type == "DELETED"
+
+    def note_quiet_until(self, version: int) -> None:
+        """No event up to `version` is still to come."""
+        if version > self.version:
+            self.version, self.sent = version, set()
+        self._ended_on_deletion &= version < self.version
+
+
+def digest_of(key: str, version: int) -> int:
+    # Hashes of strings are keyed, so no one can make two sums agree.
+    return hash(f"{key} {version}")
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: _Object
+
+
+_EVENTS = msgspec.json.Decoder(_Event)
+_END = INITIAL_EVENTS_END.encode()
+
+
+def step_of(line: bytes) -> Step:
+    try:
+        event = at_any_depth(_EVENTS.decode, line)
+        metadata = event.object.metadata
+        version = parse_version(metadata.resource_version)
+    except (ValueError, MalformedError):
+        return Step("BOOKMARK" if line.startswith(b'{"type":"BOOKMARK"') else "ERROR")
+    key = object_key(metadata.namespace, metadata.name)
+    return Step(event.type, key, version, event.type == "BOOKMARK" and _END in line)
