@@ -65,6 +65,10 @@ func (c *connection) send(method, path, rest string) *http.Response {
 
 func (c *connection) expect(status int, method, path, rest string) *http.Response {
 	must(io.WriteString(c.socket, method+" "+path+" HTTP/1.1\r\n"+c.headers+rest))
+	return c.receive(status, method, path)
+}
+
+func (c *connection) receive(status int, method, path string) *http.Response {
 	response := must(http.ReadResponse(c.reader, nil))
 	if response.StatusCode != status {
 		body, _ := io.ReadAll(io.LimitReader(response.Body, 500))
@@ -73,12 +77,17 @@ func (c *connection) expect(status int, method, path, rest string) *http.Respons
 	return response
 }
 
+const hitStatus = "cachesvc; hit"
+
 func isHit(response *http.Response) bool {
-	return response.Header.Get("Cache-Status") == "cachesvc; hit"
+	return response.Header.Get("Cache-Status") == hitStatus
 }
 
 func (c *connection) open(path string) *http.Response {
-	response := c.send("GET", path, "\r\n")
+	return c.requireHit(c.send("GET", path, "\r\n"), path)
+}
+
+func (c *connection) requireHit(response *http.Response, path string) *http.Response {
 	if c.Cached && !isHit(response) {
 		fail("GET %s was not a hit: %s", path, response.Header.Get("Cache-Status"))
 	}

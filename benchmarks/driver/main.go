@@ -16,6 +16,7 @@ var jobs = map[string]func(){
 	"seed":      job(seed),
 	"informer":  job(informer),
 	"load":      job(load),
+	"batch":     job(batch),
 	"probe":     job(probe),
 	"events":    job(events),
 	"roundtrip": job(roundTrip),

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -23,22 +24,33 @@ func load(s loadSettings) {
 	for i := range connections {
 		connections[i] = s.Endpoint.connect()
 	}
+	reads := make([]prepared, len(s.Reads))
+	for i, r := range s.Reads {
+		reads[i] = connections[0].prepare(r)
+	}
+	// The garbage of the settings is collected before the clock starts.
+	runtime.GC()
 	var requests, size atomic.Int64
 	var workers sync.WaitGroup
-	start := time.Now()
+	before, start := cpuTime(os.Getpid()), time.Now()
 	for _, c := range connections {
 		workers.Go(func() {
 			for more := true; more; more = time.Since(start) < seconds(s.Seconds) {
-				r := s.Reads[int(requests.Add(1))%len(s.Reads)]
+				r := reads[int(requests.Add(1))%len(reads)]
+				if s.Pause == 0 {
+					size.Add(int64(c.quickGet(r)))
+					continue
+				}
 				response := c.open(r.Path)
 				time.Sleep(seconds(s.Pause))
-				size.Add(int64(c.drain(response, r)))
+				size.Add(int64(c.drain(response, r.read)))
 			}
 		})
 	}
 	workers.Wait()
-	count := float64(requests.Load())
-	report(result{"rate": count / time.Since(start).Seconds(), "size": float64(size.Load()) / count})
+	count, elapsed := float64(requests.Load()), time.Since(start).Seconds()
+	busy := (cpuTime(os.Getpid()) - before).Seconds() / elapsed
+	report(result{"rate": count / elapsed, "size": float64(size.Load()) / count, "busy": busy})
 }
 
 // Enough that a read waits for the server, and not for an earlier read on its own connection.
