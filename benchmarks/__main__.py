@@ -1,4 +1,4 @@
-"""The command line."""
+"""Sets the stage, runs the sections and reports."""
 
 import argparse
 import contextlib
@@ -12,81 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import chart
-from benchmarks.data.dataset import PODS_PER_NAMESPACE, Dataset
+from benchmarks import builds, chart, results
+from benchmarks.arguments import SCALE_FACTOR, SCALE_SECTIONS, SECTIONS, parse_arguments
+from benchmarks.data.dataset import Dataset
 from benchmarks.data.seeding import seeded_cluster
 from benchmarks.jobs import Driver
 from benchmarks.report import BenchmarkError, print_row, print_summary, progress
-from benchmarks.sections import (
-    events,
-    footprint,
-    informers,
-    memory,
-    queues,
-    reads,
-    scale,
-    stalls,
-    tenants,
-    writes,
-)
 from benchmarks.stage import Stage
 from cachesvc.localcluster.binaries import ClusterError
-
-# Sections that write come last, so that the others see the pods as seeded.
-_SECTIONS = {
-    "reads": reads.run,
-    "footprint": footprint.run,
-    "stalls": stalls.run,
-    "events": events.run,
-    "writes": writes.run,
-    "informers": informers.run,
-    "queues": queues.run,
-    "tenants": tenants.run,
-    # It measures no time, so what the others leave behind does not matter to it.
-    "memory": memory.run,
-}
-_SCALE_SECTIONS = {"footprint": scale.footprint, "serving": scale.serving}
-_SCALE_FACTOR = 10
-_PODS = 10_000
-_FEWER_PODS = {"memory": memory.PODS_NEEDED, "tenants": tenants.PODS_NEEDED}
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks",
-        description="Measures cachesvc on a real local apiserver. Needs Linux and Go. "
-        "Exits 1 on a wrong answer or a miss, but not on a missed target.",
-    )
-    add = parser.add_argument
-    choices = f"{', '.join(_SECTIONS)}; with --scale: {', '.join(_SCALE_SECTIONS)}"
-    add("--only", action="append", metavar="SECTION", help=f"run just this section (repeatable): {choices}")
-    add(
-        "--pods",
-        type=int,
-        metavar="N",
-        help=f"pods in the cluster (default: {_PODS}, or fewer if the sections need fewer)",
-    )
-    add("--rounds", type=int, default=3, metavar="N", help="times to measure each (default: %(default)s)")
-    add("--scale", action="store_true", help=f"compare with a cluster of {_SCALE_FACTOR} times as many pods")
-    add("--data", type=Path, metavar="DIR", help="keep the seeded etcd data here, and reuse it")
-    add("--chart", type=Path, metavar="FILE", help="draw the results as an SVG")
-    add("--hold", action="store_true", help="measure nothing: keep the seeded cluster up, for profiling")
-    options = parser.parse_args()
-    sections = _SCALE_SECTIONS if options.scale else _SECTIONS
-    if unknown := set(options.only or ()) - set(sections):
-        parser.error(f"no section is called {min(unknown)}. Choose from {choices}")
-    if options.pods is None:
-        options.pods = max(_FEWER_PODS.get(name, _PODS) for name in options.only or sections)
-    if options.pods < 2 * PODS_PER_NAMESPACE or options.pods % PODS_PER_NAMESPACE:
-        parser.error(f"--pods takes a multiple of {PODS_PER_NAMESPACE}, from {2 * PODS_PER_NAMESPACE}")
-    if options.rounds < 1:
-        parser.error("--rounds takes 1 or more")
-    if options.chart and not options.chart.parent.is_dir():
-        parser.error(f"--chart: there is no folder {options.chart.parent}")
-    if sys.platform != "linux":
-        parser.error("memory and CPU time are read in ways that only Linux offers")
-    options.sections = {name: run for name, run in sections.items() if name in (options.only or sections)}
-    return options
 
 
 def describe(stages: list[Stage]) -> str:
@@ -101,17 +34,43 @@ def describe(stages: list[Stage]) -> str:
 
 
 def measure(stages: list[Stage], options: argparse.Namespace) -> None:
-    caption, rows = describe(stages), []
+    caption, sections = describe(stages), []
     print(caption, flush=True)
     for name, run in options.sections.items():
         progress(f"Measuring {name}")
+        sections.append(section := results.Section(caption, []))
         for row in run(*stages):
             print_row(row)
-            rows.append(row)
-    print_summary(rows)
+            section.rows.append(row)
+        if options.results:
+            results.save(options.results, name, section)
+    print_summary([row for section in sections for row in section.rows])
     if options.chart:
-        options.chart.write_text(chart.draw([row for row in rows if row.charted], caption))
+        draw(kept(options.results) if options.results else sections, options.chart)
     progress("Done")
+
+
+def kept(folder: Path) -> list[results.Section]:
+    return results.load(folder, [*SECTIONS, *SCALE_SECTIONS])
+
+
+def report(options: argparse.Namespace) -> None:
+    sections = kept(options.results)
+    for section in sections:
+        print(f"\n{section.caption}")
+        for row in section.rows:
+            print_row(row)
+    print_summary([row for section in sections for row in section.rows])
+    if options.chart:
+        draw(sections, options.chart)
+
+
+def draw(sections: list[results.Section], file: Path) -> None:
+    charted = [(row, section.caption) for section in sections for row in section.rows if row.charted]
+    if not charted:
+        raise BenchmarkError("--chart: these sections have nothing to draw.")
+    rows, captions = zip(*charted, strict=True)
+    file.write_text(chart.draw(list(rows), list(dict.fromkeys(captions))))
 
 
 def hold(stages: list[Stage]) -> None:
@@ -121,24 +80,35 @@ def hold(stages: list[Stage]) -> None:
     signal.pause()
 
 
-def main() -> None:
-    options = parse_arguments()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def stage_and_run(options: argparse.Namespace) -> None:
+    # What can be refused comes before what takes minutes.
+    commits = dict.fromkeys(map(builds.resolve, options.against))
+    if options.results:
+        results.prepare(options.results)
     # Children inherit this, and the usual 1,024 files are too few for a thousand watchers.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    sizes = [options.pods, options.pods * _SCALE_FACTOR] if options.scale else [options.pods]
+    sizes = [options.pods, options.pods * SCALE_FACTOR] if options.scale else [options.pods]
+    driver, build, earlier = Driver(), builds.working_tree(), tuple(map(builds.earlier, commits))
+    with tempfile.TemporaryDirectory(prefix="cachesvc-bench-") as folder, contextlib.ExitStack() as stack:
+        stages = []
+        for data in map(Dataset, sizes):
+            cluster = seeded_cluster(Path(folder, str(data.pods)), data, driver, options.data)
+            stages.append(Stage(stack.enter_context(cluster), data, driver, options.rounds, build, earlier))
+        if options.hold:
+            hold(stages)
+        else:
+            measure(stages, options)
+
+
+def main() -> None:
+    options = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        driver = Driver()
-        with tempfile.TemporaryDirectory(prefix="cachesvc-bench-") as folder, contextlib.ExitStack() as stack:
-            stages = []
-            for data in map(Dataset, sizes):
-                cluster = seeded_cluster(Path(folder, str(data.pods)), data, driver, options.data)
-                stages.append(Stage(stack.enter_context(cluster), data, driver, options.rounds))
-            if options.hold:
-                hold(stages)
-            else:
-                measure(stages, options)
+        if options.report:
+            report(options)
+        else:
+            stage_and_run(options)
     except (BenchmarkError, ClusterError) as error:
         sys.exit(f"benchmark: {error}")
     except KeyboardInterrupt:

@@ -3,28 +3,30 @@
 import statistics
 from html import escape
 
-from benchmarks.report import SIDECAR, Row, number
+from benchmarks.report import EARLIER, SIDECAR, Row, number
 
 _COLUMNS = 2
-_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 440, 190, 175
+_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 450, 205, 170
 _HEADING, _LINE, _GAP, _MARGIN = 44, 20, 16, 20
-_INK, _MUTED, _OURS, _THEIRS = "#1f2328", "#59636e", "#0969da", "#afb8c1"
+_INK, _MUTED, _OURS, _EARLIER, _THEIRS = "#1f2328", "#59636e", "#0969da", "#9ecbff", "#afb8c1"
 
 
-def draw(rows: list[Row], caption: str) -> str:
+def draw(rows: list[Row], captions: list[str]) -> str:
     shapes, top = [], _MARGIN
     for first in range(0, len(rows), _COLUMNS):
         band = rows[first : first + _COLUMNS]
         for index, row in enumerate(band):
             shapes += _panel(row, _MARGIN + index * _PANEL_WIDTH, top)
         top += _HEADING + _LINE * max(len(row.samples) for row in band) + _GAP
-    shapes.append(_text(_MARGIN, top + 6, caption, _MUTED))
-    width, height = _COLUMNS * _PANEL_WIDTH + 2 * _MARGIN, top + _MARGIN
+    for caption in captions:
+        shapes.append(_text(_MARGIN, top + 6, caption, _MUTED))
+        top += _LINE
+    width, height = _COLUMNS * _PANEL_WIDTH + 2 * _MARGIN, top
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img"',
             f'  viewBox="0 0 {width} {height}" font-family="Helvetica, Arial, sans-serif" font-size="12">',
-            f"<title>{escape(caption)}</title>",
+            f"<title>{escape(captions[0])}</title>",
             # Its own background keeps it legible on a dark page.
             f'<rect width="{width}" height="{height}" rx="6" fill="#fff"/>',
             *shapes,
@@ -46,7 +48,7 @@ def _panel(row: Row, left: int, top: int) -> list[str]:
 
     for index, (name, values) in enumerate(row.samples.items()):
         y, median = top + _HEADING + index * _LINE, statistics.median(values)
-        colour = _OURS if name == SIDECAR or SIDECAR not in row.samples else _THEIRS
+        colour = _colour(name)
         low, high = axis + length(min(values)), axis + length(max(values))
         shapes += [
             _text(left, y + 9, name, _INK),
@@ -55,6 +57,12 @@ def _panel(row: Row, left: int, top: int) -> list[str]:
             _text(round(high) + 6, y + 9, number(median), _INK),
         ]
     return shapes
+
+
+def _colour(name: str) -> str:
+    if name.startswith(EARLIER):
+        return _EARLIER
+    return _OURS if name.startswith(SIDECAR) else _THEIRS
 
 
 def _text(x: int, y: int, content: str, colour: str, style: str = "") -> str:

@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+import msgspec
 
 from benchmarks.data.dataset import Read
 from benchmarks.report import BenchmarkError, progress
@@ -33,7 +35,7 @@ class Job:
             [program, name], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors
         )
         self.pid = self._child.pid
-        self._child.stdin.write(json.dumps(settings, default=asdict).encode() + b"\n")
+        self._child.stdin.write(msgspec.json.encode(settings) + b"\n")
         self._child.stdin.flush()
 
     def result(self) -> dict:
@@ -83,7 +85,10 @@ class Driver:
         seconds: float = 0,
         pause: float = 0,
     ) -> dict:
-        """Gives the `rate` of answers and their mean `size`. By default it sends one request."""
+        """Gives the `rate` of answers, their mean `size`, and the share of a core that kept it `busy`.
+
+        By default it sends one request.
+        """
         return self.run(
             "load", endpoint=endpoint, reads=reads, connections=connections, seconds=seconds, pause=pause
         )

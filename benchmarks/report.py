@@ -4,9 +4,10 @@ import math
 import statistics
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 SIDECAR = "cachesvc"
+EARLIER = f"{SIDECAR} at"
 _STARTED = time.monotonic()
 
 
@@ -46,6 +47,11 @@ class Row:
     figure: Figure
     note: str = ""
     charted: bool = False
+    against: list[Figure] = field(default_factory=list)  # One for each earlier commit.
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [self.figure, *self.against]
 
 
 def ratios(numerators: list[float], denominators: list[float]) -> list[float]:
@@ -65,18 +71,18 @@ def spread(values: list[float]) -> str:
 def print_row(row: Row) -> None:
     lines = [f"\n{row.title}, {row.unit}"]
     lines += [f"  {name:<46}{spread(values)}" for name, values in row.samples.items()]
-    lines.append(f"  {'= ' + row.figure.label:<46}{spread(row.figure.values):<32}{row.figure.verdict}")
+    lines += [f"  {'= ' + each.label:<46}{spread(each.values):<32}{each.verdict}" for each in row.figures]
     if row.note:
         lines.append(f"  {row.note}")
     print("\n".join(lines), flush=True)
 
 
 def print_summary(rows: list[Row]) -> None:
-    judged = [row for row in rows if row.figure.met is not None]
-    print(f"\n{sum(row.figure.met for row in judged)} of {len(judged)} targets met; every check passed.")
-    for row in judged:
-        if not row.figure.met:
-            print(f"  MISSED {row.title}: {number(statistics.median(row.figure.values))} {row.figure.label}")
+    judged = [(row, figure) for row in rows for figure in row.figures if figure.met is not None]
+    missed = [(row, figure) for row, figure in judged if not figure.met]
+    print(f"\n{len(judged) - len(missed)} of {len(judged)} targets met; every check passed.")
+    for row, figure in missed:
+        print(f"  MISSED {row.title}: {number(statistics.median(figure.values))} {figure.label}")
 
 
 def progress(message: str) -> None:

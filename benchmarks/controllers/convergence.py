@@ -1,20 +1,19 @@
 """One run of one controller, from its launch until every parent has its child and its status."""
 
 import contextlib
-import os
 import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.builds import ROOT
 from benchmarks.checks import require
-from benchmarks.controllers.programs import ROOT, Program
+from benchmarks.controllers.programs import Program
 from benchmarks.data.greetings import seed_greetings
 from benchmarks.report import BenchmarkError
-from benchmarks.stage import Stage, peak_memory
+from benchmarks.stage import Stage, cpu_seconds, peak_memory
 from cachesvc.localcluster.process import Process
 from tests.support.sidecar import Sidecar, isolated_env
 from tests.support.waiting import wait_until
@@ -42,16 +41,16 @@ def converge(stage: Stage, program: Program, parents: int) -> Run:
     )
     version = stage.api.get(f"{greetings}?limit=1").ok().version
     requests = _requests(stage)
-    servers = [stage.cluster.apiserver, stage.cluster.etcd]
-    servers_before = sum(map(_cpu_seconds, servers))
+    servers = [stage.cluster.apiserver.pid, stage.cluster.etcd.pid]
+    servers_before = sum(map(cpu_seconds, servers))
     with contextlib.ExitStack() as stack:
         events = stack.enter_context(contextlib.closing(_events(stage, greetings, version)))
         launched = time.monotonic()
         processes = _launch(stage, program, namespace, stack)
         first, last = _await_statuses(events, parents, processes["controller"])
         memory = sum(peak_memory(process.pid) for process in processes.values())
-        cpu = {name: _cpu_seconds(process) for name, process in processes.items()}
-        cpu["apiserver and etcd"] = sum(map(_cpu_seconds, servers)) - servers_before
+        cpu = {name: cpu_seconds(process.pid) for name, process in processes.items()}
+        cpu["apiserver and etcd"] = sum(map(cpu_seconds, servers)) - servers_before
     requests = _requests(stage) - requests
     _check(stage, greetings, f"/api/v1/namespaces/{namespace}/configmaps", parents)
     return Run(last - launched, first - launched, requests, memory, cpu)
@@ -140,8 +139,3 @@ def _requests(stage: Stage) -> float:
         for sample in family.samples
         if sample.labels["resource"] in ("greetings", "configmaps") and sample.labels["verb"] != "WATCH"
     )
-
-
-def _cpu_seconds(process: Process) -> float:
-    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

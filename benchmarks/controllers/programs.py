@@ -6,11 +6,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.builds import ROOT
 from benchmarks.report import BenchmarkError, progress
 from cachesvc.localcluster.binaries import cache_folder
 
 _HERE = Path(__file__).parent
-ROOT = _HERE.parent.parent
 EXAMPLES = ROOT / "examples"
 
 GO_QUEUE = "a queue, Go worker"

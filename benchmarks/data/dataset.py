@@ -1,5 +1,6 @@
 """Which objects exist, and the reads that find them. The same count always gives the same objects."""
 
+import functools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ PODS_PER_WORKLOAD = 20
 PODS_PER_NODE = 50
 PODS_PER_NAMESPACE = 200
 _PODS_PER_WIDGET = 5
-# Reads spread over this many objects, so that no server gets by on a few hot ones.
-_SAMPLE = 1000
+# Reads spread over this many objects, so that no server gets by on a few hot ones, or on remembered paths.
+_SAMPLE = 10_000
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ class Dataset:
         return [self.pod(number).path for number in numbers]
 
     def get_pod(self) -> list[Read]:
+        return self._pod_reads
+
+    @functools.cached_property
+    def _pod_reads(self) -> list[Read]:
         return [self.pod(number) for number in _sample(range(self.pods))]
 
     def get_widget(self) -> list[Read]:

@@ -3,23 +3,24 @@
 import statistics
 from collections.abc import Iterator
 
+from benchmarks.against import as_cost, as_rate
 from benchmarks.data.dataset import PODS
 from benchmarks.jobs import Endpoint
 from benchmarks.report import SIDECAR, Figure, Row, ratios
-from benchmarks.rounds import interleave
+from benchmarks.rounds import column, interleave
 from benchmarks.stage import Stage, cached, with_query
 from tests.support.sidecar import Sidecar
 
 BUSY_WRITES, BUSY_INTERVAL = 300, 0.01
-_SPARSE_WRITES, _SPARSE_INTERVAL = 40, 0.1
-_WATCHERS = 100
+_SPARSE_WRITES, _SPARSE_INTERVAL = 25, 0.1
+_WATCHERS, _FAN_OUT_WRITES = 100, 200
 
 
 def run(stage: Stage) -> Iterator[Row]:
-    with stage.sidecar() as sidecar:
-        yield _fan_out(stage, sidecar, BUSY_INTERVAL, f"at {1 / BUSY_INTERVAL:.0f} writes a second")
-        yield _fan_out(stage, sidecar, 0, "with writes back to back")
-        yield _delay(stage, sidecar)
+    with stage.sidecars() as sidecars:
+        yield _fan_out(stage, sidecars, BUSY_INTERVAL, f"at {1 / BUSY_INTERVAL:.0f} writes a second")
+        yield _fan_out(stage, sidecars, 0, "with writes back to back")
+    yield _delay(stage)
 
 
 def watchers(stage: Stage, endpoint: Endpoint, paths: list[str], idle: bool = False) -> list[dict]:
@@ -38,14 +39,14 @@ def write_to(
     )
 
 
-def _fan_out(stage: Stage, sidecar: Sidecar, interval: float, pace: str) -> Row:
+def _fan_out(stage: Stage, sidecars: dict[str, Sidecar], interval: float, pace: str) -> Row:
     def cpu(case: tuple[Endpoint, int, int]) -> float:
         endpoint, count, pid = case
-        return write_to(stage, watchers(stage, endpoint, [PODS] * count), pid, interval=interval)["cpu"]
+        audience = watchers(stage, endpoint, [PODS] * count)
+        return write_to(stage, audience, pid, _FAN_OUT_WRITES, interval)["cpu"]
 
     apiserver = stage.cluster.apiserver.pid
-    cases = {
-        SIDECAR: (cached(sidecar), _WATCHERS, sidecar.process.pid),
+    cases = {name: (cached(each), _WATCHERS, each.process.pid) for name, each in sidecars.items()} | {
         "apiserver": (stage.apiserver, _WATCHERS, apiserver),
         "writes alone": (stage.apiserver, 0, apiserver),
     }
@@ -53,30 +54,34 @@ def _fan_out(stage: Stage, sidecar: Sidecar, interval: float, pace: str) -> Row:
     # The apiserver is not charged for the writes. The sidecar is charged for everything, storing included.
     writes = min(used.pop("writes alone"))
     used["apiserver"] = [seconds - writes for seconds in used["apiserver"]]
-    deliveries = [BUSY_WRITES * _WATCHERS] * stage.rounds
+    deliveries = [_FAN_OUT_WRITES * _WATCHERS] * stage.rounds
     rates = {name: ratios(deliveries, seconds) for name, seconds in used.items()}
     return Row(
         f"Events to {_WATCHERS} watchers, {pace}",
         "deliveries for each CPU second",
         rates,
         Figure("times the apiserver's", ratios(rates[SIDECAR], rates["apiserver"]), at_least=3),
-        f"{BUSY_WRITES} writes, from one client.",
+        f"{_FAN_OUT_WRITES} writes, from one client.",
         charted=True,
+        against=as_rate(stage, rates),
     )
 
 
-def _delay(stage: Stage, sidecar: Sidecar) -> Row:
-    medians, worst = [], []
-    for _ in range(stage.rounds):
-        pair = watchers(stage, stage.apiserver, [PODS]) + watchers(stage, cached(sidecar), [PODS])
-        result = write_to(stage, pair, sidecar.process.pid, _SPARSE_WRITES, _SPARSE_INTERVAL)
-        delays = [1000 * (relayed - direct) for direct, relayed in zip(*result["arrivals"], strict=True)]
-        medians.append(statistics.median(delays))
-        worst.append(max(delays))
+def _delay(stage: Stage) -> Row:
+    def delays(each: Stage) -> list[float]:
+        # Alone, since another sidecar would want a core for the same event at the same moment.
+        with each.sidecar() as sidecar:
+            pair = watchers(stage, stage.apiserver, [PODS]) + watchers(stage, cached(sidecar), [PODS])
+            result = write_to(stage, pair, sidecar.process.pid, _SPARSE_WRITES, _SPARSE_INTERVAL)
+        return [1000 * (relayed - direct) for direct, relayed in zip(*result["arrivals"], strict=True)]
+
+    results = interleave(stage.rounds, stage.each_build(), delays)
+    medians, worst = column(results, statistics.median), max(map(max, results[SIDECAR]))
     return Row(
         "An event's delay beyond a direct watch",
-        "milliseconds",
-        {"median": medians, "worst": worst},
-        Figure("ms at the median", medians, at_most=1),
-        f"{_SPARSE_WRITES} writes, {1000 * _SPARSE_INTERVAL:.0f} ms apart.",
+        "milliseconds at the median",
+        medians,
+        Figure("ms", medians[SIDECAR], at_most=1),
+        f"{_SPARSE_WRITES} writes, {1000 * _SPARSE_INTERVAL:.0f} ms apart. The worst took {worst:.1f} ms.",
+        against=as_cost(stage, medians),
     )

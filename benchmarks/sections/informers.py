@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from benchmarks.report import Figure, Row, ratios
 from benchmarks.rounds import interleave
 from benchmarks.sections.events import BUSY_INTERVAL, BUSY_WRITES, watchers
-from benchmarks.stage import POD_RESOURCE, Stage, cached
+from benchmarks.stage import POD_RESOURCE, Stage, cached, cpu_seconds
 from tests.support.sidecar import Sidecar
 from tests.support.waiting import wait_until
 
@@ -32,11 +31,12 @@ def _adding_many(sidecar: Sidecar, kind: str, entry: Callable[[int], dict]) -> R
     """A third at a time, each timed until its informers have synced."""
     used, third = {}, _SCOPES // 3
     for start in range(0, _SCOPES, third):
-        before = _cpu_seconds(sidecar)
+        before = cpu_seconds(sidecar.process.pid)
         ids = [_add(sidecar, entry(number)) for number in range(start, start + third)]
         for each in ids:
             sidecar.wait_for(each, state="synced")
-        used[f"scopes {start + 1:,} to {start + third:,}"] = [1000 * (_cpu_seconds(sidecar) - before) / third]
+        seconds = cpu_seconds(sidecar.process.pid) - before
+        used[f"scopes {start + 1:,} to {start + third:,}"] = [1000 * seconds / third]
     first, _, last = used.values()
     figure = Figure("the last third over the first", ratios(last, first), at_most=1.5)
     return Row(
@@ -91,7 +91,3 @@ def _add(sidecar: Sidecar, entry: dict) -> str:
     return sidecar.add(
         _RESOURCE, *entry["namespaces"], wait=False, labelSelector=entry.get("labelSelector", "")
     )
-
-
-def _cpu_seconds(sidecar: Sidecar) -> float:
-    return int(Path(f"/proc/{sidecar.process.pid}/schedstat").read_text().split()[0]) / 1e9

@@ -3,13 +3,16 @@
 import contextlib
 import statistics
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
+from benchmarks.against import as_cost
 from benchmarks.checks import require, same_answer
 from benchmarks.data.dataset import EVERYTHING, PODS_PER_NAMESPACE, Dataset, Read, namespace_of
-from benchmarks.report import Figure, Row, ratios
+from benchmarks.report import SIDECAR, Figure, Row, ratios
 from benchmarks.rounds import column, interleave
 from benchmarks.sections.events import BUSY_WRITES, watchers, write_to
-from benchmarks.sections.footprint import MIB, sidecar_footprint
+from benchmarks.sections.footprint import MIB, Footprint, measured_sidecar
 from benchmarks.sections.reads import CONNECTIONS, SECONDS
 from benchmarks.stage import Stage, cached, peak_memory, reset_peak_memory, with_query
 from tests.support.sidecar import Sidecar
@@ -18,47 +21,62 @@ from tests.support.sidecar import Sidecar
 _FLAT = 1.25
 _LISTS = 10
 _IDLE_WATCHERS = 1000
+_READS = {
+    "GET one pod": [Dataset.get_pod],
+    "LIST by label": [Dataset.list_by_label],
+    "LIST by spec.nodeName": [Dataset.list_by_node],
+    # The apiserver has no such selector, so the answers are checked against the same pods by label.
+    "LIST by ownerReferences.uid": [Dataset.list_by_owner, Dataset.list_by_label],
+}
 
 
-def footprint(small: Stage, large: Stage) -> Iterator[Row]:
-    stages = {_size(stage): stage for stage in (small, large)}
-    results = interleave(small.rounds, stages, lambda stage: (sidecar_footprint(stage), stage.data.pods))
-    totals = column(results, lambda r: r[0].seconds)
-    each = column(results, lambda r: 1e6 * (r[0].seconds - r[0].idle_seconds) / r[1])
-    yield _growth(
-        "Sync time for each pod", "microseconds", each, f"From start to ready: {_medians(totals, 's')}."
-    )
-    totals = column(results, lambda r: r[0].peak / MIB)
-    each = column(results, lambda r: (r[0].peak - r[0].idle_peak) / r[1])
-    yield _growth("Memory for each pod at the peak", "bytes", each, f"In all: {_medians(totals, 'MiB')}.")
-
-
-def serving(small: Stage, large: Stage) -> Iterator[Row]:
+def growth(small: Stage, large: Stage) -> Iterator[Row]:
+    stages = {_name(each): each for stage in (small, large) for each in stage.each_build().values()}
+    sidecars: dict[str, Sidecar] = {}
+    row = partial(_growth, small, large)
     with contextlib.ExitStack() as stack:
-        pairs = {_size(stage): (stage, stack.enter_context(stage.sidecar())) for stage in (small, large)}
-        # First, before other reads leave freed memory for these to reuse.
-        yield _lists_at_once(*pairs[_size(large)])
-        yield _read_time("GET one pod", pairs, Dataset.get_pod)
-        yield _read_time("LIST by label", pairs, Dataset.list_by_label)
-        yield _read_time("LIST by spec.nodeName", pairs, Dataset.list_by_node)
-        yield _read_time("LIST by ownerReferences.uid", pairs, Dataset.list_by_owner, Dataset.list_by_label)
-        yield _idle_watchers(*pairs[_size(large)])
+
+        def start(stage: Stage) -> tuple[Footprint, int]:
+            # The last round's sidecars stay to serve the reads, which spares the longest wait once more.
+            if previous := sidecars.get(_name(stage)):
+                previous.stop()
+            sidecars[_name(stage)], footprint = stack.enter_context(measured_sidecar(stage))
+            return footprint, stage.data.pods
+
+        results = interleave(small.rounds, stages, start)
+        largest = [footprint for footprint, _ in results[_name(large)]]
+        each = column(results, lambda r: 1e6 * (r[0].seconds - r[0].idle_seconds) / r[1])
+        note = f"The larger is ready in {statistics.median(f.seconds for f in largest):.1f} s."
+        yield row("Sync time for each pod", "microseconds", each, note, charted=True)
+        each = column(results, lambda r: (r[0].peak - r[0].idle_peak) / r[1])
+        note = f"The larger peaks at {statistics.median(f.peak for f in largest) / MIB:.0f} MiB."
+        yield row("Memory for each pod at the peak", "bytes", each, note, charted=True)
+
+        pairs = {name: (stage, sidecars[name]) for name, stage in stages.items()}
+        for title, reads in _READS.items():
+            yield row(title, "microseconds an answer", _read_times(small.rounds, pairs, *reads))
 
 
-def _read_time(
-    title: str,
+def crowds(_: Stage, large: Stage) -> Iterator[Row]:
+    with large.sidecar() as sidecar:
+        # First, before other work leaves freed memory for these to reuse.
+        yield _lists_at_once(large, sidecar)
+        yield _idle_watchers(large, sidecar)
+
+
+def _read_times(
+    rounds: int,
     pairs: dict[str, tuple[Stage, Sidecar]],
     reads: Callable[[Dataset], list[Read]],
     equivalent: Callable[[Dataset], list[Read]] | None = None,
-) -> Row:
-    def measure(pair: tuple[Stage, Sidecar]) -> float:
-        stage, sidecar = pair
-        return 1e6 / stage.driver.load(cached(sidecar), reads(stage.data), CONNECTIONS, SECONDS)["rate"]
-
-    for stage, sidecar in pairs.values():
-        for read, reference in zip(reads(stage.data)[:3], (equivalent or reads)(stage.data), strict=False):
+) -> dict[str, list[float]]:
+    plans = {}
+    for name, (stage, sidecar) in pairs.items():
+        asked = reads(stage.data)
+        for read, reference in zip(asked[:3], (equivalent or reads)(stage.data), strict=False):
             same_answer(stage, sidecar, read.path, with_query(reference.path, "resourceVersion=0"))
-    return _growth(title, "microseconds an answer", interleave(stage.rounds, pairs, measure))
+        plans[name] = partial(stage.driver.load, cached(sidecar), asked, CONNECTIONS, SECONDS)
+    return interleave(rounds, plans, lambda load: 1e6 / load()["rate"])
 
 
 def _lists_at_once(stage: Stage, sidecar: Sidecar) -> Row:
@@ -101,17 +119,28 @@ def _idle_watchers(stage: Stage, sidecar: Sidecar) -> Row:
     return Row("An event that no watcher wants", "CPU microseconds", used, figure)
 
 
-def _growth(title: str, unit: str, samples: dict[str, list[float]], note: str = "") -> Row:
-    small, large = samples.values()
-    figure = Figure("times the smaller cluster's", ratios(large, small), at_most=_FLAT)
-    return Row(title, unit, samples, figure, note, charted=True)
+def _growth(
+    small: Stage,
+    large: Stage,
+    title: str,
+    unit: str,
+    samples: dict[str, list[float]],
+    note: str = "",
+    charted: bool = False,
+) -> Row:
+    before, after = (
+        {name: samples[_name(s)] for name, s in stage.each_build().items()} for stage in (small, large)
+    )
+    grown = {name: ratios(after[name], before[name]) for name in after}
+    figure = Figure("times the smaller cluster's", grown[SIDECAR], at_most=_FLAT)
+    against = [replace(each, label=f"{each.label} growth") for each in as_cost(large, grown)]
+    against += [replace(each, label=f"{each.label} with {_size(large)}") for each in as_cost(large, after)]
+    return Row(f"{title}, as the cluster grows", unit, samples, figure, note, charted, against)
+
+
+def _name(stage: Stage) -> str:
+    return f"{stage.build.name}, {_size(stage)}"
 
 
 def _size(stage: Stage) -> str:
     return f"{stage.data.pods:,} pods"
-
-
-def _medians(samples: dict[str, list[float]], unit: str) -> str:
-    return ", ".join(
-        f"{statistics.median(values):.1f} {unit} with {name}" for name, values in samples.items()
-    )

@@ -15,7 +15,7 @@ from benchmarks.data.tenants import GROUP, PLANS, PLANS_EACH, plan_path, seed_na
 from benchmarks.report import Figure, Row, progress, ratios
 from benchmarks.rounds import interleave
 from benchmarks.sections.events import BUSY_INTERVAL, BUSY_WRITES
-from benchmarks.stage import Stage, cached, resident_memory
+from benchmarks.stage import Stage, cached, cpu_seconds, resident_memory
 from tests.support.objects import crd, install_crd
 from tests.support.sidecar import Sidecar
 from tests.support.waiting import wait_until
@@ -109,9 +109,9 @@ def _lists(stage: Stage, merged: Sidecar, names: list[str]) -> Iterator[Row]:
         for title, reads in cases.items():
 
             def cost(sidecar: Sidecar, reads: list[Read] = reads) -> float:
-                before = _cpu_seconds(sidecar)
+                before = cpu_seconds(sidecar.process.pid)
                 rate = stage.driver.load(cached(sidecar), reads, seconds=_SECONDS)["rate"]
-                return 1e6 * (_cpu_seconds(sidecar) - before) / (rate * _SECONDS)
+                return 1e6 * (cpu_seconds(sidecar.process.pid) - before) / (rate * _SECONDS)
 
             for sidecar in sidecars.values():
                 same_answer(stage, sidecar, reads[0].path)
@@ -134,9 +134,9 @@ def _event(stage: Stage, sidecars: dict[int, Sidecar], names: list[str]) -> Row:
         return 1e6 * used / BUSY_WRITES
 
     def at_rest(sidecar: Sidecar) -> float:
-        before = _cpu_seconds(sidecar)
+        before = cpu_seconds(sidecar.process.pid)
         time.sleep(_SECONDS)
-        return 1000 * (_cpu_seconds(sidecar) - before) / _SECONDS
+        return 1000 * (cpu_seconds(sidecar.process.pid) - before) / _SECONDS
 
     named = {f"{size:,} namespaces": each for size, each in sidecars.items()}
     used, rest = interleave(stage.rounds, named, cost), interleave(stage.rounds, named, at_rest)
@@ -179,8 +179,3 @@ def _watch_from_now(stage: Stage, sidecar: Sidecar) -> str:
     version = stage.api.patch(plan_path("member-0", 0), mark).ok().version
     wait_until(lambda: sidecar.get(f"{PLANS}?limit=1").ok().version >= version)
     return f"{PLANS}?watch=1&resourceVersion={version}"
-
-
-def _cpu_seconds(sidecar: Sidecar) -> float:
-    """Of all its threads, by the clock that clock_getcpuclockid(3) names."""
-    return time.clock_gettime(~sidecar.process.pid << 3 | 2)

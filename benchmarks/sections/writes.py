@@ -14,7 +14,11 @@ _WRITES = 100
 def run(stage: Stage) -> Iterator[Row]:
     paths = stage.data.write_paths(_WRITES)
     with stage.sidecar() as sidecar, stage.kubectl_proxy() as proxy:
-        contenders = {SIDECAR: Endpoint(sidecar.url), "apiserver": stage.apiserver, "kubectl proxy": proxy}
+        contenders = {
+            SIDECAR: Endpoint(sidecar.url),
+            "apiserver": stage.apiserver,
+            "kubectl proxy": proxy.endpoint,
+        }
         results = interleave(
             stage.rounds, contenders, lambda to: stage.driver.run("roundtrip", endpoint=to, paths=paths)
         )

@@ -1,0 +1,88 @@
+"""The command line, and the sections that it can name."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks.data.dataset import PODS_PER_NAMESPACE
+from benchmarks.sections import (
+    events,
+    footprint,
+    forwarding,
+    informers,
+    memory,
+    queues,
+    reads,
+    scale,
+    stalls,
+    tenants,
+    writes,
+)
+
+# Sections that write come last, so that the others see the pods as seeded.
+SECTIONS = {
+    "reads": reads.run,
+    "footprint": footprint.run,
+    "stalls": stalls.run,
+    "events": events.run,
+    "writes": writes.run,
+    "forwarding": forwarding.run,
+    "informers": informers.run,
+    "queues": queues.run,
+    "tenants": tenants.run,
+    # It measures no time, so what the others leave behind does not matter to it.
+    "memory": memory.run,
+}
+SCALE_SECTIONS = {"growth": scale.growth, "crowds": scale.crowds}
+SCALE_FACTOR = 10
+_PODS = 10_000
+_FEWER_PODS = {"memory": memory.PODS_NEEDED, "tenants": tenants.PODS_NEEDED}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Measures cachesvc on a real local apiserver. Needs Linux and Go. "
+        "Exits 1 on a wrong answer or a miss, but not on a missed target.",
+    )
+    add = parser.add_argument
+    choices = f"{', '.join(SECTIONS)}; with --scale: {', '.join(SCALE_SECTIONS)}"
+    add("--only", action="append", metavar="SECTION", help=f"run just this section (repeatable): {choices}")
+    add(
+        "--pods",
+        type=int,
+        metavar="N",
+        help=f"pods in the cluster (default: {_PODS}, or fewer if the sections need fewer)",
+    )
+    add("--rounds", type=int, default=3, metavar="N", help="times to measure each (default: %(default)s)")
+    add("--scale", action="store_true", help=f"compare with a cluster of {SCALE_FACTOR} times as many pods")
+    add(
+        "--against",
+        action="append",
+        default=[],
+        metavar="COMMIT",
+        help="measure this commit in the same rounds as the working tree (repeatable)",
+    )
+    add("--data", type=Path, metavar="DIR", help="keep the seeded etcd data here, and reuse it")
+    add("--results", type=Path, metavar="DIR", help="keep each section's results here, replacing its last")
+    add("--report", action="store_true", help="measure nothing: print all that --results has kept")
+    add("--chart", type=Path, metavar="FILE", help="draw the results as an SVG, with those that were kept")
+    add("--hold", action="store_true", help="measure nothing: keep the seeded cluster up, for profiling")
+    options = parser.parse_args()
+    sections = SCALE_SECTIONS if options.scale else SECTIONS
+    if unknown := set(options.only or ()) - set(sections):
+        parser.error(f"no section is called {min(unknown)}. Choose from {choices}")
+    if options.pods is None:
+        options.pods = max(_FEWER_PODS.get(name, _PODS) for name in options.only or sections)
+    if options.pods < 2 * PODS_PER_NAMESPACE or options.pods % PODS_PER_NAMESPACE:
+        parser.error(f"--pods takes a multiple of {PODS_PER_NAMESPACE}, from {2 * PODS_PER_NAMESPACE}")
+    if options.rounds < 1:
+        parser.error("--rounds takes 1 or more")
+    if options.chart and not options.chart.parent.is_dir():
+        parser.error(f"--chart: there is no folder {options.chart.parent}")
+    if options.report and not options.results:
+        parser.error("--report needs --results")
+    if sys.platform != "linux":
+        parser.error("memory and CPU time are read in ways that only Linux offers")
+    options.sections = {name: run for name, run in sections.items() if name in (options.only or sections)}
+    return options
