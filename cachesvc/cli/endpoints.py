@@ -13,7 +13,8 @@ from cachesvc.config.schema import Address, Config, is_loopback
 from cachesvc.incluster.certificate import load_or_issue
 from cachesvc.incluster.client_folder import ClientFolder
 from cachesvc.incluster.files import private_folder
-from cachesvc.server.http.connection import Listener
+from cachesvc.server.app import App
+from cachesvc.server.http.listener import Listener
 from cachesvc.server.http.sockets import bind, url_of
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 
@@ -38,10 +39,10 @@ class Endpoints:
             if config.client_dir:
                 self._client_folder = ClientFolder(config.client_dir, folder, authority, credentials)
 
-    def listeners(self, app: ASGIApp, probes: ASGIApp) -> dict[Listener, socket.socket]:
-        listeners = {Listener(app, exposed=False): self._plain}
+    def listeners(self, app: App, probes: ASGIApp) -> dict[Listener, socket.socket]:
+        listeners = {Listener(app, exposed=False, responder=app.hits): self._plain}
         if self._secure:
-            listeners[Listener(app, exposed=False, tls=self._tls)] = self._secure
+            listeners[Listener(app, exposed=False, tls=self._tls, responder=app.hits)] = self._secure
         if self._metrics:
             listeners[Listener(probes, exposed=True)] = self._metrics
         return listeners

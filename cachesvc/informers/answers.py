@@ -1,7 +1,6 @@
 """What the cache says to a read. These values are all that the server sees of it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -11,12 +10,12 @@ from cachesvc.kube.encoding import WireFormat
 from cachesvc.store import StoredObject
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     """The informer or merged view behind a hit, as it stood then."""
 
     id: str
     version: int
-    age: float
+    age: int  # In seconds.
     disconnected: bool
     # What a merged view lacks, or shows stale.
     warnings: tuple[str, ...] = ()

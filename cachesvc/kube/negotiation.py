@@ -23,6 +23,10 @@ class Form(Enum):
     METADATA = "metadata"
 
 
+# For the hit path, as with `GET`.
+FULL = Form.FULL
+
+
 class Accept(NamedTuple):
     """A form is None where the cache cannot serve what the client would get from the apiserver."""
 

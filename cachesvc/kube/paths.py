@@ -1,17 +1,21 @@
 """URL paths, read as the apiserver reads them."""
 
+import functools
 import posixpath
-from dataclasses import dataclass
+import re
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from cachesvc.kube.resources import Resource
 
 _TUNNELS = frozenset({"exec", "attach", "portforward", "proxy"})
+_HINT_OF_TUNNEL = re.compile("|".join(["%", *_TUNNELS]))
+_LONGEST_REMEMBERED = 512
 _ODD_SEGMENTS = frozenset({"", ".", ".."})
 
 
-@dataclass(slots=True)
-class Target:
+class Target(Struct):
     resource: Resource
     namespace: str = ""
     name: str = ""
@@ -23,6 +27,24 @@ class Target:
 
 def parse_path(path: str) -> Target | None:
     """`path` is percent-decoded. None for all that is not a resource, such as discovery."""
+    parent, _, name = path.rpartition("/")
+    # Most paths name an object in a collection that an earlier one named.
+    is_plain = name and name[0] != "." and "%" not in name and name.isascii()
+    if is_plain and len(parent) < _LONGEST_REMEMBERED and (collection := _plain_collection(parent)):
+        return Target(collection.resource, collection.namespace, name)
+    return _parse_whole(path)
+
+
+@functools.lru_cache(maxsize=2048)
+def _plain_collection(path: str) -> Target | None:
+    """Set only if one more segment would be an object's name."""
+    target = _parse_whole(f"{path}/name")
+    if not target or target.name != "name" or target.subresource or target.legacy_watch or target.odd:
+        return None
+    return target
+
+
+def _parse_whole(path: str) -> Target | None:
     parts = path.removesuffix("/").split("/")[1:]
     odd = "%" in path or "\ufffd" in path or not _ODD_SEGMENTS.isdisjoint(parts)
     if odd:
@@ -47,6 +69,8 @@ def parse_path(path: str) -> Target | None:
 
 def opens_tunnel(path: str) -> bool:
     """True if any server on the way could read `path` as exec, attach, portforward or proxy."""
+    if not _HINT_OF_TUNNEL.search(path.lower()):
+        return False
     for _ in range(8):
         spellings = {path, path.replace("\\", "/")}
         # Without cleaning too: the apiserver hands what follows /proxy/ on, dot segments included.
@@ -57,6 +81,14 @@ def opens_tunnel(path: str) -> bool:
             return False
         path = unquote(path)
     return True
+
+
+def is_plain_tunnel(path: str) -> bool:
+    """True if `path` is exec, attach, portforward or proxy, and no server could read it as anything else."""
+    target, decoded = parse_path(path), unquote(unquote(path))
+    if target is None or target.legacy_watch or target.subresource not in _TUNNELS:
+        return False
+    return ".." not in re.split(r"[/\\;]", decoded) and unquote(decoded) == decoded
 
 
 def _names_tunnel(target: Target | None) -> bool:

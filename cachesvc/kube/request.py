@@ -1,7 +1,8 @@
 """A read, parsed once into a value."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 from cachesvc.kube.fields import NAME, Term
 from cachesvc.kube.freshness import Freshness
@@ -20,11 +21,13 @@ class Verb(StrEnum):
     WATCH = "watch"
 
 
+# For the hit path: in Python 3.11, looking up an enum's member costs as much as a call.
+GET, LIST, WATCH = Verb.GET, Verb.LIST, Verb.WATCH
+
 _EVERYTHING = Selector()
 
 
-@dataclass(slots=True)
-class Read:
+class Read(Struct):
     verb: Verb
     target: Target
     query: Query
@@ -44,20 +47,20 @@ class Read:
     @property
     def wants_state(self) -> bool:
         """False for a watch that only continues from a version."""
-        return self.verb is not Verb.WATCH or not self.query.version or bool(self.query.send_initial_events)
+        return self.verb is not WATCH or not self.query.version or bool(self.query.send_initial_events)
 
     @property
     def takes_any_newer_version(self) -> bool:
         """True if `resourceVersion` is a minimum here: neither an exact version nor a watch's start."""
         query = self.query
-        if self.verb is Verb.LIST:
+        if self.verb is LIST:
             return query.is_plain_list() and not query.continue_token
-        return self.verb is Verb.GET or (query.is_plain_watch() and self.wants_state)
+        return self.verb is GET or (query.is_plain_watch() and self.wants_state)
 
 
 def misused_parameter(read: Read) -> Status | None:
     """For cachesvc's own parameters, which the apiserver would silently ignore."""
-    if PREDICATE in read.query.params and (read.query.predicate is None or read.verb is not Verb.WATCH):
+    if PREDICATE in read.query.params and (read.query.predicate is None or read.verb is not WATCH):
         return Status(400, f"{PREDICATE} is only for a watch, and takes {CHOICES}")
     return None
 
@@ -67,7 +70,7 @@ def parse_read(
 ) -> Read:
     plain = query.understood and not target.odd
     if target.name and not target.legacy_watch:
-        read = Read(Verb.GET, target, query, freshness, accept.for_get)
+        read = Read(GET, target, query, freshness, accept.for_get)
     else:
         terms = query.fields
         if target.name:
@@ -77,10 +80,10 @@ def parse_read(
         selector = Selector(target.namespace, query.labels, terms, query.shard)
         if query.watch or target.legacy_watch:
             plain = plain and query.is_plain_watch()
-            read = Read(Verb.WATCH, target, query, freshness, accept.for_watch, selector)
+            read = Read(WATCH, target, query, freshness, accept.for_watch, selector)
         else:
             plain = plain and query.is_plain_list()
-            read = Read(Verb.LIST, target, query, freshness, accept.for_list, selector)
+            read = Read(LIST, target, query, freshness, accept.for_list, selector)
             read.prefers_protobuf = accept.prefers_protobuf
 
     if target.subresource:

@@ -8,15 +8,16 @@ from cachesvc.informers.answers import Answer, Confirmed, Forward, ListHit, Obje
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Reason
 from cachesvc.kube.freshness import parse_cache_control
-from cachesvc.kube.negotiation import parse_accept
-from cachesvc.kube.paths import Target, parse_path
+from cachesvc.kube.paths import Target, is_plain_tunnel, parse_path
 from cachesvc.kube.request import Read, Verb, parse_read
 from cachesvc.kube.status import Status, not_cached
 from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
-from cachesvc.server.cached.reads import answer_get, answer_list
+from cachesvc.server.cached.reads import answer_list, object_reply
+from cachesvc.server.hits import Client, Hits
 from cachesvc.server.http.exchange import DisconnectedError, Exchange
 from cachesvc.server.proxy.reads import Forwarder
+from cachesvc.server.proxy.tunnels import Tunnels
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues import claimed
 from cachesvc.server.queues.workers import Workers
@@ -39,20 +40,22 @@ class App:
         self._forwarder = Forwarder(upstream, cache, stats)
         self._writes = claimed.ClaimedWrites(Writes(upstream, cache), queues)
         self._workers = Workers(queues)
+        self._tunnels = Tunnels(upstream, stats)
+        self.hits = Hits(cache, upstream.credentials, stats)
         self.watches = Watches(cache, self._forwarder, stats)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["raw_path"].startswith(claimed.PREFIX):
             scope = claimed.with_prefix_as_header(scope)
         exchange = Exchange(scope, receive, send)
-        if refusal := guards.check_origin(exchange, self._cache.config):
+        authorization = guards.authorization_of(exchange)
+        if refusal := guards.check_access(
+            exchange.headers, authorization, self._cache.config, exchange.is_tls
+        ):
             await exchange.refuse(refusal, [cache_status.REFUSED])
             return
-        if authorization := guards.authorization_of(exchange):
+        if authorization:
             exchange.as_caller = not self._credentials.is_own(authorization)
-        if exchange.is_tls and not guards.is_bearer(authorization):
-            await exchange.refuse(guards.NO_TOKEN, [cache_status.REFUSED])
-            return
         target = parse_path(exchange.path)
         read = self._parse_read(exchange, target) if target and exchange.method == "GET" else None
         answer = None
@@ -68,13 +71,16 @@ class App:
         self, exchange: Exchange, target: Target | None, read: Read | None, answer: Answer | Pending | None
     ) -> None:
         """All but an immediate hit."""
+        # Over TLS the sidecar stands in for the apiserver, which has probes and metrics of its own.
         own_paths = ("/cachesvc",) if exchange.is_tls else _OWN_PATHS
         is_own = not exchange.live and (exchange.path in own_paths or exchange.path.startswith("/cachesvc/"))
         if is_own and not exchange.is_websocket:
             if not await self._workers.try_serve(exchange):
                 await self._own_routes(exchange.scope, exchange.receive, exchange.send)
-        elif refusal := guards.check_forwardable(exchange, self._credentials.current):
+        elif refusal := guards.check_forwardable(exchange, self._credentials.current, self._cache.config):
             await exchange.refuse(refusal, [cache_status.REFUSED])
+        elif target and target.subresource and is_plain_tunnel(exchange.path):
+            await self._tunnels.serve(exchange, read)
         elif read and read.verb is Verb.WATCH and not read.target.subresource:
             await self.watches.serve(exchange, read)
         elif exchange.is_websocket:
@@ -89,21 +95,18 @@ class App:
             await exchange.while_connected(self._pass_through(exchange, reason))
 
     def _parse_read(self, exchange: Exchange, target: Target) -> Read:
-        headers = exchange.headers
-        freshness = parse_cache_control(headers.get(b"cache-control", b""))
-        if exchange.live:
-            freshness = freshness._replace(live=True)
-        own_identity = not exchange.as_caller and not guards.impersonates(exchange)
-        accept = parse_accept(headers.get(b"accept", b""))
-        return parse_read(target, exchange.query, accept, freshness, own_identity)
+        client = Client.of(exchange.headers, exchange.as_caller)
+        freshness = client.freshness._replace(live=True) if exchange.live else client.freshness
+        return parse_read(target, exchange.query, client.accept, freshness, client.own_identity)
 
     async def _answer(self, exchange: Exchange, read: Read, answer: Answer | Pending) -> None:
         match answer:
             case ObjectHit():
-                self._stats.count_hit(exchange, read, answer.origin)
-                await answer_get(exchange, read, answer)
+                self._stats.count_hit(exchange.arrived, read, answer.origin)
+                known_tags = exchange.headers.get(b"if-none-match", b"")
+                await exchange.reply(object_reply(read, answer, exchange.wants_pretty, known_tags))
             case ListHit():
-                self._stats.count_hit(exchange, read, answer.origin)
+                self._stats.count_hit(exchange.arrived, read, answer.origin)
                 await answer_list(exchange, read, answer)
             case Pending():
                 await self._answer(exchange, read, await answer.answer())

@@ -1,9 +1,11 @@
 """The response headers that say where an answer came from (RFC 9211)."""
 
+import functools
+
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Reason
+from cachesvc.server.http.exchange import JSON_HEADERS, Headers, fields_of
 from cachesvc.server.http.exchange import REFUSED as REFUSED
-from cachesvc.server.http.exchange import Headers
 
 _NAME = b"cache-status"
 _HIT = (_NAME, b"cachesvc; hit")
@@ -18,6 +20,12 @@ def forwarded(reason: Reason) -> tuple[bytes, bytes]:
 
 def rejected(reason: Reason) -> tuple[bytes, bytes]:
     return _NAME, f"cachesvc; detail={reason}".encode()
+
+
+@functools.lru_cache(maxsize=64)
+def json_hit_fields(origin: Origin) -> bytes:
+    """They stay the same until the informer's next event, or for a second."""
+    return fields_of([*JSON_HEADERS, *hit(origin)])
 
 
 def hit(origin: Origin) -> Headers:

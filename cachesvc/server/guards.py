@@ -3,34 +3,43 @@
 import base64
 import binascii
 import re
+from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from cachesvc.config.schema import Config, is_loopback
 from cachesvc.kube import Status
 from cachesvc.kube.memo import memoize_short
-from cachesvc.kube.paths import opens_tunnel
-from cachesvc.server.http.exchange import Exchange
+from cachesvc.kube.paths import is_plain_tunnel, opens_tunnel
+from cachesvc.server.http.exchange import PIPE, Exchange
 from cachesvc.upstream.auth.credentials import Credentials
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([-A-Za-z0-9.]+))(?::[0-9]{1,5})?")
-_BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
+BEARER_PROTOCOL = b"base64url.bearer.authorization.k8s.io."
 _COMMON_HEADERS = frozenset(
     {b"host", b"user-agent", b"accept", b"accept-encoding", b"authorization", b"connection", b"cache-control"}
 )
-NO_TOKEN = Status(401, "the TLS listener needs a bearer token; send the one in clientDir")
+_NO_TOKEN = Status(401, "the TLS listener needs a bearer token; send the one in clientDir")
 
 
-def check_origin(exchange: Exchange, config: Config) -> Status | None:
+def check_access(
+    headers: Mapping[bytes, bytes], authorization: bytes | None, config: Config, is_tls: bool
+) -> Status | None:
+    """For every request, hits included."""
+    refusal = _check_origin(headers, config, is_tls)
+    return refusal or (_NO_TOKEN if is_tls and not _is_bearer(authorization) else None)
+
+
+def _check_origin(headers: Mapping[bytes, bytes], config: Config, is_tls: bool) -> Status | None:
     """A browser on this machine can be aimed here by any page, or by a name that resolves to loopback."""
-    headers = exchange.headers
     host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
     # No browser speaks to a unix socket, whose clients make up a Host.
-    if not _is_loopback_authority(host) and not (config.allow_remote or config.listen.socket_path):
+    takes_any_host = config.allow_remote or (bool(config.listen.socket_path) and not is_tls)
+    if not takes_any_host and not _is_loopback_authority(host):
         return Status(403, "the Host header must be localhost or a loopback address")
     if origin is not None:
         scheme, _, authority = origin.partition(b"://")
         # Some WebSocket libraries send their target as their Origin.
-        own = authority == host and (config.allow_remote or bool(config.listen.socket_path))
+        own = authority == host and takes_any_host
         if scheme not in (b"http", b"https", b"ws", b"wss") or not (own or _is_loopback_authority(authority)):
             return Status(403, "the Origin header must be localhost or a loopback address")
     elif headers.get(b"sec-fetch-site") == b"cross-site":
@@ -38,43 +47,51 @@ def check_origin(exchange: Exchange, config: Config) -> Status | None:
     return None
 
 
-def check_forwardable(exchange: Exchange, credentials: Credentials) -> Status | None:
+def check_forwardable(exchange: Exchange, credentials: Credentials, config: Config) -> Status | None:
     path = exchange.path
     if not exchange.raw_path.startswith(b"/"):
         return Status(400, "the request's path must start with /")
-    if opens_tunnel(path):
-        return Status(
-            403, "cachesvc never forwards exec, attach, portforward or proxy; ask the apiserver directly"
-        )
-    if urlsplit(credentials.server).path and ".." in re.split(r"[/\\;]", unquote(unquote(path))):
+    if opens_tunnel(path) and not (config.allow_tunnels and is_plain_tunnel(path)):
+        fix = "spell the path plainly" if config.allow_tunnels else "start cachesvc with --allow-tunnels"
+        problem = "this could open exec, attach, portforward or proxy"
+        return Status(403, f"{problem}; {fix}, or ask the apiserver directly")
+    if _has_dot_segments(path) and urlsplit(credentials.server).path:
         return Status(400, "a path with .. could leave the apiserver's URL prefix")
-    if credentials.impersonation and not exchange.as_caller and impersonates(exchange):
+    if credentials.impersonation and not exchange.as_caller and impersonates(exchange.headers):
         return Status(403, "the sidecar's kubeconfig already impersonates a user, so a request may not")
     return None
 
 
-def impersonates(exchange: Exchange) -> bool:
-    headers = exchange.headers
+def impersonates(headers: Mapping[bytes, bytes]) -> bool:
     return not _COMMON_HEADERS.issuperset(headers) and any(
         name.startswith(b"impersonate-") for name in headers
     )
 
 
-def is_bearer(authorization: bytes | None) -> bool:
+def _is_bearer(authorization: bytes | None) -> bool:
     words = (authorization or b"").split()
     return len(words) > 1 and words[0].lower() == b"bearer"
 
 
 def authorization_of(exchange: Exchange) -> bytes | None:
     """A WebSocket client may send its token as a subprotocol."""
-    for protocol in exchange.scope.get("subprotocols", ()):
-        if protocol.startswith(_BEARER_PROTOCOL) and not exchange.headers.get(b"authorization"):
+    if header := exchange.headers.get(b"authorization"):
+        return header
+    if not (exchange.is_websocket or PIPE in exchange.scope):
+        return None
+    for protocol in map(bytes.strip, exchange.headers.get(b"sec-websocket-protocol", b"").split(b",")):
+        if protocol.startswith(BEARER_PROTOCOL):
             try:
-                token = base64.urlsafe_b64decode(protocol.removeprefix(_BEARER_PROTOCOL) + "==")
-            except (binascii.Error, ValueError):
+                token = base64.urlsafe_b64decode(protocol.removeprefix(BEARER_PROTOCOL) + b"==")
+            except binascii.Error:
                 token = b""
             return b"Bearer " + (token if re.fullmatch(rb"[!-~]+", token) else b"malformed")
-    return exchange.headers.get(b"authorization") or None
+    return None
+
+
+def _has_dot_segments(path: str) -> bool:
+    decoded = unquote(unquote(path)) if "%" in path else path
+    return ".." in decoded and ".." in re.split(r"[/\\;]", decoded)
 
 
 @memoize_short

@@ -82,7 +82,7 @@ class Watches:
         exchange, first = sink.exchange, self._cache.resolve(read, clock.now())
         answer: Answer | None = await first.answer() if isinstance(first, Pending) else first
         if isinstance(answer, WatchHit | WatchAccepted):
-            self._stats.count_hit(exchange, read, answer.origin)
+            self._stats.count_hit(exchange.arrived, read, answer.origin)
         if isinstance(answer, WatchAccepted):
             await sink.start(cache_status.hit(answer.origin))
             answer = await answer.after_sync()

@@ -71,10 +71,10 @@ class StoredObject:
         codec = self._codec
         return codec.unpack(self._blob) if codec else self._blob
 
-    def checksum(self) -> int:
-        """Tells apart the bodies that one version can have."""
+    def checksum(self, body: bytes = b"") -> int:
+        """Tells apart the bodies that one version can have. Pass `body()` if it is at hand."""
         if self._checksum is None:
-            self._checksum = zlib.crc32(self.body())
+            self._checksum = zlib.crc32(body or self.body())
         return self._checksum
 
     def field(self, path: str) -> FieldValue:

@@ -13,9 +13,9 @@ from cachesvc.memory import BUDGET, Budget
 from cachesvc.server.admin.application import app_of
 from cachesvc.server.admin.routes import admin_routes
 from cachesvc.server.http import backlog, bodies, unread
-from cachesvc.server.http.connection import Listener
 from cachesvc.server.http.exchange import DisconnectedError, Exchange, read_body
 from cachesvc.server.http.holding import BACKLOGS, BODIES, RESPONSES
+from cachesvc.server.http.listener import Listener
 from tests.support.by_hand import head
 
 KIB, MIB = 1 << 10, 1 << 20

@@ -24,7 +24,7 @@ def test_recent_reads_are_those_of_the_last_five_minutes(monkeypatch):
 
     for seconds in range(200):
         at(seconds)
-        stats.count_hit(exchange_of(read), read, Origin("id", 1, 0, False))
+        stats.count_hit(0, read, Origin("id", 1, 0, False))
     stats.count_other(exchange_of(read), read, Reason.FENCE, exists=True)
     stats.prime([read.target.resource])
     assert recent() == {"hit": 200, "miss": 1}
@@ -51,7 +51,7 @@ def test_durations_are_exposed_as_prometheus_clients_own_histogram_would(monkeyp
     stats = ReadStats()
     for place, seconds in enumerate([0, 2**-12, 0.25, 0.5, 1, 2, 30, 64]):
         read = read_of(["/api/v1/pods", "/api/v1/nodes"][place % 2])
-        stats.count_hit(SimpleNamespace(arrived=-seconds), read, Origin("id", 1, 0, False))
+        stats.count_hit(-seconds, read, Origin("id", 1, 0, False))
         theirs.labels("list", "hit").observe(seconds)
     reads, durations = metrics.READS.collect()
     assert durations.samples == theirs.collect()[0].samples

@@ -24,6 +24,8 @@ class Wire:
     def __init__(self, client):
         url = urlsplit(client.url)
         self.socket = socket.create_connection((url.hostname, url.port), timeout=30)
+        if client.tls:
+            self.socket = client.tls.wrap_socket(self.socket, server_hostname=url.hostname)
         self._file = self.socket.makefile("rb")
 
     def send(self, data):
@@ -35,6 +37,9 @@ class Wire:
         status = int(self._file.readline().split()[1])
         headers = http.client.parse_headers(self._file)
         return Response(status, headers, self._file.read(int(headers.get("Content-Length", 0))))
+
+    def read(self, size):
+        return self._file.read(size)
 
     def rest(self):
         """Waits for the server to close."""

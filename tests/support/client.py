@@ -105,10 +105,10 @@ class Client:
     def __init__(self, url, token=None, ca_file=None):
         self.url = url
         self._headers = {"User-Agent": "tests"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        self._tls = None
+        self.tls = None
         if ca_file:
-            self._tls = ssl.create_default_context(cafile=ca_file)
-            self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            self.tls = ssl.create_default_context(cafile=ca_file)
+            self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
 
     @classmethod
     def admin_of(cls, cluster):
@@ -116,8 +116,8 @@ class Client:
 
     def connect(self, timeout=60):
         address = urlsplit(self.url).netloc
-        if self._tls:
-            return http.client.HTTPSConnection(address, timeout=timeout, context=self._tls)
+        if self.tls:
+            return http.client.HTTPSConnection(address, timeout=timeout, context=self.tls)
         return http.client.HTTPConnection(address, timeout=timeout)
 
     def request(self, method, path, body=None, headers=None):

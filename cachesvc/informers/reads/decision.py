@@ -8,9 +8,10 @@ from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer, Replica, State
 from cachesvc.informers.manager.routing import Route
 from cachesvc.informers.reads.misses import UNREADY, index_in, without_cache
-from cachesvc.kube import Form, Read, Reason, Status, Verb
+from cachesvc.kube import Read, Reason, Status
+from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.paging import PageToken
-from cachesvc.kube.request import misused_parameter
+from cachesvc.kube.request import GET, LIST, WATCH, misused_parameter
 from cachesvc.kube.resources import object_key
 from cachesvc.store import StoredObject
 from cachesvc.store.snapshots import Snapshot
@@ -59,7 +60,7 @@ def decide(read: Read, route: Route, now: float, earlier: Wait | AwaitSync | Non
     query = read.query
     if misuse := misused_parameter(read):
         return Reject(Reason.PARAMETER, misuse)
-    if query.continue_token and read.verb is Verb.LIST and read.bypass in (None, Reason.LIVE):
+    if query.continue_token and read.verb is LIST and read.bypass in (None, Reason.LIVE):
         if query.page is None:
             return without_cache(read, route, read.bypass or Reason.PARAMETER)
         if not query.page.in_current_state:
@@ -70,23 +71,30 @@ def decide(read: Read, route: Route, now: float, earlier: Wait | AwaitSync | Non
     able: list[Serve] = []
     unable: list[tuple[Reason, Informer]] = []
     for informer in route.informers:
-        if reason := _why_uncovered(informer, read) or _why_unready(informer, read, now):
+        reason = _why_uncovered(informer, read)
+        if informer.settings.forwards_plain_reads and not reason and _is_plain(read, route):
+            return Forward(Reason.LIVE)
+        if reason := reason or _why_unready(informer, read, now):
             unable.append((reason, informer))
         elif informer.replica:
             able.append(Serve(informer, informer.replica))
-    waited = earlier if isinstance(earlier, Wait) else None
+    waited = earlier if type(earlier) is Wait else None
     if not able:
         return _unable(read, route, unable, now, earlier)
-    if read.verb is Verb.GET:
+    if read.verb is GET:
         return _get(read, route, able, now, waited)
     return _state(read, able, now, waited) if read.wants_state else _resume(read, route, able)
 
 
+def _is_plain(read: Read, route: Route) -> bool:
+    """A GET or LIST that names no version, and that the apiserver could answer in the cache's place."""
+    only_cache_will_do = read.query.page or read.freshness.only_if_cached or index_in(read, route)
+    return read.verb is not WATCH and read.query.version is None and not only_cache_will_do
+
+
 def _why_uncovered(informer: Informer, read: Read) -> Reason | None:
     target = read.target
-    reason = informer.why_uncovered(
-        None if read.verb is Verb.GET else read.selector, read.form is not Form.FULL
-    )
+    reason = informer.why_uncovered(None if read.verb is GET else read.selector, read.form is not FULL)
     names_a_place = informer.schema and (target.name or target.namespace)
     misplaced = names_a_place and informer.fields.namespaced != bool(target.namespace)
     return reason or (Reason.PARAMETER if misplaced else None)
@@ -114,7 +122,7 @@ def _unable(
     if not unable:
         return without_cache(read, route, route.if_none)
     reason, informer = max(unable, key=lambda each: _CLOSENESS.index(each[0]))
-    if reason is Reason.NOT_SYNCED and read.verb is Verb.WATCH and read.wants_state:
+    if reason is Reason.NOT_SYNCED and read.verb is WATCH and read.wants_state:
         return AwaitSync(reason, informer)
     if isinstance(earlier, AwaitSync) and reason in (Reason.MISSING, Reason.FORBIDDEN):
         refusal = informer.health.lasting_refusal
@@ -126,8 +134,8 @@ def _unable(
 
 
 def _get(read: Read, route: Route, able: list[Serve], now: float, waited: Wait | None) -> Decision:
-    subject = Subject(read.target.namespace, read.target.name)
-    key = object_key(*subject)
+    target = read.target
+    key = object_key(target.namespace, target.name)
     serve = able[0] if len(able) == 1 else max(able, key=lambda each: _knowledge_of(key, each))
     informer, objects, least = serve.informer, serve.replica.store.objects, read.query.version or 0
     serve.found, fences = objects.get(key), informer.fences
@@ -135,10 +143,10 @@ def _get(read: Read, route: Route, able: list[Serve], now: float, waited: Wait |
     if may_answer or fences.known.expects(key):
         if least and not serve.replica.position.has_reached(least):
             return Wait(Reason.VERSION_AHEAD, informer, _so_far(informer, now, waited))
-        if fences.pending and (
-            barrier := fences.barrier_for_get(subject, objects, _so_far(informer, now, waited))
-        ):
-            return Wait(Reason.FENCE, informer, barrier)
+        if fences.pending:
+            subject = Subject(target.namespace, target.name)
+            if barrier := fences.barrier_for_get(subject, objects, _so_far(informer, now, waited)):
+                return Wait(Reason.FENCE, informer, barrier)
     if may_answer:
         return serve
     miss = without_cache(read, route, Reason.NOT_FOUND)
@@ -155,7 +163,7 @@ def _knowledge_of(key: str, serve: Serve) -> tuple[int, bool, bool, int]:
 
 def _state(read: Read, able: list[Serve], now: float, waited: Wait | None) -> Decision:
     """For a LIST, or a watch that begins with the current objects."""
-    serve = max(able, key=lambda each: (not each.informer.scope.drop_managed_fields, each.informer.version))
+    serve = able[0] if len(able) == 1 else max(able, key=_fitness_for_state)
     informer = serve.informer
     if not serve.replica.position.has_reached(read.query.version or 0):
         return Wait(Reason.VERSION_AHEAD, informer, _so_far(informer, now, waited))
@@ -164,6 +172,10 @@ def _state(read: Read, able: list[Serve], now: float, waited: Wait | None) -> De
         if barrier := informer.fences.barrier_for_list(selector, objects, _so_far(informer, now, waited)):
             return Wait(Reason.FENCE, informer, barrier)
     return serve
+
+
+def _fitness_for_state(serve: Serve) -> tuple[bool, int]:
+    return not serve.informer.scope.drop_managed_fields, serve.informer.version
 
 
 def _resume(read: Read, route: Route, able: list[Serve]) -> Decision:

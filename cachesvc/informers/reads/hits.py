@@ -28,7 +28,7 @@ class Listable(Protocol):
 
 def origin_of(informer: Informer, now: float) -> Origin:
     disconnected = informer.health.state is State.DISCONNECTED
-    return Origin(informer.scope.id, informer.version, informer.age(now), disconnected)
+    return Origin(informer.scope.id, informer.version, int(informer.age(now)), disconnected)
 
 
 def object_hit(serve: Serve, now: float) -> ObjectHit:

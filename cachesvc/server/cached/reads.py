@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from cachesvc import clock
 from cachesvc.informers.answers import ListHit, ObjectHit
-from cachesvc.kube import Form, Read
+from cachesvc.kube import Read
 from cachesvc.kube.encoding import METADATA_FORMAT, WireFormat, indented, metadata_of
+from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.status import not_found
 from cachesvc.server import cache_status
-from cachesvc.server.http.exchange import JSON_HEADERS, PRIVATE, Exchange
+from cachesvc.server.http.exchange import JSON_HEADERS, PRIVATE, Exchange, Reply, fields_of, json_body
 from cachesvc.store import StoredObject
 
 # Large enough to make few writes, and small enough that ten lists at once hold little.
 _CHUNK_BYTES = 512 << 10
+_LIKELY_ONE_CHUNK = 100
 # Each list that is not being read holds a chunk, so in a crowd they are smaller.
 _CROWD = 8
 _CROWDED_CHUNK_BYTES = 64 << 10
@@ -23,33 +25,34 @@ _Chunks = Iterator[tuple[bytes, bool]]
 _streaming: set[Exchange] = set()
 
 
-async def answer_get(exchange: Exchange, read: Read, hit: ObjectHit) -> None:
-    headers, found = cache_status.hit(hit.origin), hit.found
+def object_reply(read: Read, hit: ObjectHit, pretty: bool, known_tags: bytes = b"") -> Reply:
+    """`known_tags` is the If-None-Match header."""
+    fields, found = cache_status.json_hit_fields(hit.origin), hit.found
     if found is None:
-        await exchange.refuse(not_found(read.target.resource, read.target.name), headers)
-        return
+        return Reply(
+            404, fields, json_body(not_found(read.target.resource, read.target.name).encode(), pretty)
+        )
+    is_whole, item = read.form is FULL, found.body()
     # Weak, because indentation may differ. A CRD's edit or an etcd restore gives one version another body.
-    form = "" if read.form is Form.FULL else "-metadata"
-    etag = f'W/"{found.uid}-{found.version}-{found.checksum():x}{form}"'.encode()
-    headers.append((b"etag", etag))
-    known = exchange.headers.get(b"if-none-match")
-    if known and any(tag.strip().removeprefix(b"W/") in (b"*", etag[2:]) for tag in known.split(b",")):
-        await exchange.start(304, [PRIVATE, *headers])
-        await exchange.write(b"", last=True)
-        return
-    item = found.body()
-    body = hit.wire_format.to_object(item) if read.form is Form.FULL else metadata_of(item)
-    await exchange.respond_json(200, headers, body)
+    form = b"" if is_whole else b"-metadata"
+    tag = b'"%b-%d-%x%b"' % (found.uid.encode(), found.version, found.checksum(item), form)
+    if known_tags and any(each.strip().removeprefix(b"W/") in (b"*", tag) for each in known_tags.split(b",")):
+        return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin), (b"etag", b"W/" + tag)]), b"")
+    body = hit.wire_format.to_object(item) if is_whole else metadata_of(item)
+    return Reply(200, b"%betag: W/%b\r\n" % (fields, tag), json_body(body, pretty))
+
+
+def short_list_reply(read: Read, hit: ListHit, pretty: bool) -> Reply | None:
+    """None if the list must be streamed."""
+    if len(hit.objects) > _LIKELY_ONE_CHUNK:
+        return None
+    body, is_whole = next(_list_chunks(read, hit, pretty))
+    return Reply(200, cache_status.json_hit_fields(hit.origin), body) if is_whole else None
 
 
 async def answer_list(exchange: Exchange, read: Read, hit: ListHit) -> None:
     headers = [*JSON_HEADERS, *cache_status.hit(hit.origin)]
-    wire_format = hit.wire_format if read.form is Form.FULL else METADATA_FORMAT
-    # The apiserver has no `shardInfo` in lists of metadata or of custom objects.
-    shard = read.selector.shard_text if read.form is Form.FULL and not wire_format.is_custom else ""
-    head = wire_format.list_head(hit.version, hit.continue_token, hit.remaining, shard)
-    render = _pretty_chunks if exchange.wants_pretty else _chunks
-    chunks = render(head, wire_format, _batches(hit.objects, read))
+    chunks = _list_chunks(read, hit, exchange.wants_pretty)
     await exchange.connection.drain()
     first, is_last = next(chunks)
     if is_last:
@@ -78,19 +81,26 @@ async def _stream(exchange: Exchange, chunks: _Chunks) -> None:
         del chunk
 
 
+def _list_chunks(read: Read, hit: ListHit, pretty: bool) -> _Chunks:
+    wire_format = hit.wire_format if read.form is FULL else METADATA_FORMAT
+    # The apiserver has no `shardInfo` in lists of metadata or of custom objects.
+    shard = read.selector.shard_text if read.form is FULL and not wire_format.is_custom else ""
+    head = wire_format.list_head(hit.version, hit.continue_token, hit.remaining, shard)
+    return (_pretty_chunks if pretty else _chunks)(head, wire_format, _batches(hit.objects, read))
+
+
 def _batches(objects: Sequence[StoredObject], read: Read) -> Iterator[tuple[list[bytes], bool]]:
     """Items of about _CHUNK_BYTES at a time, and whether they are the last."""
     items: list[bytes] = []
-    size, whole = 0, read.form is Form.FULL
+    size, whole = 0, read.form is FULL
     most = _CHUNK_BYTES if len(_streaming) < _CROWD else _CROWDED_CHUNK_BYTES
     for stored in objects:
         if size > most:
             yield items, False
             items, size = [], 0
-        items.append(stored.body())
-        size += len(items[-1])
-        if not whole:
-            items[-1] = metadata_of(items[-1], typed=not read.prefers_protobuf)
+        item = stored.body()
+        size += len(item)
+        items.append(item if whole else metadata_of(item, typed=not read.prefers_protobuf))
     yield items, True
 
 

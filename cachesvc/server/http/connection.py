@@ -1,62 +1,27 @@
-"""The one module that knows uvicorn. It applies the limits on connections, and adds quicker ways to write."""
+"""uvicorn's HTTP protocol, with limits on what a client makes it hold, and quicker ways to answer."""
 
 import asyncio
-import contextlib
-import ssl
-from collections.abc import Iterator
 from typing import Any
 
 import httptools
-import uvicorn
-import websockets.http11
-from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
-from uvicorn.protocols.utils import ClientDisconnected
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from cachesvc.kube import Status
-from cachesvc.server.http import spare
+from cachesvc.server.http import framing, spare
 from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
-from cachesvc.server.http.exchange import CONNECTION, REFUSED, DisconnectedError, Headers
-from cachesvc.server.http.sockets import BACKLOG
+from cachesvc.server.http.exchange import CONNECTION, PIPE, REFUSED, Reply
+from cachesvc.server.http.pipe import Pipe
+from cachesvc.server.http.shortcut import Shortcut
 from cachesvc.server.http.unread import EVICTED, Outlet
 from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request, refusing_bodies
 
 MAX_HEAD = 64 << 10
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
-_EXPOSED_IDLE_SECONDS = 10.0
-_EXPOSED_CONNECTIONS = 100
+# From this size, copying a body behind its head costs more than writing two pieces.
+_LARGE_BODY = 32 << 10
 _QUEUED_BYTES = "cachesvc.queued_bytes"
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
-
-# A handshake is parsed twice, and the second parser has lower limits of its own.
-websockets.http11.MAX_LINE_LENGTH = websockets.http11.MAX_NUM_HEADERS = MAX_HEAD
-
-
-class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
-    async def run_asgi(self) -> None:
-        self.scope["headers"] = [(name.lower(), value) for name, value in self.scope["headers"]]
-        self.scope[CONNECTION] = self  # type: ignore[literal-required]
-        if ACCESS_LOG.level:
-            self.app = AccessLogged(self.app)
-        await super().run_asgi()
-
-    async def send(self, message: Any) -> None:
-        try:
-            await super().send(message)
-        except ClientDisconnected:
-            raise DisconnectedError from None
-
-    def try_write_chunk(self, chunk: bytes) -> bool:
-        return False
-
-    def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
-        return False
-
-    def send_receive_event_to_app(self) -> None:
-        """A watch has no use for its client's messages."""
-        self.frames = []
 
 
 class HttpProtocol(Outlet, HttpToolsProtocol):
@@ -70,6 +35,14 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
     _pipelined_bytes = 0
     # Made on first need, so that most connections pay nothing for it.
     _backlog: Backlog | None = None
+    # Once there is one, nothing more is HTTP.
+    _pipe: Pipe | None = None
+    # The parser holds no part of a request.
+    _is_between_requests = True
+
+    def __init__(self, shortcut: Shortcut[Any] | None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._shortcut = shortcut
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -78,6 +51,8 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         transport.set_write_buffer_limits(high=1, low=0)
         self._is_logged = bool(ACCESS_LOG.level)
         self._is_spare = spare.admit(transport.get_extra_info("socket").fileno(), self._dismiss)
+        if self._is_logged or self._is_spare:
+            self._shortcut = None
 
     def _is_writable(self) -> bool:
         return not (self.flow.write_paused or self._refused or self.transport.is_closing())
@@ -88,21 +63,38 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
             self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         return writable
 
-    def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
-        """Through ASGI the head and the body are a system call each, which is a third of a hit's cost."""
+    def try_respond(self, reply: Reply) -> bool:
+        """Through ASGI the head and the body are a system call each, and each header is checked again."""
         cycle = self._running
         if not (cycle and cycle.keep_alive and self._is_writable()) or self._is_logged:
             return False
         if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
             return False
-        fields = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
-        self.transport.write(b"".join((STATUS_LINE[code], fields, b"\r\n\r\n", body)))
+        self._write_reply(reply)
         cycle.response_started = cycle.response_complete = True
         cycle.message_event.set()
         self.on_response_complete()
         return True
 
+    def _write_reply(self, reply: Reply) -> None:
+        head, body = framing.response_head(reply, self.server_state.default_headers), reply.body
+        self.last_write = size = len(body)
+        if size < _LARGE_BODY:
+            self.transport.write(head + body)
+        else:
+            self.transport.writelines((head, body))
+
     def data_received(self, data: bytes) -> None:
+        is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
+        may_reply = is_idle and not EVICTED and self._is_writable()
+        if may_reply and self._shortcut and (reply := self._shortcut.reply_to(data)):
+            self._write_reply(reply)
+        elif self._pipe:
+            self._pipe.incoming.feed_data(data)
+        else:
+            self._parse(data)
+
+    def _parse(self, data: bytes) -> None:
         while data and not self._refused:
             self._undelivered += len(data)
             try:
@@ -133,6 +125,8 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         spare.forget(self._dismiss)
+        if self._pipe:
+            self._pipe.incoming.feed_eof()
         self._abandon_requests()
 
     def on_response_complete(self) -> None:
@@ -149,7 +143,7 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
-        if self._is_spare:
+        if self._is_spare or self._pipe:
             cycle.keep_alive = False
         if cycle.scope["method"] != "GET":
             app = refusing_bodies(app)
@@ -160,6 +154,10 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
     def _count_as_pipelined(self, size: int) -> None:
         self._pipelined_bytes += size
         self.scope[_QUEUED_BYTES] = self.scope.get(_QUEUED_BYTES, 0) + size  # type: ignore[literal-required,operator]
+
+    def on_message_begin(self) -> None:
+        self._is_between_requests = False
+        super().on_message_begin()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         # A trailer would join the headers after the guards have seen them.
@@ -185,7 +183,9 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
             raise ValueError  # Stops the parser.
         self._in_head, self._undelivered = False, 0
         self.scope[CONNECTION] = self  # type: ignore[literal-required]
-        if not self.parser.should_upgrade() or self._should_upgrade():
+        if self.parser.should_upgrade() and framing.asks_for_tunnel(self.url, self._get_upgrade()):
+            self._open_pipe()
+        elif not self.parser.should_upgrade() or self._should_upgrade():
             super().on_headers_complete()
             # A connection that is not read is never seen to close, and a watch may be ahead in the queue.
             if self.pipeline:
@@ -195,16 +195,31 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._in_head, self._undelivered = True, 0
         if not self.parser.should_upgrade():
+            self._is_between_requests = True
             super().on_message_complete()
+
+    def _open_pipe(self) -> None:
+        if self._running and not self._running.response_complete:
+            self._refuse(Status(400, "a request to switch protocols cannot be pipelined"))
+            raise ValueError  # Stops the parser.
+        self._pipe = self.scope[PIPE] = Pipe(self.transport, self._end_response)  # type: ignore[literal-required]
+        # Without a WebSocket protocol, uvicorn takes a handshake for an ordinary request.
+        self.ws_protocol_class = None
+        super().on_headers_complete()
+
+    def _end_response(self) -> None:
+        self.cycle.response_started = self.cycle.response_complete = True
 
     def _upgrade(self, rest: bytes) -> bytes:
         """Returns what the parser must be fed next."""
-        if self.parser.get_method() == b"CONNECT":
+        if self._pipe:
+            self._pipe.incoming.feed_data(rest)
+        elif self.parser.get_method() == b"CONNECT":
             self._refuse(Status(405, "cachesvc is not a proxy"))
         elif not self._should_upgrade():
             # Java's HTTP client offers h2c with each request. The parser then skips the body, so start again.
-            self.headers = [(name, value) for name, value in self.headers if name != b"upgrade"]
-            head, self.parser = self._head(), httptools.HttpRequestParser(self)
+            head = framing.request_without_upgrade(self.parser.get_method(), self.url, self.headers)
+            self.parser = httptools.HttpRequestParser(self)
             return head + rest
         elif self._running and not self._running.response_complete:
             self._refuse(Status(400, "a WebSocket handshake cannot be pipelined"))
@@ -225,10 +240,6 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
             self._running.disconnected = True
             self._running.message_event.set()
 
-    def _head(self) -> bytes:
-        fields = b"".join(b"%s: %s\r\n" % field for field in self.headers)
-        return b"%s %s HTTP/1.1\r\n%s\r\n" % (self.parser.get_method(), self.url, fields)
-
     def _refuse(self, status: Status) -> None:
         if self._refused:
             return
@@ -242,10 +253,7 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         if running and (running.response_started or (is_writing and status.code in (408, 429))):
             self.transport.abort()
             return
-        body = status.encode()
-        fields = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n" % len(body)
-        fields += b"%s: %s\r\n" % REFUSED + (b"retry-after: 1\r\n" if status.retry_after else b"")
-        self.transport.write(STATUS_LINE[status.code] + fields + b"\r\n" + body)
+        self.transport.write(framing.closing_refusal(status, self.server_state.default_headers))
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.flow.resume_reading()
@@ -260,59 +268,3 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         if not self.transport.is_closing():
             self._refuse(status)
         self.transport.abort()
-
-
-class ExposedProtocol(HttpProtocol):
-    """For the metrics listener, whose strangers must not use up the controller's file descriptors."""
-
-    _longest_pipeline = 16
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._idle = self.loop.call_later(_EXPOSED_IDLE_SECONDS, transport.abort)
-        if len(self.connections) > _EXPOSED_CONNECTIONS:
-            # The longest idle goes, not the newcomer, which may be the kubelet.
-            others = (each for each in self.connections if isinstance(each, ExposedProtocol))
-            oldest = min(others, key=lambda each: each._idle.when())
-            self.connections.discard(oldest)
-            oldest.transport.abort()
-
-    def on_response_complete(self) -> None:
-        super().on_response_complete()
-        self._idle.cancel()
-        self._idle = self.loop.call_later(_EXPOSED_IDLE_SECONDS, self.transport.abort)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._idle.cancel()
-
-
-class Listener(uvicorn.Server):
-    def __init__(self, app: ASGIApp, exposed: bool, tls: ssl.SSLContext | None = None) -> None:
-        config = uvicorn.Config(
-            app,
-            http=ExposedProtocol if exposed else HttpProtocol,
-            ws="none" if exposed else WebSocketProtocol,
-            interface="asgi3",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            backlog=BACKLOG,
-            ws_max_size=64 << 10,
-            ws_ping_interval=None,
-            ws_per_message_deflate=False,
-        )
-        config.load()
-        config.ssl = tls
-        super().__init__(config)
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise SIGTERM again after its shutdown, and the exit status must be 0."""
-        yield
-
-    def stop(self) -> None:
-        """`serve` returns once the requests in flight have been answered."""
-        self.should_exit = True

@@ -1,9 +1,10 @@
 """One request from a client, and the means to answer it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Protocol
 
+from msgspec import Struct
 from starlette.types import Receive, Scope, Send
 
 from cachesvc import clock
@@ -20,13 +21,32 @@ Headers = list[tuple[bytes, bytes]]
 PRIVATE = (b"cache-control", b"no-cache, private")
 JSON_HEADERS = ((b"content-type", b"application/json"), PRIVATE)
 REFUSED = (b"cache-status", b"cachesvc; detail=refused")
+BODILESS = (204, 304)
 LIVE_PREFIX = "/cachesvc/live"
 # The key under which the listener puts the `Connection` in an ASGI scope.
 CONNECTION = "cachesvc.connection"
+# Likewise for the `Pipe` of a request that would open a tunnel.
+PIPE = "cachesvc.pipe"
 
 _RAW_LIVE_PREFIX = LIVE_PREFIX.encode()
 _RAW_LIVE_ROOT = _RAW_LIVE_PREFIX + b"/"
 _HUMAN_AGENTS = (b"curl", b"Wget", b"Mozilla")
+
+
+class Reply(Struct):
+    """A whole response, with its headers as lines. Its length is added as it is sent."""
+
+    code: int
+    fields: bytes
+    body: bytes
+
+
+def fields_of(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join([b"%b: %b\r\n" % header for header in headers])
+
+
+def json_body(compact: bytes, pretty: bool) -> bytes:
+    return indented(compact) if pretty else compact + b"\n"
 
 
 class Connection(Protocol):
@@ -49,7 +69,7 @@ class Connection(Protocol):
     async def cut(self) -> None:
         """Shows the client that the response is not whole."""
 
-    def try_respond(self, code: int, headers: Headers, body: bytes) -> bool:
+    def try_respond(self, reply: Reply) -> bool:
         """Sends a whole response in one write, if it can. The headers must be valid."""
 
 
@@ -60,56 +80,45 @@ class Exchange:
         self.receive = receive
         self.send = send
         self.arrived = clock.now()
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        if len(self.headers) < len(scope["headers"]):
-            self.headers = _joined(scope["headers"])
+        self.method: str = scope.get("method", "GET")
+        self.is_websocket: bool = scope["type"] == "websocket"
+        self.is_tls = scope["scheme"] in ("https", "wss")
+        self.headers = by_name(scope["headers"])
         self.path: str = scope["path"]
         self.raw_path: bytes = scope["raw_path"]
         self.live = self.raw_path == _RAW_LIVE_PREFIX or self.raw_path.startswith(_RAW_LIVE_ROOT)
         if self.live:
             self.path = self.path.removeprefix(LIVE_PREFIX) or "/"
             self.raw_path = self.raw_path.removeprefix(_RAW_LIVE_PREFIX) or b"/"
-        self.query: Query = parse_query(scope["query_string"])
+        self.raw_query: bytes = scope["query_string"]
+        self.query: Query = parse_query(self.raw_query)
         # It bears an Authorization that is not the sidecar's own.
         self.as_caller = False
         self._listening = False
 
     @property
-    def method(self) -> str:
-        return str(self.scope.get("method", "GET"))
-
-    @property
-    def raw_query(self) -> bytes:
-        return bytes(self.scope["query_string"])
-
-    @property
-    def is_websocket(self) -> bool:
-        return bool(self.scope["type"] == "websocket")
-
-    @property
-    def is_tls(self) -> bool:
-        return self.scope["scheme"] in ("https", "wss")
-
-    @property
     def wants_pretty(self) -> bool:
-        if self.query.pretty is not None:
-            return self.query.pretty
-        return self.headers.get(b"user-agent", b"").startswith(_HUMAN_AGENTS)
+        return is_human(self.headers) if self.query.pretty is None else self.query.pretty
 
     async def respond(self, code: int, headers: Headers, body: bytes) -> None:
-        if code != 204:
-            headers.append((b"content-length", b"%d" % len(body)))
+        if not self.connection.try_respond(Reply(code, fields_of(headers), body)):
+            await self._respond_by_asgi(code, headers, body)
+
+    async def reply(self, reply: Reply) -> None:
+        if not self.connection.try_respond(reply):
+            headers = [line.partition(b": ")[::2] for line in reply.fields.splitlines()]
+            await self._respond_by_asgi(reply.code, headers, reply.body)
+
+    async def _respond_by_asgi(self, code: int, headers: Headers, body: bytes) -> None:
+        if code not in BODILESS:
+            headers = [*headers, (b"content-length", b"%d" % len(body))]
         self.connection.last_write = len(body)
-        if self.connection.try_respond(code, headers, body):
-            return
         kind = "websocket.http" if self.is_websocket else "http"
         await self.send({"type": f"{kind}.response.start", "status": code, "headers": headers})
         await self.send({"type": f"{kind}.response.body", "body": body})
 
     async def respond_json(self, code: int, headers: Headers, body: bytes) -> None:
-        await self.respond(
-            code, [*JSON_HEADERS, *headers], indented(body) if self.wants_pretty else body + b"\n"
-        )
+        await self.respond(code, [*JSON_HEADERS, *headers], json_body(body, self.wants_pretty))
 
     async def refuse(self, status: Status, headers: Iterable[tuple[bytes, bytes]]) -> None:
         retry = [(b"retry-after", b"%d" % status.retry_after)] if status.retry_after else []
@@ -144,7 +153,15 @@ class Exchange:
             listening.cancel()
 
 
-def _joined(headers: Headers) -> dict[bytes, bytes]:
+def is_human(headers: Mapping[bytes, bytes]) -> bool:
+    """The apiserver indents its answers for these."""
+    return headers.get(b"user-agent", b"").startswith(_HUMAN_AGENTS)
+
+
+def by_name(headers: Headers) -> dict[bytes, bytes]:
+    """The values of a repeated header are joined."""
+    if len(single := dict(headers)) == len(headers):
+        return single
     values: dict[bytes, list[bytes]] = {}
     for name, value in headers:
         values.setdefault(name, []).append(value)

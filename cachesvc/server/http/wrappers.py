@@ -11,6 +11,7 @@ from cachesvc.server.http.exchange import REFUSED, Exchange
 # Off unless it is given a level of its own: that of its parent does not count.
 ACCESS_LOG = logging.getLogger("cachesvc.access")
 _LONGEST_TEXT = 2000
+_LOG_ONCE = "cachesvc.log_once"
 
 
 def refusing_bodies(app: ASGIApp) -> ASGIApp:
@@ -32,19 +33,30 @@ class AccessLogged:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         arrived, is_logged = clock.now(), False
 
-        async def logging_send(message: Message) -> None:
+        def log_once(code: int, cache_status: bytes) -> None:
             nonlocal is_logged
             if not is_logged:
                 is_logged = True
-                cache_status = dict(message.get("headers", ())).get(b"cache-status", b"")
-                log_request(scope, message.get("status", 101), cache_status, clock.now() - arrived)
+                log_request(scope, code, cache_status, clock.now() - arrived)
+
+        async def logging_send(message: Message) -> None:
+            if not is_logged:
+                log_once(
+                    message.get("status", 101), dict(message.get("headers", ())).get(b"cache-status", b"")
+                )
             await send(message)
 
+        scope[_LOG_ONCE] = log_once
         try:
             await self._app(scope, receive, logging_send)
         finally:
-            if not is_logged:
-                log_request(scope, 0, b"", clock.now() - arrived)
+            log_once(0, b"")
+
+
+def log_switch(scope: Scope, cache_status: bytes) -> None:
+    """A tunnel's 101 is no ASGI message."""
+    if log_once := scope.get(_LOG_ONCE):
+        log_once(101, cache_status)
 
 
 def log_request(scope: Scope, code: int, cache_status: bytes, seconds: float) -> None:

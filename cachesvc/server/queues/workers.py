@@ -56,7 +56,7 @@ class Workers:
 
     async def _next(self, exchange: Exchange, name: str) -> None:
         queue, wait = self._queue(name), DEFAULT_WAIT
-        if exchange.as_caller or guards.impersonates(exchange):
+        if exchange.as_caller or guards.impersonates(exchange.headers):
             problem = "a claim holds an object that was read as the sidecar"
             raise _RefusedError(Status(403, f"{problem}; send no other credentials or impersonation"))
         if "wait" in exchange.query.params:

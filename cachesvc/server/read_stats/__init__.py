@@ -53,7 +53,7 @@ class ReadStats:
         self._slices: deque[tuple[float, Counter[Kind]]] = deque(maxlen=RECENT_SECONDS // _SLICE_SECONDS)
         self._slice_ends = 0.0
 
-    def count_hit(self, exchange: Exchange, read: Read, origin: Origin) -> None:
+    def count_hit(self, arrived: float, read: Read, origin: Origin) -> None:
         target, now = read.target, clock.now()
         # An Enum is hashed by Python code, which is slow.
         is_whole = read.form is _FULL
@@ -61,7 +61,7 @@ class ReadStats:
         durations, usage = self._hits.get(key) or self._first_hit(key, read, origin)
         if now > self._slice_ends:
             self._begin_slice(now)
-        seconds = now - exchange.arrived
+        seconds = now - arrived
         durations.buckets[bisect_left(_BOUNDS, seconds)] += 1
         durations.seconds += seconds
         if usage.takes_names and target.name not in usage.names:

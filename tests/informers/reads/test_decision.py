@@ -28,6 +28,7 @@ GET, ABSENT, WATCH = f"{LIST}/p", f"{LIST}/absent", f"{LIST}?watch=1"
 BY_OWNER = f"{LIST}?fieldSelector=metadata.ownerReferences.uid=u"
 POD = pod_at("a", "p", 5, {"app": "web"})
 CACHED_ONLY = {"cache_control": "only-if-cached"}
+LIVE_PLAIN = {"forwards_plain_reads": True}
 
 
 def synced(pods=(POD,), version=10, resource=PODS, labels="", metadata_only=False, slim=False, **settings):
@@ -124,6 +125,14 @@ CASES = [
     *((url, {}, with_unknown_outcome(), "Wait fence") for url in (GET, LIST, WATCH)),
     *((url, {}, behind("a/q"), "Serve") for url in (GET, f"{LIST}?labelSelector=app=db")),
     (f"{WATCH}&resourceVersion=10", {}, behind("a/p"), "Serve"),
+    # plainReads: live.
+    *((url, {}, synced(**LIVE_PLAIN), "Forward live") for url in (GET, ABSENT, LIST, f"{LIST}?limit=5")),
+    (f"{GET}?resourceVersion=", {}, synced(**LIVE_PLAIN), "Forward live"),
+    (LIST, {}, new_informer(**LIVE_PLAIN), "Forward live"),
+    *((f"{url}?resourceVersion=0", {}, synced(**LIVE_PLAIN), "Serve") for url in (GET, LIST)),
+    *((url, {}, synced(**LIVE_PLAIN), "Serve") for url in (WATCH, BY_OWNER)),
+    (f"{LIST}?continue=cachesvc..0.YS9w", {}, synced(**LIVE_PLAIN), "Serve"),
+    (GET, CACHED_ONLY, synced(**LIVE_PLAIN), "Serve"),
     # Reads that cannot be forwarded.
     (ABSENT, CACHED_ONLY, synced(), "Reject not-found 504"),
     (LIST, CACHED_ONLY, new_informer(), "Reject not-synced 504"),

@@ -1,0 +1,70 @@
+"""The hit path: from a request's headers and URL to a whole reply, with no wait in between."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from cachesvc.informers.answers import ListHit, ObjectHit
+from cachesvc.informers.cache import Cache
+from cachesvc.kube.freshness import Freshness, parse_cache_control
+from cachesvc.kube.negotiation import Accept, parse_accept
+from cachesvc.kube.paths import parse_path
+from cachesvc.kube.query import parse_query
+from cachesvc.kube.request import parse_read
+from cachesvc.server import guards
+from cachesvc.server.cached.reads import object_reply, short_list_reply
+from cachesvc.server.http.exchange import Headers, Reply, by_name, is_human
+from cachesvc.server.read_stats import ReadStats
+from cachesvc.upstream.auth.rotation import RotatingCredentials
+
+
+class Client(Struct):
+    """What a request's headers ask for."""
+
+    accept: Accept
+    freshness: Freshness
+    own_identity: bool
+    is_human: bool
+
+    @classmethod
+    def of(cls, headers: Mapping[bytes, bytes], as_caller: bool) -> "Client":
+        return cls(
+            parse_accept(headers.get(b"accept", b"")),
+            parse_cache_control(headers.get(b"cache-control", b"")),
+            own_identity=not as_caller and not guards.impersonates(headers),
+            is_human=is_human(headers),
+        )
+
+
+class Hits:
+    """The listener asks here first. It is the cache that decides, just as it does for `App`."""
+
+    def __init__(self, cache: Cache, credentials: RotatingCredentials, stats: ReadStats) -> None:
+        self._cache = cache
+        self._credentials = credentials
+        self._stats = stats
+
+    def admit(self, headers: Headers, is_tls: bool) -> Client | None:
+        named = by_name(headers)
+        authorization = named.get(b"authorization")
+        if guards.check_access(named, authorization, self._cache.config, is_tls) or b"if-none-match" in named:
+            return None
+        client = Client.of(
+            named, as_caller=not self._credentials.is_own(authorization) if authorization else False
+        )
+        return client if client.own_identity else None
+
+    def reply_at_once(self, client: Client, path: str, raw_query: bytes, arrived: float) -> Reply | None:
+        target, query = parse_path(path), parse_query(raw_query)
+        if target is None or target.legacy_watch or query.watch:
+            return None
+        read = parse_read(target, query, client.accept, client.freshness, client.own_identity)
+        answer = self._cache.resolve(read, arrived)
+        pretty = client.is_human if query.pretty is None else query.pretty
+        reply: Reply | None
+        if type(answer) is ObjectHit:
+            reply = object_reply(read, answer, pretty)
+        elif type(answer) is not ListHit or not (reply := short_list_reply(read, answer, pretty)):
+            return None
+        self._stats.count_hit(arrived, read, answer.origin)
+        return reply

@@ -1,0 +1,40 @@
+"""uvicorn's WebSocket protocol, fitted to watches. Most sidecars never import it."""
+
+from typing import Any
+
+import websockets.http11
+from uvicorn.protocols.utils import ClientDisconnected
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from cachesvc.server.http.connection import MAX_HEAD
+from cachesvc.server.http.exchange import CONNECTION, DisconnectedError, Reply
+from cachesvc.server.http.unread import Outlet
+from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged
+
+# A handshake is parsed twice, and the second parser has lower limits of its own.
+websockets.http11.MAX_LINE_LENGTH = websockets.http11.MAX_NUM_HEADERS = MAX_HEAD
+
+
+class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
+    async def run_asgi(self) -> None:
+        self.scope["headers"] = [(name.lower(), value) for name, value in self.scope["headers"]]
+        self.scope[CONNECTION] = self  # type: ignore[literal-required]
+        if ACCESS_LOG.level:
+            self.app = AccessLogged(self.app)
+        await super().run_asgi()
+
+    async def send(self, message: Any) -> None:
+        try:
+            await super().send(message)
+        except ClientDisconnected:
+            raise DisconnectedError from None
+
+    def try_write_chunk(self, chunk: bytes) -> bool:
+        return False
+
+    def try_respond(self, reply: Reply) -> bool:
+        return False
+
+    def send_receive_event_to_app(self) -> None:
+        """A watch has no use for its client's messages."""
+        self.frames = []
