@@ -107,6 +107,8 @@ def _admin_api(cache: Cache, stats: ReadStats, upstream: Upstream, queues: Queue
     """Nothing else that `serve` imports may import FastAPI, which most pods never need."""
     from cachesvc.server.admin.application import app_of
     from cachesvc.server.admin.routes import OPENAPI_URL, admin_routes
+    from cachesvc.server.admin.suggestion.routes import suggestion_routes
     from cachesvc.server.queues.described import queue_routes
 
-    return app_of(admin_routes(cache, stats), queue_routes(queues), openapi_url=OPENAPI_URL)
+    routers = admin_routes(cache, stats), suggestion_routes(cache, stats, upstream), queue_routes(queues)
+    return app_of(*routers, openapi_url=OPENAPI_URL)
