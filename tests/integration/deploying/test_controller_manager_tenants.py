@@ -1,9 +1,12 @@
 """Kubernetes' own controllers, which ask for the whole cluster, run on Roles in their tenants alone."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
+import cachesvc
 from cachesvc.localcluster.process import Process
 from tests.integration.deploying.test_controller_manager import Stage, deployment, owned_by
 from tests.support.objects import pod
@@ -12,6 +15,8 @@ from tests.support.sidecar import CACHESVC, LIVE, isolated_env
 
 RESOURCES = ("apps/v1/deployments", "apps/v1/replicasets", "v1/pods")
 FLAGS = ["--controllers=deployment,replicaset", "--secure-port=0", "--leader-elect=false"]
+# The controllers get less time than usual to notice a leave. `make interop` waits the whole 30 s.
+SHORTER_PAUSE = "from cachesvc.informers.merged import views; views.PAUSE_AFTER_LEAVE = 6"
 
 
 @pytest.fixture
@@ -22,7 +27,11 @@ def start_manager(api, audit, cluster, operator, tenancy, start_sidecar, tmp_pat
     def start():
         defaults = {"namespaceSelector": tenancy.selector, "allNamespaces": "merge"}
         identity = cluster.write_kubeconfig(tmp_path / "operator", cluster.url, {"token": operator.token})
-        sidecar = start_sidecar(*RESOURCES, kubeconfig=identity, defaults=defaults, allowWrites=True)
+        (tmp_path / "sitecustomize.py").write_text(SHORTER_PAUSE)
+        hook = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(cachesvc.__file__).parents[1])])}
+        sidecar = start_sidecar(
+            *RESOURCES, kubeconfig=identity, env=hook, defaults=defaults, allowWrites=True
+        )
         env, kubeconfig = isolated_env(tmp_path), tmp_path / "through-sidecar"
         kubeconfig.write_bytes(
             subprocess.check_output([*CACHESVC, "kubeconfig", "--url", sidecar.url], env=env)
@@ -79,7 +88,7 @@ def settle(stage, namespace, replicas):
 def test_runs_deployments_in_its_tenants_alone_and_makes_no_pod_twice(
     api, audit, operator, tenancy, new_namespace, start_manager
 ):
-    """One test, since writes are held for 30 s after a leave."""
+    """One test, since writes are held for a while after a leave."""
     steady, leaving, flapping, late, outsider = namespaces = [new_namespace() for _ in range(5)]
     for namespace in namespaces:
         api.post(f"{apps(namespace)}/deployments", deployment("web", 3)).ok()
@@ -93,7 +102,7 @@ def test_runs_deployments_in_its_tenants_alone_and_makes_no_pod_twice(
         settle(stage, namespace, 3)
 
     # The RoleBindings stay, so that RBAC hides no write.
-    for namespace in (leaving, flapping):
+    for namespace in (flapping, leaving):
         tenancy.leave(namespace)
     stage.eventually(lambda: namespaces_in(stage.sidecar, "/api/v1/pods") == {steady})
     assert holds_writes(stage.sidecar, leaving)

@@ -1,4 +1,4 @@
-"""Members that never load, or do not fit. The cache runs in this process, to spare the time and memory."""
+"""Timeouts and memory limits of members. The cache runs in this process, so that no test must reach them."""
 
 import asyncio
 import contextlib
@@ -135,3 +135,19 @@ def test_outgrowing_the_budget_fails_readiness_for_a_queues_source_alone(new_nam
 
     plain, queued = ({"resource": "v1/configmaps", "namespaces": [each]} for each in (forwardable, source))
     run(scenario, resources=[plain], queues=[{"name": "maps", "for": queued}])
+
+
+def test_writes_resume_30_s_after_a_leave(api, tenancy, run, monkeypatch):
+    namespace = filled(api, tenancy, "a").namespace
+
+    async def scenario(running):
+        await until(running.manager.is_ready)
+        before = clock.now()
+        tenancy.leave(namespace)
+        await until(lambda: running.cache.refusal_of_write(namespace))
+        for moment, is_held in ((before + 30, True), (clock.now() + 30.01, False)):
+            with monkeypatch.context() as patch:
+                patch.setattr(clock, "now", lambda moment=moment: moment)
+                assert bool(running.cache.refusal_of_write(namespace)) is is_held
+
+    run(scenario)
