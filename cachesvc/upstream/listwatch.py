@@ -37,6 +37,7 @@ _READ_AHEAD_BYTES = 3 << 20
 
 class EventStream:
     def __init__(self, response: Response, due_to_end: float, shard: Shard | None = None) -> None:
+        self.heard_at = clock.now()
         self._shard = shard
         self._response = response
         self._due_to_end = due_to_end
@@ -70,6 +71,7 @@ class EventStream:
                 if self._splitter.pending_bytes:
                     raise MalformedError("the watch ended inside an event")
                 return False
+            self.heard_at = clock.now()
             self._lines = events_in_shard(self._splitter.feed(chunk), self._shard)[::-1]
         return True
 

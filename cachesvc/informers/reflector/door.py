@@ -30,8 +30,8 @@ class Passage:
 
 
 class Door:
-    def __init__(self) -> None:
-        self._places = asyncio.Semaphore(WIDTH)
+    def __init__(self, width: int = WIDTH) -> None:
+        self._places = asyncio.Semaphore(width)
 
     async def passage(self) -> Passage:
         await self._places.acquire()

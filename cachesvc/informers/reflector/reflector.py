@@ -14,6 +14,7 @@ from cachesvc.informers.reflector.phases import Load, Phase, Resume, Verify, Wat
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.informers.reflector.retry import EXPECTED_ERRORS, Retry, refusal_in
 from cachesvc.informers.reflector.shared import Shared
+from cachesvc.informers.reflector.silence import Silence
 from cachesvc.informers.reflector.upkeep import Reindexing, StuckFences
 from cachesvc.kube.objects import MalformedError, UnorderedVersionError
 from cachesvc.store import Store
@@ -29,6 +30,8 @@ _PROVEN_AFTER = 0.25
 _RECONNECT_GRACE = 2.0
 # A watch that ends sooner is a failure in disguise, and must not be reopened in a hot loop.
 _HEALTHY_LIFETIME = 1.0
+# In idle timeouts: after this, a silent watch no longer waits for its turn to be reopened.
+_LONGEST_SILENCE = 3
 _BOOKMARK_INTERVAL = 60.0
 _OVERSIZED_RETRY = 3600.0
 # To these the paged list would get the same answer, or be unwelcome.
@@ -51,6 +54,8 @@ class Reflector:
         # What this apiserver has turned out to do.
         self._ends_streaming_lists, self._sends_bookmarks = True, False
         self._pending_mark: asyncio.TimerHandle | None = None
+        # Its turn to replace a silent watch.
+        self._reopening: Passage | None = None
         self._task = asyncio.create_task(self._run(first))
 
     def stop(self) -> None:
@@ -159,6 +164,8 @@ class Reflector:
                 )
                 stream = await connection.enter_async_context(watch)
                 passage.leave()
+                if self._reopening:
+                    self._reopening.leave()
                 if isinstance(self._phase, Verify) and informer.replica:
                     await self._verify(informer.replica, stream)
                 self._mark_later(_PROVEN_AFTER, _SYNCED)
@@ -203,18 +210,18 @@ class Reflector:
 
     async def _watch(self, stream: EventStream) -> None:
         """Returns when the watch should simply be reopened."""
-        informer, opened_at, turn = self.informer, clock.now(), clock.Turn()
+        informer, opened_at = self.informer, clock.now()
         bad_event = None if isinstance(self._phase, Load) else self._phase.bad_event
         self._phase = Watch(bad_event)
         try:
-            while event := await stream.next(informer.settings.idle_timeout):
-                informer.apply(event)
-                self._sends_bookmarks = self._sends_bookmarks or event.type == "BOOKMARK"
-                if self._pending_mark:
-                    self._mark(_SYNCED)
-                if stream.has_more and turn.is_over():
-                    await turn.give_way()
-        except SilenceError:
+            async with asyncio.timeout(None) as deadline:
+                silence = Silence(informer, stream, self._shared.reopening, deadline)
+                try:
+                    await self._apply_events(stream)
+                finally:
+                    silence.stop()
+                    self._reopening = silence.passage
+        except (SilenceError, TimeoutError):
             # Where bookmarks come each minute, this silence was an outage.
             was_outage = self._sends_bookmarks and informer.settings.idle_timeout > _BOOKMARK_INTERVAL
             self._phase = Verify(bad_event) if was_outage else Resume(bad_event)
@@ -231,6 +238,16 @@ class Reflector:
             self.resolver.note_watch_ended()
             if clock.now() - opened_at >= _HEALTHY_LIFETIME:
                 self._retry.reset()
+
+    async def _apply_events(self, stream: EventStream) -> None:
+        informer, turn = self.informer, clock.Turn()
+        while event := await stream.next(informer.settings.idle_timeout * _LONGEST_SILENCE):
+            informer.apply(event)
+            self._sends_bookmarks = self._sends_bookmarks or event.type == "BOOKMARK"
+            if self._pending_mark:
+                self._mark(_SYNCED)
+            if stream.has_more and turn.is_over():
+                await turn.give_way()
 
     def _mark(self, health: Health) -> None:
         self._cancel_mark()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.reflector.door import Door
+from cachesvc.informers.reflector.door import WIDTH, Door
 from cachesvc.informers.reflector.lookups import Lookups
 from cachesvc.informers.reflector.surveys import Surveys
 from cachesvc.informers.reflector.turns import RefusedTurns
@@ -22,6 +22,8 @@ class Shared:
     ) -> None:
         self.upstream = upstream
         self.door = Door()
+        # Silent watches queue here while still open. It is narrower, so that they never fill the other.
+        self.reopening = Door(WIDTH // 4)
         self.lookups = Lookups()
         self.surveys = Surveys()
         self.refused_turns = RefusedTurns()
