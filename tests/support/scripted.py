@@ -6,6 +6,7 @@ import functools
 import ssl
 
 import uvloop
+from msgspec.structs import replace
 
 from cachesvc.descriptors import Use
 from cachesvc.upstream.http.pool import Message, Pool
@@ -53,7 +54,7 @@ class Scripted:
     async def ask(self, method="GET", body=b"", upgrade=False, timeout=20, **route):
         headers = [("Connection", "Upgrade"), ("Upgrade", "SPDY/3.1")] if upgrade else []
         message = Message(method, "/path", headers, body, upgrade)
-        return await self.pool.send(self.route._replace(**route), message, timeout, READ_AHEAD)
+        return await self.pool.send(replace(self.route, **route), message, timeout, READ_AHEAD)
 
     async def body(self, *args, **options):
         return await (await self.ask(*args, **options)).read()

@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Read, Verb
+from cachesvc.kube.memo import memoize_short
 from cachesvc.kube.negotiation import parse_accept
 from cachesvc.kube.query import PREDICATE, without_params
 from cachesvc.server.guards import authorization_of
@@ -20,32 +21,36 @@ _NOT_SENT_UP = _HOP_BY_HOP | {b"host", b"content-length", b"expect", b"authoriza
 _NOT_SENT_DOWN = _HOP_BY_HOP | {b"content-length", b"date", b"cache-status"}
 # An apiserver that trusts the sidecar's certificate as a front proxy would believe X-Remote-User.
 _PREFIXES_NOT_SENT_UP = (b"x-remote-", b"sec-websocket-")
-_LEFT_AS_SPELT = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) != "#")
+_LEFT_AS_SPELT = bytes(range(0x21, 0x7F)).replace(b"#", b"")
 
 
 def upstream_request(exchange: Exchange, query: bytes, readable: bool, body: bytes = b"") -> Request:
     """With `readable`, it asks for uncompressed JSON if the client takes JSON."""
-    dropped = _NOT_SENT_UP | {
-        name.strip() for name in exchange.headers.get(b"connection", b"").lower().split(b",")
-    }
-    # Dropping one of these would run the request as the sidecar, which its sender did not ask for.
-    dropped = frozenset(name for name in dropped if not name.startswith(b"impersonate-"))
-    added: Headers = []
+    dropped = _not_sent_up(exchange.headers.get(b"connection", b""))
+    added = []
     if readable:
         dropped |= {b"accept-encoding"}
         if accept := parse_accept(exchange.headers.get(b"accept", b"")).readable:
             dropped |= {b"accept"}
-            added.append((b"accept", accept))
+            added.append(("accept", accept.decode(errors="replace")))
     if exchange.as_caller:
-        added.append((b"authorization", authorization_of(exchange) or b""))
-    kept = [
-        (name, value)
+        added.append(("authorization", (authorization_of(exchange) or b"").decode(errors="replace")))
+    headers = [
+        (name.decode("latin-1"), value.decode(errors="replace"))
         for name, value in exchange.scope["headers"]
         if name not in dropped and not name.startswith(_PREFIXES_NOT_SENT_UP)
     ]
-    headers = [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in kept + added]
-    target = quote(exchange.raw_path + b"?" + query if query else exchange.raw_path, safe=_LEFT_AS_SPELT)
+    headers += added
+    spelt = exchange.raw_path + b"?" + query if query else exchange.raw_path
+    target = quote(spelt, safe=_LEFT_AS_SPELT) if spelt.strip(_LEFT_AS_SPELT) else spelt.decode()
     return Request(Purpose.FORWARD, target, headers, exchange.method, body, exchange.as_caller)
+
+
+@memoize_short
+def _not_sent_up(connection: bytes) -> frozenset[bytes]:
+    named = (name.strip() for name in connection.lower().split(b","))
+    # Dropping one of these would run the request as the sidecar, which its sender did not ask for.
+    return _NOT_SENT_UP | {name for name in named if not name.startswith(b"impersonate-")}
 
 
 def fresh_query(exchange: Exchange, read: Read, cache: Cache) -> bytes:
@@ -65,7 +70,7 @@ def fresh_query(exchange: Exchange, read: Read, cache: Cache) -> bytes:
 
 
 def downstream_headers(response: Response, cache_status: tuple[bytes, bytes]) -> Headers:
-    return [*((name, value) for name, value in response.headers if name not in _NOT_SENT_DOWN), cache_status]
+    return [header for header in response.headers if header[0] not in _NOT_SENT_DOWN] + [cache_status]
 
 
 def is_plain_json(response: Response) -> bool:

@@ -1,6 +1,6 @@
 """Passes a response on in pieces, so that its size costs no memory."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from cachesvc.server.http.exchange import Exchange, Headers
 from cachesvc.upstream.client import REQUEST_TIMEOUT, Response
@@ -14,7 +14,7 @@ ONE_OBJECT = 10 << 20
 _READ_AHEAD = 1 << 20
 
 
-class Beginning(NamedTuple):
+class Beginning(Struct):
     """As much of a body as has been read. `pieces` is emptied as it is sent."""
 
     pieces: list[bytes]
@@ -45,6 +45,9 @@ async def pass_on(exchange: Exchange, response: Response, headers: Headers, begi
 async def stream(
     exchange: Exchange, response: Response, headers: Headers, ready: list[bytes], timeout: float | None
 ) -> None:
+    if response.has_arrived and not ready and response.status == 200 and exchange.method == "GET":
+        await exchange.respond(200, headers, await response.read())
+        return
     if length := response.header("Content-Length"):
         headers.append((b"content-length", length.encode()))
     count_read_ahead(exchange)

@@ -1,7 +1,8 @@
 """Sends requests, and keeps their connections for the next."""
 
 import functools
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from cachesvc import clock, descriptors
 from cachesvc.upstream.errors import SilenceError, UnreachableError
@@ -15,7 +16,7 @@ from cachesvc.upstream.http.sockets import Resolver
 _JOINED_BODY = 16 << 10
 
 
-class Message(NamedTuple):
+class Message(Struct):
     method: str
     target: str
     headers: Headers

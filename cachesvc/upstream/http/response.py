@@ -34,6 +34,11 @@ class Response:
     def has_begun(self) -> bool:
         return self._parser.has_begun
 
+    @property
+    def has_arrived(self) -> bool:
+        """The rest of the body can be read without waiting."""
+        return self._parser.is_whole
+
     def header(self, name: str) -> str:
         return self._parser.header(name.lower().encode()).decode(errors="replace")
 

@@ -5,8 +5,9 @@ import functools
 import re
 import ssl
 from collections.abc import Sequence
-from typing import NamedTuple
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
+
+from msgspec import Struct
 
 Headers = Sequence[tuple[str, str]]
 
@@ -18,7 +19,7 @@ _FRAMING = frozenset({"host", "content-length", "transfer-encoding"})
 _USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS")
 
 
-class Endpoint(NamedTuple):
+class Endpoint(Struct, frozen=True, cache_hash=True):
     is_tls: bool
     host: str
     port: int
@@ -27,7 +28,7 @@ class Endpoint(NamedTuple):
     basic_authorization: str
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True):
     """Requests share a connection only if all of this is equal, so never across client certificates."""
 
     server: Endpoint
