@@ -86,7 +86,7 @@ def bearer(token):
 
 
 def whoami(client, headers=None):
-    """The user that the apiserver sees. Through a sidecar, this needs allowWrites."""
+    """The user that the apiserver sees."""
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
     answer = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", review, headers).ok()
     return answer.json["status"]["userInfo"]["username"]

@@ -2,11 +2,13 @@
 
 import logging
 import math
+from typing import Protocol
 
 from cachesvc import clock
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import observations
 from cachesvc.kube.paths import Target
+from cachesvc.kube.reviews import is_self_review
 from cachesvc.kube.status import Status, try_again
 from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange, TooLargeError, read_body
@@ -21,15 +23,27 @@ MAX_BODY = 4 << 20
 _REFUSAL_LOG_INTERVAL = 1.0
 
 
+class Condition(Protocol):
+    """Something that must hold for as long as a write is with the apiserver."""
+
+    def before_sending(self) -> Status | None:
+        """Called once the body is whole, or a slow upload could outlast the check. A Status refuses."""
+
+    def before_answering(self) -> None:
+        """The outcome is recorded. A stalled client may never finish reading it."""
+
+
 class Writes:
     def __init__(self, upstream: Upstream, cache: Cache) -> None:
         self._upstream = upstream
         self._cache = cache
         self._logged_refusal_at = -math.inf
 
-    async def serve(self, exchange: Exchange, target: Target | None) -> None:
+    async def serve(
+        self, exchange: Exchange, target: Target | None, condition: Condition | None = None
+    ) -> None:
         """Goes on if the client leaves: the write may still happen, and its fence must stand."""
-        if not self._cache.config.allow_writes:
+        if not self._cache.config.allow_writes and not is_self_review(exchange.method, exchange.raw_path):
             await self._refuse(exchange)
             return
         try:
@@ -38,7 +52,8 @@ class Writes:
             status = Status(413, f"a write's body may be {MAX_BODY >> 20} MiB at most")
             await exchange.refuse(status, [cache_status.REFUSED])
             return
-        if target and (refusal := self._cache.refusal_of_write(target.namespace)):
+        refusal = self._cache.refusal_of_write(target.namespace) if target else None
+        if refusal := refusal or (condition.before_sending() if condition else None):
             await exchange.refuse(refusal, [cache_status.REFUSED])
             return
         cached = target is not None and self._cache.follows(target.resource)
@@ -50,6 +65,8 @@ class Writes:
                 most = streaming.ONE_OBJECT if shows_object else streaming.SMALL
                 answer = await streaming.Beginning.of(response, most)
                 self._record(exchange, target, body, response.status, answer.whole_body)
+                if condition:
+                    condition.before_answering()
                 headers = relay.downstream_headers(response, cache_status.FORWARDED_WRITE)
                 await streaming.pass_on(exchange, response, headers, answer)
         except UnreachableError as error:
@@ -58,6 +75,8 @@ class Writes:
                 self._record(exchange, target, body, None, b"")
                 # Clients repeat a request that gets Retry-After, and this one may have happened.
                 status = Status(503, f"the write may or may not have happened: {error}")
+            if condition:
+                condition.before_answering()
             await exchange.refuse(status, [cache_status.FORWARDED_WRITE])
 
     def _record(

@@ -3,11 +3,11 @@
 import contextlib
 from urllib.parse import unquote
 
-from starlette.types import Message, Scope
+from starlette.types import Scope
 
 from cachesvc.kube.paths import Target
+from cachesvc.kube.status import Status
 from cachesvc.queues.queues import Queues
-from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues.workers import CLAIM_ENDED
@@ -15,10 +15,6 @@ from cachesvc.server.queues.workers import CLAIM_ENDED
 PREFIX = b"/cachesvc/claimed/"
 
 _HEADER = b"cachesvc-claim"
-
-
-class _ClaimEndedError(Exception):
-    pass
 
 
 def with_prefix_as_header(scope: Scope) -> Scope:
@@ -39,44 +35,28 @@ class ClaimedWrites:
                 await self._writes.serve(exchange, target)
             return
         exchange.scope["headers"] = [each for each in exchange.scope["headers"] if each[0] != _HEADER]
-        claim_ids, receive, send = header.decode("latin-1"), exchange.receive, exchange.send
-        in_flight = contextlib.ExitStack()
+        with contextlib.ExitStack() as in_flight:
+            claims = _HeldClaims(self._queues, header.decode("latin-1").split(","), in_flight)
+            await self._writes.serve(exchange, target, claims)
 
-        async def receive_then_check() -> Message:
-            """Claims count once the body is whole, or a slow upload could outlast the check."""
-            message = await receive()
-            if message["type"] == "http.request" and not message.get("more_body"):
-                exchange.receive = receive
-                self._hold_keys(claim_ids, in_flight)
-            return message
 
-        async def release_then_send(message: Message) -> None:
-            """The write is over once it has an answer, which a stalled worker may never finish reading."""
-            in_flight.close()
-            await send(message)
+class _HeldClaims:
+    """Keeps the claims' keys from other workers while the write is in flight. It needs every claim."""
 
-        exchange.send = release_then_send
-        try:
-            with in_flight:
-                if _declares_no_body(exchange):
-                    self._hold_keys(claim_ids, in_flight)
-                else:
-                    exchange.receive = receive_then_check
-                await self._writes.serve(exchange, target)
-        except _ClaimEndedError:
-            await exchange.refuse(CLAIM_ENDED, [cache_status.REFUSED])
+    def __init__(self, queues: Queues, claim_ids: list[str], in_flight: contextlib.ExitStack) -> None:
+        self._queues = queues
+        self._claim_ids = claim_ids
+        self._in_flight = in_flight
 
-    def _hold_keys(self, claim_ids: str, in_flight: contextlib.ExitStack) -> None:
-        """A write that names several claims needs them all."""
-        for claim_id in claim_ids.split(","):
+    def before_sending(self) -> Status | None:
+        for claim_id in self._claim_ids:
             if (found := self._queues.find_claim(claim_id.strip())) is None:
-                raise _ClaimEndedError
+                self._in_flight.close()
+                return CLAIM_ENDED
             queue, claim = found
             queue.claims.begin_write(claim)
-            in_flight.callback(queue.claims.end_write, claim)
+            self._in_flight.callback(queue.claims.end_write, claim)
+        return None
 
-
-def _declares_no_body(exchange: Exchange) -> bool:
-    """Such a request is sent on without a call to `receive`."""
-    length = exchange.headers.get(b"content-length")
-    return length is not None and int(length) == 0
+    def before_answering(self) -> None:
+        self._in_flight.close()

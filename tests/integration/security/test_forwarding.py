@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.by_hand import WEBSOCKET, ask, head, refusal
 from tests.support.hop import Hop
+from tests.support.identities import whoami
 from tests.support.objects import configmap
 
 POD = "/api/v1/namespaces/default/pods/a"
@@ -102,3 +103,23 @@ def test_writes_are_refused_unless_allowed(start_behind_hop, hop, entry, configm
                 assert "--allow-writes" in response.json["message"]
     assert {seen.method for seen in hop.requests} == {"GET"}
     assert "--allow-writes" in sidecar.log
+
+
+def test_reviews_of_oneself_need_no_permission_to_write(start_behind_hop, hop, entry, namespace):
+    sidecar, authorization = start_behind_hop(entry), "/apis/authorization.k8s.io/v1"
+    access = f"{authorization}/selfsubjectaccessreviews"
+    spec = {"resourceAttributes": {"verb": "get", "resource": "pods"}}
+    assert sidecar.post(access, {"spec": spec}).ok().json["status"]["allowed"]
+    rules = sidecar.post(f"{authorization}/selfsubjectrulesreviews", {"spec": {"namespace": namespace}})
+    assert rules.ok().json["status"]["resourceRules"]
+    assert whoami(sidecar) == "admin"
+
+    for method, path in [
+        *(("POST", access + end) for end in ("/", "/a", "/../../../../api/v1/namespaces", ";a")),
+        ("POST", access.replace("/self", "/%73elf")),
+        ("POST", f"{authorization}/subjectaccessreviews"),
+        ("POST", "/apis/authentication.k8s.io/v1/tokenreviews"),
+        *((method, access) for method in ("PUT", "PATCH", "DELETE")),
+    ]:
+        assert refusal(ask(sidecar, head(method, path, {"Content-Length": 0}))) == 405, (method, path)
+    assert sum(seen.method != "GET" for seen in hop.requests) == 3
