@@ -1,14 +1,18 @@
 """How each example is built and started."""
 
+import fcntl
+import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
 EXAMPLES = Path(__file__).parent.parent
+_THIS_RUN = os.environ.get("PYTEST_XDIST_TESTRUNUID") or uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,25 @@ class Example:
     def folder(self):
         return EXAMPLES / self.name
 
+    def running(self, *command):
+        """Another program that the same build makes ready."""
+        return replace(self, command=command)
+
+    def missing_tools(self):
+        return [tool for tool in self.tools if not shutil.which(tool)]
+
     def build(self):
-        if missing := [tool for tool in self.tools if not shutil.which(tool)]:
+        if missing := self.missing_tools():
             pytest.skip(f"the {self.name} example needs {' and '.join(missing)}")
-        for step in self.build_steps:
-            subprocess.run(step, cwd=self.folder, stdin=subprocess.DEVNULL, check=True)
+        # Once for all workers: a second build would rewrite the files of a program that is running.
+        with (self.folder / ".built").open("a+") as stamp:
+            fcntl.flock(stamp, fcntl.LOCK_EX)
+            stamp.seek(0)
+            if stamp.read() != _THIS_RUN:
+                for step in self.build_steps:
+                    subprocess.run(step, cwd=self.folder, stdin=subprocess.DEVNULL, check=True)
+                stamp.truncate(0)
+                stamp.write(_THIS_RUN)
 
     def absolute_command(self):
         return [self.folder / word if word.startswith("./") else word for word in self.command]
@@ -40,8 +58,8 @@ WITH_WATCHES = [
     Example(
         "go",
         tools=("go",),
-        build_steps=(("go", "build", "-buildvcs=false", "-o", "greeter", "."),),
-        command=("./greeter", "--metrics-bind-address=127.0.0.1:0"),
+        build_steps=(("go", "build", "-buildvcs=false", "-o", "bin/", "./..."),),
+        command=("./bin/greeter", "--metrics-bind-address=127.0.0.1:0"),
         elects_leader=True,
     ),
     Example(
@@ -54,7 +72,7 @@ WITH_WATCHES = [
     Example(
         "rust",
         tools=("cargo",),
-        build_steps=(("cargo", "build", "--target-dir", "target"),),
+        build_steps=(("cargo", "build", "--target-dir", "target", "--bins", "--examples"),),
         command=("./target/debug/greeter",),
     ),
     Example(
@@ -92,3 +110,7 @@ ON_A_QUEUE = [
 SITES = Example(
     "sites", tools=(), build_steps=(), command=(*_BARE_PYTHON, "./sites.py"), config="sites/cachesvc.yaml"
 )
+
+
+def named(name):
+    return next(example for example in WITH_WATCHES + ON_A_QUEUE if example.name == name)
