@@ -66,8 +66,7 @@ def _merging(stage: Stage, size: int, shares: bool = False) -> Iterator[Sidecar]
     merged = {"namespaceSelector": _label(size), "allNamespaces": "merge"}
     entries = [{"resource": each} | merged for each in _RESOURCES]
     entries += [{"resource": each} for each in _RESOURCES if shares]
-    # On this etcd a quiet watch gets no bookmarks, and reopening them all would be measured instead.
-    config = {"resources": entries, "maxInformers": 2 * _MANY * len(_RESOURCES), "watchIdleTimeout": "1h"}
+    config = {"resources": entries, "maxInformers": 2 * _MANY * len(_RESOURCES)}
     with Sidecar(stage.cluster.folder / f"tenants-{size}", stage.cluster.kubeconfig, config) as sidecar:
         sidecar.wait_ready(_PATIENCE)
 
