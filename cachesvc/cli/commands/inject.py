@@ -1,0 +1,45 @@
+"""`cachesvc inject`."""
+
+import re
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from cachesvc.config.document import parse_document
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.load import ConfigSource
+from cachesvc.inject.documents import decode
+from cachesvc.inject.sidecar import Sidecar
+from cachesvc.inject.workloads import inject
+
+# The probes, mounts and variables depend on these, so the container's flags set them.
+_SET_BY_FLAGS = ("metricsListen", "tlsListen", "clientDir", "tlsDir")
+
+
+def run(args: Namespace) -> int:
+    if not re.fullmatch(r"[!-~]+", args.image):
+        raise ConfigError(f"--image: {args.image!r} is not an image; write it like registry/cachesvc:0.1.0")
+    sidecar, notes = _sidecar(Path(args.config), args.image)
+    if sys.stdin is None or sys.stdin.isatty():
+        raise ConfigError("inject reads manifests on standard input; pipe them in, or add `< FILE`")
+    try:
+        injected = inject(sys.stdin.buffer.read(), sidecar, args.only or ())
+    except ConfigError as error:
+        raise ConfigError(f"standard input: {error}") from None
+    for note in (*notes, *injected.notes):
+        print(f"cachesvc: note: {note}", file=sys.stderr)
+    sys.stdout.buffer.write(injected.text.encode())
+    return 0
+
+
+def _sidecar(path: Path, image: str) -> tuple[Sidecar, list[str]]:
+    # With no variables: this shell's will not be the pod's.
+    source = ConfigSource(path)
+    content = source.read()
+    config, keys = source.parse(content), parse_document(content)
+    assert isinstance(keys, dict)
+    # `auto` means the pod's limit, not this machine's.
+    max_memory = None if keys.get("maxMemory") == "auto" else config.max_memory
+    listen = config.listen if "listen" in keys else None
+    sidecar = Sidecar(image, decode(content).replace("\r\n", "\n"), listen, max_memory)
+    return sidecar, [f"{path}: {key} has no effect: inject sets it" for key in _SET_BY_FLAGS if key in keys]

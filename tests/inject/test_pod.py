@@ -1,0 +1,199 @@
+from dataclasses import replace
+
+import pytest
+
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.schema import Address
+from tests.inject.manifests import (
+    ACCOUNT_PATH,
+    ADDRESS,
+    CLIENT_MOUNT,
+    SIDECAR,
+    container,
+    injected,
+    injected_pod,
+    notes,
+    pod_of,
+    workload,
+)
+
+PROJECTED = {"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
+HIDING = {"name": "hide", "emptyDir": {}}
+
+
+def mount(name, path=ACCOUNT_PATH, **fields):
+    return {"name": name, "mountPath": path, **fields}
+
+
+def variable(name, value):
+    return {"name": name, "value": value}
+
+
+def account(name="default", **metadata):
+    metadata = {"name": name, **metadata}
+    return {
+        "apiVersion": "v1",
+        "kind": "ServiceAccount",
+        "metadata": metadata,
+        "automountServiceAccountToken": False,
+    }
+
+
+def test_sidecar_goes_first_and_every_other_container_is_pointed_at_it():
+    mine, data = variable("URL", "https://$(KUBERNETES_SERVICE_HOST)"), mount("data", "/data")
+    pod = injected_pod(
+        initContainers=[container("migrate")],
+        containers=[container(env=[mine], volumeMounts=[data]), container("proxy")],
+    )
+    sidecar, migrate = pod["initContainers"]
+    manager, proxy = pod["containers"]
+    assert (sidecar["name"], sidecar["restartPolicy"]) == ("cachesvc", "Always")
+    assert sidecar["startupProbe"]["httpGet"]["path"] == "/livez"
+    assert (manager["env"], manager["volumeMounts"]) == ([*ADDRESS, mine], [data, CLIENT_MOUNT])
+    for each in (migrate, proxy):
+        assert each == container(each["name"], env=ADDRESS, volumeMounts=[CLIENT_MOUNT])
+    assert {"name": "cachesvc-client", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}} in pod["volumes"]
+
+
+def test_null_fields_count_as_absent():
+    manifest = workload(
+        containers=[container(env=None, volumeMounts=None, ports=None, livenessProbe=None)],
+        initContainers=None,
+        volumes=None,
+        hostNetwork=None,
+        automountServiceAccountToken=None,
+        metadata={"namespace": None, "annotations": None},
+    )
+    manifest["spec"]["template"]["metadata"] = {"labels": None}
+    config_map, result = injected(manifest)
+    assert "namespace" not in config_map["metadata"]
+    assert pod_of(result)["containers"][0]["env"] == ADDRESS
+    assert result["spec"]["template"]["metadata"] == {"labels": {"cachesvc": "sidecar"}}
+
+
+def test_label_that_a_selector_may_need_keeps_its_value():
+    manifest = workload()
+    manifest["spec"]["template"]["metadata"] = {"labels": {"cachesvc": "mine"}}
+    assert injected(manifest)[-1]["spec"]["template"]["metadata"] == {"labels": {"cachesvc": "mine"}}
+
+
+def test_listeners_avoid_the_ports_that_the_pod_declares():
+    ports = [{"containerPort": port} for port in (17443, 17444, 17080)]
+    probed = container("probed", readinessProbe={"httpGet": {"port": 17090}})
+    pod = injected_pod(containers=[container(ports=ports)], initContainers=[probed])
+    sidecar = pod["initContainers"][0]
+    listeners = ["--listen=127.0.0.1:17081", "--metrics-listen=:17091", "--tls-listen=127.0.0.1:17445"]
+    assert [arg for arg in sidecar["args"] if "listen" in arg] == listeners
+    assert sidecar["ports"][0]["containerPort"] == 17091
+    assert "--url=:17091 " in sidecar["lifecycle"]["postStart"]["exec"]["command"][-1]
+    assert pod["containers"][0]["env"][1]["value"] == "17445"
+
+
+def test_listen_of_the_config_file_is_kept_unless_the_pod_has_that_port():
+    sidecar = replace(SIDECAR, listen=Address("127.0.0.1", 17443))
+    args = pod_of(injected(workload(), sidecar=sidecar)[-1])["initContainers"][0]["args"]
+    assert {"--listen=127.0.0.1:17443", "--tls-listen=127.0.0.1:17444"} <= set(args)
+    with pytest.raises(ConfigError, match="port 17443 is in use"):
+        injected(workload(containers=[container(ports=[{"containerPort": 17443}])]), sidecar=sidecar)
+
+
+def test_max_memory_of_the_config_file_sets_the_limit():
+    result = injected(workload(), sidecar=replace(SIDECAR, max_memory=900 << 20))
+    sidecar = pod_of(result[-1])["initContainers"][0]
+    assert sidecar["resources"]["limits"] == {"memory": "1000Mi"}
+    assert "CACHESVC_MAX_MEMORY" not in str(sidecar["env"])
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        mount("token", readOnly=True),
+        mount("token", f"{ACCOUNT_PATH}/"),
+        mount("token", ACCOUNT_PATH.removeprefix("/var")),
+        mount("token", f"{ACCOUNT_PATH}/token", subPath="token"),
+    ],
+)
+def test_pods_own_token_moves_to_the_sidecar_and_reaches_no_container_that_lacked_it(own):
+    spec = {
+        "automountServiceAccountToken": False,
+        "containers": [container("logs"), container(volumeMounts=[own])],
+        "volumes": [PROJECTED],
+    }
+    pod = injected_pod(**spec)
+    assert own in pod["initContainers"][0]["volumeMounts"]
+    assert pod["containers"] == [container("logs"), container(env=ADDRESS, volumeMounts=[CLIENT_MOUNT])]
+    assert notes(workload(**spec)) == [
+        "Deployment operator: container logs does not have the controller's token, and is left as it is"
+    ]
+
+
+@pytest.mark.parametrize("volume", [HIDING, {"name": "other", "secret": {"secretName": "other"}}])
+def test_container_that_hides_the_token_or_has_another_is_left_alone(volume):
+    other = container("other", volumeMounts=[mount(volume["name"])])
+    manager, after = injected_pod(containers=[container(), other], volumes=[volume])["containers"]
+    assert (manager["env"], after) == (ADDRESS, other)
+
+
+def test_containers_own_apiserver_address_moves_to_the_sidecar():
+    own = [variable("KUBERNETES_SERVICE_HOST", "api.internal"), variable("KUBERNETES_SERVICE_PORT", "6443")]
+    pod = injected_pod(containers=[container(env=own), container("proxy")])
+    assert pod["initContainers"][0]["env"][-2:] == own
+    assert [each["env"] for each in pod["containers"]] == [ADDRESS, ADDRESS]
+
+
+@pytest.mark.parametrize(
+    ("fields", "noted"),
+    [
+        ({"env": [variable("KUBECONFIG", "/etc/config")]}, True),
+        ({"args": ["--kubeconfig", "/etc/config"]}, True),
+        ({"env": [variable("KUBECONFIG", "")], "args": ["--kubeconfig=", ""]}, False),
+    ],
+)
+def test_container_with_a_kubeconfig_is_noted(fields, noted):
+    said = notes(workload(containers=[container(), container("other", **fields)]))
+    assert ["container other names a kubeconfig" in each for each in said] == [True] * noted
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"hostNetwork": True}, "has hostNetwork"),
+        ({"hostNetwork": "false"}, "hostNetwork must be true or false"),
+        ({"automountServiceAccountToken": False}, "no token mounted: .* false on the pod"),
+        ({"containers": [container(volumeMounts=[mount("hide")])], "volumes": [HIDING]}, "volume hides"),
+        ({"containers": [container(env=[variable("KUBECONFIG", "/k")])]}, "sets KUBECONFIG"),
+        ({"containers": [container(env=[variable("KUBERNETES_SERVICE_HOST", "$(IP)")])]}, "refers to"),
+        (
+            {"containers": [container(it, env=[variable("KUBERNETES_SERVICE_HOST", it)]) for it in "ab"]},
+            "differently",
+        ),
+        ({"initContainers": [container("cachesvc")]}, "a container named cachesvc"),
+        ({"volumes": [{"name": "cachesvc-tls"}]}, "a volume named cachesvc-tls"),
+        ({"os": {"name": "windows"}}, "runs on Windows"),
+        ({"containers": None}, "has no containers"),
+        ({"containers": [container(env={"A": "b"})]}, "env must be a list"),
+    ],
+)
+def test_unfit_pod_is_refused_by_name(spec, cause):
+    with pytest.raises(ConfigError, match=f"^Deployment ops/operator: .*{cause}"):
+        injected(workload(metadata={"namespace": "ops"}, **spec))
+
+
+@pytest.mark.parametrize(
+    ("its_account", "spec", "refused"),
+    [
+        (account(namespace="ops"), {}, True),
+        (account("mine"), {"serviceAccountName": "mine"}, True),
+        (account("mine"), {"serviceAccount": "mine"}, True),
+        (account(), {"automountServiceAccountToken": True}, False),
+        (account(namespace="elsewhere"), {}, False),
+        (account("another"), {}, False),
+    ],
+)
+def test_service_account_decides_on_the_token_unless_the_pod_does(its_account, spec, refused):
+    manifests = (workload(metadata={"namespace": "ops"}, **spec), its_account)
+    if refused:
+        with pytest.raises(ConfigError, match="false on ServiceAccount"):
+            injected(*manifests)
+    else:
+        assert pod_of(injected(*manifests)[1])["containers"][0]["env"] == ADDRESS
