@@ -4,6 +4,8 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - client.yaml
+components:
+  - container
 configMapGenerator:
   - name: cachesvc-kubeconfig
     files:

@@ -4,25 +4,14 @@ metadata:
   name: any
 spec:
   template:
-    metadata:
-      labels:
-        cachesvc: sidecar
     spec:
       initContainers:
         - name: cachesvc
-          image: cachesvc
-          # A native sidecar: it starts before the controller, and stops after it.
-          restartPolicy: Always
           args:
             - serve
             - --config=/etc/cachesvc/cachesvc.yaml
             - --metrics-listen=:9090
             - --log-format=json
-          env:
-            # Nine tenths of the memory limit below. It is set here so that it holds with any config
-            # file. It overrides the file's maxMemory, unless you patch it to "".
-            - name: CACHESVC_MAX_MEMORY
-              value: auto
           ports:
             - name: cachesvc
               containerPort: 9090
@@ -32,59 +21,9 @@ spec:
             postStart:
               exec:
                 command: [sh, -c, "cachesvc wait --url=:9090 --timeout=30s || true"]
-          startupProbe:
-            httpGet:
-              path: /livez
-              port: cachesvc
-            periodSeconds: 1
-            timeoutSeconds: 5
-            failureThreshold: 60
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: cachesvc
-            periodSeconds: 5
-            timeoutSeconds: 5
-          # Patient, because a restart lists everything again.
-          livenessProbe:
-            httpGet:
-              path: /livez
-              port: cachesvc
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          # No CPU limit: each read of the controller's would wait out the throttling.
-          resources:
-            requests:
-              cpu: 50m
-              memory: 128Mi
-            limits:
-              memory: 256Mi
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-            seccompProfile:
-              type: RuntimeDefault
-          volumeMounts:
-            # No subPath, which would never see a change to the ConfigMap.
-            - name: cachesvc-config
-              mountPath: /etc/cachesvc
-              readOnly: true
-            - name: cachesvc-tmp
-              mountPath: /tmp
       volumes:
+        # Named again to keep their order, since a new order would roll the pods.
         - name: cachesvc-config
-          configMap:
-            name: cachesvc
         - name: cachesvc-kubeconfig
           configMap:
             name: cachesvc-kubeconfig
-        - name: cachesvc-tmp
-          emptyDir:
-            medium: Memory
-            sizeLimit: 8Mi

@@ -1,0 +1,17 @@
+# Values for the replacements in kustomization.yaml. It is never sent to the cluster.
+apiVersion: cachesvc.local/v1
+kind: Values
+metadata:
+  name: cachesvc-in-cluster
+  annotations:
+    config.kubernetes.io/local-config: "true"
+spec:
+  env:
+    - name: KUBERNETES_SERVICE_HOST
+      value: 127.0.0.1
+    - name: KUBERNETES_SERVICE_PORT
+      value: "17443"
+  mount:
+    name: cachesvc-client
+    mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+    readOnly: true

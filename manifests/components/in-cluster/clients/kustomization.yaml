@@ -1,0 +1,38 @@
+# Points every container at the sidecar. A patch would have to know their names.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - client.yaml
+replacements:
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.env.0
+    targets:
+      - select: &labelled
+          group: apps
+          labelSelector: cachesvc=in-cluster
+        fieldPaths:
+          - spec.template.spec.initContainers.*.env.[name=KUBERNETES_SERVICE_HOST]
+          - spec.template.spec.containers.*.env.[name=KUBERNETES_SERVICE_HOST]
+        options:
+          create: true
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.env.1
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.spec.initContainers.*.env.[name=KUBERNETES_SERVICE_PORT]
+          - spec.template.spec.containers.*.env.[name=KUBERNETES_SERVICE_PORT]
+        options:
+          create: true
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.mount
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.spec.initContainers.*.volumeMounts.[name=cachesvc-client]
+          - spec.template.spec.containers.*.volumeMounts.[name=cachesvc-client]
+        options:
+          create: true

@@ -1,0 +1,162 @@
+"""`cachesvc inject`, judged by kubectl, kustomize and the apiserver."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from tests.inject.manifests import ACCOUNT_PATH, container, injected, injected_text, pod_of, workload
+from tests.integration.deploying.kubelet import MANIFESTS, Pod, kubectl
+from tests.support.sidecar import CACHESVC, isolated_env
+from tests.support.waiting import wait_until
+
+# Each of these means one thing to go-yaml and another to some other parser or emitter.
+AWKWARD = """\
+extra:
+  numbers: [0755, 0o17, 0x1F, 0b11, 089, 1e3, 1_000, +1, .5, 1., 12:30, 123456789012345678901234567890]
+  words: [on, Off, y, N, ~, Null, =, "on", '0755', "1e3", a:b, é, "\\U0001F600", "\\e"]
+  times: [2001-12-14, 2001-12-14T21:59:43Z, 2001-12-14 21:59:43.10 -5]
+  tagged: [!!str 1, !!int "2", !!float 3, !!binary aGk=, ! 4, !!null "", !mine on]
+  empty: {a: , b: "", c: {}, d: []}
+  keys: {on: 1, 010: 2, "<<": 3}
+  base: &base {a: 1, b: 1}
+  merged: {a: 2, <<: [*base, {b: 3, c: 3}], c: 4}
+  twice: {a: 1, a: 2}
+  plain: one
+    two
+
+    three
+  kept: |+
+    indented\t
+    \x20
+
+  stripped: |2-
+      leading
+    --- # no separator
+  folded: >
+    one
+    two
+
+      three
+    four
+  quoted: 'one
+
+    two '' '
+  last: |
+    no line end"""
+
+CLIENT = f"""
+import os, ssl, urllib.request
+folder = "{ACCOUNT_PATH}/"
+namespace, token = (open(folder + name).read() for name in ("namespace", "token"))
+server = "https://{{KUBERNETES_SERVICE_HOST}}:{{KUBERNETES_SERVICE_PORT}}".format(**os.environ)
+url = f"{{server}}/api/v1/namespaces/{{namespace}}/configmaps"
+request = urllib.request.Request(url, headers={{"Authorization": "Bearer " + token}})
+response = urllib.request.urlopen(request, context=ssl.create_default_context(cafile=folder + "ca.crt"))
+print(response.headers["Cache-Status"])
+"""
+
+
+def run_inject(folder, config, stdin, *args):
+    (folder / "cachesvc.yaml").write_text(config)
+    command = [*CACHESVC, "inject", "--config", folder / "cachesvc.yaml", "--image", "team/cachesvc:1", *args]
+    return subprocess.run(command, input=stdin, env=isolated_env(folder), capture_output=True, text=True)
+
+
+def selecting(manifest):
+    labels = {"app": manifest["metadata"]["name"]}
+    manifest["spec"]["selector"] = {"matchLabels": labels}
+    manifest["spec"]["template"]["metadata"] = {"labels": dict(labels)}
+    return manifest
+
+
+def test_kubectl_reads_the_same_values_before_and_after(cluster, tmp_path):
+    def as_kubectl_reads(text):
+        args = ["label", "--local", "-f", "-", "a=b", "-o", "jsonpath={.extra}"]
+        return json.loads(kubectl(cluster, tmp_path, *args, stdin=text))
+
+    text = yaml.safe_dump(workload()) + AWKWARD
+    before = as_kubectl_reads(text)
+    assert (before["numbers"][0], before["words"][0]) == (0o755, True)
+    assert as_kubectl_reads(injected_text(text)) == before
+
+
+def test_component_does_what_inject_does(cluster, tmp_path):
+    own = {"env": [{"name": "MINE", "value": "1"}], "volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+    full = {
+        "initContainers": [container("migrate")],
+        "containers": [container(**own), container("proxy")],
+        "volumes": [{"name": "data", "emptyDir": {}}],
+    }
+    labelled = {"labels": {"cachesvc": "in-cluster"}}
+    manifests = [
+        selecting(workload("a", "Deployment", labelled, **full)),
+        selecting(workload("b", "StatefulSet", labelled)),
+        selecting(workload("c", "DaemonSet", labelled, **full)),
+        selecting(workload("d", **full)),
+    ]
+    (tmp_path / "mine.yaml").write_text("---\n".join(map(yaml.safe_dump, manifests)))
+    kustomization = {
+        "resources": ["mine.yaml"],
+        "components": [os.path.relpath(MANIFESTS / "components" / "in-cluster", tmp_path)],
+        "images": [{"name": "cachesvc", "newName": "team/cachesvc", "newTag": "1"}],
+    }
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(kustomization))
+
+    def comparable(manifests):
+        """Apart from the ConfigMap's name, and orders that mean nothing."""
+        found = {each["metadata"]["name"]: each for each in manifests if each["kind"] != "ConfigMap"}
+        for pod in map(pod_of, found.values()):
+            for each in (pod, *pod["initContainers"], *pod["containers"]):
+                for key in each.keys() & {"env", "volumeMounts", "volumes"}:
+                    each[key].sort(key=lambda item: item["name"])
+            for volume in pod["volumes"]:
+                volume.get("configMap", {}).pop("name", None)
+        return found
+
+    kustomized = yaml.safe_load_all(kubectl(cluster, tmp_path, "kustomize", tmp_path))
+    assert comparable(kustomized) == comparable(injected(*manifests, only=["a", "b", "c"]))
+
+
+def test_injected_pod_is_admitted_and_its_first_container_gets_a_hit(api, cluster, namespace, tmp_path):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": labels}}).ok()
+    restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    client = container("migrate", command=["python", "-c", CLIENT], securityContext=restricted)
+    manifest = workload(
+        serviceAccountName="mine",
+        securityContext={"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        initContainers=[client],
+        containers=[container(command=["true"], securityContext=restricted)],
+    )
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "mine"}}
+    config = f"tlsDir: /mine\nresources: [{{resource: v1/configmaps, namespaces: [{namespace}]}}]"
+    done = run_inject(tmp_path, config, yaml.safe_dump_all([account, selecting(manifest)]))
+    assert (done.returncode, "tlsDir has no effect" in done.stderr) == (0, True)
+    kubectl(cluster, tmp_path, "apply", "-n", namespace, "-f", "-", stdin=done.stdout)
+    binding = ["rolebinding", "mine", "--clusterrole=cluster-admin", f"--serviceaccount={namespace}:mine"]
+    kubectl(cluster, tmp_path, "create", "-n", namespace, *binding)
+
+    pod = Pod(cluster, tmp_path / "pod", namespace, "operator")
+    try:
+        pod.start()
+        assert pod.log("migrate").startswith("cachesvc; hit"), pod.log("cachesvc")
+        wait_until(lambda: pod.probe("cachesvc", "readinessProbe") == 200)
+    finally:
+        pod.stop()
+
+
+@pytest.mark.parametrize(
+    ("config", "stdin", "cause"),
+    [
+        ("resources: []", yaml.safe_dump(workload()) + "---\n\ta", "standard input: line 12: not valid YAML"),
+        ("resourcse: []", yaml.safe_dump(workload()), "cachesvc.yaml: resourcse: unknown key"),
+    ],
+    ids=["manifests", "config"],
+)
+def test_bad_input_exits_2_with_the_cause_and_prints_nothing(tmp_path, config, stdin, cause):
+    done = run_inject(tmp_path, config, stdin)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
