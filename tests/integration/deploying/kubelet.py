@@ -63,7 +63,7 @@ class Pod:
             env = self._env(container)
             command = [shutil.which(program, path=env["PATH"]), *(self._remap(a, container) for a in args)]
             if unshare and (account := self._account_folder(container)):
-                command = ["unshare", "-rm", "sh", "-c", _MOUNT_ACCOUNT, account, *command]
+                command = [shutil.which("unshare"), "-rm", "sh", "-c", _MOUNT_ACCOUNT, account, *command]
             process = self.processes[name] = Process(command, self._folder / f"{name}.log", env)
             if container in self.spec.get("initContainers", ()) and "restartPolicy" not in container:
                 wait_until(lambda process=process: not process.running, timeout=60)
