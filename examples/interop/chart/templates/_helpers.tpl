@@ -17,8 +17,8 @@ args:
     config.load_incluster_config()
     api = client.CustomObjectsApi()
     namespace = open("/var/run/secrets/kubernetes.io/serviceaccount/namespace").read()
-    response = api.list_namespaced_custom_object_with_http_info("shop.example.com", "v1", namespace, "orders")
-    print(response.headers)
+    *_, headers = api.list_namespaced_custom_object_with_http_info("shop.example.com", "v1", namespace, "orders")
+    print(headers)
 env:
   {{- with .Values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
 securityContext:
