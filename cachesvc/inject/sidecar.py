@@ -1,4 +1,4 @@
-"""The sidecar's container and volumes. manifests/components/in-cluster has the same, and a test compares them."""
+"""The sidecar's container and volumes. A test keeps manifests/components/in-cluster the same."""
 
 import itertools
 import math

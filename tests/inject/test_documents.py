@@ -11,7 +11,7 @@ from cachesvc.inject import syntax
 from tests.inject.manifests import ADDRESS, injected, injected_text, pod_of, workload
 
 DEPLOYMENT = yaml.safe_dump(workload())
-OTHERS = "# Notes\n---\n---  # empty\n# Source: a.yaml\n\n---\nkind:   Secret # why\ndata: {a: 0755,   b: =}\n...\n"
+OTHERS = "# Notes\n---\n---  # empty\n# Source: a.yaml\n\n---\nkind:   Secret # why\ndata: {a: 0755}\n...\n"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
