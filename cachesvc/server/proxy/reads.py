@@ -33,10 +33,10 @@ class Forwarder:
                 if read and shows_object:
                     most = streaming.ONE_OBJECT if followed else streaming.SMALL
                     answer = await streaming.Beginning.of(response, most)
-                    self._cache.record(
-                        read.target.resource,
-                        observations.of_get(read.target, response.status, answer.whole_body),
-                    )
+                    # An informer may have started meanwhile. With none, the body need not be parsed.
+                    if followed or self._cache.follows(read.target.resource):
+                        shown = observations.of_get(read.target, response.status, answer.whole_body)
+                        self._cache.record(read.target.resource, shown)
                     self.count(exchange, read, reason, response.status)
                     await streaming.pass_on(exchange, response, headers, answer)
                 else:

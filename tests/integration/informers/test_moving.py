@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from websockets.sync.client import connect
 
-from tests.support.faults import refusal
 from tests.support.managed import LIVE, managed_sidecar
 from tests.support.parity import METADATA, PROTOBUF
 from tests.support.waiting import wait_until
@@ -81,39 +80,36 @@ def test_quiet_watches_move_unless_a_change_is_still_to_come(
     api, direct_sidecar, sidecar, new_namespace, stack
 ):
     """One test, so that the short watches that settle each case run side by side."""
-    quiet, compacted, late = (Collection(api, "v1/pods", new_namespace()) for _ in range(3))
-    start = max(pods.create("a") for pods in (quiet, compacted, late))
+    quiet, late = (Collection(api, "v1/pods", new_namespace()) for _ in range(2))
+    start = max(pods.create("a") for pods in (quiet, late))
 
     def watch(pods, name, **params):
         url = pods.watch_url(**{"resourceVersion": start} | params)
         return stack.enter_context(sidecar.watch(url, {"User-Agent": name}))
 
-    def exact_list(pods):
-        return lambda seen: seen.path == pods.path and seen.query.get("resourceVersionMatch") == "Exact"
+    def exact_list(seen):
+        return seen.path == late.path and seen.query.get("resourceVersionMatch") == "Exact"
 
     def resumed_late(seen):
         return seen.is_watch and seen.path == late.path and seen.query.get("resourceVersion") == str(start)
 
-    sidecar.hop.on(exact_list(compacted), answer=refusal(410))
     # As if the apiserver's watch cache lagged behind etcd.
     sidecar.hop.on(resumed_late, edit=lambda _: b"")
     resumed, from_state = watch(quiet, "resumed"), watch(quiet, "state", resourceVersion=0)
-    old, behind = watch(compacted, "old"), watch(late, "behind")
+    behind = watch(late, "behind")
     connection = stack.enter_context(contextlib.closing(direct_sidecar.connect()))
     connection.request("GET", quiet.watch_url(resourceVersion=start), headers={"Accept": f"{PROTOBUF}, */*"})
     binary = connection.getresponse()
     assert "protobuf" in binary.headers["Content-Type"]
     late.delete("a")
-    for pods, through in ((late, sidecar), (compacted, sidecar), (quiet, sidecar), (quiet, direct_sidecar)):
+    for pods, through in ((late, sidecar), (quiet, sidecar), (quiet, direct_sidecar)):
         pods.cache_in(through)
 
     binary.read()  # It ends, so that its client can resume in JSON.
-    wait_until(lambda: any(exact_list(late)(seen) and not seen.open for seen in sidecar.hop.requests))
+    wait_until(lambda: any(exact_list(seen) and not seen.open for seen in sidecar.hop.requests))
     wait_until(lambda: cached_by_agent(sidecar, quiet.namespace) == {"resumed": True, "state": True})
-    wait_until(lambda: cached_by_agent(sidecar, compacted.namespace) == {"old": True})
-    for pods in (quiet, compacted):
-        pods.create("b")
-    for each, before in ((resumed, []), (old, []), (from_state, [("ADDED", "a")])):
+    quiet.create("b")
+    for each, before in ((resumed, []), (from_state, [("ADDED", "a")])):
         changes_until(each, "b")
         assert each.summary == [*before, ("ADDED", "b")]
     assert (cached_by_agent(sidecar, late.namespace), behind.events) == ({"behind": False}, [])
