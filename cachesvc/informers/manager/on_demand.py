@@ -14,13 +14,14 @@ from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.kube import Form, MalformedError, Read, Scope, Selector, Verb
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource
 from cachesvc.upstream.discovery import Discovery, check_cacheable
-from cachesvc.upstream.errors import UpstreamError
+from cachesvc.upstream.errors import UnreachableError, UpstreamError
 
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 600.0
 _SWEEP_INTERVAL = 5.0
 DISCOVERY_TIMEOUT = 2.0
+_MOST_POSTPONED = 128
 # Caching all Secrets is a risk, and a cached Lease elects two leaders.
 _ONLY_BY_NAME = ("secrets", "leases.coordination.k8s.io")
 
@@ -38,6 +39,8 @@ class OnDemand:
         # Both are emptied at each sweep. The second spares discovery a request for each hopeless read.
         self._recent: dict[tuple[Resource, str, Form | None], Read] = {}
         self._declined: set[Scope] = set()
+        # Watches for which discovery gave no answer. Unlike other reads, they do not soon come again.
+        self._postponed: dict[Scope, Read] = {}
         # When discovery last said that a resource is namespaced.
         self._namespaced_at: dict[Resource, float] = {}
 
@@ -68,8 +71,11 @@ class OnDemand:
             async with asyncio.timeout(DISCOVERY_TIMEOUT):
                 info = await self._discovery.describe(resource)
             check_cacheable(info, namespace)
-        except (UpstreamError, MalformedError, TimeoutError):
+        except (UpstreamError, MalformedError, TimeoutError) as error:
             self._declined.add(need)
+            is_unanswered = isinstance(error, UnreachableError | TimeoutError)
+            if is_unanswered and read.verb is Verb.WATCH and len(self._postponed) < _MOST_POSTPONED:
+                self._postponed[need] = read
             return
         if info.namespaced:
             self._namespaced_at[resource] = clock.now()
@@ -105,6 +111,11 @@ class OnDemand:
         while True:
             await asyncio.sleep(_SWEEP_INTERVAL)
             await clock.run_in_turns(self.sweep(clock.now()))
+            await self.start_postponed()
+
+    async def start_postponed(self) -> None:
+        reads, self._postponed = self._postponed.values(), {}
+        await asyncio.gather(*map(self.start_for, reads))
 
     def sweep(self, now: float) -> Iterator[None]:
         self._declined.clear()

@@ -10,6 +10,7 @@ from cachesvc.kube.resources import Resource
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery
+from cachesvc.upstream.errors import UnreachableError
 from tests.support.parts import read_of
 
 SECRETS, LEASES = Resource("", "v1", "secrets"), Resource("coordination.k8s.io", "v1", "leases")
@@ -70,3 +71,27 @@ def test_read_that_defaults_rule_out_does_not_keep_asking_discovery(cluster, pat
         return registry.registered
 
     assert (asyncio.run(read_after_each_sweep()), len(asked)) == ({}, requests)
+
+
+def test_watch_gets_its_informer_once_discovery_answers_again(cluster):
+    class FailingOnce(Discovery):
+        has_failed = False
+
+        async def describe(self, resource):
+            if not self.has_failed:
+                self.has_failed = True
+                raise UnreachableError("no answer")
+            return await super().describe(resource)
+
+    async def informers_before_and_after():
+        upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
+        registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"]}))
+        on_demand = OnDemand(registry, FailingOnce(upstream))
+        await on_demand.start_for(read_of("/api/v1/pods?watch=1&resourceVersion=5"))
+        before = len(registry.registered)
+        list(on_demand.sweep(clock.now()))
+        await on_demand.start_postponed()
+        await upstream.close()
+        return before, len(registry.registered)
+
+    assert asyncio.run(informers_before_and_after()) == (0, 1)
