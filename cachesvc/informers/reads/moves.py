@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 from cachesvc import clock
 from cachesvc.informers.answers import WatchHit
 from cachesvc.informers.informer import Informer, State
@@ -113,7 +115,7 @@ class Move:
         self._covering = self._find_covering()
         read, registry, version, now = self._read, self._moves.registry, self.progress.version, clock.now()
         query = replace(read.query, version=version, send_initial_events=None, version_match="")
-        resumed = replace(read, query=query)
+        resumed = structs.replace(read, query=query)
         route = registry.routes.find(read.target.resource, read.target.namespace)
         able = list(filter(self._has_position, self._covering))
         if isinstance(serve := decide(resumed, route._replace(informers=able), now), Serve):
