@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Protocol
 
 # For what no holder counts: the page or event being parsed, sockets' buffers, and code that loads late.
-_RESERVE = 18 << 20
+# The admin API is 10 MiB of that, and may be first asked when the stores are full.
+_RESERVE = 28 << 20
 # Resident bytes for each byte that is counted, since the allocator cannot return every gap.
 _SLACK = 1.1
 # Stores must leave buffers this much, or a watcher could lose its place at every event.

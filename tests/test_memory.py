@@ -29,7 +29,7 @@ class Objects:
         self.bytes = 0
 
 
-def budget_of(*holders, limit=200 * MIB, resident=lambda: 70 * MIB):
+def budget_of(*holders, limit=200 * MIB, resident=lambda: 60 * MIB):
     """Leaves about 100 MiB for the holders."""
     budget = Budget(resident)
     budget.set_limit(limit)
@@ -87,7 +87,7 @@ def test_removed_holder_is_neither_counted_nor_asked():
 
 
 def test_memory_that_nobody_counted_shrinks_the_buffers_but_ends_no_store():
-    resident, holders = [70 * MIB], (Objects(20 * MIB), Buffer(64 * MIB))
+    resident, holders = [60 * MIB], (Objects(20 * MIB), Buffer(64 * MIB))
     budget = budget_of(*holders, resident=lambda: resident[0])
     resident[0] = 300 * MIB
     budget.make_room(0)
@@ -96,7 +96,7 @@ def test_memory_that_nobody_counted_shrinks_the_buffers_but_ends_no_store():
 
 @pytest.mark.parametrize(("loaded", "left"), [(30, 0), (1, 1)])
 def test_load_is_given_up_when_resident_size_nears_the_limit_and_that_would_help(loaded, left):
-    resident, holders = [70 * MIB], (Objects(40 * MIB), Objects(loaded * MIB, is_loading=True))
+    resident, holders = [60 * MIB], (Objects(40 * MIB), Objects(loaded * MIB, is_loading=True))
     budget = budget_of(*holders, resident=lambda: resident[0])
     resident[0] = 198 * MIB
     budget.make_room(0)

@@ -109,10 +109,10 @@ def test_informer_that_does_not_fit_is_forwarded_until_a_reload_gives_it_room(
     api, start_sidecar, new_namespace
 ):
     large, small = (f"/api/v1/namespaces/{new_namespace()}/configmaps" for _ in range(2))
-    for number in range(24):
+    for number in range(32):
         api.post(large, configmap(f"c{number}", data={"noise": secrets.token_urlsafe(700_000)})).ok()
     entries = [{"resource": "v1/configmaps", "namespaces": [path.split("/")[4]]} for path in (large, small)]
-    sidecar = start_sidecar(*entries, maxMemory="105Mi")
+    sidecar = start_sidecar(*entries, maxMemory="100Mi")
     assert [(each["state"], each["objects"]) for each in sidecar.informers()] == [
         ("oversized", 0),
         ("synced", 0),
