@@ -1,10 +1,7 @@
 """What would turn a miss into a hit."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
-
-import yaml
 
 from cachesvc.config.schema import Config
 from cachesvc.kube import Resource
@@ -25,19 +22,23 @@ _ADVICE = {
 }
 
 
-def advice_for(miss: Mapping[str, Any]) -> str:
-    """`miss` is one of `items` or of `byResource` in /cachesvc/v1/misses."""
+def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag: float) -> str:
+    """`miss` is from /cachesvc/v1/misses, and `suggested` its resource's item in /cachesvc/v1/suggestion."""
+    if miss["reason"] == Reason.TOO_STALE and lag >= 1:
+        return f"its events arrive {lag:.0f}s late, which max-age counts; check the apiserver's load"
     if miss["reason"] not in UNCOVERED:
         return _ADVICE.get(Reason(miss["reason"]), "")
     resource = Resource(miss["group"], miss["version"], miss["resource"])
     if resource.group_resource == "leases.coordination.k8s.io":
         return "leader election must never be cached; give it the kubeconfig's `live` context"
-    entry: dict[str, object] = {"resource": str(resource)}
-    if namespaces := list(filter(None, miss.get("namespaces", [miss["namespace"]]))):
-        entry["namespaces"] = namespaces
-    line = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=math.inf).strip()
-    caveat = "if the sidecar may hold these Secrets, " if resource.group_resource == "secrets" else ""
-    return f"{caveat}add under resources: - {line}"
+    if suggested is None:
+        return "`cachesvc suggest` prints a config for it, or says why it cannot"
+    cures = [f"no entry can cure {each}" for each in suggested["leftOut"]]
+    if entries := suggested["entries"]:
+        caveat = "if the sidecar may hold these Secrets, " if resource.group_resource == "secrets" else ""
+        lines = f"- {entries[0]}" if len(entries) == 1 else f"[{', '.join(entries)}]"
+        cures.append(f"{caveat}add under resources: {lines}")
+    return "; ".join(cures)
 
 
 def lease_warning(config: Config) -> str | None:

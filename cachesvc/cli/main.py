@@ -52,7 +52,25 @@ def _parser() -> argparse.ArgumentParser:
             add_flags(sub)
         return sub
 
-    command("serve", "Run the sidecar.", flags.config_flags, flags.cluster_flags, flags.log_flags)
+    serve_flags = (flags.config_flags, flags.cluster_flags, flags.log_flags)
+    command("serve", "Run the sidecar.", *serve_flags)
+
+    run = command("run", "Run a command through a sidecar, and say how many reads were hits.", *serve_flags)
+    run.usage = "%(prog)s [serve's flags] [--suggest FILE] -- COMMAND [ARGUMENT ...]"
+    run.epilog = (
+        "Unlike serve, it listens on a free port and shows only the first warnings of the log,"
+        " unless --listen or --log-level is given. It exits as the command does."
+    )
+    run.set_defaults(log_level=os.environ.get("CACHESVC_LOG_LEVEL") or None)
+    run.add_argument("--suggest", metavar="FILE", help="write the config that would make the reads hit")
+    run.add_argument(
+        "arguments",
+        metavar="COMMAND",
+        nargs=argparse.REMAINDER,
+        help="gets KUBECONFIG and CACHESVC_URL as variables, and in arguments as $(KUBECONFIG)",
+    )
+
+    command("suggest", "Print a config for the traffic that a running sidecar has seen.", flags.url_flag)
 
     demo = command("demo", "Serve sample objects from a real, local kube-apiserver.")
     demo.add_argument("--listen", metavar="ADDRESS", default="127.0.0.1:8080", help="default %(default)s")

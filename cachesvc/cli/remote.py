@@ -48,6 +48,10 @@ def ask_json(url: str, path: str, method: str = "GET", timeout: float = 10) -> d
     return value
 
 
+def ask_suggestion(url: str, timeout: float = 60) -> dict[str, Any]:
+    return ask_json(url, "/cachesvc/v1/suggestion", timeout=timeout)
+
+
 def ask(url: str, path: str, timeout: float = 10, method: str = "GET") -> tuple[int, str]:
     """http.client, unlike urllib, never goes through the environment's proxy."""
     is_unix = url.startswith("unix:")

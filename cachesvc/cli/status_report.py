@@ -8,12 +8,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from cachesvc.cli.advice import advice_for
-from cachesvc.cli.remote import NoAnswerError, ask_json, ask_text
+from cachesvc.cli.remote import NoAnswerError, ask_json, ask_suggestion, ask_text
 from cachesvc.kube import Resource
+from cachesvc.kube.reasons import UNCOVERED
 
 Item = dict[str, Any]
 
 RESULTS = ("hit", "miss", "bypass")
+_SUGGESTION_TIMEOUT = 10.0
 
 
 def gather(url: str) -> Item:
@@ -32,6 +34,14 @@ def gather(url: str) -> Item:
     lately = {resource_of(each): _hit_ratio(each) for each in recent["items"]}
     reads = sum(recent[result] for result in RESULTS)
     views = {each["merged"]["id"]: each["merged"] for each in selectors["items"] if each["merged"]}
+    is_curable = any(each["reason"] in UNCOVERED for each in [*misses["items"], *misses["byResource"]])
+    suggested = _suggested(url) if is_curable else {}
+
+    def with_cure(miss: Item) -> Item:
+        resource = resource_of(miss)
+        lags = (each["lagSeconds"] for each in informers["items"] if resource_of(each) == resource)
+        return miss | {"cure": advice_for(miss, suggested.get(resource), max(lags, default=0))}
+
     return {
         "informers": [
             each
@@ -45,8 +55,8 @@ def gather(url: str) -> Item:
         "reads": {result: total[result] for result in RESULTS} | {"hitRatio": _hit_ratio(total)},
         "recentReads": {key: recent[key] for key in ("windowSeconds", *RESULTS, "forwarded")}
         | {"hitRatio": _hit_ratio(recent), "forwardedRatio": recent["forwarded"] / reads if reads else None},
-        "misses": [each | {"cure": advice_for(each)} for each in misses["items"]],
-        "missesByResource": [each | {"cure": advice_for(each)} for each in misses["byResource"]],
+        "misses": list(map(with_cure, misses["items"])),
+        "missesByResource": list(map(with_cure, misses["byResource"])),
         "memory": _memory([*informers["items"], *views.values()], samples),
         "forwardedWatches": _sum(samples, "cachesvc_forwarded_watches"),
         "queues": queues["items"],
@@ -55,6 +65,14 @@ def gather(url: str) -> Item:
 
 def resource_of(item: Mapping[str, Any]) -> Resource:
     return Resource(item["group"], item["version"], item["resource"])
+
+
+def _suggested(url: str) -> dict[Resource, Item]:
+    """It needs the apiserver, and `status` is most wanted while that is down."""
+    try:
+        return {resource_of(each): each for each in ask_suggestion(url, _SUGGESTION_TIMEOUT)["items"]}
+    except NoAnswerError:
+        return {}
 
 
 def _memory(sources: list[Item], samples: list[Sample]) -> Item:

@@ -13,7 +13,12 @@ def run(args: Namespace) -> int:
         raise ConfigError(
             "--url: a kubeconfig cannot name a unix socket; have the sidecar listen on 127.0.0.1"
         )
-    url = http_url(args.url)
+    print(kubeconfig_for(http_url(args.url)), end="")
+    return 0
+
+
+def kubeconfig_for(url: str, namespace: str = "") -> str:
+    context = {"user": "cachesvc"} | ({"namespace": namespace} if namespace else {})
     servers = {"cached": url, "live": f"{url}/cachesvc/live"}
     config = {
         "apiVersion": "v1",
@@ -25,7 +30,6 @@ def run(args: Namespace) -> int:
             for name, server in servers.items()
         ],
         "users": [{"name": "cachesvc", "user": {}}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": "cachesvc"}} for name in servers],
+        "contexts": [{"name": name, "context": {"cluster": name} | context} for name in servers],
     }
-    print(yaml.safe_dump(config, sort_keys=False), end="")
-    return 0
+    return yaml.safe_dump(config, sort_keys=False)

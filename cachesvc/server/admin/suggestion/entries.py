@@ -13,9 +13,9 @@ from cachesvc.server.admin.suggestion.needs import Need, entry_holds, namespaces
 from cachesvc.server.read_stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
 
 _NAMESPACES_SHOWN = 5
-_TRUST = (
-    "The client created what it found missing, so a 404 comes from the cache too. It can be stale for an"
-    " object that someone else has just created: remove notFound if that would do harm."
+TRUST = (
+    "notFound: trust is set where the client created what it found missing. Such a 404 can be stale for an"
+    " object that someone else has just created: remove the key if that would do harm."
 )
 
 
@@ -107,7 +107,7 @@ class Adviser:
             )
         elif not (selector.filtered or self._loaded(keys).shard) and self._absence_led_to_creation(usages):
             keys["notFound"] = "trust"
-            comments.append(_TRUST)
+            comments.append(TRUST)
         return Entry(keys, tuple(comments))
 
     def _absence_led_to_creation(self, usages: Mapping[str, Usage]) -> bool:

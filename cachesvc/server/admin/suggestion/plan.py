@@ -11,7 +11,7 @@ import yaml
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import Resource
 from cachesvc.kube.resources import ResourceInfo
-from cachesvc.server.admin.suggestion.entries import Advice, Adviser, Entry
+from cachesvc.server.admin.suggestion.entries import TRUST, Advice, Adviser, Entry
 from cachesvc.server.admin.suggestion.facts import Facts, name_of
 from cachesvc.server.read_stats.traffic import Traffic
 
@@ -41,8 +41,10 @@ class Suggestion:
         if self.settings:
             yield yaml.safe_dump(self.settings, sort_keys=False, width=math.inf).rstrip("\n")
         yield "resources:" if self.entries else "resources: []"
+        said_once: set[str] = set()
         for entry in self.entries:
-            yield from _comments(entry.comments, "  # ", "  # ")
+            yield from _comments([each for each in entry.comments if each not in said_once], "  # ", "  # ")
+            said_once |= {TRUST}.intersection(entry.comments)
             is_name_alone = isinstance(entry.keys, dict) and len(entry.keys) == 1
             yield f"  - {_name_in(entry) if is_name_alone else one_line(entry.keys)}"
         if left_out := [*(line for each in self.advice for line in each.left_out), *self.left_out]:

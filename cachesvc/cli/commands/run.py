@@ -1,0 +1,177 @@
+"""`cachesvc run`: a sidecar for as long as one command runs."""
+
+import contextlib
+import os
+import re
+import resource
+import signal
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import cachesvc
+from cachesvc.cli.commands.kubeconfig import kubeconfig_for
+from cachesvc.cli.logs import printable
+from cachesvc.cli.remote import NoAnswerError, ask, ask_json, ask_suggestion
+from cachesvc.cli.running.children import Children
+from cachesvc.cli.running.janitor import kubeconfig_in
+from cachesvc.cli.running.sidecar_log import SidecarLog
+from cachesvc.cli.running.summary import summary_lines
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.load import variable_name
+from cachesvc.config.schema import Config
+
+_OWN_ARGUMENTS = ("command", "arguments", "suggest")
+_SUMMARY = "/cachesvc/v1/summary"
+# As env and timeout exit.
+_OWN_FAILURE, _CANNOT_EXECUTE, _NOT_FOUND = 125, 126, 127
+_POLL_SECONDS = 0.02
+_EXPLAIN_WAIT_AFTER, _LONGEST_WAIT = 5.0, 60.0
+
+
+def run(args: Namespace) -> int:
+    command = args.arguments[1:] if args.arguments[:1] == ["--"] else args.arguments
+    if not (command and command[0]):
+        raise ConfigError("name a command, as in: cachesvc run -- kubectl get pods -o json")
+    if (args.listen or "").startswith("unix:"):
+        raise ConfigError("--listen: a kubeconfig cannot name a unix socket; write it like 127.0.0.1:8080")
+    if args.suggest is not None:
+        _check_writable(Path(args.suggest))
+    with Children() as children:
+        log = SidecarLog(args.log_level or ("info" if args.access_log else None))
+        children.start_sidecar(list(_sidecar_command(args)), log.writing_end)
+        os.close(log.writing_end)
+        status = _run_under_sidecar(args, command, children, log)
+    log.finish()
+    return _exit_as(status)
+
+
+def _run_under_sidecar(args: Namespace, command: list[str], children: Children, log: SidecarLog) -> int:
+    """The exit status, which is below zero for a signal."""
+    url = _wait_until_ready(children, log)
+    if number := children.pending_signal():
+        return -number
+    if url is None:
+        return 2 if children.sidecar_status == 2 else _sidecar_ended(children, log)
+    try:
+        namespace = ask_json(url, _SUMMARY, timeout=_LONGEST_WAIT)["namespace"]
+    except NoAnswerError as error:
+        _say(str(error))
+        return _OWN_FAILURE
+    kubeconfig = kubeconfig_in(children.folder)
+    kubeconfig.touch(0o600)  # Helm warns of any other mode.
+    kubeconfig.write_text(kubeconfig_for(url, namespace))
+    given = {"KUBECONFIG": str(kubeconfig), "CACHESVC_URL": url}
+    command = [re.sub(r"\$\((KUBECONFIG|CACHESVC_URL)\)", lambda it: given[it[1]], word) for word in command]
+    try:
+        children.start_command(command, _environment(args) | given)
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        _say(f"cannot run {command[0]}: {'command not found' if is_missing else error.strerror}")
+        return _NOT_FOUND if is_missing else _CANNOT_EXECUTE
+    if (status := children.wait_for_command()) is None:
+        return _sidecar_ended(children, log)
+    has_reported = _report(url, args.suggest, log)
+    return status or (0 if has_reported else _OWN_FAILURE)
+
+
+def _sidecar_command(args: Namespace) -> Iterator[str]:
+    # Without -P, a yaml.py in the user's folder would be imported.
+    is_in_this_folder = Path(cachesvc.__file__).parent.parent == Path.cwd()
+    yield from (sys.executable, *([] if is_in_this_folder else ["-P"]), "-m", "cachesvc", "serve")
+    # The address is in a line at info.
+    own = {
+        "listen": args.listen or "127.0.0.1:0",
+        "log_level": "debug" if args.log_level == "debug" else "info",
+    }
+    for key, value in (vars(args) | own).items():
+        flag = key.replace("_", "-")
+        if key in _OWN_ARGUMENTS or value is None:
+            continue
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
+        else:
+            yield from (f"--{flag}={each}" for each in (value if isinstance(value, list) else [value]))
+
+
+def _wait_until_ready(children: Children, log: SidecarLog) -> str | None:
+    """The sidecar's address. None if it has ended, or a signal has come."""
+    began, has_explained = time.monotonic(), False
+    while not (children.pending_signal() or children.sidecar_has_ended()):
+        if log.url:
+            url = log.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+            with contextlib.suppress(NoAnswerError):
+                code, body = ask(url, "/readyz", timeout=2)
+                if code == 200:
+                    return url
+                if time.monotonic() - began > _LONGEST_WAIT:
+                    _say("still not ready; starting the command, whose reads are forwarded meanwhile")
+                    return url
+                if time.monotonic() - began > _EXPLAIN_WAIT_AFTER and not has_explained:
+                    has_explained = True
+                    _say(f"waiting up to {_LONGEST_WAIT:.0f}s: {'; '.join(body.splitlines()[:4])}")
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
+def _environment(args: Namespace) -> dict[str, str]:
+    """This sidecar's settings must not reach one that the command starts."""
+    used = {variable_name(key) for key in (*vars(args), *Config.model_fields) if key not in _OWN_ARGUMENTS}
+    environment = {name: value for name, value in os.environ.items() if name not in used}
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        # Only Go's clients spare loopback by themselves.
+        spared = environment.get("no_proxy") or environment.get("NO_PROXY")
+        for name in ("no_proxy", "NO_PROXY"):
+            if (hosts := environment.get(name) or spared) != "*":
+                environment[name] = ",".join(filter(None, [hosts, "127.0.0.1"]))
+    return environment
+
+
+def _report(url: str, suggestion_file: str | None, log: SidecarLog) -> bool:
+    """False if a suggestion was asked for and not written."""
+    try:
+        for line in summary_lines(ask_json(url, _SUMMARY, timeout=_LONGEST_WAIT)):
+            _say(line)
+        if log.hidden:
+            _say(f"the sidecar logged {log.hidden} more warnings; --log-level=warning shows them")
+        if suggestion_file is not None:
+            Path(suggestion_file).write_text(ask_suggestion(url)["config"], encoding="utf-8")
+            _say(f"wrote {suggestion_file}; use it with --config")
+    except (NoAnswerError, OSError) as error:
+        _say(f"{suggestion_file} was not written: {error}" if suggestion_file else str(error))
+        return suggestion_file is None
+    return True
+
+
+def _sidecar_ended(children: Children, log: SidecarLog) -> int:
+    log.finish()
+    status = children.sidecar_status or 0
+    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    _say(f"the sidecar {how}, so the command cannot go on")
+    return _OWN_FAILURE
+
+
+def _check_writable(path: Path) -> None:
+    """Now, not after the command has run for an hour."""
+    place = path if path.exists() else path.parent
+    if path.is_dir() or not path.parent.is_dir() or not os.access(place, os.W_OK):
+        raise ConfigError(f"--suggest: cannot write {printable(str(path))}; name a file in a writable folder")
+
+
+def _exit_as(status: int) -> int:
+    """A shell ends a loop on Ctrl-C only if its child dies of the signal."""
+    if status >= 0:
+        return status
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError):  # SIGKILL has no handler to remove.
+        signal.signal(-status, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+    os.kill(os.getpid(), -status)
+    return 128 - status
+
+
+def _say(line: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may have gone.
+        os.write(2, f"cachesvc: {printable(line)}\n".encode())
