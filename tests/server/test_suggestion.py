@@ -69,7 +69,7 @@ def suggested(*requests, config=None, allowed=lambda question: True, members=Non
         if request.endswith("!") or (read.verb is Verb.GET and read.target.name not in LABELS):
             stats.count_other(exchange, read, Reason.NO_INFORMER, False, code=404)
         else:
-            stats.count_hit(exchange, read, Origin("id", 1, 0, False))
+            stats.count_hit(exchange.arrived, read, Origin("id", 1, 0, False))
     names = [*map(name_of, stats.traffic.usages), *(entry.resource for entry in running.entries)]
     served = {name: next(filter(name.matches, SERVED), "it is not served") for name in names}
     facts = Facts(served, members or {})
