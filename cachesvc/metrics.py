@@ -1,5 +1,6 @@
 """The Prometheus series that count events. Those that describe informers are collected at scrape time."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -63,14 +64,28 @@ class ReadCollector(Collector):
         yield seconds
 
 
+class UpstreamCollector(Collector):
+    """In plain integers too."""
+
+    def __init__(self) -> None:
+        # By purpose, method and status, which is 0 where no response came.
+        self.counts: defaultdict[tuple[str, str, int], int] = defaultdict(int)
+
+    def collect(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily(
+            "cachesvc_upstream_requests",
+            "Requests to the apiserver. The code is `error` where no response came.",
+            labels=["purpose", "method", "code"],
+        )
+        for (purpose, method, status), count in self.counts.items():
+            requests.add_metric([str(purpose), method, str(status or "error")], count)
+        yield requests
+
+
 READS = ReadCollector()
 REGISTRY.register(READS)
-UPSTREAM_REQUESTS = Counter(
-    "cachesvc_upstream_requests",
-    "Requests to the apiserver. The code is `error` where no response came.",
-    ["purpose", "method", "code"],
-    registry=REGISTRY,
-)
+UPSTREAM_REQUESTS = UpstreamCollector()
+REGISTRY.register(UPSTREAM_REQUESTS)
 FENCE_WAITS = Counter(
     "cachesvc_fence_waits",
     "Reads that waited for the cache to show a write, by whether it caught up in time.",

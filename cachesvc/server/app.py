@@ -1,7 +1,5 @@
 """The ASGI callable. Kubernetes paths never pass through FastAPI, whose router would triple their cost."""
 
-import contextlib
-
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cachesvc.informers.answers import Answer, Confirmed, Forward, ListHit, ObjectHit, Pending, Reject
@@ -64,8 +62,10 @@ class App:
             if isinstance(answer, ObjectHit | ListHit):
                 await self._answer(exchange, read, answer)
                 return
-        with contextlib.suppress(DisconnectedError):
+        try:
             await self._dispatch(exchange, target, read, answer)
+        except DisconnectedError:
+            return
 
     async def _dispatch(
         self, exchange: Exchange, target: Target | None, read: Read | None, answer: Answer | Pending | None

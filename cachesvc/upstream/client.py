@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import math
 import ssl
 from collections.abc import Callable, Coroutine, Sequence
@@ -119,7 +118,8 @@ class Upstream:
             response = await pool.send(_route(request, credentials), message, request.timeout, read_ahead)
             status = response.status
         finally:
-            _counter(purpose, request.method if request.method in _METHODS else "other", status)()
+            method = request.method if request.method in _METHODS else "other"
+            metrics.UPSTREAM_REQUESTS.counts[purpose, method, status] += 1
         if pool is self._pooled and status < 500 and status != 429:
             self._succeeded_at = clock.now()
             self._success.set()
@@ -145,8 +145,3 @@ def _message(request: Request, credentials: Credentials) -> Message:
             headers.append(("Authorization", credentials.authorization))
         headers += credentials.impersonation
     return Message(request.method, request.target, headers, request.body, "upgrade" in names)
-
-
-@functools.cache
-def _counter(purpose: Purpose, method: str, status: int) -> Callable[[], None]:
-    return metrics.UPSTREAM_REQUESTS.labels(purpose, method, str(status or "error")).inc

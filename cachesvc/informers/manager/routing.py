@@ -85,7 +85,7 @@ class Routes:
         return _OTHER_VERSION if resource.group_resource in self._versions else _NO_INFORMER
 
     def follow(self, resource: Resource) -> bool:
-        return any(subject in self._versions for subject in subjects_of(resource))
+        return not self._versions.keys().isdisjoint(subjects_of(resource))
 
     def concerned_by(self, resource: Resource, namespace: str = "") -> list[Informer]:
         """Those that hold the objects behind `resource`, in whichever version, in this namespace or any."""

@@ -2,8 +2,9 @@
 
 import asyncio
 import io
+from collections.abc import Callable
 
-from starlette.types import Message, Receive
+from starlette.types import Receive
 
 from cachesvc.kube.status import Status, try_again
 from cachesvc.memory import BUDGET
@@ -38,12 +39,12 @@ class BodyRefusedError(Exception):
 
 
 class _Body:
-    def __init__(self) -> None:
+    def __init__(self, deadline: asyncio.Timeout) -> None:
         self.hold = Hold(BODIES, self._evict)
         self.size = self.idle_ticks = 0
         self.is_evicted = False
-        # Only while the body is awaited.
-        self.deadline: asyncio.Timeout | None = None
+        # None once the body is whole.
+        self.deadline: asyncio.Timeout | None = deadline
 
     def allow(self, seconds: float) -> None:
         if self.deadline and not self.deadline.expired() and not self.is_evicted:
@@ -143,60 +144,29 @@ async def read_body(receive: Receive, declared_length: str | bytes | None, limit
         raise TooLargeError
     if declared_length and not declared:
         return b""
-    body, content = _Body(), b""
+    deadline, task = asyncio.timeout(STALL_SECONDS), asyncio.current_task()
+    body, content = _Body(deadline), b""
     try:
-        first = _if_arrived(receive) if declared <= SMALL and _TURNS.fits(body, declared) else None
-        if first and _is_whole(first, declared):
-            content = first.get("body", b"")
-        else:
-            content = await _read_in_time(receive, first, body, declared, limit)
-    finally:
-        if content and (task := asyncio.current_task()):
-            task.add_done_callback(body.release)
-        else:
-            body.release()
-    return content
-
-
-def _if_arrived(receive: Receive) -> Message | None:
-    """Most bodies come with their heads, and need no timer. ASGI can tell only by being asked."""
-    receiving = receive().__await__()
-    try:
-        next(receiving)
-    except StopIteration as returned:
-        message: Message = returned.value
-        return message
-    receiving.close()
-    return None
-
-
-def _is_whole(message: Message, declared: int) -> bool:
-    is_last = message["type"] == "http.request" and not message.get("more_body")
-    return is_last and len(message.get("body", b"")) == declared
-
-
-async def _read_in_time(
-    receive: Receive, first: Message | None, body: _Body, declared: int, limit: int
-) -> bytes:
-    try:
-        async with asyncio.timeout(STALL_SECONDS) as body.deadline:
-            return await _read(receive, first, body, declared, limit)
+        async with deadline:
+            content = await _read(receive, body, declared, limit)
     except TimeoutError:
         if body.is_evicted or _TURNS.is_waiting(body):
             raise BodyRefusedError(_NO_ROOM) from None
         raise BodyRefusedError(Status(408, f"the request's body stalled for {STALL_SECONDS:g} s")) from None
     finally:
         body.deadline = None
+        _when_done(task if content else None, body.release)
+    return content
 
 
-async def _read(receive: Receive, first: Message | None, body: _Body, declared: int, limit: int) -> bytes:
+async def _read(receive: Receive, body: _Body, declared: int, limit: int) -> bytes:
     content, has_turn = io.BytesIO(), False
     while True:
         expected = declared or content.tell()
         if not has_turn and (expected > SMALL or not _TURNS.fits(body, expected)):
             await _TURNS.enter(body, declared or limit)
             has_turn = True
-        message, first = first or await receive(), None
+        message = await receive()
         if message["type"] != "http.request":
             raise DisconnectedError
         before, is_whole = content.tell(), not message.get("more_body")
@@ -210,3 +180,10 @@ async def _read(receive: Receive, first: Message | None, body: _Body, declared: 
         body.allow(STALL_SECONDS)
         if size // SMALL > before // SMALL:
             body.idle_ticks = 0
+
+
+def _when_done(task: asyncio.Task[object] | None, callback: Callable[[object], None]) -> None:
+    if task:
+        task.add_done_callback(callback)
+    else:
+        callback(None)

@@ -20,6 +20,8 @@ MAX_HEAD = 64 << 10
 _LINGER_SECONDS = 1.0
 # From this size, copying a body behind its head costs more than writing two pieces.
 _LARGE_BODY = 32 << 10
+# With its copies, about what the connection to the apiserver costs, which is not counted either.
+_SMALL_BODY = 16 << 10
 _QUEUED_BYTES = "cachesvc.queued_bytes"
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
 
@@ -28,6 +30,7 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
     _longest_pipeline = 1024
     _refused = False
     _in_head = True
+    _head_bytes = 0
     # Since the parser last finished a head or gave a piece of body: what it may be holding.
     _undelivered = 0
     # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
@@ -62,6 +65,13 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
             self.last_write = len(chunk)
             self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         return writable
+
+    def take_small_body(self) -> bytes | None:
+        cycle = self._running
+        if not cycle or cycle.more_body or cycle.disconnected or len(cycle.body) > _SMALL_BODY:
+            return None
+        body, cycle.body = bytes(cycle.body), bytearray()
+        return body
 
     def try_respond(self, reply: Reply) -> bool:
         """Through ASGI the head and the body are a system call each, and each header is checked again."""
@@ -104,9 +114,10 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
                 data = self._upgrade(data[upgrade.args[0] :])
             except httptools.HttpParserError:
                 self._refuse(Status(400, "this is not a valid HTTP/1.1 request"))
+        holds_large_body = self.cycle and len(self.cycle.body) > _SMALL_BODY
         if self._undelivered > MAX_HEAD:
             self._refuse(_HEAD_TOO_LARGE)
-        elif self._backlog or self.pipeline or self._undelivered or (self.cycle and self.cycle.body):
+        elif self._backlog or self.pipeline or self._undelivered or holds_large_body:
             self._count_backlog()
 
     def _count_backlog(self) -> None:
@@ -156,13 +167,14 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         self.scope[_QUEUED_BYTES] = self.scope.get(_QUEUED_BYTES, 0) + size  # type: ignore[literal-required,operator]
 
     def on_message_begin(self) -> None:
-        self._is_between_requests = False
+        self._is_between_requests, self._head_bytes = False, 0
         super().on_message_begin()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         # A trailer would join the headers after the guards have seen them.
         if self._in_head:
-            super().on_header(name, value)
+            self._head_bytes += len(name) + len(value) + 4
+            HttpToolsProtocol.on_header(self, name, value)  # Quicker than super(), for each header.
 
     def on_body(self, body: bytes) -> None:
         self._undelivered = 0
@@ -171,7 +183,7 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         super().on_body(body)
 
     def on_headers_complete(self) -> None:
-        if len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers) > MAX_HEAD:
+        if len(self.url) + self._head_bytes > MAX_HEAD:
             self._refuse(_HEAD_TOO_LARGE)
         elif len(self.pipeline) >= self._longest_pipeline:
             self._refuse(Status(429, f"at most {self._longest_pipeline} requests may be pipelined"))

@@ -42,7 +42,7 @@ class Reply(Struct):
 
 
 def fields_of(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
-    return b"".join([b"%b: %b\r\n" % header for header in headers])
+    return b"\r\n".join([*map(b": ".join, headers), b""])
 
 
 def json_body(compact: bytes, pretty: bool) -> bytes:
@@ -68,6 +68,9 @@ class Connection(Protocol):
 
     async def cut(self) -> None:
         """Shows the client that the response is not whole."""
+
+    def take_small_body(self) -> bytes | None:
+        """The request's body, if all of it has come and it is too small to need a place in the budget."""
 
     def try_respond(self, reply: Reply) -> bool:
         """Sends a whole response in one write, if it can. The headers must be valid."""
@@ -99,6 +102,14 @@ class Exchange:
     @property
     def wants_pretty(self) -> bool:
         return is_human(self.headers) if self.query.pretty is None else self.query.pretty
+
+    async def body(self, limit: int) -> bytes:
+        """Raises as `read_body` does."""
+        if (body := self.connection.take_small_body()) is None:
+            return await read_body(self.receive, self.headers.get(b"content-length"), limit)
+        if len(body) > limit:
+            raise TooLargeError
+        return body
 
     async def respond(self, code: int, headers: Headers, body: bytes) -> None:
         if not self.connection.try_respond(Reply(code, fields_of(headers), body)):

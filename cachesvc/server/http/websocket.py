@@ -32,6 +32,9 @@ class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
     def try_write_chunk(self, chunk: bytes) -> bool:
         return False
 
+    def take_small_body(self) -> bytes | None:
+        return None
+
     def try_respond(self, reply: Reply) -> bool:
         return False
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from cachesvc.kube import Read, Reason, Status
 from cachesvc.server import cache_status
 from cachesvc.server.guards import BEARER_PROTOCOL
-from cachesvc.server.http.exchange import PIPE, Exchange, TooLargeError, read_body
+from cachesvc.server.http.exchange import PIPE, Exchange, TooLargeError
 from cachesvc.server.http.pipe import Pipe
 from cachesvc.server.http.wrappers import log_switch
 from cachesvc.server.proxy import relay, streaming
@@ -26,9 +26,8 @@ class Tunnels:
 
     async def serve(self, exchange: Exchange, read: Read | None) -> None:
         pipe: Pipe | None = exchange.scope.get(PIPE)
-        length = exchange.headers.get(b"content-length")
         try:
-            body = b"" if pipe else await read_body(exchange.receive, length, MAX_BODY)
+            body = b"" if pipe else await exchange.body(MAX_BODY)
         except TooLargeError:
             status = Status(413, f"a request's body may be {MAX_BODY >> 20} MiB at most")
             await exchange.refuse(status, [cache_status.REFUSED])

@@ -11,7 +11,7 @@ from cachesvc.kube.paths import Target
 from cachesvc.kube.reviews import is_self_review
 from cachesvc.kube.status import Status, try_again
 from cachesvc.server import cache_status
-from cachesvc.server.http.exchange import Exchange, TooLargeError, read_body
+from cachesvc.server.http.exchange import Exchange, TooLargeError
 from cachesvc.server.proxy import relay, streaming
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.errors import UnreachableError
@@ -47,7 +47,7 @@ class Writes:
             await self._refuse(exchange)
             return
         try:
-            body = await read_body(exchange.receive, exchange.headers.get(b"content-length"), MAX_BODY)
+            body = await exchange.body(MAX_BODY)
         except TooLargeError:
             status = Status(413, f"a write's body may be {MAX_BODY >> 20} MiB at most")
             await exchange.refuse(status, [cache_status.REFUSED])

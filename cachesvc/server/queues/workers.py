@@ -11,7 +11,7 @@ from cachesvc.queues.dispatcher import Assignment
 from cachesvc.queues.queue import Queue
 from cachesvc.queues.queues import Queues
 from cachesvc.server import guards
-from cachesvc.server.http.exchange import Exchange, TooLargeError, read_body
+from cachesvc.server.http.exchange import Exchange, TooLargeError
 from cachesvc.server.queues.bodies import MAX_BODY, duration_in, parse_result, parse_trigger
 
 MAX_WAITING_WORKERS = 1000
@@ -71,7 +71,7 @@ class Workers:
             await exchange.while_connected(_wait_and_send(exchange, queue, wait))
 
     async def _done(self, exchange: Exchange, claim_id: str) -> None:
-        result = _parsed(parse_result, await _body(exchange))
+        result = _parsed(parse_result, await exchange.body(MAX_BODY))
         queue, claim = self._claim(claim_id)
         queue.claims.end(claim, result)
         await exchange.respond(204, [], b"")
@@ -82,7 +82,7 @@ class Workers:
         await exchange.respond(204, [], b"")
 
     async def _trigger(self, exchange: Exchange, name: str) -> None:
-        body = await _body(exchange)
+        body = await exchange.body(MAX_BODY)
         queue, (key, after) = self._queue(name), _parsed(parse_trigger, body)
         if not queue.is_active:
             raise _RefusedError(try_again(503, f"the queue {name} is {queue.status().state}, not active"))
@@ -113,10 +113,6 @@ def _parsed(parse: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return parse(*args, **kwargs)
     except ValueError as error:
         raise _RefusedError(Status(400, str(error))) from None
-
-
-async def _body(exchange: Exchange) -> bytes:
-    return await read_body(exchange.receive, exchange.headers.get(b"content-length"), MAX_BODY)
 
 
 async def _wait_and_send(exchange: Exchange, queue: Queue, wait: float) -> None:

@@ -16,6 +16,7 @@ _TARGET = re.compile(r"/[!-~]*")
 _CONTROL = re.compile(r"[\x00-\x08\n-\x1f\x7f]")
 # A second one of these could make the server see another request than the one that was meant.
 _FRAMING = frozenset({"host", "content-length", "transfer-encoding"})
+_USUAL_NAMES = frozenset({"Authorization", "user-agent", "accept", "accept-encoding", "content-type"})
 _USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS")
 
 
@@ -78,7 +79,7 @@ def _check(method: str, target: str, headers: Headers) -> None:
     if not _TOKEN.fullmatch(method) or not _TARGET.fullmatch(target):
         raise ValueError("a request's method or target holds a character that it cannot")
     for name, value in headers:
-        if not _TOKEN.fullmatch(name) or name.lower() in _FRAMING:
+        if name not in _USUAL_NAMES and (not _TOKEN.fullmatch(name) or name.lower() in _FRAMING):
             raise ValueError(f"a request cannot be given a header named {name[:100]!r}")
         if not value.isprintable() and _CONTROL.search(value):
             raise ValueError(f"the header {name} holds a line break or another control character")
