@@ -1,6 +1,7 @@
 """URL paths, read as the apiserver reads them."""
 
 import functools
+import itertools
 import posixpath
 import re
 from urllib.parse import unquote
@@ -11,6 +12,7 @@ from cachesvc.kube.resources import Resource
 
 _TUNNELS = frozenset({"exec", "attach", "portforward", "proxy"})
 _HINT_OF_TUNNEL = re.compile("|".join(["%", *_TUNNELS]))
+_SEPARATOR_IN_HIDING = re.compile(r"[%\\;]")
 _LONGEST_REMEMBERED = 512
 _ODD_SEGMENTS = frozenset({"", ".", ".."})
 
@@ -85,10 +87,16 @@ def opens_tunnel(path: str) -> bool:
 
 def is_plain_tunnel(path: str) -> bool:
     """True if `path` is exec, attach, portforward or proxy, and no server could read it as anything else."""
-    target, decoded = parse_path(path), unquote(unquote(path))
+    # The apiserver cleans nothing: for a custom resource, widgets/NAME//exec is the object itself.
+    target = parse_path("/".join(["", *itertools.takewhile(_is_usual_segment, path.split("/")[1:])]))
     if target is None or target.legacy_watch or target.subresource not in _TUNNELS:
         return False
+    decoded = unquote(unquote(path))
     return ".." not in re.split(r"[/\\;]", decoded) and unquote(decoded) == decoded
+
+
+def _is_usual_segment(segment: str) -> bool:
+    return segment not in _ODD_SEGMENTS and _SEPARATOR_IN_HIDING.search(segment) is None
 
 
 def _names_tunnel(target: Target | None) -> bool:

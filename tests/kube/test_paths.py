@@ -48,3 +48,8 @@ def test_tunnel_is_plain(ending):
 )
 def test_path_that_a_server_could_take_for_a_write_is_no_plain_tunnel(ending):
     assert not is_plain_tunnel(f"{POD}/{ending}")
+
+
+@pytest.mark.parametrize("ending", ["w//exec", "//w/proxy", "w/./exec", "w%2F/exec", "w\\/exec", "w;/exec"])
+def test_odd_segment_before_the_subresource_makes_no_plain_tunnel(ending):
+    assert not is_plain_tunnel(f"/apis/example.com/v1/namespaces/a/widgets/{ending}")
