@@ -61,6 +61,10 @@ class WireFormat:
     def to_object(self, item: bytes) -> bytes:
         return item if self.typed_items else self._opening + item[1:]
 
+    def object_line(self, item: bytes) -> tuple[bytes | memoryview, ...]:
+        """`to_object` and a newline, in pieces, with no copy."""
+        return (item, b"\n") if self.typed_items else (self._opening, memoryview(item)[1:], b"\n")
+
     def to_item(self, body: bytes) -> bytes:
         """Takes an object or a list item."""
         if self.typed_items or body.startswith(b'{"metadata":'):

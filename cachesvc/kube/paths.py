@@ -17,7 +17,7 @@ _LONGEST_REMEMBERED = 512
 _ODD_SEGMENTS = frozenset({"", ".", ".."})
 
 
-class Target(Struct):
+class Target(Struct, frozen=True):
     resource: Resource
     namespace: str = ""
     name: str = ""
@@ -30,11 +30,13 @@ class Target(Struct):
 def parse_path(path: str) -> Target | None:
     """`path` is percent-decoded. None for all that is not a resource, such as discovery."""
     parent, _, name = path.rpartition("/")
-    # Most paths name an object in a collection that an earlier one named.
     is_plain = name and name[0] != "." and "%" not in name and name.isascii()
-    if is_plain and len(parent) < _LONGEST_REMEMBERED and (collection := _plain_collection(parent)):
+    if not is_plain or len(path) > _LONGEST_REMEMBERED:
+        return _parse_whole(path)
+    # Most paths name a collection that an earlier one named, or an object in it.
+    if collection := _plain_collection(parent):
         return Target(collection.resource, collection.namespace, name)
-    return _parse_whole(path)
+    return _plain_collection(path) or _parse_whole(path)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -43,7 +45,7 @@ def _plain_collection(path: str) -> Target | None:
     target = _parse_whole(f"{path}/name")
     if not target or target.name != "name" or target.subresource or target.legacy_watch or target.odd:
         return None
-    return target
+    return Target(target.resource, target.namespace)
 
 
 def _parse_whole(path: str) -> Target | None:

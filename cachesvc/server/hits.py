@@ -17,6 +17,8 @@ from cachesvc.server.http.exchange import Headers, Reply, by_name, is_human
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 
+_NO_QUERY = parse_query(b"")
+
 
 class Client(Struct):
     """What a request's headers ask for."""
@@ -55,7 +57,7 @@ class Hits:
         return client if client.own_identity else None
 
     def reply_at_once(self, client: Client, path: str, raw_query: bytes, arrived: float) -> Reply | None:
-        target, query = parse_path(path), parse_query(raw_query)
+        target, query = parse_path(path), parse_query(raw_query) if raw_query else _NO_QUERY
         if target is None or target.legacy_watch or query.watch:
             return None
         read = parse_read(target, query, client.accept, client.freshness, client.own_identity)

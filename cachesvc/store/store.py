@@ -16,6 +16,7 @@ from cachesvc.store.pool import POOL
 from cachesvc.store.stored import StoredObject
 
 _Shared = TypeVar("_Shared")
+_EVERYTHING = Selector()
 
 
 class Store:
@@ -92,8 +93,13 @@ class Store:
         if len(lookups) > 1:
             lookups.sort(key=lambda lookup: sum(indexes.count_in(keys, namespace) for keys in lookup[1]))
         used, postings = lookups[0] if lookups else (None, [self._keys])
-        runs = [indexes.within(keys, namespace) for keys in postings]
-        objects = list(map(self.objects.__getitem__, runs[0] if len(runs) == 1 else sorted(chain(*runs))))
+        if len(postings) == 1:
+            keys = indexes.within(postings[0], namespace)
+        else:
+            keys = sorted(chain.from_iterable(indexes.within(each, namespace) for each in postings))
+        objects = list(map(self.objects.__getitem__, keys))
+        if used and len(selector.labels) + len(selector.fields) == 1 and not selector.shard:
+            return objects, _EVERYTHING
         labels = tuple([each for each in selector.labels if each is not used])
         terms = tuple([term for term in selector.fields if term is not used])
         return objects, Selector("", labels, terms, selector.shard)

@@ -58,7 +58,7 @@ _NOT_SERVING = {
 def decide(read: Read, route: Route, now: float, earlier: Wait | AwaitSync | None = None) -> Decision:
     """`earlier` is the last decision on this same read, if it was to wait."""
     query = read.query
-    if misuse := misused_parameter(read):
+    if query.params and (misuse := misused_parameter(read)):
         return Reject(Reason.PARAMETER, misuse)
     if query.continue_token and read.verb is LIST and read.bypass in (None, Reason.LIVE):
         if query.page is None:

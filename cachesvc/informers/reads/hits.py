@@ -16,6 +16,7 @@ from cachesvc.store.diff import ADDED, WatchEvent
 from cachesvc.store.snapshots import Snapshot, Snapshots
 
 _FILTERED_PER_TURN = 2000
+_DISCONNECTED = State.DISCONNECTED
 
 
 class Listable(Protocol):
@@ -27,7 +28,7 @@ class Listable(Protocol):
 
 
 def origin_of(informer: Informer, now: float) -> Origin:
-    disconnected = informer.health.state is State.DISCONNECTED
+    disconnected = informer.health.state is _DISCONNECTED
     return Origin(informer.scope.id, informer.version, int(informer.age(now)), disconnected)
 
 
@@ -59,10 +60,12 @@ def list_of(
     source: Listable, read: Read, origin: Origin, wire_format: WireFormat, now: float
 ) -> ListHit | Pending:
     snapshots = source.snapshots
-    page = partial(page_of, read, origin, wire_format, snapshots)
     if read.query.limit and (kept := snapshots.reuse(read.selector, origin.version, now)):
-        return page(kept)
+        return page_of(read, origin, wire_format, snapshots, kept)
     candidates, remaining = source.select(read.selector)
+    if not (remaining.filtered or read.query.limit or read.query.page):
+        return ListHit(origin, wire_format, origin.version, candidates)
+    page = partial(page_of, read, origin, wire_format, snapshots)
     snapshot = snapshots.take(read.selector, origin.version, candidates)
 
     async def filter_in_turns() -> ListHit:

@@ -9,7 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from cachesvc.kube import Status
 from cachesvc.server.http import framing, spare
 from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
-from cachesvc.server.http.exchange import CONNECTION, PIPE, REFUSED, Reply
+from cachesvc.server.http.exchange import CONNECTION, PIPE, REFUSED, Pieces, Reply
 from cachesvc.server.http.pipe import Pipe
 from cachesvc.server.http.shortcut import Shortcut
 from cachesvc.server.http.unread import EVICTED, Outlet
@@ -18,7 +18,7 @@ from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request,
 MAX_HEAD = 64 << 10
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
-# From this size, copying a body behind its head costs more than writing two pieces.
+# From this size, joining a response costs more than writing its pieces.
 _LARGE_BODY = 32 << 10
 # With its copies, about what the connection to the apiserver costs, which is not counted either.
 _SMALL_BODY = 16 << 10
@@ -66,6 +66,12 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
             self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         return writable
 
+    def try_write_pieces(self, pieces: Pieces) -> bool:
+        if writable := self._is_writable() and not EVICTED:
+            length = sum(map(len, pieces))
+            self._write_pieces((b"%x\r\n" % length, *pieces, b"\r\n"), length)
+        return writable
+
     def take_small_body(self) -> bytes | None:
         cycle = self._running
         if not cycle or cycle.more_body or cycle.disconnected or len(cycle.body) > _SMALL_BODY:
@@ -87,12 +93,17 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         return True
 
     def _write_reply(self, reply: Reply) -> None:
-        head, body = framing.response_head(reply, self.server_state.default_headers), reply.body
-        self.last_write = size = len(body)
-        if size < _LARGE_BODY:
-            self.transport.write(head + body)
+        length = sum(map(len, reply.pieces))
+        head = framing.response_head(reply, length, self.server_state.default_headers)
+        self._write_pieces((head, *reply.pieces), length)
+
+    def _write_pieces(self, pieces: Pieces, length: int) -> None:
+        self.last_write = length
+        # TLS would make a record of each piece.
+        if length < _LARGE_BODY or self.scheme == "https":
+            self.transport.write(b"".join(pieces))
         else:
-            self.transport.writelines((head, body))
+            self.transport.writelines(pieces)
 
     def data_received(self, data: bytes) -> None:
         is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)

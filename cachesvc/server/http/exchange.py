@@ -1,7 +1,7 @@
 """One request from a client, and the means to answer it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -16,6 +16,8 @@ from cachesvc.server.http.bodies import TooLargeError as TooLargeError
 from cachesvc.server.http.bodies import read_body as read_body
 
 Headers = list[tuple[bytes, bytes]]
+# A body that has not been joined, so that it is copied once at most.
+Pieces = Sequence[bytes | memoryview]
 
 # The apiserver marks every answer so, which keeps Secrets out of a shared HTTP cache.
 PRIVATE = (b"cache-control", b"no-cache, private")
@@ -38,7 +40,7 @@ class Reply(Struct):
 
     code: int
     fields: bytes
-    body: bytes
+    pieces: Pieces
 
 
 def fields_of(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
@@ -62,6 +64,9 @@ class Connection(Protocol):
 
     def try_write_chunk(self, chunk: bytes) -> bool:
         """Sends more of a started response, if that needs no wait for the client."""
+
+    def try_write_pieces(self, pieces: Pieces) -> bool:
+        """Likewise, for a large chunk."""
 
     def abort(self) -> None:
         """Closes at once, dropping what is unsent."""
@@ -112,13 +117,13 @@ class Exchange:
         return body
 
     async def respond(self, code: int, headers: Headers, body: bytes) -> None:
-        if not self.connection.try_respond(Reply(code, fields_of(headers), body)):
+        if not self.connection.try_respond(Reply(code, fields_of(headers), (body,))):
             await self._respond_by_asgi(code, headers, body)
 
     async def reply(self, reply: Reply) -> None:
         if not self.connection.try_respond(reply):
             headers = [line.partition(b": ")[::2] for line in reply.fields.splitlines()]
-            await self._respond_by_asgi(reply.code, headers, reply.body)
+            await self._respond_by_asgi(reply.code, headers, b"".join(reply.pieces))
 
     async def _respond_by_asgi(self, code: int, headers: Headers, body: bytes) -> None:
         if code not in BODILESS:
@@ -141,6 +146,11 @@ class Exchange:
     async def write(self, chunk: bytes, last: bool = False) -> None:
         self.connection.last_write = len(chunk)
         await self.send({"type": "http.response.body", "body": chunk, "more_body": not last})
+
+    async def write_pieces(self, pieces: Pieces) -> None:
+        """For a started response that states no length. They must not all be empty."""
+        if not self.connection.try_write_pieces(pieces):
+            await self.write(b"".join(pieces))
 
     async def while_connected(self, work: Coroutine[None, None, None]) -> None:
         """Cancels `work` if the client goes away: `send` alone would never tell."""

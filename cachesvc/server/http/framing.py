@@ -10,24 +10,20 @@ from cachesvc.kube.paths import is_plain_tunnel
 from cachesvc.server.http.exchange import BODILESS, REFUSED, Headers, Reply, fields_of
 
 
-def response_head(reply: Reply, default_headers: Headers) -> bytes:
+def response_head(reply: Reply, length: int, default_headers: Headers) -> bytes:
     """uvicorn's only default is the date."""
     date = default_headers[0][1] if default_headers else formatdate(usegmt=True).encode()
+    status = STATUS_LINE[reply.code]
     if reply.code in BODILESS:
-        return b"%bdate: %b\r\n%b\r\n" % (STATUS_LINE[reply.code], date, reply.fields)
-    return b"%bdate: %b\r\n%bcontent-length: %d\r\n\r\n" % (
-        STATUS_LINE[reply.code],
-        date,
-        reply.fields,
-        len(reply.body),
-    )
+        return b"%bdate: %b\r\n%b\r\n" % (status, date, reply.fields)
+    return b"%bdate: %b\r\n%bcontent-length: %d\r\n\r\n" % (status, date, reply.fields, length)
 
 
 def closing_refusal(status: Status, default_headers: Headers) -> bytes:
     retry = [(b"retry-after", b"1")] if status.retry_after else []
     headers = [(b"content-type", b"application/json"), (b"connection", b"close"), REFUSED, *retry]
-    reply = Reply(status.code, fields_of(headers), status.encode())
-    return response_head(reply, default_headers) + reply.body
+    body = status.encode()
+    return response_head(Reply(status.code, fields_of(headers), ()), len(body), default_headers) + body
 
 
 def request_without_upgrade(method: bytes, url: bytes, headers: Headers) -> bytes:

@@ -7,7 +7,7 @@ from uvicorn.protocols.utils import ClientDisconnected
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from cachesvc.server.http.connection import MAX_HEAD
-from cachesvc.server.http.exchange import CONNECTION, DisconnectedError, Reply
+from cachesvc.server.http.exchange import CONNECTION, DisconnectedError, Pieces, Reply
 from cachesvc.server.http.unread import Outlet
 from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged
 
@@ -30,6 +30,9 @@ class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
             raise DisconnectedError from None
 
     def try_write_chunk(self, chunk: bytes) -> bool:
+        return False
+
+    def try_write_pieces(self, pieces: Pieces) -> bool:
         return False
 
     def take_small_body(self) -> bytes | None:
