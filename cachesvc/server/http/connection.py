@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with limits on what a client makes it hold, and quicker ways to answer."""
+"""uvicorn's HTTP protocol, with limits on what a client makes it hold, and what follows an Upgrade header."""
 
 import asyncio
 from typing import Any
@@ -9,32 +9,26 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from cachesvc.kube import Status
 from cachesvc.server.http import framing, spare
 from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
-from cachesvc.server.http.exchange import CONNECTION, PIPE, REFUSED, Pieces, Reply
+from cachesvc.server.http.direct import SMALL_BODY, DirectProtocol
+from cachesvc.server.http.exchange import CONNECTION, PIPE, REFUSED
 from cachesvc.server.http.pipe import Pipe
 from cachesvc.server.http.shortcut import Shortcut
-from cachesvc.server.http.unread import EVICTED, Outlet
+from cachesvc.server.http.unread import EVICTED
 from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request, refusing_bodies
 
 MAX_HEAD = 64 << 10
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
-# From this size, joining a response costs more than writing its pieces.
-_LARGE_BODY = 32 << 10
-# With its copies, about what the connection to the apiserver costs, which is not counted either.
-_SMALL_BODY = 16 << 10
 _QUEUED_BYTES = "cachesvc.queued_bytes"
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
 
 
-class HttpProtocol(Outlet, HttpToolsProtocol):
+class HttpProtocol(DirectProtocol):
     _longest_pipeline = 1024
-    _refused = False
     _in_head = True
     _head_bytes = 0
     # Since the parser last finished a head or gave a piece of body: what it may be holding.
     _undelivered = 0
-    # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
-    _running: RequestResponseCycle | None = None
     _pipelined_bytes = 0
     # Made on first need, so that most connections pay nothing for it.
     _backlog: Backlog | None = None
@@ -57,54 +51,6 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
         if self._is_logged or self._is_spare:
             self._shortcut = None
 
-    def _is_writable(self) -> bool:
-        return not (self.flow.write_paused or self._refused or self.transport.is_closing())
-
-    def try_write_chunk(self, chunk: bytes) -> bool:
-        if (writable := self._is_writable() and not (chunk and EVICTED)) and chunk:
-            self.last_write = len(chunk)
-            self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        return writable
-
-    def try_write_pieces(self, pieces: Pieces) -> bool:
-        if writable := self._is_writable() and not EVICTED:
-            length = sum(map(len, pieces))
-            self._write_pieces((b"%x\r\n" % length, *pieces, b"\r\n"), length)
-        return writable
-
-    def take_small_body(self) -> bytes | None:
-        cycle = self._running
-        if not cycle or cycle.more_body or cycle.disconnected or len(cycle.body) > _SMALL_BODY:
-            return None
-        body, cycle.body = bytes(cycle.body), bytearray()
-        return body
-
-    def try_respond(self, reply: Reply) -> bool:
-        """Through ASGI the head and the body are a system call each, and each header is checked again."""
-        cycle = self._running
-        if not (cycle and cycle.keep_alive and self._is_writable()) or self._is_logged:
-            return False
-        if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
-            return False
-        self._write_reply(reply)
-        cycle.response_started = cycle.response_complete = True
-        cycle.message_event.set()
-        self.on_response_complete()
-        return True
-
-    def _write_reply(self, reply: Reply) -> None:
-        length = sum(map(len, reply.pieces))
-        head = framing.response_head(reply, length, self.server_state.default_headers)
-        self._write_pieces((head, *reply.pieces), length)
-
-    def _write_pieces(self, pieces: Pieces, length: int) -> None:
-        self.last_write = length
-        # TLS would make a record of each piece.
-        if length < _LARGE_BODY or self.scheme == "https":
-            self.transport.write(b"".join(pieces))
-        else:
-            self.transport.writelines(pieces)
-
     def data_received(self, data: bytes) -> None:
         is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
         may_reply = is_idle and not EVICTED and self._is_writable()
@@ -125,7 +71,7 @@ class HttpProtocol(Outlet, HttpToolsProtocol):
                 data = self._upgrade(data[upgrade.args[0] :])
             except httptools.HttpParserError:
                 self._refuse(Status(400, "this is not a valid HTTP/1.1 request"))
-        holds_large_body = self.cycle and len(self.cycle.body) > _SMALL_BODY
+        holds_large_body = self.cycle and len(self.cycle.body) > SMALL_BODY
         if self._undelivered > MAX_HEAD:
             self._refuse(_HEAD_TOO_LARGE)
         elif self._backlog or self.pipeline or self._undelivered or holds_large_body:

@@ -52,7 +52,7 @@ def json_body(compact: bytes, pretty: bool) -> bytes:
 
 
 class Connection(Protocol):
-    """What ASGI has no way to do. `connection.py` implements it."""
+    """What ASGI has no way to do. `direct.py` and `websocket.py` implement it."""
 
     # For the memory budget, should the client stop reading: the size of the latest write,
     # and what else the response under way keeps alive.

@@ -1,0 +1,68 @@
+"""Ways to take a body and to answer that go around ASGI's messages. Each may decline."""
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+
+from cachesvc.server.http import framing
+from cachesvc.server.http.exchange import Pieces, Reply
+from cachesvc.server.http.unread import EVICTED, Outlet
+
+# From this size, joining a response costs more than writing its pieces.
+_LARGE_BODY = 32 << 10
+# With its copies, about what the connection to the apiserver costs, which is not counted either.
+SMALL_BODY = 16 << 10
+
+
+class DirectProtocol(Outlet, HttpToolsProtocol):
+    """It implements `Connection`."""
+
+    _refused = _is_logged = False
+    # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
+    _running: RequestResponseCycle | None = None
+
+    def _is_writable(self) -> bool:
+        return not (self.flow.write_paused or self._refused or self.transport.is_closing())
+
+    def try_write_chunk(self, chunk: bytes) -> bool:
+        if (writable := self._is_writable() and not (chunk and EVICTED)) and chunk:
+            self.last_write = len(chunk)
+            self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        return writable
+
+    def try_write_pieces(self, pieces: Pieces) -> bool:
+        if writable := self._is_writable() and not EVICTED:
+            length = sum(map(len, pieces))
+            self._write_pieces((b"%x\r\n" % length, *pieces, b"\r\n"), length)
+        return writable
+
+    def take_small_body(self) -> bytes | None:
+        cycle = self._running
+        if not cycle or cycle.more_body or cycle.disconnected or len(cycle.body) > SMALL_BODY:
+            return None
+        body, cycle.body = bytes(cycle.body), bytearray()
+        return body
+
+    def try_respond(self, reply: Reply) -> bool:
+        """Through ASGI the head and the body are a system call each, and each header is checked again."""
+        cycle = self._running
+        if not (cycle and cycle.keep_alive and self._is_writable()) or self._is_logged:
+            return False
+        if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
+            return False
+        self._write_reply(reply)
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        self.on_response_complete()
+        return True
+
+    def _write_reply(self, reply: Reply) -> None:
+        length = sum(map(len, reply.pieces))
+        head = framing.response_head(reply, length, self.server_state.default_headers)
+        self._write_pieces((head, *reply.pieces), length)
+
+    def _write_pieces(self, pieces: Pieces, length: int) -> None:
+        self.last_write = length
+        # TLS would make a record of each piece.
+        if length < _LARGE_BODY or self.scheme == "https":
+            self.transport.write(b"".join(pieces))
+        else:
+            self.transport.writelines(pieces)
