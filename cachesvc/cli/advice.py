@@ -1,6 +1,6 @@
 """What would turn a miss into a hit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cachesvc.config.schema import Config
@@ -20,6 +20,12 @@ _ADVICE = {
     Reason.OTHER_IDENTITY: "remove the client's token or impersonation; `cachesvc kubeconfig` has neither",
     Reason.FORMAT: "only JSON is cached, not Tables or protobuf; with kubectl, add -o json",
 }
+TRUST_CAVEAT = "notFound: trust is for Helm alone: remove it if a controller shares the sidecar"
+
+
+def trusts_absence(entries: Iterable[str]) -> bool:
+    """Each is a suggested entry, as one line of YAML."""
+    return any(entry.endswith("notFound: trust}") for entry in entries)
 
 
 def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag: float) -> str:
@@ -35,6 +41,8 @@ def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag
         return "`cachesvc suggest` prints a config for it, or says why it cannot"
     cures = [f"no entry can cure {each}" for each in suggested["leftOut"]]
     if entries := suggested["entries"]:
+        if trusts_absence(entries):
+            cures.append(TRUST_CAVEAT)
         caveat = "if the sidecar may hold these Secrets, " if resource.group_resource == "secrets" else ""
         lines = f"- {entries[0]}" if len(entries) == 1 else f"[{', '.join(entries)}]"
         cures.append(f"{caveat}add under resources: {lines}")

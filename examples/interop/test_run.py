@@ -89,6 +89,7 @@ def test_helm_hits_with_its_suggestion_for_another_release_too(cluster, api, nam
 
     assert install_and_upgrade("first", "--allow-writes", "--suggest", config) == 0
     print(config.read_text())
+    assert "# With notFound: trust" in config.read_text()
     secrets = [it for it in yaml.safe_load(config.read_text())["resources"] if "v1/secrets" in str(it)]
     assert secrets == [{"resource": "v1/secrets", "namespaces": [namespace], "labelSelector": "owner=helm"}]
     assert install_and_upgrade("second", "--config", config) >= 0.95

@@ -1,6 +1,7 @@
 """Suggestions, for reads counted as the server counts them, and a cluster that is a few plain values."""
 
 import json
+from itertools import zip_longest
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -56,16 +57,21 @@ def parsed(request):
     return read
 
 
-def suggested(*requests, config=None, allowed=lambda question: True, members=None):
-    """A request is a URL, then " metadata" for that form; or a method and a URL. Returns the YAML."""
+def suggested(*requests, config=None, allowed=lambda question: True, members=None, agents=()):
+    """A request is a URL, then " metadata" for that form; or a method and a URL. Returns the YAML.
+
+    `agents` are the senders of the first requests.
+    """
     stats, running = ReadStats(), load(json.dumps(config or {}))
-    for request in requests:
+    for request, agent in zip_longest(requests, agents, fillvalue=""):
         if not request.startswith("/"):
             method, path = request.split(" ")
-            stats.count_write(SimpleNamespace(method=method, path=path), parse_path(path))
+            exchange = SimpleNamespace(method=method, path=path, raw_path=path.encode())
+            stats.count_write(exchange, parse_path(path))
             continue
         read = parsed(request.removesuffix("!"))
-        exchange = SimpleNamespace(arrived=0.0, path="/", headers={}, query=read.query)
+        headers = {b"user-agent": agent.encode()}
+        exchange = SimpleNamespace(arrived=0.0, path="/", headers=headers, query=read.query)
         if request.endswith("!") or (read.verb is Verb.GET and read.target.name not in LABELS):
             stats.count_other(exchange, read, Reason.NO_INFORMER, False, code=404)
         else:
@@ -250,11 +256,22 @@ def test_comments_say_what_was_left_out_and_why():
     ]
 
 
-def test_404s_are_trusted_only_for_a_client_that_created_what_it_lacked():
-    assert entries(f"{PODS}/web!", f"POST {PODS}") == [in_a("pods", notFound="trust")]
-    assert entries(f"{PODS}/web!", f"PATCH {PODS}/web") == [in_a("pods", notFound="trust")]
-    assert entries(f"{PODS}/web!") == [in_a("pods")]
-    assert entries(f"{PODS}/web!", f"{PODS}/gone", f"POST {PODS}") == [in_a("pods")]
+def test_404s_are_trusted_only_where_helm_alone_created_what_it_lacked():
+    helm, created = ["Helm/4.2"] * 2, [f"{PODS}/web!", f"POST {PODS}"]
+    assert entries(*created, agents=helm) == [in_a("pods", notFound="trust")]
+    assert entries(f"{PODS}/web!", f"PATCH {PODS}/web", agents=helm) == [in_a("pods", notFound="trust")]
+    assert entries(f"{PODS}/web!", f"DELETE {PODS}/db", agents=helm) == [in_a("pods")]
+    assert entries(f"{PODS}/gone", *created, agents=helm) == [in_a("pods")]
+    assert entries(*created, agents=["kube-controller-manager/v1.34.3"]) == [in_a("pods")]
+    assert entries(*created, f"{PODS}/db!", agents=helm) == [in_a("pods")]
+    assert entries(f"{SECRETS}/web!", f"POST {SECRETS}", SECRETS, agents=helm) == [in_a("secrets")]
+
+
+def test_trusted_404s_are_flagged_in_a_later_suggestion_too():
+    first = suggested(f"{PODS}/web!", f"POST {PODS}", agents=["Helm/4.2"])
+    for text in (first, suggested(PODS, config=yaml.safe_load(first))):
+        assert "# With notFound: trust, a 404 is not confirmed" in text
+    assert "trust" not in suggested(PODS)
 
 
 def test_only_a_write_that_stores_something_needs_allow_writes():

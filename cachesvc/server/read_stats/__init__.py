@@ -10,8 +10,9 @@ from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Form, Read, Reason, Resource, Verb
 from cachesvc.kube.paths import Target
+from cachesvc.kube.reviews import is_self_review
 from cachesvc.server.http.exchange import Exchange
-from cachesvc.server.read_stats.misses import NO_RESOURCE, Misses
+from cachesvc.server.read_stats.misses import NO_RESOURCE, Misses, user_agent_of
 from cachesvc.server.read_stats.traffic import Traffic, Usage, is_short
 from cachesvc.server.read_stats.watchers import Watcher
 
@@ -69,7 +70,8 @@ class ReadStats:
 
     def count_write(self, exchange: Exchange, target: Target | None) -> None:
         """For refused ones too."""
-        self.traffic.note_write(exchange.method, exchange.path, target)
+        if not is_self_review(exchange.method, exchange.raw_path):
+            self.traffic.note_write(exchange.method, exchange.path, target)
 
     def count_other(
         self,
@@ -97,7 +99,7 @@ class ReadStats:
         self.misses.remember(exchange, read, reason)
         # An informer would get the same 400, as for a field that cannot be selected by.
         if read and not read.bypass and reason.result == "miss" and code != 400:
-            self.traffic.note(read, exists, code)
+            self.traffic.note_miss(read, exists, code, user_agent_of(exchange))
 
     def prime(self, resources: Iterable[Resource]) -> None:
         """Gives a hit ratio both of its terms before the first read of each kind."""

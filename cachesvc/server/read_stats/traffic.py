@@ -18,14 +18,7 @@ _MOST_RESOURCES = 500
 _MOST_UNPROVEN = 200
 # Usages, and their selectors and names, in all.
 _MOST_ITEMS = 10_000
-# These store nothing, so they need no allowWrites.
-_REVIEWS = frozenset(
-    {
-        "selfsubjectreviews.authentication.k8s.io",
-        "selfsubjectaccessreviews.authorization.k8s.io",
-        "selfsubjectrulesreviews.authorization.k8s.io",
-    }
-)
+_HELM_AGENT = "Helm/"
 
 
 class Listing(NamedTuple):
@@ -58,6 +51,8 @@ class Usage:
     gets_whole_objects: bool = False
     # After a 404, a write came that may have created the object.
     saw_create: bool = False
+    # A GET that missed came from another client than Helm.
+    has_other_clients: bool = False
 
 
 class Traffic:
@@ -70,18 +65,23 @@ class Traffic:
         self.first_write = ""
         self._room = _MOST_ITEMS
 
-    def note(self, read: Read, exists: bool, code: int | None = None) -> Usage:
+    def note(self, read: Read, exists: bool) -> Usage:
         usage = self._usage_of(read.target, exists)
         is_whole = read.form is not Form.METADATA
         if read.verb is Verb.GET:
             usage.gets_whole_objects |= is_whole
             self.note_name(usage, read)
-            if code == 404 and read.target.name in usage.names:
-                usage.absent.add(read.target.name)
         else:
             listing = Listing(read.selector._replace(namespace=""), is_whole)
             self._note_listing(usage, listing if is_short(read) else _without_long_terms(listing))
         return usage
+
+    def note_miss(self, read: Read, exists: bool, code: int | None, user_agent: str) -> None:
+        usage = self.note(read, exists)
+        if read.verb is Verb.GET:
+            usage.has_other_clients |= not user_agent.startswith(_HELM_AGENT)
+            if code == 404 and read.target.name in usage.names:
+                usage.absent.add(read.target.name)
 
     def note_name(self, usage: Usage, read: Read) -> None:
         name = read.target.name
@@ -92,9 +92,8 @@ class Traffic:
                 usage.names.add(name)
 
     def note_write(self, method: str, path: str, target: Target | None) -> None:
-        if not (target and target.resource.group_resource in _REVIEWS):
-            self.writes += 1
-            self.first_write = self.first_write or f"{method} {path}"[:LONGEST_TEXT]
+        self.writes += 1
+        self.first_write = self.first_write or f"{method} {path}"[:LONGEST_TEXT]
         if target and method != "DELETE" and not target.subresource:
             usage = self.usages.get(target.resource, {}).get(target.namespace)
             if usage and usage.absent and (method == "POST" or target.name in usage.absent):

@@ -13,10 +13,6 @@ from cachesvc.server.admin.suggestion.needs import Need, entry_holds, namespaces
 from cachesvc.server.read_stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
 
 _NAMESPACES_SHOWN = 5
-TRUST = (
-    "notFound: trust is set where the client created what it found missing. Such a 404 can be stale for an"
-    " object that someone else has just created: remove the key if that would do harm."
-)
 
 
 class Entry(NamedTuple):
@@ -105,16 +101,18 @@ class Adviser:
             comments.append(
                 f"Of the names that were read, only the first {MOST_NAMES} were checked against it."
             )
-        elif not (selector.filtered or self._loaded(keys).shard) and self._absence_led_to_creation(usages):
+        elif not (selector.filtered or self._loaded(keys).shard) and self._only_helm_checks(usages):
             keys["notFound"] = "trust"
-            comments.append(TRUST)
         return Entry(keys, tuple(comments))
 
-    def _absence_led_to_creation(self, usages: Mapping[str, Usage]) -> bool:
-        """Such a client already races with other creators, so it must cope with a 404 that is out of date.
+    def _only_helm_checks(self, usages: Mapping[str, Usage]) -> bool:
+        """Helm asks whether an object exists and then creates it, so it races with other creators anyway.
 
-        One that acts otherwise on a 404, as a garbage collector does, must have it confirmed.
+        A controller that was seen to do the same may also delete on a 404, as a garbage collector does.
+        A chart that finds no Secret may make up a new password.
         """
+        if self.info.resource == SECRETS or any(it.has_other_clients for it in self.usages.values()):
+            return False
         lacking = {namespace: usage for namespace, usage in usages.items() if usage.absent}
         if not lacking or OTHER_NAMESPACES in lacking or not all(it.saw_create for it in lacking.values()):
             return False

@@ -11,7 +11,7 @@ import yaml
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import Resource
 from cachesvc.kube.resources import ResourceInfo
-from cachesvc.server.admin.suggestion.entries import TRUST, Advice, Adviser, Entry
+from cachesvc.server.admin.suggestion.entries import Advice, Adviser, Entry
 from cachesvc.server.admin.suggestion.facts import Facts, name_of
 from cachesvc.server.read_stats.traffic import Traffic
 
@@ -19,6 +19,11 @@ _LEASES = "leases.coordination.k8s.io"
 _LEASES_WHY = "leader election must never be cached"
 # An entry that sets no other key says nothing that the traffic does not.
 _PLAIN_KEYS = {"resource", "namespaces", "labelSelector", "fieldSelector", "metadataOnly"}
+_TRUST = (
+    "With notFound: trust, a 404 is not confirmed, so an object that someone else has just created can seem"
+    " absent. It is suggested only for Helm, which checks before it creates. Remove it if a controller shares"
+    " the sidecar, since a false 404 can make one duplicate or delete things."
+)
 _COMMENT_WIDTH = 100
 
 
@@ -40,11 +45,11 @@ class Suggestion:
     def _lines(self) -> Iterator[str]:
         if self.settings:
             yield yaml.safe_dump(self.settings, sort_keys=False, width=math.inf).rstrip("\n")
+        if any(isinstance(it.keys, dict) and it.keys.get("notFound") == "trust" for it in self.entries):
+            yield from _comments([_TRUST], "# ", "# ")
         yield "resources:" if self.entries else "resources: []"
-        said_once: set[str] = set()
         for entry in self.entries:
-            yield from _comments([each for each in entry.comments if each not in said_once], "  # ", "  # ")
-            said_once |= {TRUST}.intersection(entry.comments)
+            yield from _comments(entry.comments, "  # ", "  # ")
             is_name_alone = isinstance(entry.keys, dict) and len(entry.keys) == 1
             yield f"  - {_name_in(entry) if is_name_alone else one_line(entry.keys)}"
         if left_out := [*(line for each in self.advice for line in each.left_out), *self.left_out]:
