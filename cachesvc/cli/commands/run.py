@@ -12,9 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cachesvc
+from cachesvc.cli.advice import TRUST_CAVEAT, trusts_absence
 from cachesvc.cli.commands.kubeconfig import kubeconfig_for
 from cachesvc.cli.logs import printable
 from cachesvc.cli.remote import NoAnswerError, ask, ask_json, ask_suggestion
+from cachesvc.cli.running import suggestion_file
 from cachesvc.cli.running.children import Children
 from cachesvc.cli.running.janitor import kubeconfig_in
 from cachesvc.cli.running.sidecar_log import SidecarLog
@@ -38,7 +40,7 @@ def run(args: Namespace) -> int:
     if (args.listen or "").startswith("unix:"):
         raise ConfigError("--listen: a kubeconfig cannot name a unix socket; write it like 127.0.0.1:8080")
     if args.suggest is not None:
-        _check_writable(Path(args.suggest))
+        suggestion_file.check(Path(args.suggest))
     with Children() as children:
         log = SidecarLog(args.log_level or ("info" if args.access_log else None))
         children.start_sidecar(list(_sidecar_command(args)), log.writing_end)
@@ -73,8 +75,9 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children, 
         return _NOT_FOUND if is_missing else _CANNOT_EXECUTE
     if (status := children.wait_for_command()) is None:
         return _sidecar_ended(children, log)
-    has_reported = _report(url, args.suggest, log)
-    return status or (0 if has_reported else _OWN_FAILURE)
+    _summarize(url, log)
+    has_failed = args.suggest is not None and not _suggest(url, Path(args.suggest))
+    return status or (_OWN_FAILURE if has_failed else 0)
 
 
 def _sidecar_command(args: Namespace) -> Iterator[str]:
@@ -129,19 +132,35 @@ def _environment(args: Namespace) -> dict[str, str]:
     return environment
 
 
-def _report(url: str, suggestion_file: str | None, log: SidecarLog) -> bool:
-    """False if a suggestion was asked for and not written."""
+def _summarize(url: str, log: SidecarLog) -> None:
     try:
         for line in summary_lines(ask_json(url, _SUMMARY, timeout=_LONGEST_WAIT)):
             _say(line)
-        if log.hidden:
-            _say(f"the sidecar logged {log.hidden} more warnings; --log-level=warning shows them")
-        if suggestion_file is not None:
-            Path(suggestion_file).write_text(ask_suggestion(url)["config"], encoding="utf-8")
-            _say(f"wrote {suggestion_file}; use it with --config")
-    except (NoAnswerError, OSError) as error:
-        _say(f"{suggestion_file} was not written: {error}" if suggestion_file else str(error))
-        return suggestion_file is None
+    except NoAnswerError as error:
+        _say(str(error))
+    if log.hidden:
+        _say(f"the sidecar logged {log.hidden} more warnings; --log-level=warning shows them")
+
+
+def _suggest(url: str, path: Path) -> bool:
+    """False if it failed."""
+    config = ""
+    try:
+        suggestion = ask_suggestion(url)
+        if not suggestion["items"] and suggestion_file.has_content(path):
+            _say(f"left {path} as it is, since no read could be cached")
+            return True
+        config = suggestion["config"]
+        suggestion_file.write(path, config)
+    except (NoAnswerError, ConfigError, OSError) as error:
+        _say(f"{path} was not written: {error}")
+        # The command may have run for hours to get it.
+        with contextlib.suppress(OSError):
+            os.write(2, config.encode())
+        return False
+    _say(f"wrote {path}; use it with --config")
+    if any(trusts_absence(item["entries"]) for item in suggestion["items"]):
+        _say(TRUST_CAVEAT)
     return True
 
 
@@ -151,13 +170,6 @@ def _sidecar_ended(children: Children, log: SidecarLog) -> int:
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     _say(f"the sidecar {how}, so the command cannot go on")
     return _OWN_FAILURE
-
-
-def _check_writable(path: Path) -> None:
-    """Now, not after the command has run for an hour."""
-    place = path if path.exists() else path.parent
-    if path.is_dir() or not path.parent.is_dir() or not os.access(place, os.W_OK):
-        raise ConfigError(f"--suggest: cannot write {printable(str(path))}; name a file in a writable folder")
 
 
 def _exit_as(status: int) -> int:

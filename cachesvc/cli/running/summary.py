@@ -17,9 +17,14 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     missed = sum(each["count"] for each in misses)
     asked, leases = hits + missed, summary["miss"] - missed
     if not (asked or leases or bypasses or writes):
-        yield "no request arrived; if the command ignores KUBECONFIG, pass it --kubeconfig '$(KUBECONFIG)'"
+        # A queue's worker needs to make none.
+        if not summary["queues"]:
+            yield "no request arrived; if the command ignores KUBECONFIG, pass --kubeconfig '$(KUBECONFIG)'"
         return
-    yield f"{hits} of {asked} reads were hits" + (f" ({hits / asked:.1%})" if asked else "")
+    if asked:
+        yield f"{hits} of {asked} reads were hits ({hits / asked:.1%})"
+    else:
+        yield "no read could be cached" + ("" if writes else "; with kubectl get, add -o json")
     if misses:
         top = [f"{it['count']} {_name_of(it)} ({it['reason']})" for it in misses[:_MISSES_SHOWN]]
         rest = sum(each["count"] for each in misses[_MISSES_SHOWN:])

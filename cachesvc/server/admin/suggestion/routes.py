@@ -49,6 +49,7 @@ class SummaryView(View):
     writes: int = Field(description="Those that need allowWrites, whether or not they were refused.")
     first_write: str
     allow_writes: bool
+    queues: int = Field(description="How many are configured.")
     items: list[ReasonCount] = Field(description="The misses, most frequent first.")
 
 
@@ -97,6 +98,7 @@ def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> API
             writes=stats.traffic.writes,
             first_write=stats.traffic.first_write,
             allow_writes=cache.config.allow_writes,
+            queues=len(cache.config.queues),
             items=misses,
         )
 

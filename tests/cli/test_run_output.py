@@ -1,0 +1,38 @@
+"""What `run` writes and says once its command has ended."""
+
+import pytest
+
+from cachesvc.cli.running import suggestion_file
+from cachesvc.cli.running.summary import summary_lines
+from cachesvc.config.errors import ConfigError
+
+QUIET = {"hit": 0, "miss": 0, "bypass": 0, "writes": 0, "queues": 0, "items": []}
+
+
+def test_suggestion_replaces_an_empty_file_and_an_earlier_suggestion(tmp_path):
+    (path := tmp_path / "c.yaml").touch()
+    for config in ("resources: [pods]\n", "resources: [nodes]\n"):
+        suggestion_file.write(path, config)
+        assert path.read_text().partition("\n")[2] == config
+
+
+@pytest.mark.parametrize("was_suggested", [False, True])
+def test_suggestion_never_replaces_what_someone_wrote(tmp_path, was_suggested):
+    path = tmp_path / "c.yaml"
+    if was_suggested:
+        suggestion_file.write(path, "resources: [pods]\n")
+    with path.open("a") as file:
+        file.write("maxStaleness: 1m\n")
+    before = path.read_text()
+    with pytest.raises(ConfigError, match="remove it, or name another file"):
+        suggestion_file.write(path, "resources: []\n")
+    assert path.read_text() == before
+
+
+def test_only_a_command_with_no_queue_is_told_that_it_ignores_the_sidecar():
+    assert "no request arrived" in next(summary_lines(QUIET))
+    assert list(summary_lines(QUIET | {"queues": 1})) == []
+
+
+def test_command_that_asked_for_tables_alone_is_told_to_ask_for_json():
+    assert "add -o json" in next(summary_lines(QUIET | {"bypass": 3}))
