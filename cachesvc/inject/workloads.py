@@ -60,6 +60,11 @@ def _inject(stream: list[Document], sidecar: Sidecar, only: Sequence[str]) -> In
         refusals.append("to leave a workload out, name the others with --only")
     if refusals:
         raise ConfigError("\n".join(refusals))
+    if len(accounts := dict.fromkeys(map(_account_name, workloads))) > 1:
+        notes.append(
+            f"the workloads run as {', '.join(accounts)}, and a pod whose account may not list and watch what"
+            " the config names never becomes ready; grant each the roles, or choose with --only"
+        )
     return Injected(documents.join(stream), notes)
 
 
@@ -97,10 +102,13 @@ def _edit(workload: _Object, objects: list[_Object], sidecar: Sidecar) -> list[s
     return notes
 
 
-def _account(workload: _Object, objects: Sequence[_Object]) -> Fields:
+def _account_name(workload: _Object) -> str:
     spec = fields_at(workload.content, "spec", "template", "spec")
-    name = text_at(spec, "serviceAccountName") or text_at(spec, "serviceAccount") or "default"
-    accounts = _find(objects, "ServiceAccount", name)
+    return text_at(spec, "serviceAccountName") or text_at(spec, "serviceAccount") or "default"
+
+
+def _account(workload: _Object, objects: Sequence[_Object]) -> Fields:
+    accounts = _find(objects, "ServiceAccount", _account_name(workload))
     same = [each for each in accounts if each.namespace == workload.namespace]
     # A chart may write the release's namespace on one object and leave it off another.
     likely = [each for each in accounts if not (each.namespace and workload.namespace)]

@@ -4,7 +4,7 @@ import yaml
 from cachesvc.config.errors import ConfigError
 from cachesvc.inject.sidecar import Sidecar
 from cachesvc.kube.resources import DNS_SUBDOMAIN
-from tests.inject.manifests import SIDECAR, injected, injected_text, pod_of, workload
+from tests.inject.manifests import SIDECAR, injected, injected_text, notes, pod_of, workload
 
 
 def config_map_of(manifest):
@@ -27,6 +27,12 @@ def test_each_workload_gets_its_own_config_map_in_its_namespace():
         assert config_map["metadata"].get("namespace") == manifest["metadata"].get("namespace")
         assert config_map["data"] == {"cachesvc.yaml": SIDECAR.config_text}
     assert len({(it["metadata"]["name"], it["metadata"].get("namespace")) for it in result[::2]}) == 6
+
+
+def test_workloads_of_several_accounts_draw_a_note_about_readiness():
+    assert notes(workload("a"), workload("b")) == []
+    [note] = notes(workload("a", serviceAccountName="operator"), workload("redis"))
+    assert "run as operator, default" in note and "never becomes ready" in note
 
 
 def test_someone_elses_config_map_is_never_replaced():

@@ -42,4 +42,7 @@ def _sidecar(path: Path, image: str) -> tuple[Sidecar, list[str]]:
     max_memory = None if keys.get("maxMemory") == "auto" else config.max_memory
     listen = config.listen if "listen" in keys else None
     sidecar = Sidecar(image, decode(content).replace("\r\n", "\n"), listen, max_memory)
-    return sidecar, [f"{path}: {key} has no effect: inject sets it" for key in _SET_BY_FLAGS if key in keys]
+    notes = [f"{path}: {key} has no effect: inject sets it" for key in _SET_BY_FLAGS if key in keys]
+    if "allowWrites" not in keys:
+        notes.append(f"{path}: without allowWrites: true, every write gets 405, leader election's too")
+    return sidecar, notes
