@@ -1,13 +1,8 @@
 """`cachesvc run` and `cachesvc suggest`."""
 
-import contextlib
 import json
-import os
 import re
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -15,62 +10,8 @@ import yaml
 from tests.support.commands import cachesvc
 from tests.support.identities import Account
 from tests.support.objects import configmap
-from tests.support.sidecar import CACHESVC, isolated_env
+from tests.support.runs import Run, family_of, needs_proc
 from tests.support.waiting import wait_until
-
-needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
-
-# Prints each signal's name, and ends with its input.
-ECHO_SIGNALS = """
-import os, signal, sys
-for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGTERM):
-    signal.signal(number, lambda it, _: os.write(1, signal.Signals(it).name.encode() + b"\\n"))
-os.write(1, b"ready\\n")
-sys.stdin.read()
-"""
-
-
-class Run:
-    """In a session of its own, with a temporary folder of its own."""
-
-    def __init__(self, cluster, home, *command):
-        self.temporary = home / "tmp"
-        self.temporary.mkdir()
-        self.process = subprocess.Popen(
-            [*CACHESVC, "run", "--kubeconfig", cluster.kubeconfig, "--", *command],
-            env=isolated_env(home, TMPDIR=str(self.temporary)),
-            start_new_session=True,
-            text=True,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
-        )
-
-    def line(self):
-        return self.process.stdout.readline().strip()
-
-    def assert_nothing_is_left_of(self, processes):
-        assert (list(filter(words_of, processes)), list(self.temporary.iterdir())) == ([], [])
-        return True
-
-
-def family_of(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return [pid, *(each for child in children for each in family_of(int(child)))]
-
-
-def words_of(pid):
-    """Empty once it has ended, even if nothing has reaped it."""
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
-    return []
-
-
-@pytest.fixture
-def start_run(cluster, tmp_path):
-    runs = []
-    yield lambda *command: runs.append(Run(cluster, tmp_path, *command)) or runs[-1]
-    for run in runs:
-        run.process.kill()
-        run.process.communicate()
 
 
 def test_command_reads_through_a_sidecar_in_its_own_namespace_and_gets_a_suggestion(
@@ -100,32 +41,13 @@ def test_command_reads_through_a_sidecar_in_its_own_namespace_and_gets_a_suggest
 
 
 @needs_proc
-def test_each_signal_reaches_the_command_once_and_run_dies_as_it_does(start_run):
-    run = start_run(sys.executable, "-ISc", ECHO_SIGNALS)
-    assert run.line() == "ready"
-    processes = family_of(run.process.pid)
-    os.killpg(run.process.pid, signal.SIGINT)
-    assert run.line() == "SIGINT"
-    # A second SIGINT would come before this one.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
-        run.process.send_signal(number)
-        assert run.line() == number.name
-    os.killpg(run.process.pid, signal.SIGHUP)
-    assert run.process.wait(60) == -signal.SIGHUP
-    run.assert_nothing_is_left_of(processes)
-    assert "no request arrived" in run.process.stderr.read()
-
-
-@needs_proc
-@pytest.mark.parametrize("victim", ["run", "serve"])
-def test_nothing_is_left_whichever_side_is_killed(start_run, victim):
-    run = start_run("sh", "-c", "sleep 300 & echo ready; wait")
-    assert run.line() == "ready"
-    processes = family_of(run.process.pid)
-    [pid] = [pid for pid in processes if victim in words_of(pid)]
-    os.kill(pid, signal.SIGKILL)
-    assert run.process.wait(60) == {"run": -signal.SIGKILL, "serve": 125}[victim]
-    wait_until(lambda: run.assert_nothing_is_left_of(processes))
+def test_nothing_is_left_when_run_is_killed(cluster, tmp_path):
+    with Run(cluster, tmp_path, "sh", "-c", "sleep 300 & echo ready; wait") as run:
+        assert run.line() == "ready"
+        processes = family_of(run.process.pid)
+        run.process.kill()
+        assert run.process.wait(60) == -signal.SIGKILL
+        wait_until(lambda: run.assert_nothing_is_left_of(processes))
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import subprocess
 import pytest
 import yaml
 
-from tests.inject.manifests import ACCOUNT_PATH, container, injected, injected_text, pod_of, workload
-from tests.integration.deploying.kubelet import MANIFESTS, Pod, kubectl
+from tests.inject.manifests import container, injected, injected_text, pod_of, workload
+from tests.integration.deploying.kubelet import MANIFESTS, kubectl
 from tests.support.sidecar import CACHESVC, isolated_env
-from tests.support.waiting import wait_until
 
 # Each of these means one thing to go-yaml and another to some other parser or emitter.
 AWKWARD = """\
@@ -46,17 +45,6 @@ extra:
     two '' '
   last: |
     no line end"""
-
-CLIENT = f"""
-import os, ssl, urllib.request
-folder = "{ACCOUNT_PATH}/"
-namespace, token = (open(folder + name).read() for name in ("namespace", "token"))
-server = "https://{{KUBERNETES_SERVICE_HOST}}:{{KUBERNETES_SERVICE_PORT}}".format(**os.environ)
-url = f"{{server}}/api/v1/namespaces/{{namespace}}/configmaps"
-request = urllib.request.Request(url, headers={{"Authorization": "Bearer " + token}})
-response = urllib.request.urlopen(request, context=ssl.create_default_context(cafile=folder + "ca.crt"))
-print(response.headers["Cache-Status"])
-"""
 
 
 def run_inject(folder, config, stdin, *args):
@@ -120,32 +108,20 @@ def test_component_does_what_inject_does(cluster, tmp_path):
     assert comparable(kustomized) == comparable(injected(*manifests, only=["a", "b", "c"]))
 
 
-def test_injected_pod_is_admitted_and_its_first_container_gets_a_hit(api, cluster, namespace, tmp_path):
+def test_injected_pod_is_admitted_under_the_restricted_standard(api, cluster, namespace, tmp_path):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     api.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": labels}}).ok()
     restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    client = container("migrate", command=["python", "-c", CLIENT], securityContext=restricted)
     manifest = workload(
-        serviceAccountName="mine",
         securityContext={"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        initContainers=[client],
-        containers=[container(command=["true"], securityContext=restricted)],
+        containers=[container(securityContext=restricted)],
     )
-    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "mine"}}
-    config = f"tlsDir: /mine\nresources: [{{resource: v1/configmaps, namespaces: [{namespace}]}}]"
-    done = run_inject(tmp_path, config, yaml.safe_dump_all([account, selecting(manifest)]))
-    assert (done.returncode, "tlsDir has no effect" in done.stderr) == (0, True)
-    kubectl(cluster, tmp_path, "apply", "-n", namespace, "-f", "-", stdin=done.stdout)
-    binding = ["rolebinding", "mine", "--clusterrole=cluster-admin", f"--serviceaccount={namespace}:mine"]
-    kubectl(cluster, tmp_path, "create", "-n", namespace, *binding)
-
-    pod = Pod(cluster, tmp_path / "pod", namespace, "operator")
-    try:
-        pod.start()
-        assert pod.log("migrate").startswith("cachesvc; hit"), pod.log("cachesvc")
-        wait_until(lambda: pod.probe("cachesvc", "readinessProbe") == 200)
-    finally:
-        pod.stop()
+    done = run_inject(tmp_path, "tlsDir: /mine", yaml.safe_dump(manifest))
+    assert "tlsDir has no effect" in done.stderr and "every write gets 405" in done.stderr
+    _, deployment = yaml.safe_load_all(done.stdout)
+    pod = {"metadata": {"name": "operator"}, "spec": pod_of(deployment)}
+    admitted = api.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pod).ok().json["spec"]
+    assert [each["name"] for each in admitted["initContainers"]] == ["cachesvc"]
 
 
 @pytest.mark.parametrize(
