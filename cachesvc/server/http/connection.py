@@ -44,8 +44,7 @@ class HttpProtocol(DirectProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # Otherwise the few unsent bytes of a large write would keep all of it alive, uncounted.
-        # Not 0, at which uvloop's TLS pauses with nothing to send.
-        transport.set_write_buffer_limits(high=1, low=0)
+        transport.set_write_buffer_limits(0)
         self._is_logged = bool(ACCESS_LOG.level)
         self._is_spare = spare.admit(transport.get_extra_info("socket").fileno(), self._dismiss)
         if self._is_logged or self._is_spare:

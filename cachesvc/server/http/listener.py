@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import ssl
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,7 @@ from starlette.types import ASGIApp
 from cachesvc.server.http.connection import HttpProtocol
 from cachesvc.server.http.shortcut import Responder, Shortcut
 from cachesvc.server.http.sockets import BACKLOG
+from cachesvc.server.http.tls import TlsProtocol
 
 _EXPOSED_IDLE_SECONDS = 10.0
 _EXPOSED_CONNECTIONS = 100
@@ -58,8 +58,13 @@ class Listener(uvicorn.Server):
         responder: Responder[Any] | None = None,
     ) -> None:
         shortcut = Shortcut(responder, is_tls=tls is not None) if responder else None
+
+        def protocol(**arguments: Any) -> asyncio.Protocol:
+            plain = (ExposedProtocol if exposed else HttpProtocol)(shortcut, **arguments)
+            return TlsProtocol(tls, plain) if tls else plain
+
         # uvicorn asks for classes, and only calls them.
-        http: Any = functools.partial(ExposedProtocol if exposed else HttpProtocol, shortcut)
+        http: Any = protocol
         websocket: Any = "none" if exposed else _websocket_protocol
         config = uvicorn.Config(
             app,
@@ -76,8 +81,6 @@ class Listener(uvicorn.Server):
             ws_ping_interval=None,
             ws_per_message_deflate=False,
         )
-        config.load()
-        config.ssl = tls
         super().__init__(config)
 
     @contextlib.contextmanager

@@ -24,6 +24,10 @@ class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
         await super().run_asgi()
 
     async def send(self, message: Any) -> None:
+        # uvicorn would skip an acceptance in silence, and then take the first event for a mistake.
+        if self.transport.is_closing():
+            self.handshake_complete = True
+            raise DisconnectedError
         try:
             await super().send(message)
         except ClientDisconnected:

@@ -4,6 +4,7 @@ The event loop's own TLS keeps a 256 KiB buffer for each connection, and uvloop'
 yet decrypted if the peer closes while reading is paused.
 """
 
+import contextlib
 import ssl
 from collections.abc import Iterable
 
@@ -13,9 +14,10 @@ _SLICE = 2 * _RECORD
 
 
 class Tls:
-    def __init__(self, context: ssl.SSLContext, server_name: str) -> None:
+    def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
+        """With no `server_name`, this is the server's side."""
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=server_name)
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
         self.is_established = self.has_ended = False
         self.error: ssl.SSLError | None = None
         self._advance([])
@@ -41,6 +43,12 @@ class Tls:
                 self._incoming.write(data[start : start + _SLICE])
                 self._advance(records)
         return b"".join(records)
+
+    def farewell(self) -> bytes:
+        """The alert that shows the peer that nothing was cut off. Its answer is not awaited."""
+        with contextlib.suppress(ssl.SSLError):
+            self._session.unwrap()
+        return self._outgoing.read()
 
     def _advance(self, records: list[bytes]) -> None:
         try:

@@ -1,0 +1,69 @@
+"""How connections to the TLS listener begin and end."""
+
+import socket
+import ssl
+import struct
+
+import pytest
+
+from tests.support.by_hand import WEBSOCKET, Wire, ask, head, refusal
+from tests.support.client import Client
+from tests.support.objects import configmap
+from tests.support.sidecar import Sidecar
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def configmaps(api, new_namespace):
+    path = f"/api/v1/namespaces/{new_namespace()}/configmaps"
+    api.post(path, configmap("large", data={"text": "x" * 900_000})).ok()
+    return path
+
+
+@pytest.fixture(scope="module")
+def serving(cluster, configmaps, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    args = ["--tls-listen", "127.0.0.1:0", "--client-dir", folder / "client", "--tls-dir", folder / "tls"]
+    entry = {"resource": "v1/configmaps", "namespaces": [configmaps.split("/")[4]]}
+    with Sidecar(folder, cluster.kubeconfig, {"resources": [entry]}, args) as sidecar:
+        sidecar.secure = lambda: sidecar.in_cluster_client(folder / "client")
+        sidecar.bearer = {"Authorization": f"Bearer {cluster.token}"}
+        yield sidecar.wait_ready()
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_last_response_is_whole_and_ends_with_a_close_notify(serving, configmaps, version):
+    client = serving.secure()
+    client.tls.maximum_version = version
+    client.tls.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    with Wire(client) as wire:
+        wire.socket.suppress_ragged_eofs = False
+        wire.send(head("GET", f"{configmaps}/large", serving.bearer | {"Connection": "close"}))
+        assert (len(wire.response().json["data"]["text"]), wire.rest()) == (900_000, b"")
+
+
+def test_plain_http_is_told_what_the_port_speaks(serving):
+    response = ask(Client(serving.tls_url), head("GET", "/version"))
+    assert refusal(response) == 400 and "https://" in response.json["message"]
+
+
+def test_idle_connection_does_not_keep_the_room_of_its_largest_response(serving, configmaps):
+    def resident():
+        return serving.metric("process_resident_memory_bytes")
+
+    wires, before = [Wire(serving.secure()) for _ in range(40)], resident()
+    for wire in wires:
+        wire.send(head("GET", f"{configmaps}/large", serving.bearer)).response().ok()
+    growth = resident() - before
+    for wire in wires:
+        wire.__exit__()
+    assert before and growth < len(wires) * 900_000 / 3
+
+
+def test_client_that_leaves_during_a_websocket_handshake_is_no_error(serving, configmaps):
+    for client in (serving, serving.secure()) * 10:
+        with Wire(client) as wire:
+            wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            wire.send(head("GET", f"{configmaps}?watch=1", serving.bearer | WEBSOCKET))
+    wait_until(lambda: not serving.get("/cachesvc/v1/watchers").json["items"])
+    assert "ERROR" not in serving.log
