@@ -20,7 +20,7 @@ _FOLDERS = {
     "cachesvc-tmp": "/tmp",
 }
 VOLUMES = (_CONFIG_VOLUME, *_FOLDERS)
-_MEMORY_REQUEST_MIB, _MEMORY_LIMIT_MIB = 128, 256
+_MEMORY_REQUEST_MIB, _MEMORY_LIMIT_MIB = 112, 256
 # Controllers often listen on 8080, 8443, 9090 or 9443 without declaring it, and Node's client takes 8080 and
 # 8001 for plain HTTP. These are far from those, and below the ephemeral range.
 _FIRST_PLAIN_PORT, _FIRST_METRICS_PORT, _FIRST_TLS_PORT = 17080, 17090, 17443

@@ -11,9 +11,9 @@ from cachesvc.kube.request import Read, Verb, parse_read
 from cachesvc.kube.status import Status, not_cached
 from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
-from cachesvc.server.cached.reads import answer_list, object_reply
-from cachesvc.server.hits import Client, Hits
-from cachesvc.server.http.exchange import DisconnectedError, Exchange
+from cachesvc.server.cached.reads import answer_list, object_reply, stream_list
+from cachesvc.server.hits import Client, Hits, LongList
+from cachesvc.server.http.exchange import BEGUN, DisconnectedError, Exchange
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.tunnels import Tunnels
 from cachesvc.server.proxy.writes import Writes
@@ -56,7 +56,11 @@ class App:
             exchange.as_caller = not self._credentials.is_own(authorization)
         target = parse_path(exchange.path)
         read = self._parse_read(exchange, target) if target and exchange.method == "GET" else None
-        answer = None
+        answer, begun = None, scope.pop(BEGUN, None)
+        if isinstance(begun, LongList) and begun.read == read:
+            self._stats.count_hit(exchange.arrived, begun.read, begun.hit.origin)
+            await stream_list(exchange, begun.read, begun.hit)
+            return
         if read and (read.verb is not Verb.WATCH or read.target.subresource) and not exchange.is_websocket:
             answer = self._cache.resolve(read, exchange.arrived)
             if isinstance(answer, ObjectHit | ListHit):
@@ -80,7 +84,10 @@ class App:
         elif refusal := guards.check_forwardable(exchange, self._credentials.current, self._cache.config):
             await exchange.refuse(refusal, [cache_status.REFUSED])
         elif target and target.subresource and is_plain_tunnel(exchange.path):
-            await self._tunnels.serve(exchange, read)
+            if refusal := self._writes.refusal_of_tunnel(exchange):
+                await exchange.refuse(refusal, [cache_status.REFUSED])
+            else:
+                await self._tunnels.serve(exchange, read)
         elif read and read.verb is Verb.WATCH and not read.target.subresource:
             await self.watches.serve(exchange, read)
         elif exchange.is_websocket:

@@ -10,7 +10,7 @@ from cachesvc.kube.freshness import Freshness, parse_cache_control
 from cachesvc.kube.negotiation import Accept, parse_accept
 from cachesvc.kube.paths import parse_path
 from cachesvc.kube.query import parse_query
-from cachesvc.kube.request import parse_read
+from cachesvc.kube.request import Read, parse_read
 from cachesvc.server import guards
 from cachesvc.server.cached.reads import object_reply, short_list_reply
 from cachesvc.server.http.exchange import Headers, Reply, by_name, is_human
@@ -38,6 +38,13 @@ class Client(Struct):
         )
 
 
+class LongList(Struct):
+    """A hit that must be streamed. `App` takes it over, so that its objects are not selected twice."""
+
+    read: Read
+    hit: ListHit
+
+
 class Hits:
     """The listener asks here first. It is the cache that decides, just as it does for `App`."""
 
@@ -56,7 +63,9 @@ class Hits:
         )
         return client if client.own_identity else None
 
-    def reply_at_once(self, client: Client, path: str, raw_query: bytes, arrived: float) -> Reply | None:
+    def reply_at_once(
+        self, client: Client, path: str, raw_query: bytes, arrived: float
+    ) -> Reply | LongList | None:
         target, query = parse_path(path), parse_query(raw_query) if raw_query else _NO_QUERY
         if target is None or target.legacy_watch or query.watch:
             return None
@@ -66,7 +75,9 @@ class Hits:
         reply: Reply | None
         if type(answer) is ObjectHit:
             reply = object_reply(read, answer, pretty)
-        elif type(answer) is not ListHit or not (reply := short_list_reply(read, answer, pretty)):
+        elif type(answer) is not ListHit:
             return None
+        elif not (reply := short_list_reply(read, answer, pretty)):
+            return LongList(read, answer)
         self._stats.count_hit(arrived, read, answer.origin)
         return reply

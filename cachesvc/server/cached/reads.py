@@ -59,7 +59,12 @@ async def answer_list(exchange: Exchange, read: Read, hit: ListHit) -> None:
     await exchange.connection.drain()
     if reply := short_list_reply(read, hit, exchange.wants_pretty):
         await exchange.reply(reply)
-        return
+    else:
+        await stream_list(exchange, read, hit)
+
+
+async def stream_list(exchange: Exchange, read: Read, hit: ListHit) -> None:
+    """It must not be empty."""
     # The store may replace any of them meanwhile, and then only this response keeps them.
     exchange.connection.pins = functools.cache(lambda: sum(each.size for each in hit.objects))
     _streaming.add(exchange)

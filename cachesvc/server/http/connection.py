@@ -10,7 +10,7 @@ from cachesvc.kube import Status
 from cachesvc.server.http import framing, spare
 from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
 from cachesvc.server.http.direct import SMALL_BODY, DirectProtocol
-from cachesvc.server.http.exchange import CONNECTION, PIPE, REFUSED
+from cachesvc.server.http.exchange import BEGUN, CONNECTION, PIPE, REFUSED, Reply
 from cachesvc.server.http.pipe import Pipe
 from cachesvc.server.http.shortcut import Shortcut
 from cachesvc.server.http.unread import EVICTED
@@ -53,12 +53,15 @@ class HttpProtocol(DirectProtocol):
     def data_received(self, data: bytes) -> None:
         is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
         may_reply = is_idle and not EVICTED and self._is_writable()
-        if may_reply and self._shortcut and (reply := self._shortcut.reply_to(data)):
+        reply = self._shortcut.reply_to(data) if may_reply and self._shortcut else None
+        if type(reply) is Reply:
             self._write_reply(reply)
         elif self._pipe:
             self._pipe.incoming.feed_data(data)
         else:
             self._parse(data)
+            if reply and not self._refused:
+                self.scope[BEGUN] = reply  # type: ignore[literal-required]
 
     def _parse(self, data: bytes) -> None:
         while data and not self._refused:

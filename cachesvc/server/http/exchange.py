@@ -29,6 +29,8 @@ LIVE_PREFIX = "/cachesvc/live"
 CONNECTION = "cachesvc.connection"
 # Likewise for the `Pipe` of a request that would open a tunnel.
 PIPE = "cachesvc.pipe"
+# Likewise for work that the shortcut began, and could not finish at once.
+BEGUN = "cachesvc.begun"
 
 _RAW_LIVE_PREFIX = LIVE_PREFIX.encode()
 _RAW_LIVE_ROOT = _RAW_LIVE_PREFIX + b"/"

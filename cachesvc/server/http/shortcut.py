@@ -10,7 +10,7 @@ from typing import Generic, Protocol, TypeVar
 import httptools
 
 from cachesvc import clock
-from cachesvc.server.http.exchange import Headers, Reply
+from cachesvc.server.http.exchange import Headers
 
 _Client = TypeVar("_Client")
 
@@ -27,8 +27,8 @@ class Responder(Protocol[_Client]):
     def admit(self, headers: Headers, is_tls: bool) -> _Client | None:
         """What these headers mean, or None if a request that bears them must go to the application."""
 
-    def reply_at_once(self, client: _Client, path: str, query: bytes, arrived: float) -> Reply | None:
-        """For a GET. After None, the application gets the request as if for the first time."""
+    def reply_at_once(self, client: _Client, path: str, query: bytes, arrived: float) -> object:
+        """For a GET. Unless it gives a `Reply`, the application gets the request, and this under BEGUN."""
 
 
 class Shortcut(Generic[_Client]):
@@ -39,8 +39,8 @@ class Shortcut(Generic[_Client]):
         self._clients: dict[bytes, _Client | None] = {}
         self._forget_at = 0.0
 
-    def reply_to(self, data: bytes) -> Reply | None:
-        """None unless `data` is exactly one request."""
+    def reply_to(self, data: bytes) -> object:
+        """What the responder gives, or None unless `data` is exactly one request."""
         if len(data) > _LONGEST_REQUEST or not (line := _REQUEST_LINE.match(data)):
             return None
         arrived, fields = clock.now(), data[line.end() :]

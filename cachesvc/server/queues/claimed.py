@@ -30,14 +30,24 @@ class ClaimedWrites:
         self._queues = queues
 
     async def serve(self, exchange: Exchange, target: Target | None) -> None:
-        if (header := exchange.headers.get(_HEADER)) is None:
+        if not (claim_ids := _take_claim_ids(exchange)):
             with self._queues.unclaimed_writes:
                 await self._writes.serve(exchange, target)
             return
-        exchange.scope["headers"] = [each for each in exchange.scope["headers"] if each[0] != _HEADER]
         with contextlib.ExitStack() as in_flight:
-            claims = _HeldClaims(self._queues, header.decode("latin-1").split(","), in_flight)
+            claims = _HeldClaims(self._queues, claim_ids, in_flight)
             await self._writes.serve(exchange, target, claims)
+
+    def refusal_of_tunnel(self, exchange: Exchange) -> Status | None:
+        """Only its opening is checked: a tunnel may stay open for hours, and holds no key back."""
+        return None if all(map(self._queues.find_claim, _take_claim_ids(exchange))) else CLAIM_ENDED
+
+
+def _take_claim_ids(exchange: Exchange) -> list[str]:
+    if (header := exchange.headers.get(_HEADER)) is None:
+        return []
+    exchange.scope["headers"] = [each for each in exchange.scope["headers"] if each[0] != _HEADER]
+    return [each.strip() for each in header.decode("latin-1").split(",")]
 
 
 class _HeldClaims:
@@ -50,7 +60,7 @@ class _HeldClaims:
 
     def before_sending(self) -> Status | None:
         for claim_id in self._claim_ids:
-            if (found := self._queues.find_claim(claim_id.strip())) is None:
+            if (found := self._queues.find_claim(claim_id)) is None:
                 self._in_flight.close()
                 return CLAIM_ENDED
             queue, claim = found

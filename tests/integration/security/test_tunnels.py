@@ -105,6 +105,11 @@ def test_another_identity_gets_no_tunnel_on_the_sidecars_credentials(cluster, li
     assert refusal(ask(listener, request)) == 401
 
 
+def test_worker_whose_claim_has_ended_gets_no_tunnel(cluster, tunnelling, pod):
+    request = handshake(cluster, "spdy", f"/cachesvc/claimed/ended-1{pod}/{COMMAND}")
+    assert refusal(ask(tunnelling, request)) == 410
+
+
 def test_token_in_a_subprotocol_is_used_and_not_shown_to_the_pod(cluster, listener, pod, kubelet):
     def offering(token):
         spelt = base64.urlsafe_b64encode(token.encode()).decode().rstrip("=")

@@ -43,7 +43,7 @@ spec:
           resources:
             requests:
               cpu: 50m
-              memory: 128Mi
+              memory: 112Mi
             limits:
               memory: 256Mi
           securityContext:
