@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from cachesvc.informers.consistency.fences import Barrier, Fences
 from cachesvc.informers.consistency.unknown_outcomes import Subject
-from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.kube import Selector
 
@@ -28,8 +28,9 @@ class Progress:
         if host not in self._stuck:
             return False
         so_far, selector = self._stuck[host]
-        found = self._registry.registered.get(host.scope.id)
-        if found and found.informer is host and (barrier := _barrier_of(host, selector, so_far)):
+        # One that is no longer wanted may still run, until another can take over.
+        running = self._registry.routes.find(host.scope.resource, host.scope.selector.namespace).informers
+        if host in running and (barrier := _barrier_of(host, selector, so_far)):
             self._stuck[host] = (barrier, selector)
             return True
         del self._stuck[host]
@@ -55,6 +56,7 @@ class Barriers:
         self._progress = progress
         # Those that are behind the minimum version, and were given an unknown outcome to resolve.
         self._asked: set[Informer] = set()
+        self._given_up: set[Informer] = set()
 
     def review(self, hosts: list[Informer], now: float) -> None:
         """Leaves in `held` those of `hosts` that cannot answer yet."""
@@ -74,7 +76,12 @@ class Barriers:
                 self._progress.passed[host.fences] = max(host.version, host.fences.known.highest)
             self.reached = max(self.reached, host.version, host.fences.known.highest)
 
+    def may_be_healthy(self, host: Informer) -> bool:
+        is_stuck = host in self._given_up or self._progress.is_stuck(host)
+        return host.health.state is State.SYNCED and not is_stuck
+
     def give_up_on(self, host: Informer) -> None:
+        self._given_up.add(host)
         self._progress.note_stuck(host, self.held[host], self._selector_for(host))
 
     def _selector_for(self, host: Informer) -> Selector:

@@ -1,6 +1,7 @@
 """Finds the members that a merged read must not wait for: those that the others keep overtaking."""
 
 import heapq
+import random
 from functools import partial
 from typing import NamedTuple
 
@@ -59,9 +60,15 @@ class Trial:
         return bool(self._barriers.held[host].unknown) and not self._registry.resolver_of(host).has_asked
 
     def _begin_round(self, hosts: list[Informer]) -> None:
-        def doubt(host: Informer) -> tuple[bool, ...]:
+        def doubt(host: Informer) -> tuple[float, ...]:
+            # One that only waits in line has done nothing wrong. Chance keeps a failed round from recurring.
+            standing = (
+                host.health.state is not State.SYNCED,
+                host in self._starts,
+                host in self._barriers.held,
+            )
             is_last = host.scope.selector.namespace == self._controls.last_answering
-            return host.health.state is not State.SYNCED, host in self._barriers.held, not is_last
+            return *standing, not is_last, random.random()
 
         # The apiserver's watch cache must have the awaited writes too, or its lag would look like a member's.
         version = max(host.lag.awaited_write for host in self._starts)

@@ -108,7 +108,7 @@ class MergedReads:
         while not late and (blocking := self._blocking(view, read, barriers, now := clock.now())):
             is_outage = self._views.survey_of(view, now).is_disconnected
             hosts = view.distinct_hosts
-            suspects = [] if is_outage or len(hosts) == 1 else list(filter(self._may_be_healthy, blocking))
+            suspects = [] if is_outage or len(hosts) == 1 else list(filter(barriers.may_be_healthy, blocking))
             if overtaken := trial.overtaken(
                 [it for it in suspects if it.scope.selector.namespace], hosts, now
             ):
@@ -149,15 +149,14 @@ class MergedReads:
             or self._views.survey_of(view, now).is_disconnected
         ):
             return list(barriers.held)
-        return [it for it in barriers.held if not it.scope.selector.namespace or self._may_be_healthy(it)]
-
-    def _may_be_healthy(self, host: Informer) -> bool:
-        return host.health.state is State.SYNCED and not self._progress.is_stuck(host)
+        return [it for it in barriers.held if not it.scope.selector.namespace or barriers.may_be_healthy(it)]
 
     def _answer(self, view: View, read: Read, barriers: Barriers, now: float) -> Answer | Pending:
         assert view.state.watchers
         max_age, least, log = read.freshness.max_age, read.query.version or 0, view.state.watchers.log
-        survey: Survey = self._views.survey_of(view, now, is_exact=max_age is not None)
+        # One that was passed over for its state must be named, however new that state is.
+        skips_unsynced = any(it.health.state is not State.SYNCED for it in barriers.held)
+        survey: Survey = self._views.survey_of(view, now, is_exact=skips_unsynced or max_age is not None)
         if survey.is_too_stale or (max_age is not None and int(survey.age) > max_age):
             return refusal(read, Reason.TOO_STALE)
         if least > log.version and hits.takes_current_state(read):

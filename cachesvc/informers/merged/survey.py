@@ -13,6 +13,7 @@ _MOST_NAMED = 25
 
 class Survey(NamedTuple):
     at: float
+    hosts_lost: int
     warnings: tuple[str, ...]
     # Members that a warning names do not count, unless there are no others.
     age: float
@@ -48,7 +49,7 @@ def survey(view: View, tenants: Tenants, now: float, max_staleness: float) -> Su
     is_cut_off = not ages and bool(troubled_ages)
     is_too_stale = is_cut_off and min(troubled_ages) > max_staleness
     age = max(ages or troubled_ages or lost_ages, default=0)
-    return Survey(now, tuple(warnings), age, is_cut_off, is_too_stale)
+    return Survey(now, view.hosts_lost, tuple(warnings), age, is_cut_off, is_too_stale)
 
 
 def warning(what: str, namespaces: list[str], why: str) -> str:

@@ -36,6 +36,8 @@ class View:
         self.feeds: dict[str, Feed] = {}
         # The informer of each member that is being followed. The others keep their last state.
         self.hosts: dict[str, Informer] = {}
+        # How often a member has been left without one.
+        self.hosts_lost = 0
         self.wire_format: WireFormat | None = None
         # Its first members have entered.
         self.has_started = False
@@ -143,7 +145,7 @@ class View:
             for _ in feed.catch_up(self._apply):
                 pass
         if (host := feed.host) is None:
-            self.hosts.pop(namespace, None)
+            self.hosts_lost += self.hosts.pop(namespace, None) is not None
         elif self.hosts.get(namespace) is not host or not is_attached:
             self._adopt(feed, host)
         if self._was_rewound:

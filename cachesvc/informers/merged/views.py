@@ -41,7 +41,9 @@ class Views:
 
     def survey_of(self, view: View, now: float, is_exact: bool = False) -> Survey:
         found = self._surveys.get(view)
-        if found is None or is_exact or found.is_too_stale or now - found.at > _SURVEY_LIFETIME:
+        # No read waits for a member without an informer, so only a warning tells of its writes.
+        is_recent = found and now - found.at <= _SURVEY_LIFETIME and found.hosts_lost == view.hosts_lost
+        if found is None or is_exact or found.is_too_stale or not is_recent:
             found = self._surveys[view] = survey(
                 view, self._tenants, now, self._registry.config.max_staleness
             )

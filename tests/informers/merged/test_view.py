@@ -6,12 +6,16 @@ from types import SimpleNamespace
 import pytest
 
 from cachesvc import clock
+from cachesvc.config.schema import Config
 from cachesvc.informers.consistency.known_versions import KnownVersion
 from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.manager.routing import Routes
 from cachesvc.informers.manager.wants import Registration
+from cachesvc.informers.merged.barriers import Barriers, Progress
 from cachesvc.informers.merged.footprint import Footprint
 from cachesvc.informers.merged.view import View
+from cachesvc.informers.merged.views import Views
+from cachesvc.informers.reflector.lookups import Lookups
 from cachesvc.kube import Scope, Status
 from tests.support.parts import PODS, drained, selector, synced_informer, tell
 from tests.support.strategies import pod_at
@@ -19,7 +23,9 @@ from tests.support.strategies import pod_at
 
 class Stage:
     def __init__(self):
-        self.registry = SimpleNamespace(registered={}, routes=Routes())
+        self.registry = SimpleNamespace(
+            registered={}, routes=Routes(), config=Config(), shared=SimpleNamespace(lookups=Lookups())
+        )
         self.view = View(Scope(PODS), self.registry)
         self.a, self.b = self.load("a", 10, pod_at("a", "p", 9)), self.load("b", 10)
         for namespace in "ab":
@@ -115,3 +121,26 @@ def test_a_member_brings_its_fences_into_the_view_until_their_events_come(stage)
     tell(newcomer, "ADDED", "c/p", 11)
     tell(newcomer, "MODIFIED", "c/p", 12)
     assert not stage.view.has_fences
+
+
+def test_a_member_that_has_lost_its_informer_is_named_at_once(stage):
+    views, now = Views(stage.registry, SimpleNamespace(listeners=[]), print), clock.now()
+    assert views.survey_of(stage.view, now).warnings == ()
+    stage.a.forget(None)
+    stage.view.catch_up()
+    assert views.survey_of(stage.view, now).warnings == (
+        "cachesvc shows the last known state of the namespace a (syncing)",
+    )
+
+
+@pytest.mark.parametrize("still_runs", [True, False])
+def test_a_read_gives_up_for_good_on_an_informer_that_is_no_longer_wanted(stage, still_runs):
+    progress, now = Progress(stage.registry), clock.now()
+    barriers = Barriers(selector(), 20, now, progress)
+    barriers.review([stage.a], now)
+    del stage.registry.registered[stage.a.scope.id]
+    if not still_runs:
+        stage.registry.routes.remove(stage.a)
+    assert barriers.may_be_healthy(stage.a)
+    barriers.give_up_on(stage.a)
+    assert (barriers.may_be_healthy(stage.a), progress.is_stuck(stage.a)) == (False, still_runs)
