@@ -152,7 +152,7 @@ class Move:
             return
         try:
             if progress.version and self._is_between_events:
-                version = await quiet_until(shared.upstream, scope, progress, informer.replica)
+                version = await quiet_until(shared.upstream, informer, informer.replica, scope, progress)
             elif is_silent and self._is_between_events:
                 version = await version_of_state(informer, informer.replica, scope, progress)
             if not (version or progress.version or progress.opened_by):

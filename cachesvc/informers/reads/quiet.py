@@ -27,7 +27,9 @@ from cachesvc.upstream.listwatch import EventStream, ListWatch
 _SHORT_WATCH = 3
 
 
-async def quiet_until(upstream: Upstream, scope: Scope, progress: Progress, replica: Replica) -> int:
+async def quiet_until(
+    upstream: Upstream, informer: Informer, replica: Replica, scope: Scope, progress: Progress
+) -> int:
     """A version up to which no event is still to come. 0 if one is, or may be."""
     listwatch, floor = ListWatch(upstream, replace(scope, metadata_only=True)), replica.history.floor
     progress = copy.deepcopy(progress)
@@ -44,18 +46,24 @@ async def quiet_until(upstream: Upstream, scope: Scope, progress: Progress, repl
         listed = await _digest_of_watch_cache(upstream, scope)
         if (reached := await _watch_briefly(listwatch, progress, floor)) is not None:
             return reached
+    if _has_events_after(floor, informer, replica, scope):
+        return 0
     return floor if listed == await _digest_of_store(replica, scope.selector) else 0
 
 
 async def version_of_state(informer: Informer, replica: Replica, scope: Scope, progress: Progress) -> int:
     """For a watch that has sent only ADDED: the informer's version, if it holds just those objects. Or 0."""
-    history, version = replica.history, replica.position.version
-    selector = scope.selector.within(informer.scope.selector)
-    # An object that has come and gone leaves no trace in the store.
-    for item in history.since(history.position_after(progress.newest)):
-        if isinstance(item, Change) and event_of(item, selector):
-            return 0
+    version = replica.position.version
+    if _has_events_after(progress.newest, informer, replica, scope):
+        return 0
     return version if progress.digest == await _digest_of_store(replica, scope.selector) else 0
+
+
+def _has_events_after(version: int, informer: Informer, replica: Replica, scope: Scope) -> bool:
+    """An object that has come and gone leaves no trace in the store."""
+    history, selector = replica.history, scope.selector.within(informer.scope.selector)
+    items = history.since(history.position_after(version))
+    return any(isinstance(each, Change) and event_of(each, selector) for each in items)
 
 
 async def _watch_briefly(listwatch: ListWatch, progress: Progress, floor: int) -> int | None:
