@@ -9,17 +9,17 @@ from cachesvc import clock
 from cachesvc.informers.informer import Health, Informer, Replica, RewoundError, State
 from cachesvc.informers.reflector.door import Passage
 from cachesvc.informers.reflector.footprint import Footprint
-from cachesvc.informers.reflector.load import load_pages, load_streaming, survey, verify_history
+from cachesvc.informers.reflector.load import survey, verify_history
+from cachesvc.informers.reflector.loader import Loader
+from cachesvc.informers.reflector.marks import SYNCED, Marks
 from cachesvc.informers.reflector.phases import Load, Phase, Resume, Verify, Watch, after_failure
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.informers.reflector.retry import EXPECTED_ERRORS, Retry, refusal_in
 from cachesvc.informers.reflector.shared import Shared
 from cachesvc.informers.reflector.silence import Silence
 from cachesvc.informers.reflector.upkeep import Reindexing, StuckFences
-from cachesvc.kube.objects import MalformedError, UnorderedVersionError
-from cachesvc.store import Store
 from cachesvc.upstream.discovery import Discovery
-from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError, UpstreamError
+from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError
 from cachesvc.upstream.listwatch import EventStream, ListWatch
 
 log = logging.getLogger(__name__)
@@ -34,9 +34,6 @@ _HEALTHY_LIFETIME = 1.0
 _LONGEST_SILENCE = 3
 _BOOKMARK_INTERVAL = 60.0
 _OVERSIZED_RETRY = 3600.0
-# To these the paged list would get the same answer, or be unwelcome.
-_FINAL_CODES = (401, 403, 404, 405, 429)
-_SYNCED = Health(State.SYNCED)
 
 
 class Reflector:
@@ -49,18 +46,19 @@ class Reflector:
         self._footprint = Footprint(informer, self._give_up_for_memory)
         self._phase = phase
         self._retry = Retry()
+        self._loader = Loader(informer, self._listwatch)
+        self._marks = Marks(informer, shared.refused_turns)
         self._reindexing = Reindexing(informer)
         self._stuck_fences = StuckFences(informer, self.resolver, self._reload)
         # What this apiserver has turned out to do.
-        self._ends_streaming_lists, self._sends_bookmarks = True, False
-        self._pending_mark: asyncio.TimerHandle | None = None
+        self._sends_bookmarks = False
         # Its turn to replace a silent watch.
         self._reopening: Passage | None = None
         self._task = asyncio.create_task(self._run(first))
 
     def stop(self) -> None:
         self._task.cancel()
-        self._cancel_mark()
+        self._marks.cancel()
         self._reindexing.stop()
         self._stuck_fences.stop()
         self.resolver.note_watch_ended()
@@ -94,7 +92,9 @@ class Reflector:
 
     def _give_up_for_memory(self) -> None:
         self._reindexing.stop()
-        self._mark(Health(State.OVERSIZED, "it does not fit in maxMemory; raise that, or narrow the entry"))
+        self._marks.set(
+            Health(State.OVERSIZED, "it does not fit in maxMemory; raise that, or narrow the entry")
+        )
         self.informer.forget(None)
         self._reload(_OVERSIZED_RETRY)
 
@@ -107,9 +107,10 @@ class Reflector:
             answered, ended_at = False, clock.now()
             try:
                 if self.informer.health.state is State.SYNCED:
-                    self._mark_later(_RECONNECT_GRACE, Health(State.DISCONNECTED, "reconnecting"))
+                    self._marks.set_later(_RECONNECT_GRACE, Health(State.DISCONNECTED, "reconnecting"))
                 with await self._shared.door.passage() as passage:
-                    version = self._shared.surveys.vouch_for(self.informer, ended_at) if is_routine else None
+                    surveys = self._shared.surveys
+                    version = surveys.vouch_for(self.informer, ended_at, clock.now()) if is_routine else None
                     if version is None:
                         version = await self._survey()
                         passage.leave()  # The watch takes the survey's connection.
@@ -132,7 +133,7 @@ class Reflector:
             self._shared.surveys.forget(informer)
         self._phase = after_failure(self._phase, error, informer.version)
         recovery = self._retry.after(error, informer.health, informer.version > 0, answered, clock.now())
-        self._mark(recovery.health)
+        self._marks.set(recovery.health)
         if recovery.forget:
             informer.forget(recovery.forget, counts_as_relist=isinstance(error, RewoundError))
         failed_at = clock.now()
@@ -145,7 +146,7 @@ class Reflector:
     async def _survey(self) -> int:
         informer, before, began = self.informer, self.informer.schema, clock.now()
         cluster_version = await survey(informer, Discovery(self._shared.upstream), self._listwatch)
-        self._shared.surveys.note(informer, began, cluster_version)
+        self._shared.surveys.note(informer, began, clock.now(), cluster_version)
         # Another release has other fields and defaults, at the same versions.
         upgraded = before and informer.schema and before.server_version != informer.schema.server_version
         if upgraded or informer.replica is None:
@@ -168,33 +169,16 @@ class Reflector:
                     self._reopening.leave()
                 if isinstance(self._phase, Verify) and informer.replica:
                     await self._verify(informer.replica, stream)
-                self._mark_later(_PROVEN_AFTER, _SYNCED)
+                self._marks.set_later(_PROVEN_AFTER, SYNCED)
             await self._watch(stream)
 
     async def _load(self, connection: contextlib.AsyncExitStack, cluster_version: int) -> EventStream | None:
         """Returns the stream if the load came by one."""
         self._reindexing.stop()
-        began = clock.now()
-        try:
-            stream = await connection.enter_async_context(self._listwatch.watch(None, 30))
-            # Even when it is of no use, opening it shows that watching is allowed.
-            if self._ends_streaming_lists:
-                self._swap(*await load_streaming(self.informer, stream, cluster_version), began)
-                return stream
-        except (UpstreamError, MalformedError) as error:
-            if _is_final(error):
-                raise
-            self._ends_streaming_lists = self._ends_streaming_lists and not isinstance(error, SilenceError)
-            log.debug("%s falls back to a paged list: %s", self.informer.scope, error)
-        await connection.aclose()
-        began = clock.now()
-        self._swap(*await load_pages(self.informer, self._listwatch), began)
-        return None
-
-    def _swap(self, store: Store, version: int, began: float) -> None:
-        self.informer.replace(store, version, began)
+        stream = await self._loader.load(connection, cluster_version)
         self._phase = Resume()
-        self._mark(_SYNCED)
+        self._marks.set(SYNCED)
+        return stream
 
     async def _verify(self, replica: Replica, stream: EventStream) -> None:
         # After most outages the version has expired, and the relist makes this needless.
@@ -244,29 +228,7 @@ class Reflector:
         while event := await stream.next(informer.settings.idle_timeout * _LONGEST_SILENCE):
             informer.apply(event)
             self._sends_bookmarks = self._sends_bookmarks or event.type == "BOOKMARK"
-            if self._pending_mark:
-                self._mark(_SYNCED)
+            if self._marks.pending:
+                self._marks.set(SYNCED)
             if stream.has_more and turn.is_over():
                 await turn.give_way()
-
-    def _mark(self, health: Health) -> None:
-        self._cancel_mark()
-        if self.informer.health.refused and not health.refused:
-            self._shared.refused_turns.note_healed(self.informer.scope.resource)
-        self.informer.mark(health)
-
-    def _mark_later(self, delay: float, health: Health) -> None:
-        self._cancel_mark()
-        self._pending_mark = asyncio.get_running_loop().call_later(delay, self._mark, health)
-
-    def _cancel_mark(self) -> None:
-        if self._pending_mark:
-            self._pending_mark.cancel()
-            self._pending_mark = None
-
-
-def _is_final(error: Exception) -> bool:
-    if isinstance(error, ApiError):
-        # A streaming list gets 504, with Retry-After, for as long as etcd cannot report its progress.
-        return error.status.code in _FINAL_CODES or (bool(error.retry_after) and error.status.code != 504)
-    return isinstance(error, UnorderedVersionError)

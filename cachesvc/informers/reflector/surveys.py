@@ -13,6 +13,7 @@ LIFETIME = 1.0
 
 class _Survey(NamedTuple):
     began: float
+    ended: float
     by: Scope
     cluster_version: int
     findings: tuple[bool, WireFormat, str] | None
@@ -24,10 +25,10 @@ class Surveys:
         # By resource, and whether it was for metadata alone.
         self._latest: dict[tuple[Resource, bool], _Survey] = {}
 
-    def note(self, informer: Informer, began: float, cluster_version: int) -> None:
+    def note(self, informer: Informer, began: float, now: float, cluster_version: int) -> None:
         """The informer has just been told what its resource is."""
         survey = _Survey(
-            began, informer.scope, cluster_version, _findings(informer), informer.fields.selectable
+            began, now, informer.scope, cluster_version, _findings(informer), informer.fields.selectable
         )
         if began >= self._latest.get(_key(informer), survey).began:
             self._latest[_key(informer)] = survey
@@ -35,13 +36,15 @@ class Surveys:
     def forget(self, informer: Informer) -> None:
         self._latest.pop(_key(informer), None)
 
-    def vouch_for(self, informer: Informer, ended_at: float) -> int | None:
-        """The cluster's version, if a survey from about when its watch ended found nothing new for it."""
+    def vouch_for(self, informer: Informer, ended_at: float, now: float) -> int | None:
+        """The cluster's version, if a survey that is no older than its own would be found nothing new."""
         survey = self._latest.get(_key(informer))
         if (
             survey
             and survey.by != informer.scope
             and survey.began > ended_at - LIFETIME
+            # In an outage, the wait for a turn to connect can outlast a restore.
+            and survey.ended > now - LIFETIME
             and survey.cluster_version >= informer.version
             and survey.findings == _findings(informer)
             and set(survey.selectable).issuperset(informer.fields.selectable)
