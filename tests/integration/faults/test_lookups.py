@@ -1,5 +1,6 @@
 """The requests that find out what a write did must neither starve reads nor add to an apiserver's trouble."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,14 @@ from tests.support.faults import refusal
 from tests.support.hop import informer_watch
 from tests.support.objects import configmap
 from tests.support.waiting import wait_until
+
+# How long a real one tries lookups is tested without a cluster.
+IMPATIENT_SIDECAR = """
+import runpy
+from cachesvc.informers.reflector import upkeep
+upkeep._LOOKUP_FAILURE_TIMEOUT = 1.0
+runpy.run_module("cachesvc", run_name="__main__")
+"""
 
 
 def lookup(seen):
@@ -51,12 +60,14 @@ def test_throttled_lookup_waits_as_told_while_the_watch_goes_on(case):
     assert len(case.seen(lookup)) <= 1
 
 
-def test_outcome_that_no_lookup_can_tell_is_found_by_a_list_beside_the_open_watch(case):
+def test_outcome_that_no_lookup_can_tell_is_found_by_a_list_beside_the_open_watch(own_case, monkeypatch):
+    monkeypatch.setattr("tests.support.sidecar.CACHESVC", [sys.executable, "-c", IMPATIENT_SIDECAR])
+    case = own_case(allowWrites=True)
     case.create("a")
     watch = case.start().watch()
     case.on(lookup, answer=refusal(500))
     assert case.sidecar.post(case.path, configmap("a")).status == 409
-    wait_until(lambda: case.metric("fences") == 0, timeout=60, interval=0.5)
+    wait_until(lambda: case.metric("fences") == 0, timeout=60, interval=0.1)
     assert [seen.open for seen in case.seen(informer_watch)] == [True]
     case.create("b")
     case.assert_converges(watch)

@@ -102,9 +102,10 @@ def test_lists_wait_for_the_informer_that_one_of_them_starts(api, sidecar, maps)
         ] * 2
 
 
-def test_list_stops_waiting_when_its_informer_is_refused(sidecar, maps):
-    sidecar.hop.on(lambda seen: seen.from_sidecar and seen.path == maps, answer=refusal(403))
+@pytest.mark.parametrize(("code", "reason"), [(403, "forbidden"), (404, "missing"), (500, "not-synced")])
+def test_list_stops_waiting_when_its_informer_fails(sidecar, maps, code, reason):
+    sidecar.hop.on(lambda seen: seen.from_sidecar and seen.path == maps, answer=refusal(code))
     with contextlib.closing(sidecar.connect(timeout=LONGEST_LOAD_WAIT / 2)) as connection:
         connection.request("GET", maps, headers={"User-Agent": "tests"})
         response = connection.getresponse()
-        assert (response.status, outcome_of(response.headers)) == (200, "forbidden")
+        assert (response.status, outcome_of(response.headers)) == (200, reason)

@@ -7,13 +7,17 @@ import pytest
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.answers import Pending
+from cachesvc.informers.answers import Forward, Pending
 from cachesvc.informers.cache import Cache
 from cachesvc.informers.manager import tenants
 from cachesvc.informers.manager.manager import Manager
+from cachesvc.informers.reads.waiting import LONGEST_LOAD_WAIT
+from cachesvc.kube import Reason
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
 from tests.integration.tenants.test_membership import MAPS, filled
+from tests.support.hop import informer_watch
+from tests.support.managed import configmaps_in
 from tests.support.parts import read_of
 
 
@@ -151,3 +155,18 @@ def test_writes_resume_30_s_after_a_leave(api, tenancy, run, monkeypatch):
                 assert bool(running.cache.refusal_of_write(namespace)) is is_held
 
     run(scenario)
+
+
+def test_a_list_stops_waiting_for_an_on_demand_informer_that_does_not_fit(hop, namespace, run):
+    hop.on(informer_watch, held=True)
+
+    async def scenario(running):
+        await until(running.manager.is_ready)
+        pending = running.cache.resolve(read_of(configmaps_in(namespace)), clock.now())
+        listing = asyncio.create_task(pending.answer())
+        await until(lambda: running.informer_in(namespace))
+        assert not listing.done()
+        running.outgrow(namespace)
+        assert await asyncio.wait_for(listing, LONGEST_LOAD_WAIT / 2) == Forward(Reason.OVERSIZED)
+
+    run(scenario, onDemand=["configmaps"])
