@@ -30,8 +30,17 @@ class Comparison:
             self._check_events(collection, mark, watchers)
             for watcher in filter(self._may_have_old_bodies, watchers):
                 watcher.list_again()
+        wait_until(self._covered_watches_are_cached, TIMEOUT, interval=0.2)
         stage.writer.journal.clear()
         self._last_at, self._checked = began, marks
+
+    def _covered_watches_are_cached(self):
+        stage = self._stage
+        watches = stage.sidecar.get("/cachesvc/v1/watchers").ok().json["items"]
+        forwarded = [each["path"] for each in watches if each["userAgent"] == "soak" and not each["cached"]]
+        uncovered = sum(not stage.scopes.covers(it.collection, it.selector) for it in stage.watchers.values())
+        assert len(forwarded) <= uncovered, f"not all have moved to the cache: {forwarded}"
+        return True
 
     def _agree(self, collection, mark, watchers):
         stage = self._stage

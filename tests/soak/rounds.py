@@ -86,7 +86,7 @@ class Soak:
             "faults": [self._fault] * dice.randint(3, 7),
             "crd-edits": [self._schema_edits.edit] * dice.randint(1, 2),
             "expiry": [self._expiry.burst] * 2,
-            "scopes": [self._stage.scopes.change] * dice.randint(2, 4),
+            "scopes": [self._stage.scopes.change] * dice.randint(2, 4) + [self._stage.scopes.start_afresh],
             "verify": [self._verifier.start] * 4,
         }
         for ingredient in ingredients:

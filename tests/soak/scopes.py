@@ -1,9 +1,10 @@
 """Informers that the admin API adds and removes while their watches lag."""
 
+import time
 from typing import NamedTuple
 
 from tests.soak.kinds import COLOURS, Collection
-from tests.soak.writes import Write
+from tests.soak.writes import Write, random_write
 from tests.support.managed import INFORMERS
 
 
@@ -70,6 +71,21 @@ class Scopes:
         if move != "add":
             self._remove(dice.choice(held))
         stage.counts["scope changes"] += 1
+
+    def start_afresh(self, dice):
+        """As in a restart: a collection's watches resume at the apiserver, and must move back."""
+        stage = self._stage
+        collection = dice.choice(stage.collections)
+        held = [scope for scope in self.held if scope.collection == collection]
+        for scope in held:
+            self._remove(scope)
+        for _ in range(4):
+            stage.writer.perform(random_write(dice, stage.written))
+            time.sleep(0.1)
+        watchers = [each for each in stage.watchers.values() if each.collection == collection]
+        stage.counts["watches forwarded for a while"] += sum(not each.is_cached for each in watchers)
+        for scope in held:
+            self.add(scope)
 
     def add(self, scope):
         self._stage.relists.take_stock()
