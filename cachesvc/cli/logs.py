@@ -1,10 +1,8 @@
 """Log lines on standard error, one for each record whatever text a client sent."""
 
-import asyncio
 import json
 import logging
 import time
-from typing import Any
 
 
 def printable(text: str) -> str:
@@ -42,11 +40,3 @@ def configure(level: str, log_format: str) -> None:
 def enable_access_log() -> None:
     """The listeners look for this level. It holds whatever `--log-level` says."""
     logging.getLogger("cachesvc.access").setLevel(logging.INFO)
-
-
-def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # uvloop goes on with a TLS handshake whose request was cancelled, and calls the closed socket fatal.
-    if not (
-        context["message"] == "Fatal error on SSL protocol" and "is closed" in str(context.get("exception"))
-    ):
-        loop.default_exception_handler(context)

@@ -47,7 +47,6 @@ def run(args: Namespace) -> int:
     endpoints = Endpoints(config, credentials)
     runtime.tune()
     loop = uvloop.new_event_loop()
-    loop.set_exception_handler(logs.report_loop_error)
     exit_status = loop.run_until_complete(_serve(source, content, config, credentials, endpoints))
     endpoints.remove_socket_files()
     sys.stderr.flush()
