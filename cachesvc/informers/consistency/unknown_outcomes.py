@@ -42,14 +42,17 @@ class UnknownOutcomes:
     def __len__(self) -> int:
         return len(self._by_subject)
 
-    def add(self, subject: Subject, now: float, version: int | None = None, uid: str = "") -> None:
-        unknown = _Unknown(now, now, version, uid)
+    def add(
+        self, subject: Subject, now: float, version: int | None = None, uid: str = "", since: float = math.inf
+    ) -> None:
+        """With `since`, it also holds back the reads that have arrived since then."""
+        unknown = _Unknown(min(now, since), now, version, uid)
         if not self._is_open(unknown):
             return
         earlier = self._by_subject.get(subject)
         if earlier and self._is_open(earlier):
             both = max(version, earlier.version) if version and earlier.version else None
-            unknown = _Unknown(earlier.first, now, both, uid if uid == earlier.uid else "")
+            unknown = _Unknown(min(earlier.first, since), now, both, uid if uid == earlier.uid else "")
         RAISED.note()
         self._by_subject[subject] = unknown
         if len(self._by_subject) > MAX_UNKNOWN_OUTCOMES:

@@ -13,9 +13,14 @@ from cachesvc.kube.observations import Absent, Observation, Present, Unknown
 _DEFAULTED_ON_READ = ("services", "persistentvolumeclaims")
 
 
-def record(informer: Informer, resource: Resource, observation: Observation, now: float) -> None:
-    """`resource` is the one in the request, which may be another API version of the informer's."""
-    selector, fences = informer.scope.selector, informer.fences
+def record(
+    informer: Informer, resource: Resource, observation: Observation, now: float, since: float = math.inf
+) -> None:
+    """`resource` is the one in the request, which may be another API version of the informer's.
+
+    The fences hold back the reads that arrive from `now` on, or from `since` if that is earlier.
+    """
+    selector, fences, since = informer.scope.selector, informer.fences, min(now, since)
     match observation:
         case Unknown(namespace, name, version, uid, written):
             # An event alone does not show that it has all that was written; see `_record_present`.
@@ -24,11 +29,23 @@ def record(informer: Informer, resource: Resource, observation: Observation, now
             if Subject(namespace or selector.namespace, name).may_match(selector):
                 fences.unknown.add(Subject(namespace or selector.namespace, name), now, version, uid)
         case Absent(key, version) if selector.spans(key):
-            fences.known.add(KnownVersion(key, version, since=now))
+            fences.known.add(KnownVersion(key, version, since=since))
         case Present(key) if selector.spans(key):
             if observation.written:
                 informer.lag.mark(observation.version, informer.version, now, is_write=True)
-            _record_present(informer, observation, resource == informer.scope.resource, now)
+            _record_present(informer, observation, resource == informer.scope.resource, now, since)
+
+
+def record_confirmed(
+    informer: Informer, resource: Resource, seen: Absent | Present, began: float, now: float
+) -> None:
+    """For a consistent list by name. It resolves the unknown outcomes from before it `began`."""
+    namespace, _, name = seen.key.rpartition("/")
+    subject, unknown = Subject(namespace, name), informer.fences.unknown
+    # The reads that were waiting for such an outcome must now wait for what it was.
+    since = -math.inf if any(unknown.standing_at(began, [subject])) else now
+    unknown.resolve(subject, began)
+    record(informer, resource, seen, now, since)
 
 
 def record_listed(informer: Informer, listed: Present, is_in_scope: bool, now: float) -> None:
@@ -41,7 +58,9 @@ def record_listed(informer: Informer, listed: Present, is_in_scope: bool, now: f
         informer.fences.known.add(known if matches else KnownVersion(listed.key, listed.version))
 
 
-def _record_present(informer: Informer, shown: Present, same_api_version: bool, now: float) -> None:
+def _record_present(
+    informer: Informer, shown: Present, same_api_version: bool, now: float, since: float
+) -> None:
     scope, fences = informer.scope, informer.fences
     namespace, _, name = shown.key.rpartition("/")
     if same_api_version and not shown.metadata_only:
@@ -54,16 +73,16 @@ def _record_present(informer: Informer, shown: Present, same_api_version: bool, 
     # The terms that are known to mean here what they mean to the apiserver.
     terms = tuple(term for term in scope.selector.fields if is_selectable(scope.resource, term.path))
     try:
-        known = _known_version(informer, shown, same_api_version, now)
+        known = _known_version(informer, shown, same_api_version, since)
     except MalformedError:
         known = None
     if known and not known.may_match(scope.selector._replace(fields=terms)):
-        fences.known.add(KnownVersion(shown.key, shown.version, since=now))
+        fences.known.add(KnownVersion(shown.key, shown.version, since=since))
     elif known and terms == scope.selector.fields and all(known.field(t.path) is not None for t in terms):
         fences.known.add(known)
     else:
         # It may be outside the scope, so that no event ever comes. Only the apiserver can tell.
-        fences.unknown.add(Subject(namespace, name), now, shown.version)
+        fences.unknown.add(Subject(namespace, name), now, shown.version, since=since)
 
 
 def _known_version(informer: Informer, shown: Present, same_api_version: bool, since: float) -> KnownVersion:

@@ -2,9 +2,8 @@
 
 from cachesvc import clock
 from cachesvc.informers.answers import Confirmed, Forward
-from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.informer.record import record
+from cachesvc.informers.informer.record import record_confirmed
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.kube import Form, MalformedError, Read, Reason, Selector
 from cachesvc.kube.encoding import metadata_of
@@ -36,7 +35,5 @@ async def confirm(read: Read, informer: Informer, registry: Registry) -> Confirm
         # The client must get the apiserver's answer to its own request, not to this one.
         return Forward(Reason.NOT_FOUND)
     for each in registry.routes.concerned_by(target.resource, target.namespace):
-        # It also resolves every earlier unknown outcome for that object.
-        each.fences.unknown.resolve(Subject(target.namespace, target.name), began)
-        record(each, target.resource, seen, clock.now())
+        record_confirmed(each, target.resource, seen, began, clock.now())
     return Confirmed(seen.body if isinstance(seen, Present) else not_found(target.resource, target.name))

@@ -102,17 +102,19 @@ class World:
             case "no-op" if current:
                 body = current
             case "scale" if current:
-                target.subresource, body = (
-                    "scale",
-                    {"kind": "Scale", "metadata": self.commit(key, True)["metadata"]},
-                )
+                target = Target(PODS, *key, "scale")
+                body = {"kind": "Scale", "metadata": self.commit(key, True)["metadata"]}
             case "delete" if current:
                 method, body = (
                     "DELETE",
                     SUCCESS | {"details": {"uid": self.commit(key, False)["metadata"]["uid"]}},
                 )
             case "sweep":
-                method, target.name, keys = "DELETE", "", [each for each in KEYS if each[0] == key[0]]
+                method, target, keys = (
+                    "DELETE",
+                    Target(PODS, key[0]),
+                    [each for each in KEYS if each[0] == key[0]],
+                )
                 for each in keys:
                     self.commit(each, False)
             case "expire":

@@ -1,0 +1,35 @@
+import pytest
+
+from cachesvc.informers.informer.record import record, record_confirmed
+from cachesvc.informers.reads.decision import Serve, Wait, decide
+from cachesvc.kube import Scope
+from cachesvc.kube.observations import Absent, Unknown, of_item
+from tests.support.parts import PODS, read_of, route_of, selector, synced_informer, tell
+from tests.support.strategies import encoded, pod_at
+
+CHANGED = of_item(encoded(pod_at("a", "p", 11)), metadata_only=False)
+METADATA = of_item(encoded(pod_at("a", "p", 11)), metadata_only=True)
+
+
+@pytest.mark.parametrize(
+    ("seen", "fields"), [(CHANGED, ""), (Absent("a/p", 11), ""), (METADATA, "status.phase!=Failed")]
+)
+def test_list_that_waits_for_an_unknown_outcome_is_not_let_through_by_another_reads_confirmation(
+    seen, fields
+):
+    informer = synced_informer(Scope(PODS, selector(fields=fields)), [pod_at("a", "p", 5)], version=10)
+    read, route = read_of(f"/api/v1/pods?fieldSelector={fields}"), route_of(informer)
+    record(informer, PODS, Unknown("a", "p"), now=1)
+    waiting = decide(read, route, now=2)
+    record_confirmed(informer, PODS, seen, began=3, now=4)
+    assert isinstance(decide(read, route, 5, waiting), Wait)
+    tell(informer, "DELETED" if isinstance(seen, Absent) else "MODIFIED", "a/p", 11)
+    tell(informer, "ADDED", "a/q", 12)
+    assert isinstance(decide(read, route, 6, waiting), Serve)
+
+
+def test_confirmation_alone_holds_back_no_read_that_came_before_it():
+    informer = synced_informer(pods=[pod_at("a", "p", 5)], version=10)
+    record_confirmed(informer, PODS, CHANGED, began=3, now=4)
+    read, route = read_of("/api/v1/pods"), route_of(informer)
+    assert [type(decide(read, route, arrived)) for arrived in (2, 5)] == [Serve, Wait]
