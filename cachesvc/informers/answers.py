@@ -10,7 +10,7 @@ from cachesvc.kube.encoding import WireFormat
 from cachesvc.store import StoredObject
 
 
-class Origin(Struct, frozen=True):
+class Origin(Struct, frozen=True, gc=False):
     """The informer or merged view behind a hit, as it stood then."""
 
     id: str

@@ -17,7 +17,7 @@ _LONGEST_REMEMBERED = 512
 _ODD_SEGMENTS = frozenset({"", ".", ".."})
 
 
-class Target(Struct, frozen=True):
+class Target(Struct, frozen=True, gc=False):
     resource: Resource
     namespace: str = ""
     name: str = ""

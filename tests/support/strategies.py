@@ -10,6 +10,11 @@ NAMESPACES = st.sampled_from(["a", "a-b", "b"])
 NAMES = st.sampled_from(["p", "q", "r"])
 NODES = st.sampled_from(["", "n1", "n2"])
 LABELS = st.dictionaries(KEYS, VALUES, max_size=3)
+_FIELDS = (
+    st.tuples(st.just("spec.nodeName"), NODES)
+    | st.tuples(st.just("metadata.name"), NAMES)
+    | st.tuples(st.just("metadata.namespace"), NAMESPACES)
+)
 
 
 @st.composite
@@ -18,31 +23,25 @@ def label_requirements(draw):
     key, value, values = draw(KEYS), draw(VALUES), draw(st.lists(VALUES, min_size=1, max_size=3))
     bound, space = draw(st.sampled_from([1, 5, 9])), draw(st.sampled_from(["", " "]))
     listed = f",{space}".join(values)
-    return draw(
-        st.sampled_from(
-            [
-                (f"{key}{space}={space}{value}", lambda labels: labels.get(key) == value),
-                (f"{key}=={value}", lambda labels: labels.get(key) == value),
-                (f"{key}{space}!={value}", lambda labels: labels.get(key) != value),
-                (f"{key} in{space}({listed})", lambda labels: labels.get(key) in values),
-                (f"{key} notin{space}({listed})", lambda labels: labels.get(key) not in values),
-                (key, lambda labels: key in labels),
-                (f"!{space}{key}", lambda labels: key not in labels),
-                (f"{key}>{bound}", lambda labels: labels.get(key, "").isdigit() and int(labels[key]) > bound),
-                (f"{key}<{bound}", lambda labels: labels.get(key, "").isdigit() and int(labels[key]) < bound),
-            ]
-        )
-    )
+    choices = [
+        (f"{key}{space}={space}{value}", lambda labels: labels.get(key) == value),
+        (f"{key}=={value}", lambda labels: labels.get(key) == value),
+        (f"{key}{space}!={value}", lambda labels: labels.get(key) != value),
+        (f"{key} in{space}({listed})", lambda labels: labels.get(key) in values),
+        (f"{key} notin{space}({listed})", lambda labels: labels.get(key) not in values),
+        (key, lambda labels: key in labels),
+        (f"!{space}{key}", lambda labels: key not in labels),
+        (f"{key}>{bound}", lambda labels: labels.get(key, "").isdigit() and int(labels[key]) > bound),
+        (f"{key}<{bound}", lambda labels: labels.get(key, "").isdigit() and int(labels[key]) < bound),
+    ]
+    # By number: to sample these, Hypothesis would read each lambda's source at every draw.
+    return choices[draw(st.integers(0, len(choices) - 1))]
 
 
 @st.composite
 def field_terms(draw):
     """A term's text, and its meaning for a pod."""
-    path, value = draw(
-        st.tuples(st.just("spec.nodeName"), NODES)
-        | st.tuples(st.just("metadata.name"), NAMES)
-        | st.tuples(st.just("metadata.namespace"), NAMESPACES)
-    )
+    path, value = draw(_FIELDS)
     operator = draw(st.sampled_from(["=", "==", "!="]))
     section, name = path.split(".")
     return f"{path}{operator}{value}", lambda pod: (pod[section].get(name, "") == value) != (operator == "!=")

@@ -104,7 +104,7 @@ class Informer:
 
     def age(self, now: float) -> float:
         """How old its answers may be."""
-        return max(0, now - self.heard_at) + self.lag.seconds
+        return (now - self.heard_at if now > self.heard_at else 0) + self.lag.seconds
 
     def new_draft(self) -> Store:
         draft = Store(self.fields.extractor)

@@ -37,7 +37,7 @@ class Decider:
 
     def decide(self, read: Read, now: float, earlier: Wait | AwaitSync | None = None) -> Decision:
         route = self._registry.routes.find(read.target.resource, read.target.namespace)
-        if route.informers and not read.bypass:
+        if self._registry.config.on_demand and route.informers and not read.bypass:
             self._on_demand.note(read)
         return decide(read, route, now, earlier)
 

@@ -20,6 +20,8 @@ _FEW = 100
 # Each list that is not being read holds a chunk, so in a crowd they are smaller.
 _CROWD = 8
 _CROWDED_CHUNK_BYTES = 64 << 10
+_TAG = b'"%b-%d-%x%b"'
+_ETAG_FIELD = b"etag: W/%b\r\n" % _TAG
 
 _streaming: set[Exchange] = set()
 
@@ -32,11 +34,12 @@ def object_reply(read: Read, hit: ObjectHit, pretty: bool, known_tags: bytes = b
         return Reply(404, fields, (json_body(status.encode(), pretty),))
     is_whole, item = read.form is FULL, found.body()
     # Weak, because indentation may differ. A CRD's edit or an etcd restore gives one version another body.
-    form = b"" if is_whole else b"-metadata"
-    tag = b'"%b-%d-%x%b"' % (found.uid.encode(), found.version, found.checksum(item), form)
-    if known_tags and any(each.strip().removeprefix(b"W/") in (b"*", tag) for each in known_tags.split(b",")):
-        return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin), (b"etag", b"W/" + tag)]), ())
-    fields = b"%betag: W/%b\r\n" % (fields, tag)
+    tag = (found.uid.encode(), found.version, found.checksum(item), b"" if is_whole else b"-metadata")
+    if known_tags and any(
+        each.strip().removeprefix(b"W/") in (b"*", _TAG % tag) for each in known_tags.split(b",")
+    ):
+        return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin)]) + _ETAG_FIELD % tag, ())
+    fields += _ETAG_FIELD % tag
     if is_whole and not pretty:
         return Reply(200, fields, hit.wire_format.object_line(item))
     body = hit.wire_format.to_object(item) if is_whole else metadata_of(item)

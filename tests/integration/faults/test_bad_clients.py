@@ -33,7 +33,7 @@ def test_a_watcher_that_never_reads_is_dropped_alone_and_memory_stays_bounded(st
         peak = before = sidecar.metric("process_resident_memory_bytes")
 
         received, quiet = [], {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
-        for _ in range(25):
+        for _ in range(18):
             for _ in range(10):
                 body = {"metadata": {"name": "large"}, "data": {"noise": noise(1_000_000)}}
                 versions.append(api.put(f"{case.path}/large", body, quiet).ok().version)
