@@ -9,10 +9,10 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from cachesvc.kube import Status
 from cachesvc.server.http import framing, spare
 from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
+from cachesvc.server.http.batch import Batch
 from cachesvc.server.http.direct import SMALL_BODY, DirectProtocol
 from cachesvc.server.http.exchange import BEGUN, CONNECTION, PIPE, REFUSED, Reply
 from cachesvc.server.http.pipe import Pipe
-from cachesvc.server.http.shortcut import Shortcut
 from cachesvc.server.http.unread import EVICTED
 from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request, refusing_bodies
 
@@ -37,9 +37,9 @@ class HttpProtocol(DirectProtocol):
     # The parser holds no part of a request.
     _is_between_requests = True
 
-    def __init__(self, shortcut: Shortcut[Any] | None, **arguments: Any) -> None:
+    def __init__(self, batch: Batch | None, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._shortcut = shortcut
+        self._batch = batch
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -48,20 +48,28 @@ class HttpProtocol(DirectProtocol):
         self._is_logged = bool(ACCESS_LOG.level)
         self._is_spare = spare.admit(transport.get_extra_info("socket").fileno(), self._dismiss)
         if self._is_logged or self._is_spare:
-            self._shortcut = None
+            self._batch = None
 
     def data_received(self, data: bytes) -> None:
+        if (batch := self._batch) and self in batch.waiting:
+            batch.answer()
         is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
-        may_reply = is_idle and not EVICTED and self._is_writable()
-        reply = self._shortcut.reply_to(data) if may_reply and self._shortcut else None
-        if type(reply) is Reply:
-            self._write_reply(reply)
+        if batch and is_idle and data.startswith(b"GET ") and not (self.flow.write_paused or EVICTED):
+            batch.add(self, data)
         elif self._pipe:
             self._pipe.incoming.feed_data(data)
         else:
             self._parse(data)
-            if reply and not self._refused:
-                self.scope[BEGUN] = reply  # type: ignore[literal-required]
+
+    def take_outcome(self, data: bytes, outcome: object) -> bytes | None:
+        if self._refused:
+            return None
+        if type(outcome) is Reply:
+            return self._write_unless_small(outcome)
+        self._parse(data)
+        if outcome and not self._refused:
+            self.scope[BEGUN] = outcome  # type: ignore[literal-required]
+        return None
 
     def _parse(self, data: bytes) -> None:
         while data and not self._refused:

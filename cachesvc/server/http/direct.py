@@ -48,16 +48,21 @@ class DirectProtocol(Outlet, HttpToolsProtocol):
             return False
         if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
             return False
-        self._write_reply(reply)
+        if response := self._write_unless_small(reply):
+            self.transport.write(response)
         cycle.response_started = cycle.response_complete = True
         cycle.message_event.set()
         self.on_response_complete()
         return True
 
-    def _write_reply(self, reply: Reply) -> None:
-        length = sum(map(len, reply.pieces))
+    def _write_unless_small(self, reply: Reply) -> bytes | None:
+        """A small one is returned, whole, for the caller to write."""
+        self.last_write = length = sum(map(len, reply.pieces))
         head = framing.response_head(reply, length, self.server_state.default_headers)
+        if length < _LARGE_BODY:
+            return b"".join((head, *reply.pieces))
         self._write_pieces((head, *reply.pieces), length)
+        return None
 
     def _write_pieces(self, pieces: Pieces, length: int) -> None:
         self.last_write = length

@@ -9,6 +9,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from cachesvc.server.http.batch import Batch
 from cachesvc.server.http.connection import HttpProtocol
 from cachesvc.server.http.shortcut import Responder, Shortcut
 from cachesvc.server.http.sockets import BACKLOG
@@ -57,10 +58,10 @@ class Listener(uvicorn.Server):
         tls: ssl.SSLContext | None = None,
         responder: Responder[Any] | None = None,
     ) -> None:
-        shortcut = Shortcut(responder, is_tls=tls is not None) if responder else None
+        batch = Batch(Shortcut(responder, is_tls=tls is not None)) if responder else None
 
         def protocol(**arguments: Any) -> asyncio.Protocol:
-            plain = (ExposedProtocol if exposed else HttpProtocol)(shortcut, **arguments)
+            plain = (ExposedProtocol if exposed else HttpProtocol)(batch, **arguments)
             return TlsProtocol(tls, plain) if tls else plain
 
         # uvicorn asks for classes, and only calls them.

@@ -1,4 +1,4 @@
-"""Answers a request as its bytes arrive, without the task, scope and events that ASGI needs.
+"""Answers a request straight from its bytes, without the task, scope and events that ASGI needs.
 
 A client sends the same headers with each request, so they are parsed and judged once a second.
 Whatever is unusual, or cannot be answered at once, is left untouched for the application.

@@ -1,0 +1,80 @@
+"""Requests that take the shortcut, beside those that do not, on the real listener."""
+
+import asyncio
+import socket
+
+import uvloop
+
+from cachesvc.server.http.exchange import Exchange, Reply
+from cachesvc.server.http.listener import Listener
+from tests.support.by_hand import head
+
+
+class Both:
+    """Each way says which it is, and for what path. The shortcut pads `/N/…` to N bytes."""
+
+    def admit(self, headers, is_tls):
+        return True
+
+    def reply_at_once(self, client, path, query, arrived):
+        if path == "/broken":
+            raise RuntimeError
+        size = path.split("/")[1]
+        return Reply(200, b"", (f"shortcut {path}".encode().ljust(int(size)),)) if size.isdigit() else None
+
+    async def __call__(self, scope, receive, send):
+        await asyncio.sleep(0)
+        await Exchange(scope, receive, send).respond(200, [], f"application {scope['path']}".encode())
+
+
+def on_listener(test):
+    async def staged():
+        both, listening = Both(), socket.create_server(("127.0.0.1", 0), backlog=500)
+        listener = Listener(both, exposed=False, responder=both)
+        serving = asyncio.create_task(listener.serve([listening]))
+        try:
+            await asyncio.wait_for(
+                test(lambda: asyncio.open_connection(*listening.getsockname()), listener), 60
+            )
+        finally:
+            listener.stop()
+            await asyncio.wait_for(serving, 30)
+
+    uvloop.run(staged())
+
+
+async def body_of(reader):
+    fields = await reader.readuntil(b"\r\n\r\n")
+    length = int(fields.partition(b"content-length: ")[2].split()[0])
+    return (await reader.readexactly(length)).decode().strip()
+
+
+def test_each_of_a_crowd_gets_its_own_answer_whatever_becomes_of_the_others():
+    paths = [path for n in range(40) for path in (f"/0/{n}", f"/100000/{n}", f"/other/{n}", "/broken")]
+
+    async def test(connect, _):
+        clients = [await connect() for _ in paths]
+        for _ in range(2):
+            for path, (_, writer) in zip(paths, clients, strict=True):
+                writer.write(head("GET", path))
+            answers = [await body_of(reader) for reader, _ in clients]
+            assert answers == [
+                f"{'shortcut' if path[1].isdigit() else 'application'} {path}" for path in paths
+            ]
+
+    on_listener(test)
+
+
+def test_requests_that_arrive_in_one_round_on_one_connection_are_answered_in_order():
+    paths = ["/0/a", "/0/b", "/other", "/0/c"]
+
+    async def test(connect, listener):
+        reader, writer = await connect()
+        writer.write(head("GET", "/0/first"))
+        await body_of(reader)
+        [connection] = listener.server_state.connections
+        for path in paths:
+            connection.data_received(head("GET", path))
+        assert [(await body_of(reader)).split()[1] for _ in paths] == paths
+
+    on_listener(test)
