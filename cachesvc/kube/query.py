@@ -55,6 +55,9 @@ class Query:
     pretty: bool | None = None
     predicate: Predicate | None = None  # None for a malformed one too.
 
+    def is_pretty_for(self, is_human: bool) -> bool:
+        return is_human if self.pretty is None else self.pretty
+
     def is_plain_list(self) -> bool:
         """A valid LIST for which any version from `version` on will do."""
         if self.send_initial_events is not None:

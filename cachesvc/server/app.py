@@ -12,7 +12,8 @@ from cachesvc.kube.status import Status, not_cached
 from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
 from cachesvc.server.cached.reads import answer_list, object_reply, stream_list
-from cachesvc.server.hits import Client, Hits, LongList
+from cachesvc.server.hits import Begun, Client, Hits
+from cachesvc.server.http import prefixes
 from cachesvc.server.http.exchange import BEGUN, DisconnectedError, Exchange
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.tunnels import Tunnels
@@ -43,7 +44,7 @@ class App:
         self.watches = Watches(cache, self._forwarder, stats)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["raw_path"].startswith(claimed.PREFIX):
+        if scope["raw_path"].startswith(prefixes.CLAIMED):
             scope = claimed.with_prefix_as_header(scope)
         exchange = Exchange(scope, receive, send)
         authorization = guards.authorization_of(exchange)
@@ -57,11 +58,14 @@ class App:
         target = parse_path(exchange.path)
         read = self._parse_read(exchange, target) if target and exchange.method == "GET" else None
         answer, begun = None, scope.pop(BEGUN, None)
-        if isinstance(begun, LongList) and begun.read == read:
-            self._stats.count_hit(exchange.arrived, begun.read, begun.hit.origin)
-            await stream_list(exchange, begun.read, begun.hit)
-            return
-        if read and (read.verb is not Verb.WATCH or read.target.subresource) and not exchange.is_websocket:
+        # The shortcut remembers for a second whose token a request bears, so it may have read it otherwise.
+        if isinstance(begun, Begun) and begun.read == read:
+            answer = begun.answer
+            if isinstance(answer, ListHit):
+                self._stats.count_hit(exchange.arrived, begun.read, answer.origin)
+                await stream_list(exchange, begun.read, answer)
+                return
+        elif read and (read.verb is not Verb.WATCH or read.target.subresource) and not exchange.is_websocket:
             answer = self._cache.resolve(read, exchange.arrived)
             if isinstance(answer, ObjectHit | ListHit):
                 await self._answer(exchange, read, answer)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from cachesvc.informers.answers import ListHit, ObjectHit
+from cachesvc.informers.answers import Answer, ListHit, ObjectHit, Pending
 from cachesvc.informers.cache import Cache
 from cachesvc.kube.freshness import Freshness, parse_cache_control
 from cachesvc.kube.negotiation import Accept, parse_accept
@@ -38,11 +38,11 @@ class Client(Struct):
         )
 
 
-class LongList(Struct):
-    """A hit that must be streamed. `App` takes it over, so that its objects are not selected twice."""
+class Begun(Struct):
+    """A read that has no whole reply at once. `App` takes it over, so that it is not resolved twice."""
 
     read: Read
-    hit: ListHit
+    answer: Answer | Pending  # A ListHit here is too long for one reply.
 
 
 class Hits:
@@ -65,19 +65,17 @@ class Hits:
 
     def reply_at_once(
         self, client: Client, path: str, raw_query: bytes, arrived: float
-    ) -> Reply | LongList | None:
+    ) -> Reply | Begun | None:
         target, query = parse_path(path), parse_query(raw_query) if raw_query else _NO_QUERY
         if target is None or target.legacy_watch or query.watch:
             return None
         read = parse_read(target, query, client.accept, client.freshness, client.own_identity)
         answer = self._cache.resolve(read, arrived)
-        pretty = client.is_human if query.pretty is None else query.pretty
+        pretty = query.is_pretty_for(client.is_human)
         reply: Reply | None
         if type(answer) is ObjectHit:
             reply = object_reply(read, answer, pretty)
-        elif type(answer) is not ListHit:
-            return None
-        elif not (reply := short_list_reply(read, answer, pretty)):
-            return LongList(read, answer)
+        elif type(answer) is not ListHit or not (reply := short_list_reply(read, answer, pretty)):
+            return Begun(read, answer)
         self._stats.count_hit(arrived, read, answer.origin)
         return reply

@@ -2,16 +2,16 @@
 
 import contextlib
 import http.server
-import threading
 
+from tests.support.loopback_server import LoopbackServer
 from tests.support.pki import Authority
 
 
-class EchoingKubelet(http.server.ThreadingHTTPServer):
+class EchoingKubelet(LoopbackServer):
     """After a switch of protocols it sends back what it gets, until `bye`. Other requests get their body."""
 
     def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.socket = Authority().server("127.0.0.1").serve(folder).wrap_socket(self.socket, server_side=True)
         self.headers_seen = []
         self.open_tunnels = 0
@@ -22,14 +22,6 @@ class EchoingKubelet(http.server.ThreadingHTTPServer):
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self.server_port}},
         }
         api.post("/api/v1/nodes", {"metadata": {"name": name}, "status": status}).ok()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

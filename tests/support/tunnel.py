@@ -4,23 +4,16 @@ import contextlib
 import http.server
 import select
 import socket
-import threading
+
+from tests.support.loopback_server import LoopbackServer
 
 
-class Tunnel(http.server.ThreadingHTTPServer):
+class Tunnel(LoopbackServer):
     def __init__(self, port):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.target_port = port
         self.address = f"127.0.0.1:{self.server_port}"
         self.requests = []  # Each CONNECT's target and headers.
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

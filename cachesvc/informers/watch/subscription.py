@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from cachesvc.kube import Scope, Selector, Status
 from cachesvc.store import Change, Gap, History
 from cachesvc.store.diff import WatchEvent, event_of, events_of
@@ -24,10 +26,10 @@ class Link(NamedTuple):
     leave: Callable[["Subscription"], None]
 
 
-class Batch(NamedTuple):
+class Batch(Struct):
     """Subscriptions whose batches are equal get the same events, which need rendering only once."""
 
-    changes: tuple[Change | Gap, ...]
+    changes: list[Change | Gap]
     selector: Selector
 
     def events(self) -> Events:
@@ -100,7 +102,7 @@ class Subscription:
         history, cursor = self._link.history, self._cursor
         if self.ended or self._backlog or cursor is None or not 0 < history.end - cursor <= longest:
             return None
-        changes = tuple(history.since(cursor))
+        changes = history.since(cursor)
         # A relist raises the floor, so a run that starts above it holds no gap.
         is_plain = changes[0].version > max(self.start, history.floor)
         return Batch(changes, self._link.selector) if is_plain else None

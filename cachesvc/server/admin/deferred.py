@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -10,6 +11,9 @@ from cachesvc.kube import Status
 from cachesvc.server.admin.probes import send_status
 
 log = logging.getLogger(__name__)
+
+# The event loop gives up the interpreter at each system call, and by default waits 5 ms to get it back.
+_SWITCH_SECONDS = 0.0001
 
 
 class Deferred:
@@ -21,9 +25,7 @@ class Deferred:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            # Not followed by gc.freeze: today's informers would then never be collected.
-            async with self._building:
-                self._app = self._app or await asyncio.to_thread(self._build)
+            app = self._app or await self._built()
         except (OSError, ImportError) as error:
             # An import needs file descriptors, and a shortage of them passes.
             log.error("cannot load the admin API: %s", error)
@@ -31,4 +33,16 @@ class Deferred:
                 send, Status(503, f"cannot load the admin API: {error}"), (b"retry-after", b"1")
             )
         else:
-            await self._app(scope, receive, send)
+            await app(scope, receive, send)
+
+    async def _built(self) -> ASGIApp:
+        async with self._building:
+            if self._app is None:
+                usual = sys.getswitchinterval()
+                sys.setswitchinterval(_SWITCH_SECONDS)
+                try:
+                    # Not followed by gc.freeze: today's informers would then never be collected.
+                    self._app = await asyncio.to_thread(self._build)
+                finally:
+                    sys.setswitchinterval(usual)
+            return self._app

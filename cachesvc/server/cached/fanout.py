@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from cachesvc import clock
+from cachesvc.server.http.outbox import Outbox
 
 # A write to a socket costs far more than an event, so after waking many watchers the next events
 # wait to share one. A lone watcher, or a lone event, is never held.
@@ -14,10 +15,10 @@ _TIMER_RESOLUTION = 0.001
 
 class Fanout:
     def __init__(self) -> None:
-        self._due: list[Callable[[], None]] = []
+        self._due: list[Callable[[Outbox], None]] = []
         self._quiet_until = 0.0
 
-    def schedule(self, flush: Callable[[], None]) -> None:
+    def schedule(self, flush: Callable[[Outbox], None]) -> None:
         """`flush` must not raise."""
         if not self._due:
             loop, hold = asyncio.get_running_loop(), self._quiet_until - clock.now()
@@ -30,5 +31,7 @@ class Fanout:
     def _flush_all(self) -> None:
         due, self._due = self._due, []
         self._quiet_until = clock.now() + min(_LONGEST_HOLD, _HOLD_PER_WATCHER * len(due))
+        outbox = Outbox()
         for flush in due:
-            flush()
+            flush(outbox)
+        outbox.send()

@@ -13,6 +13,7 @@ from cachesvc.kube.encoding import METADATA_FORMAT
 from cachesvc.server import cache_status
 from cachesvc.server.cached.fanout import Fanout
 from cachesvc.server.cached.frames import Frames, Style
+from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.sinks import Sink
 from cachesvc.store import WatchEvent
 
@@ -83,13 +84,13 @@ class CachedWatch:
         if subscription.error:
             await self._sink.fail(subscription.error, [])
 
-    def _flush(self) -> None:
+    def _flush(self, outbox: Outbox) -> None:
         """A watcher that keeps up is written to here: waking its task would cost more than the write."""
         subscription = self._subscription
         try:
             batch = subscription.peek(_LONGEST_BATCH) if self._is_idle else None
             lines = self._frames.of_batch(batch, self._style) if batch else None
-            if batch and lines is not None and self._sink.try_send(lines):
+            if batch and lines is not None and self._sink.try_send(lines, outbox):
                 self._sent_up_to = batch.changes[-1].version
                 subscription.skip()
                 return

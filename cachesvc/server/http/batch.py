@@ -1,15 +1,10 @@
-"""Answers together the GETs that arrive in one round of the event loop.
-
-A system call leaves the CPU's caches cold. Making all the replies and then sending them all serves
-a quarter more than alternating between the two.
-"""
+"""Answers together the GETs that arrive in one round of the event loop."""
 
 import asyncio
 from typing import Any, Protocol
 
+from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.shortcut import Shortcut
-
-_MOST_UNSENT = 32
 
 
 class Asker(Protocol):
@@ -32,7 +27,7 @@ class Batch:
 
     def answer(self) -> None:
         waiting, self.waiting = self.waiting, {}
-        unsent: list[tuple[asyncio.Transport, bytes]] = []
+        outbox = Outbox()
         for asker, data in waiting.items():
             if asker.transport.is_closing():
                 continue
@@ -41,14 +36,5 @@ class Batch:
             except Exception:
                 outcome = None  # The application will meet it too, and report it to that client alone.
             if response := asker.take_outcome(data, outcome):
-                unsent.append((asker.transport, response))
-                if len(unsent) == _MOST_UNSENT:
-                    _send(unsent)
-        _send(unsent)
-
-
-def _send(unsent: list[tuple[asyncio.Transport, bytes]]) -> None:
-    for transport, response in unsent:
-        if not transport.is_closing():
-            transport.write(response)
-    unsent.clear()
+                outbox.add(asker.transport, response)
+        outbox.send()

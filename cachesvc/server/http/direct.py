@@ -4,6 +4,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from cachesvc.server.http import framing
 from cachesvc.server.http.exchange import Pieces, Reply
+from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.unread import EVICTED, Outlet
 
 # From this size, joining a response costs more than writing its pieces.
@@ -19,19 +20,19 @@ class DirectProtocol(Outlet, HttpToolsProtocol):
     # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
     _running: RequestResponseCycle | None = None
 
-    def _is_writable(self) -> bool:
+    def is_writable(self) -> bool:
         return not (self.flow.write_paused or self._refused or self.transport.is_closing())
 
-    def try_write_chunk(self, chunk: bytes) -> bool:
-        if (writable := self._is_writable() and not (chunk and EVICTED)) and chunk:
+    def try_write_chunk(self, chunk: bytes, outbox: Outbox) -> bool:
+        if (writable := self.is_writable() and not EVICTED) and chunk:
             self.last_write = len(chunk)
-            self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            outbox.add_chunk(self.transport, chunk)
         return writable
 
     def try_write_pieces(self, pieces: Pieces) -> bool:
-        if writable := self._is_writable() and not EVICTED:
-            length = sum(map(len, pieces))
-            self._write_pieces((b"%x\r\n" % length, *pieces, b"\r\n"), length)
+        if writable := self.is_writable() and not EVICTED:
+            self.last_write = length = sum(map(len, pieces))
+            self._write_large((b"%x\r\n" % length, *pieces, b"\r\n"))
         return writable
 
     def take_small_body(self) -> bytes | None:
@@ -44,7 +45,7 @@ class DirectProtocol(Outlet, HttpToolsProtocol):
     def try_respond(self, reply: Reply) -> bool:
         """Through ASGI the head and the body are a system call each, and each header is checked again."""
         cycle = self._running
-        if not (cycle and cycle.keep_alive and self._is_writable()) or self._is_logged:
+        if not (cycle and cycle.keep_alive and self.is_writable()) or self._is_logged:
             return False
         if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
             return False
@@ -61,13 +62,12 @@ class DirectProtocol(Outlet, HttpToolsProtocol):
         head = framing.response_head(reply, length, self.server_state.default_headers)
         if length < _LARGE_BODY:
             return b"".join((head, *reply.pieces))
-        self._write_pieces((head, *reply.pieces), length)
+        self._write_large((head, *reply.pieces))
         return None
 
-    def _write_pieces(self, pieces: Pieces, length: int) -> None:
-        self.last_write = length
+    def _write_large(self, pieces: Pieces) -> None:
         # TLS would make a record of each piece.
-        if length < _LARGE_BODY or self.scheme == "https":
+        if self.scheme == "https":
             self.transport.write(b"".join(pieces))
         else:
             self.transport.writelines(pieces)

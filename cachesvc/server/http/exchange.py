@@ -11,9 +11,11 @@ from cachesvc import clock
 from cachesvc.kube import Status
 from cachesvc.kube.encoding import indented
 from cachesvc.kube.query import Query, parse_query
+from cachesvc.server.http import prefixes
 from cachesvc.server.http.bodies import DisconnectedError as DisconnectedError
 from cachesvc.server.http.bodies import TooLargeError as TooLargeError
 from cachesvc.server.http.bodies import read_body as read_body
+from cachesvc.server.http.outbox import Outbox
 
 Headers = list[tuple[bytes, bytes]]
 # A body that has not been joined, so that it is copied once at most.
@@ -24,7 +26,6 @@ PRIVATE = (b"cache-control", b"no-cache, private")
 JSON_HEADERS = ((b"content-type", b"application/json"), PRIVATE)
 REFUSED = (b"cache-status", b"cachesvc; detail=refused")
 BODILESS = (204, 304)
-LIVE_PREFIX = "/cachesvc/live"
 # The key under which the listener puts the `Connection` in an ASGI scope.
 CONNECTION = "cachesvc.connection"
 # Likewise for the `Pipe` of a request that would open a tunnel.
@@ -32,8 +33,6 @@ PIPE = "cachesvc.pipe"
 # Likewise for work that the shortcut began, and could not finish at once.
 BEGUN = "cachesvc.begun"
 
-_RAW_LIVE_PREFIX = LIVE_PREFIX.encode()
-_RAW_LIVE_ROOT = _RAW_LIVE_PREFIX + b"/"
 _HUMAN_AGENTS = (b"curl", b"Wget", b"Mozilla")
 
 
@@ -64,11 +63,14 @@ class Connection(Protocol):
     async def drain(self) -> None:
         """Waits until the client has taken what was written. Make the next piece only then."""
 
-    def try_write_chunk(self, chunk: bytes) -> bool:
-        """Sends more of a started response, if that needs no wait for the client."""
+    def is_writable(self) -> bool:
+        """The client is still there, and has taken all that was written."""
+
+    def try_write_chunk(self, chunk: bytes, outbox: Outbox) -> bool:
+        """Sends more of a started response by `outbox`, if that needs no wait for the client."""
 
     def try_write_pieces(self, pieces: Pieces) -> bool:
-        """Likewise, for a large chunk."""
+        """Likewise for a large chunk, but at once."""
 
     def abort(self) -> None:
         """Closes at once, dropping what is unsent."""
@@ -95,11 +97,10 @@ class Exchange:
         self.is_tls = scope["scheme"] in ("https", "wss")
         self.headers = by_name(scope["headers"])
         self.path: str = scope["path"]
-        self.raw_path: bytes = scope["raw_path"]
-        self.live = self.raw_path == _RAW_LIVE_PREFIX or self.raw_path.startswith(_RAW_LIVE_ROOT)
+        self.raw_path = prefixes.without_live(scope["raw_path"])
+        self.live: bool = self.raw_path != scope["raw_path"]
         if self.live:
-            self.path = self.path.removeprefix(LIVE_PREFIX) or "/"
-            self.raw_path = self.raw_path.removeprefix(_RAW_LIVE_PREFIX) or b"/"
+            self.path = self.path.removeprefix(prefixes.LIVE.decode()) or "/"
         self.raw_query: bytes = scope["query_string"]
         self.query: Query = parse_query(self.raw_query)
         # It bears an Authorization that is not the sidecar's own.
@@ -108,7 +109,7 @@ class Exchange:
 
     @property
     def wants_pretty(self) -> bool:
-        return is_human(self.headers) if self.query.pretty is None else self.query.pretty
+        return self.query.is_pretty_for(is_human(self.headers))
 
     async def body(self, limit: int) -> bytes:
         """Raises as `read_body` does."""

@@ -7,6 +7,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from cachesvc.kube import Status
 from cachesvc.kube.paths import is_plain_tunnel
+from cachesvc.server.http import prefixes
 from cachesvc.server.http.exchange import BODILESS, REFUSED, Headers, Reply, fields_of
 
 
@@ -33,6 +34,5 @@ def request_without_upgrade(method: bytes, url: bytes, headers: Headers) -> byte
 
 def asks_for_tunnel(url: bytes, protocol: bytes | None) -> bool:
     """`protocol` is the Upgrade header. Java offers h2c with every request, and does without it."""
-    path = unquote(url.partition(b"?")[0].decode("latin-1"))
-    # A prefix such as /cachesvc/live may come first.
-    return protocol not in (None, b"h2c") and is_plain_tunnel(path[path.find("/api") :])
+    path = unquote(prefixes.without_any(url.partition(b"?")[0]).decode("latin-1"))
+    return protocol not in (None, b"h2c") and is_plain_tunnel(path)

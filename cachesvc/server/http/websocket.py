@@ -8,6 +8,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 
 from cachesvc.server.http.connection import MAX_HEAD
 from cachesvc.server.http.exchange import CONNECTION, DisconnectedError, Pieces, Reply
+from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.unread import Outlet
 from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged
 
@@ -33,7 +34,10 @@ class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
         except ClientDisconnected:
             raise DisconnectedError from None
 
-    def try_write_chunk(self, chunk: bytes) -> bool:
+    def is_writable(self) -> bool:
+        return False
+
+    def try_write_chunk(self, chunk: bytes, outbox: Outbox) -> bool:
         return False
 
     def try_write_pieces(self, pieces: Pieces) -> bool:

@@ -8,19 +8,17 @@ from starlette.types import Scope
 from cachesvc.kube.paths import Target
 from cachesvc.kube.status import Status
 from cachesvc.queues.queues import Queues
+from cachesvc.server.http import prefixes
 from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues.workers import CLAIM_ENDED
-
-PREFIX = b"/cachesvc/claimed/"
 
 _HEADER = b"cachesvc-claim"
 
 
 def with_prefix_as_header(scope: Scope) -> Scope:
-    """The prefix is for clients such as kubectl, which take a server's URL but no header."""
-    claim_id, _, rest = scope["raw_path"].removeprefix(PREFIX).partition(b"/")
-    path, headers = b"/" + rest, [*scope["headers"], (_HEADER, claim_id)]
+    claim_id, path = prefixes.split_claim(scope["raw_path"])
+    headers = [*scope["headers"], (_HEADER, claim_id)]
     return {**scope, "raw_path": path, "path": unquote(path.decode("latin-1")), "headers": headers}
 
 

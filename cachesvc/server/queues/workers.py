@@ -124,8 +124,7 @@ async def _wait_and_send(exchange: Exchange, queue: Queue, wait: float) -> None:
 
 async def _send(exchange: Exchange, queue: Queue, assignment: Assignment) -> None:
     claim = assignment.claim
-    # Writing nothing tells whether the worker is still there, and still reading.
-    if not exchange.connection.try_write_chunk(b""):
+    if not exchange.connection.is_writable():
         queue.claims.end(claim, Result(Outcome.UNSENT))
         await exchange.respond(204, [], b"")
         return

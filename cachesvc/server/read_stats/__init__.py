@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
-from cachesvc.kube import Form, Read, Reason, Resource, Verb
+from cachesvc.kube import Read, Reason, Resource, Verb
+from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.paths import Target
 from cachesvc.kube.reviews import is_self_review
 from cachesvc.server.http.exchange import Exchange
@@ -22,7 +23,6 @@ _SLICE_SECONDS = 10
 _MAX_RESOURCES = 500
 _OTHER = Resource("other", "other", "other")
 _MAX_REMEMBERED = 2048
-_FULL = Form.FULL
 # As floats alone, which compare fastest.
 _BOUNDS = tuple(map(float, metrics.READ_BUCKETS))
 
@@ -57,7 +57,7 @@ class ReadStats:
     def count_hit(self, arrived: float, read: Read, origin: Origin) -> None:
         target, now = read.target, clock.now()
         # An Enum is hashed by Python code, which is slow.
-        is_whole = read.form is _FULL
+        is_whole = read.form is FULL
         key = (target.resource, target.namespace, read.verb, is_whole, read.selector, origin.disconnected)
         durations, usage = self._hits.get(key) or self._first_hit(key, read, origin)
         if now > self._slice_ends:

@@ -30,7 +30,7 @@ class Watcher:
     async def send(self, lines):
         Watcher.try_send(self, b"".join(lines))
 
-    def try_send(self, lines):
+    def try_send(self, lines, outbox=None):
         self.names += [json.loads(line)["object"]["metadata"]["name"] for line in lines.splitlines()]
         return True
 
