@@ -1,6 +1,7 @@
 """Parses the command line. Each command's module is imported only when it runs."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -21,6 +22,8 @@ def main() -> None:
         # Until the event loop takes over, nothing is in flight.
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        # Imports leave little garbage, and looking for it is a sixth of their time. `runtime.tune` ends this.
+        gc.disable()
     if "access_log" in args and flags.is_on(parser, "--access-log", args.access_log):
         from cachesvc.cli.logs import enable_access_log
 

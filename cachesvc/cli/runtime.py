@@ -18,6 +18,7 @@ _TRIM_EVERY = 10.0
 def tune() -> None:
     # What imports made lives for ever, so no collection need walk it again.
     gc.freeze()
+    gc.enable()
     # With its defaults, glibc maps and unmaps fresh pages for every response of a few hundred KB.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 1 << 20)

@@ -1,10 +1,12 @@
 """Finds the keys that have a label or field value. Every list of keys is sorted, as lists are."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from cachesvc.store import sizes
 from cachesvc.store.stored import StoredObject
+
+Entries = Iterable[tuple[str, str]]
 
 _NAME_BYTES = 192
 _LIST_BYTES = 96
@@ -24,7 +26,7 @@ class Index:
         keys = by_value.get(value, ()) if by_value else ()
         return (keys,) if isinstance(keys, str) else keys
 
-    def add(self, key: str, entries: Iterator[tuple[str, str]]) -> None:
+    def add(self, key: str, entries: Entries) -> None:
         postings, grown = self._postings, 0
         for name, value in entries:
             by_value = postings.get(name)
@@ -47,7 +49,7 @@ class Index:
                 grown += _value_bytes(value)
         self.bytes += grown
 
-    def remove(self, key: str, entries: Iterator[tuple[str, str]]) -> None:
+    def remove(self, key: str, entries: Entries) -> None:
         for name, value in entries:
             by_value = self._postings[name]
             keys = by_value[value]
@@ -69,16 +71,15 @@ def _value_bytes(value: str) -> int:
     return sizes.ENTRY + sizes.of_text(value)
 
 
-def label_entries(stored: StoredObject) -> Iterator[tuple[str, str]]:
-    return iter(stored.labels.items())
+def label_entries(stored: StoredObject) -> Entries:
+    return stored.labels.items()
 
 
-def field_entries(stored: StoredObject) -> Iterator[tuple[str, str]]:
-    for path, value in zip(stored.extractor.places, stored.values, strict=True):
-        if isinstance(value, str):
-            yield path, value
-        else:
-            yield from ((path, each) for each in value)
+def field_entries(stored: StoredObject) -> Entries:
+    entries = zip(stored.extractor.places, stored.values, strict=True)
+    if tuple not in map(type, stored.values):
+        return entries  # type: ignore[return-value]
+    return [(path, each) for path, it in entries for each in ((it,) if isinstance(it, str) else it)]
 
 
 def insert_key(keys: list[str], key: str) -> None:

@@ -55,10 +55,12 @@ class Store:
         self.objects[new.key] = new
         self._count(new, 1)
         if old is None or old.labels is not new.labels:
-            self._by_label.remove(new.key, label_entries(old) if old else iter(()))
+            if old:
+                self._by_label.remove(new.key, label_entries(old))
             self._by_label.add(new.key, label_entries(new))
         if old is None or old.extractor is not new.extractor or old.values is not new.values:
-            self._by_field.remove(new.key, field_entries(old) if old else iter(()))
+            if old:
+                self._by_field.remove(new.key, field_entries(old))
             self._by_field.add(new.key, field_entries(new))
         return old
 
@@ -109,19 +111,23 @@ class Store:
         self._extractor = extractor
         self._indexed = self._indexed.intersection(extractor.places)
         for key in self._keys.copy():
-            stored = self.objects.get(key)
-            if stored is None:
-                continue
-            self._count(stored, -1)
-            if stored.extractor is not extractor:
-                values = POOL.values(extractor.read(stored.body()).values)
-                self._by_field.remove(key, field_entries(stored))
-                stored.extractor, stored.values = extractor, values
-                self._by_field.add(key, field_entries(stored))
-            stored.refresh_packing(packer)
-            self._count(stored, 1)
+            if stored := self.objects.get(key):
+                if stored.extractor is not extractor:
+                    self._reindex(stored, extractor)
+                if not stored.is_well_packed(packer):
+                    self._count(stored, -1)
+                    stored.repack(packer)
+                    self._count(stored, 1)
             yield
         self._indexed = frozenset(extractor.places)
+
+    def _reindex(self, stored: StoredObject, extractor: FieldExtractor) -> None:
+        values = POOL.values(extractor.read(stored.body()).values)
+        self._count(stored, -1)
+        self._by_field.remove(stored.key, field_entries(stored))
+        stored.extractor, stored.values = extractor, values
+        self._by_field.add(stored.key, field_entries(stored))
+        self._count(stored, 1)
 
     def _count(self, stored: StoredObject, step: int) -> None:
         """`step` is 1 for an object that comes, and -1 for one that goes."""

@@ -92,10 +92,12 @@ class StoredObject:
         if successor is None or successor.labels is not self.labels:
             self.labels = folded(self.labels)
 
-    def refresh_packing(self, packer: Packer) -> None:
+    def is_well_packed(self, packer: Packer) -> bool:
         generation = self._codec.generation if self._codec else 0
-        if generation == 0 or generation <= packer.generation - _LIVE_GENERATIONS:
-            self._blob, self._codec = packer.repack(self.body())
+        return generation > max(0, packer.generation - _LIVE_GENERATIONS)
+
+    def repack(self, packer: Packer) -> None:
+        self._blob, self._codec = packer.repack(self.body())
 
 
 # By key.

@@ -122,7 +122,7 @@ class Informer:
         stored = self.schema.intake.admit(body, self.fields.extractor, known)
         if known and known.get(stored.key) is stored:
             self._shared_bytes += stored.own_size
-        else:
+        elif BUDGET.limit:
             BUDGET.note_growth(stored.size)
         return stored
 

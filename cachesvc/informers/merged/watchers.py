@@ -40,7 +40,7 @@ class MergedSubscription(Subscription):
         self._notify()
 
     def _has_disorder_ahead(self) -> bool:
-        return self._cursor is not None and self._cursor < self._log.disordered_until
+        return self.cursor is not None and self.cursor < self._log.disordered_until
 
 
 class Watchers(Broadcaster):

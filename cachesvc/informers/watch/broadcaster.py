@@ -36,7 +36,7 @@ class Broadcaster:
         self.history.append(item, now)
         audiences = self._audiences(item) if isinstance(item, Change) else [self.subscriptions]
         # A copy, since a listener may end its subscription.
-        for subscription in [each for audience in audiences for each in audience]:
+        for subscription in [each for audience in audiences for each in audience if each.cursor is None]:
             try:
                 subscription.note_change_at(position)
             except Exception:

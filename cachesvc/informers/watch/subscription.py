@@ -48,7 +48,7 @@ class Subscription:
         self.owes_bookmark = False
         self._link = link
         # None while it has read everything that concerns it, so that other objects' events cost it nothing.
-        self._cursor = cursor
+        self.cursor = cursor
         self._backlog: deque[Events] = deque()
         # The changes at `start` that an earlier informer or the apiserver gave it, by key and version.
         self._already_sent: _Sent = frozenset()
@@ -58,7 +58,7 @@ class Subscription:
 
     @property
     def caught_up(self) -> bool:
-        return self._cursor is None and not self._backlog
+        return self.cursor is None and not self._backlog
 
     @property
     def version(self) -> int:
@@ -86,12 +86,12 @@ class Subscription:
                     if self.ended:
                         return
                 self._backlog.popleft()
-            elif self._cursor is None or self._cursor == self._link.history.end:
-                self._cursor = None
+            elif self.cursor is None or self.cursor == self._link.history.end:
+                self.cursor = None
                 return
             else:
-                item = self._link.history.at(self._cursor)
-                self._cursor += 1
+                item = self._link.history.at(self.cursor)
+                self.cursor += 1
                 if isinstance(item, Gap):
                     self._backlog.append(self._replay([item], self._link.selector, self.start))
                 else:
@@ -99,7 +99,7 @@ class Subscription:
 
     def peek(self, longest: int) -> Batch | None:
         """All that is unread, if that is a short run of plain changes. `skip` then marks it as read."""
-        history, cursor = self._link.history, self._cursor
+        history, cursor = self._link.history, self.cursor
         if self.ended or self._backlog or cursor is None or not 0 < history.end - cursor <= longest:
             return None
         changes = history.since(cursor)
@@ -108,7 +108,7 @@ class Subscription:
         return Batch(changes, self._link.selector) if is_plain else None
 
     def skip(self) -> None:
-        self._cursor = None
+        self.cursor = None
 
     def end(self, error: Status | None = None) -> None:
         if not self.ended:
@@ -130,16 +130,16 @@ class Subscription:
 
     @property
     def has_lost_its_place(self) -> bool:
-        return self._cursor is not None and self._cursor < self._link.history.start
+        return self.cursor is not None and self.cursor < self._link.history.start
 
     def note_change_at(self, position: int) -> None:
-        if self._cursor is None:
-            self._cursor = position
-            self._notify()
+        """For one that has no cursor. The others will come to it anyway."""
+        self.cursor = position
+        self._notify()
 
     def move(self, link: Link, gap: Gap) -> None:
         """Goes on in another history, after all that it has yet to read in this one, and then `gap`."""
-        unread = [] if self._cursor is None else self._link.history.since(self._cursor)
+        unread = [] if self.cursor is None else self._link.history.since(self.cursor)
         self._backlog.append(self._replay(unread, self._link.selector, self.start, self._already_sent))
         if gap.changes or gap.version > gap.before:
             self._backlog.append(self._replay([gap], Selector(), self.start))
@@ -148,7 +148,7 @@ class Subscription:
         last = history.since(history.position_after(self.start - 1))
         sent = {(it.old.key, it.version) for it in last if isinstance(it, Change) and it.old}
         self._already_sent = frozenset(each for each in sent | self._already_sent if each[1] == self.start)
-        self._link, self._cursor = link, link.history.position_after(self.start)
+        self._link, self.cursor = link, link.history.position_after(self.start)
         self._notify()
 
     def _notify(self) -> None:
