@@ -90,6 +90,8 @@ class App:
         elif target and target.subresource and is_plain_tunnel(exchange.path):
             if refusal := self._writes.refusal_of_tunnel(exchange):
                 await exchange.refuse(refusal, [cache_status.REFUSED])
+            elif read and read.freshness.only_if_cached and answer:
+                await self._answer(exchange, read, answer)
             else:
                 await self._tunnels.serve(exchange, read)
         elif read and read.verb is Verb.WATCH and not read.target.subresource:

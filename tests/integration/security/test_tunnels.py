@@ -105,6 +105,14 @@ def test_another_identity_gets_no_tunnel_on_the_sidecars_credentials(cluster, li
     assert refusal(ask(listener, request)) == 401
 
 
+def test_only_if_cached_opens_no_tunnel(cluster, tunnelling, pod, kubelet):
+    only_cached, seen = {"Cache-Control": "only-if-cached"}, len(kubelet.headers_seen)
+    upgrade = handshake(cluster, "websocket", f"{pod}/{COMMAND}", **only_cached)
+    plain = head("GET", f"/api/v1/nodes/{kubelet.node}/proxy/stats", only_cached)
+    assert [refusal(ask(tunnelling, each)) for each in (upgrade, plain)] == [504, 504]
+    assert len(kubelet.headers_seen) == seen
+
+
 def test_worker_whose_claim_has_ended_gets_no_tunnel(cluster, tunnelling, pod):
     request = handshake(cluster, "spdy", f"/cachesvc/claimed/ended-1{pod}/{COMMAND}")
     assert refusal(ask(tunnelling, request)) == 410
