@@ -1,5 +1,6 @@
 import asyncio
 import errno
+import sys
 import threading
 
 from cachesvc.server.admin.deferred import Deferred
@@ -41,5 +42,6 @@ def test_build_that_lacked_a_descriptor_is_tried_again():
             raise failures.pop()
         return answering
 
-    app = Deferred(build)
+    app, usual = Deferred(build), sys.getswitchinterval()
     assert [asyncio.run(status_from(app)) for _ in range(2)] == [503, 200]
+    assert sys.getswitchinterval() == usual
