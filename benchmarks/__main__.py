@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Container
 from pathlib import Path
 
 from benchmarks import builds, chart, results
@@ -50,12 +51,13 @@ def measure(stages: list[Stage], options: argparse.Namespace) -> None:
     progress("Done")
 
 
-def kept(folder: Path) -> list[results.Section]:
-    return results.load(folder, [*SECTIONS, *SCALE_SECTIONS])
+def kept(folder: Path, but: Container[str] = ()) -> list[results.Section]:
+    return results.load(folder, [name for name in (*SECTIONS, *SCALE_SECTIONS) if name not in but])
 
 
 def report(options: argparse.Namespace) -> None:
-    sections = kept(options.results)
+    if not (sections := kept(options.results)):
+        raise BenchmarkError(f"{options.results} holds no results.")
     for section in sections:
         print(f"\n{section.caption}")
         for row in section.rows:
@@ -80,11 +82,21 @@ def hold(stages: list[Stage]) -> None:
     signal.pause()
 
 
+def make_folder(option: str, path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BenchmarkError(f"{option}: cannot make the folder {path}: {error.strerror}") from error
+
+
 def stage_and_run(options: argparse.Namespace) -> None:
     # What can be refused comes before what takes minutes.
     commits = dict.fromkeys(map(builds.resolve, options.against))
-    if options.results:
-        results.prepare(options.results)
+    for option, path in (("--data", options.data), ("--results", options.results)):
+        if path:
+            make_folder(option, path)
+    if options.results and options.chart:
+        kept(options.results, but=options.sections)  # The chart will need to read them.
     # Children inherit this, and the usual 1,024 files are too few for a thousand watchers.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

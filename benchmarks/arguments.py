@@ -71,7 +71,10 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     sections = SCALE_SECTIONS if options.scale else SECTIONS
     if unknown := set(options.only or ()) - set(sections):
-        parser.error(f"no section is called {min(unknown)}. Choose from {choices}")
+        name = min(unknown)
+        if name in SECTIONS | SCALE_SECTIONS:
+            parser.error(f"the section {name} runs only {'without' if options.scale else 'with'} --scale")
+        parser.error(f"no section is called {name}. Choose from {choices}")
     if options.pods is None:
         options.pods = max(_FEWER_PODS.get(name, _PODS) for name in options.only or sections)
     if options.pods < 2 * PODS_PER_NAMESPACE or options.pods % PODS_PER_NAMESPACE:
@@ -80,6 +83,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds takes 1 or more")
     if options.chart and not options.chart.parent.is_dir():
         parser.error(f"--chart: there is no folder {options.chart.parent}")
+    if options.chart and options.chart.is_dir():
+        parser.error(f"--chart takes a file, and {options.chart} is a folder")
     if options.report and not options.results:
         parser.error("--report needs --results")
     if sys.platform != "linux":

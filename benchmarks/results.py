@@ -15,13 +15,6 @@ class Section:
     rows: list[Row]
 
 
-def prepare(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BenchmarkError(f"Cannot keep results in {folder}: {error.strerror}") from error
-
-
 def save(folder: Path, name: str, section: Section) -> None:
     # Not JSON, which cannot hold an infinite ratio.
     (folder / f"{name}.msgpack").write_bytes(msgspec.msgpack.encode(section))
@@ -34,7 +27,5 @@ def load(folder: Path, names: Iterable[str]) -> list[Section]:
         try:
             sections.append(msgspec.msgpack.decode(path.read_bytes(), type=Section))
         except (OSError, msgspec.DecodeError) as error:
-            raise BenchmarkError(f"Cannot read {path}: {error}") from error
-    if not sections:
-        raise BenchmarkError(f"{folder} holds no results.")
+            raise BenchmarkError(f"Cannot read {path}: {error}. Remove it, or measure it again.") from error
     return sections
