@@ -30,7 +30,7 @@ def describe(stages: list[Stage]) -> str:
     return (
         f"{' and '.join(f'{s.data.pods:,}' for s in stages)} pods; kube-apiserver {apiserver}, etcd {etcd}, "
         f"Python {platform.python_version()}, {len(os.sched_getaffinity(0))} shared cores. "
-        f"Median and range of {stage.rounds} rounds."
+        f"Median and range of {stage.rounds} rounds, at {builds.describe_working_tree()}."
     )
 
 

@@ -52,7 +52,8 @@ def parse_arguments() -> argparse.Namespace:
         "--pods",
         type=int,
         metavar="N",
-        help=f"pods in the cluster (default: {_PODS}, or fewer if the sections need fewer)",
+        help=f"pods in the cluster, a multiple of {PODS_PER_NAMESPACE}. The targets are set for the default: "
+        f"{_PODS}, or fewer if the sections need fewer",
     )
     add("--rounds", type=int, default=3, metavar="N", help="times to measure each (default: %(default)s)")
     add("--scale", action="store_true", help=f"compare with a cluster of {SCALE_FACTOR} times as many pods")
@@ -87,6 +88,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--chart takes a file, and {options.chart} is a folder")
     if options.report and not options.results:
         parser.error("--report needs --results")
+    if options.report and options.only:
+        parser.error("--report prints every section that was kept, so it takes no --only")
     if sys.platform != "linux":
         parser.error("memory and CPU time are read in ways that only Linux offers")
     options.sections = {name: run for name, run in sections.items() if name in (options.only or sections)}

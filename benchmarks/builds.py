@@ -44,6 +44,13 @@ def resolve(revision: str) -> str:
     return commit
 
 
+def describe_working_tree() -> str:
+    try:
+        return _run("No commit", "git", "describe", "--always", "--dirty", "--exclude=*").strip()
+    except BenchmarkError:
+        return "a tree with no commit"
+
+
 def working_tree() -> Build:
     progress("Installing the working tree")
     folder = _folder(f"tree-{hashlib.sha256(os.fsencode(ROOT)).hexdigest()[:8]}")

@@ -50,7 +50,10 @@ func (e endpoint) connect() *connection {
 	socket := must(net.Dial("tcp", address.Host))
 	check(socket.SetDeadline(time.Now().Add(timeLimit)))
 	if address.Scheme == "https" {
-		socket = tls.Client(socket, e.tlsConfig())
+		// Left to the first write, the handshake would be timed as part of a read.
+		secure := tls.Client(socket, e.tlsConfig())
+		check(secure.Handshake())
+		socket = secure
 	}
 	headers := "Host: " + address.Host + "\r\nUser-Agent: bench\r\nAccept: application/json\r\n"
 	if e.Token != "" {

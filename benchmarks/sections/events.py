@@ -52,7 +52,7 @@ def _fan_out(stage: Stage, sidecars: dict[str, Sidecar], interval: float, pace: 
     }
     used = interleave(stage.rounds, cases, cpu)
     # The apiserver is not charged for the writes. The sidecar is charged for everything, storing included.
-    writes = min(used.pop("writes alone"))
+    writes = statistics.median(used.pop("writes alone"))
     used["apiserver"] = [seconds - writes for seconds in used["apiserver"]]
     deliveries = [_FAN_OUT_WRITES * _WATCHERS] * stage.rounds
     rates = {name: ratios(deliveries, seconds) for name, seconds in used.items()}
