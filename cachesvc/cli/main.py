@@ -22,6 +22,7 @@ def main() -> None:
         # Until the event loop takes over, nothing is in flight.
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # It inherits those that `run` blocks.
         # Imports leave little garbage, and looking for it is a sixth of their time. `runtime.tune` ends this.
         gc.disable()
     if "access_log" in args and flags.is_on(parser, "--access-log", args.access_log):

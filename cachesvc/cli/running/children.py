@@ -71,15 +71,17 @@ class Children:
 
     def start_sidecar(self, arguments: list[str], log: int) -> None:
         """Its own session keeps Ctrl-C from it. Its temporary files go with the folder."""
-        streams = [
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_DUP2, log, 1),
-            (os.POSIX_SPAWN_DUP2, log, 2),
-        ]
-        environment = os.environ | {"TMPDIR": str(self.folder)}
-        self._sidecar = os.posix_spawn(
-            arguments[0], arguments, environment, file_actions=streams, setsid=True, setsigmask=()
+        # Not posix_spawn, which in some builds of Python, such as conda's, cannot start a session.
+        # It is kept, since `subprocess` would reap a process that it had been left with.
+        self._sidecar_process = subprocess.Popen(
+            arguments,
+            env=os.environ | {"TMPDIR": str(self.folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         )
+        self._sidecar = self._sidecar_process.pid
         self._tell_janitor()
 
     def start_command(self, arguments: list[str], environment: Mapping[str, str]) -> None:
