@@ -26,6 +26,7 @@ from cachesvc.upstream.client import Upstream
 
 # Paths below these, such as /livez/ping, are the apiserver's.
 _OWN_PATHS = frozenset({"/metrics", "/livez", "/healthz", "/readyz", "/cachesvc"})
+_READS = ("GET", "HEAD", "OPTIONS")
 
 
 class App:
@@ -90,15 +91,15 @@ class App:
         elif target and target.subresource and is_plain_tunnel(exchange.path):
             if refusal := self._writes.refusal_of_tunnel(exchange):
                 await exchange.refuse(refusal, [cache_status.REFUSED])
-            elif read and read.freshness.only_if_cached and answer:
-                await self._answer(exchange, read, answer)
+            elif _wants_cache_alone(exchange):
+                await self._refuse_uncached(exchange, read, Reason.SUBRESOURCE)
             else:
                 await self._tunnels.serve(exchange, read)
         elif read and read.verb is Verb.WATCH and not read.target.subresource:
             await self.watches.serve(exchange, read)
         elif exchange.is_websocket:
             await exchange.refuse(Status(400, "only a watch can use WebSocket"), [cache_status.REFUSED])
-        elif exchange.method not in ("GET", "HEAD", "OPTIONS"):
+        elif exchange.method not in _READS:
             self._stats.count_write(exchange, target)
             await self._writes.serve(exchange, target)
         elif read and answer:
@@ -116,6 +117,7 @@ class App:
         match answer:
             case ObjectHit():
                 self._stats.count_hit(exchange.arrived, read, answer.origin)
+                await exchange.connection.drain()
                 known_tags = exchange.headers.get(b"if-none-match", b"")
                 await exchange.reply(object_reply(read, answer, exchange.wants_pretty, known_tags))
             case ListHit():
@@ -138,8 +140,16 @@ class App:
                 await exchange.refuse(status, [cache_status.rejected(reason)])
 
     async def _pass_through(self, exchange: Exchange, reason: Reason) -> None:
-        if parse_cache_control(exchange.headers.get(b"cache-control", b"")).only_if_cached:
-            self._stats.count_other(exchange, None, reason, exists=False)
-            await exchange.refuse(not_cached(reason), [cache_status.rejected(reason)])
+        if _wants_cache_alone(exchange):
+            await self._refuse_uncached(exchange, None, reason)
         else:
             await self._forwarder.read(exchange, None, reason)
+
+    async def _refuse_uncached(self, exchange: Exchange, read: Read | None, reason: Reason) -> None:
+        self._stats.count_other(exchange, read, reason, exists=False)
+        await exchange.refuse(not_cached(reason), [cache_status.rejected(reason)])
+
+
+def _wants_cache_alone(exchange: Exchange) -> bool:
+    freshness = parse_cache_control(exchange.headers.get(b"cache-control", b""))
+    return freshness.only_if_cached and exchange.method in _READS

@@ -133,9 +133,9 @@ class Subscription:
         return self.cursor is not None and self.cursor < self._link.history.start
 
     def note_change_at(self, position: int) -> None:
-        """For one that has no cursor. The others will come to it anyway."""
-        self.cursor = position
-        self._notify()
+        if self.cursor is None:
+            self.cursor = position
+            self._notify()
 
     def move(self, link: Link, gap: Gap) -> None:
         """Goes on in another history, after all that it has yet to read in this one, and then `gap`."""

@@ -1,17 +1,23 @@
 """Answers together the GETs that arrive in one round of the event loop."""
 
 import asyncio
+import logging
 from typing import Any, Protocol
 
 from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.shortcut import Shortcut
 
+log = logging.getLogger(__name__)
+
 
 class Asker(Protocol):
-    transport: asyncio.Transport
+    def has_room(self) -> bool:
+        """A response may be made for it now."""
 
-    def take_outcome(self, data: bytes, outcome: object) -> bytes | None:
-        """Takes what the shortcut made of `data`. Returns a response that is still to be written."""
+    def take_outcome(self, data: bytes, outcome: object, outbox: Outbox) -> None:
+        """Takes what the shortcut made of `data`, or None if it was not asked."""
+
+    def abort(self) -> None: ...
 
 
 class Batch:
@@ -29,12 +35,13 @@ class Batch:
         waiting, self.waiting = self.waiting, {}
         outbox = Outbox()
         for asker, data in waiting.items():
-            if asker.transport.is_closing():
-                continue
             try:
-                outcome = self._shortcut.reply_to(data)
+                outcome = self._shortcut.reply_to(data) if asker.has_room() else None
             except Exception:
                 outcome = None  # The application will meet it too, and report it to that client alone.
-            if response := asker.take_outcome(data, outcome):
-                outbox.add(asker.transport, response)
+            try:
+                asker.take_outcome(data, outcome, outbox)
+            except Exception:
+                log.exception("closed a connection that failed unexpectedly")
+                asker.abort()
         outbox.send()

@@ -7,13 +7,13 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from cachesvc.kube import Status
-from cachesvc.server.http import framing, spare
+from cachesvc.server.http import framing, shortcut, spare
 from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
 from cachesvc.server.http.batch import Batch
 from cachesvc.server.http.direct import SMALL_BODY, DirectProtocol
 from cachesvc.server.http.exchange import BEGUN, CONNECTION, PIPE, REFUSED, Reply
+from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.pipe import Pipe
-from cachesvc.server.http.unread import EVICTED
 from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request, refusing_bodies
 
 MAX_HEAD = 64 << 10
@@ -54,22 +54,24 @@ class HttpProtocol(DirectProtocol):
         if (batch := self._batch) and self in batch.waiting:
             batch.answer()
         is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
-        if batch and is_idle and data.startswith(b"GET ") and not (self.flow.write_paused or EVICTED):
+        if batch and is_idle and shortcut.may_take(data):
             batch.add(self, data)
         elif self._pipe:
             self._pipe.incoming.feed_data(data)
         else:
             self._parse(data)
 
-    def take_outcome(self, data: bytes, outcome: object) -> bytes | None:
-        if self._refused:
-            return None
+    def eof_received(self) -> None:
+        if self._batch and self in self._batch.waiting:
+            self._batch.answer()
+
+    def take_outcome(self, data: bytes, outcome: object, outbox: Outbox) -> None:
         if type(outcome) is Reply:
-            return self._write_unless_small(outcome)
-        self._parse(data)
-        if outcome and not self._refused:
-            self.scope[BEGUN] = outcome  # type: ignore[literal-required]
-        return None
+            self._write_reply(outcome, outbox)
+        elif not self.transport.is_closing():
+            self._parse(data)
+            if outcome and not self._refused:
+                self.scope[BEGUN] = outcome  # type: ignore[literal-required]
 
     def _parse(self, data: bytes) -> None:
         while data and not self._refused:

@@ -23,14 +23,18 @@ class DirectProtocol(Outlet, HttpToolsProtocol):
     def is_writable(self) -> bool:
         return not (self.flow.write_paused or self._refused or self.transport.is_closing())
 
+    def has_room(self) -> bool:
+        """For more of a response, both in this connection and in the memory budget."""
+        return self.is_writable() and not EVICTED
+
     def try_write_chunk(self, chunk: bytes, outbox: Outbox) -> bool:
-        if (writable := self.is_writable() and not EVICTED) and chunk:
+        if (writable := self.has_room()) and chunk:
             self.last_write = len(chunk)
             outbox.add_chunk(self.transport, chunk)
         return writable
 
     def try_write_pieces(self, pieces: Pieces) -> bool:
-        if writable := self.is_writable() and not EVICTED:
+        if writable := self.has_room():
             self.last_write = length = sum(map(len, pieces))
             self._write_large((b"%x\r\n" % length, *pieces, b"\r\n"))
         return writable
@@ -49,21 +53,20 @@ class DirectProtocol(Outlet, HttpToolsProtocol):
             return False
         if (method := cycle.scope["method"]) != "GET" and (method == "HEAD" or cycle.more_body):
             return False
-        if response := self._write_unless_small(reply):
-            self.transport.write(response)
+        self._write_reply(reply, outbox := Outbox())
+        outbox.send()
         cycle.response_started = cycle.response_complete = True
         cycle.message_event.set()
         self.on_response_complete()
         return True
 
-    def _write_unless_small(self, reply: Reply) -> bytes | None:
-        """A small one is returned, whole, for the caller to write."""
+    def _write_reply(self, reply: Reply, outbox: Outbox) -> None:
         self.last_write = length = sum(map(len, reply.pieces))
         head = framing.response_head(reply, length, self.server_state.default_headers)
         if length < _LARGE_BODY:
-            return b"".join((head, *reply.pieces))
-        self._write_large((head, *reply.pieces))
-        return None
+            outbox.add(self.transport, b"".join((head, *reply.pieces)))
+        else:
+            self._write_large((head, *reply.pieces))
 
     def _write_large(self, pieces: Pieces) -> None:
         # TLS would make a record of each piece.

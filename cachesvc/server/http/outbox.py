@@ -6,6 +6,7 @@ cheaper than alternating between them and Python.
 
 import asyncio
 
+# The memory budget learns of a write only once it is made. Shared bytes count each time: TLS copies them.
 _MOST_BYTES = 512 << 10
 
 
@@ -25,11 +26,9 @@ class Outbox:
 
     def add_chunk(self, transport: asyncio.Transport, chunk: bytes) -> None:
         """More of a chunked response. Those who are given the same chunk in a row share one copy."""
-        if chunk is self._last_chunk:
-            self._writes.append((transport, self._last_framed))
-        else:
+        if chunk is not self._last_chunk:
             self._last_chunk, self._last_framed = chunk, b"%x\r\n%b\r\n" % (len(chunk), chunk)
-            self.add(transport, self._last_framed)
+        self.add(transport, self._last_framed)
 
     def send(self) -> None:
         writes, self._writes, self._bytes = self._writes, [], 0

@@ -23,6 +23,11 @@ _REMEMBER_SECONDS = 1.0
 _UNUSUAL_HEADERS = frozenset({b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
 
 
+def may_take(data: bytes) -> bool:
+    """Only such requests are worth holding for a `Shortcut`, and no budget counts them meanwhile."""
+    return len(data) <= _LONGEST_REQUEST and data.startswith(b"GET ")
+
+
 class Responder(Protocol[_Client]):
     def admit(self, headers: Headers, is_tls: bool) -> _Client | None:
         """What these headers mean, or None if a request that bears them must go to the application."""
@@ -41,7 +46,7 @@ class Shortcut(Generic[_Client]):
 
     def reply_to(self, data: bytes) -> object:
         """What the responder gives, or None unless `data` is exactly one request."""
-        if len(data) > _LONGEST_REQUEST or not (line := _REQUEST_LINE.match(data)):
+        if not (line := _REQUEST_LINE.match(data)):
             return None
         arrived, fields = clock.now(), data[line.end() :]
         if arrived > self._forget_at:

@@ -47,6 +47,7 @@ class TlsProtocol(asyncio.Protocol):
         if data:
             self._plain.protocol.data_received(data)
         if tls.has_ended:
+            self._plain.protocol.eof_received()
             self._plain.close()
 
     def connection_lost(self, error: Exception | None) -> None:

@@ -3,9 +3,11 @@
 import socket
 import ssl
 import struct
+from urllib.parse import urlsplit
 
 import pytest
 
+from cachesvc.upstream.http.tls import Tls
 from tests.support.by_hand import WEBSOCKET, Wire, ask, head, refusal
 from tests.support.client import Client
 from tests.support.objects import configmap
@@ -40,6 +42,17 @@ def test_last_response_is_whole_and_ends_with_a_close_notify(serving, configmaps
         wire.socket.suppress_ragged_eofs = False
         wire.send(head("GET", f"{configmaps}/large", serving.bearer | {"Connection": "close"}))
         assert (len(wire.response().json["data"]["text"]), wire.rest()) == (900_000, b"")
+
+
+def test_hit_is_answered_though_its_close_notify_came_with_it(serving, configmaps):
+    url, tls = urlsplit(serving.tls_url), Tls(serving.secure().tls, "127.0.0.1")
+    with socket.create_connection((url.hostname, url.port), timeout=30) as plain:
+        while not tls.is_established:
+            plain.sendall(b"".join(tls.encrypt(())))
+            tls.decrypt(plain.recv(65536))
+        request = head("GET", f"{configmaps}?labelSelector=none", serving.bearer)
+        plain.sendall(b"".join([*tls.encrypt([request]), tls.farewell()]))
+        assert tls.decrypt(plain.makefile("rb").read()).startswith(b"HTTP/1.1 200")
 
 
 def test_plain_http_is_told_what_the_port_speaks(serving):

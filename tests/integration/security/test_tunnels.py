@@ -108,8 +108,10 @@ def test_another_identity_gets_no_tunnel_on_the_sidecars_credentials(cluster, li
 def test_only_if_cached_opens_no_tunnel(cluster, tunnelling, pod, kubelet):
     only_cached, seen = {"Cache-Control": "only-if-cached"}, len(kubelet.headers_seen)
     upgrade = handshake(cluster, "websocket", f"{pod}/{COMMAND}", **only_cached)
-    plain = head("GET", f"/api/v1/nodes/{kubelet.node}/proxy/stats", only_cached)
+    stats = f"/api/v1/nodes/{kubelet.node}/proxy/stats"
+    plain = head("GET", stats, only_cached)
     assert [refusal(ask(tunnelling, each)) for each in (upgrade, plain)] == [504, 504]
+    assert tunnelling.request("HEAD", stats, headers=only_cached).status == 504
     assert len(kubelet.headers_seen) == seen
 
 

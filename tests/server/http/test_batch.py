@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from unittest.mock import Mock
 
 import uvloop
 
@@ -76,5 +77,36 @@ def test_requests_that_arrive_in_one_round_on_one_connection_are_answered_in_ord
         for path in paths:
             connection.data_received(head("GET", path))
         assert [(await body_of(reader)).split()[1] for _ in paths] == paths
+
+    on_listener(test)
+
+
+def test_connection_that_fails_is_closed_and_the_rest_of_its_round_is_answered(caplog):
+    async def test(connect, listener):
+        clients, connections = [], []
+        for _ in range(3):
+            clients.append(await connect())
+            clients[-1][1].write(head("GET", "/0/first"))
+            await body_of(clients[-1][0])
+            connections += listener.server_state.connections - set(connections)
+        connections[1]._parse = Mock(side_effect=OSError)
+        for connection, path in zip(connections, ["/0/a", "/other", "/0/c"], strict=True):
+            connection.data_received(head("GET", path))
+        assert [await body_of(clients[n][0]) for n in (0, 2)] == ["shortcut /0/a", "shortcut /0/c"]
+        assert await clients[1][0].read() == b""
+
+    on_listener(test)
+    assert "failed unexpectedly" in caplog.text
+
+
+def test_long_request_is_not_held_for_the_round():
+    async def test(connect, listener):
+        reader, writer = await connect()
+        writer.write(head("GET", "/0/first"))
+        await body_of(reader)
+        [connection] = listener.server_state.connections
+        connection.data_received(head("GET", "/0/a", {"X-Padding": "x" * 9000}))
+        assert not connection._batch.waiting
+        assert await body_of(reader) == "application /0/a"
 
     on_listener(test)

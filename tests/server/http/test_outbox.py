@@ -28,7 +28,7 @@ def test_each_transport_gets_its_own_bytes_in_order(writes):
 def test_a_crowd_shares_one_copy_of_a_chunk_and_the_departed_get_none():
     outbox, transports = Outbox(), [Transport() for _ in range(100)]
     for each in transports:
-        outbox.add_chunk(each, BODIES[2])
+        outbox.add_chunk(each, BODIES[1])
     departed = transports.pop(50)
     departed.closing = True
     outbox.send()
@@ -36,8 +36,8 @@ def test_a_crowd_shares_one_copy_of_a_chunk_and_the_departed_get_none():
     assert departed.written == []
 
 
-def test_different_chunks_do_not_pile_up():
-    outbox, transport = Outbox(), Transport()
-    for number in range(100):
-        outbox.add_chunk(transport, bytes([number]) * 100_000)
+def test_writes_do_not_pile_up_even_if_they_share_a_chunk():
+    outbox, transport, chunk = Outbox(), Transport(), bytes(100_000)
+    for _ in range(100):
+        outbox.add_chunk(transport, chunk)
     assert len(transport.written) > 90
