@@ -231,6 +231,10 @@ class HttpProtocol(DirectProtocol):
         self._abandon_requests()
         if self._is_logged and not running:
             self._log_refusal(status)
+        if self._in_head and not self._is_between_requests:
+            # No budget counts a refused connection, so it must not linger with the head that it was reading.
+            self.headers.clear()
+            self.url, self.parser = b"", httptools.HttpRequestParser(self)
         if running and (running.response_started or (is_writing and status.code in (408, 429))):
             self.transport.abort()
             return

@@ -50,6 +50,16 @@ async def body_of(reader):
     return (await reader.readexactly(length)).decode().strip()
 
 
+async def both_ends(connect, listener):
+    """A new client's reader, and the listener's side of it, to be given bytes within one round."""
+    before = set(listener.server_state.connections)
+    reader, reader.writer = await connect()
+    reader.writer.write(head("GET", "/0/first"))
+    await body_of(reader)
+    [connection] = listener.server_state.connections - before
+    return reader, connection
+
+
 def test_each_of_a_crowd_gets_its_own_answer_whatever_becomes_of_the_others():
     paths = [path for n in range(40) for path in (f"/0/{n}", f"/100000/{n}", f"/other/{n}", "/broken")]
 
@@ -70,10 +80,7 @@ def test_requests_that_arrive_in_one_round_on_one_connection_are_answered_in_ord
     paths = ["/0/a", "/0/b", "/other", "/0/c"]
 
     async def test(connect, listener):
-        reader, writer = await connect()
-        writer.write(head("GET", "/0/first"))
-        await body_of(reader)
-        [connection] = listener.server_state.connections
+        reader, connection = await both_ends(connect, listener)
         for path in paths:
             connection.data_received(head("GET", path))
         assert [(await body_of(reader)).split()[1] for _ in paths] == paths
@@ -83,28 +90,30 @@ def test_requests_that_arrive_in_one_round_on_one_connection_are_answered_in_ord
 
 def test_connection_that_fails_is_closed_and_the_rest_of_its_round_is_answered(caplog):
     async def test(connect, listener):
-        clients, connections = [], []
-        for _ in range(3):
-            clients.append(await connect())
-            clients[-1][1].write(head("GET", "/0/first"))
-            await body_of(clients[-1][0])
-            connections += listener.server_state.connections - set(connections)
+        readers, connections = zip(*[await both_ends(connect, listener) for _ in range(3)], strict=True)
         connections[1]._parse = Mock(side_effect=OSError)
         for connection, path in zip(connections, ["/0/a", "/other", "/0/c"], strict=True):
             connection.data_received(head("GET", path))
-        assert [await body_of(clients[n][0]) for n in (0, 2)] == ["shortcut /0/a", "shortcut /0/c"]
-        assert await clients[1][0].read() == b""
+        assert [await body_of(readers[n]) for n in (0, 2)] == ["shortcut /0/a", "shortcut /0/c"]
+        assert await readers[1].read() == b""
 
     on_listener(test)
     assert "failed unexpectedly" in caplog.text
 
 
+def test_refused_head_is_not_kept_while_its_connection_lingers():
+    async def test(connect, listener):
+        reader, connection = await both_ends(connect, listener)
+        connection.data_received(head("GET", "/0/a", {"X-Padding": "x" * 100_000}))
+        assert (connection.headers, connection.scope["headers"]) == ([], [])
+        assert (await reader.read()).startswith(b"HTTP/1.1 431")
+
+    on_listener(test)
+
+
 def test_long_request_is_not_held_for_the_round():
     async def test(connect, listener):
-        reader, writer = await connect()
-        writer.write(head("GET", "/0/first"))
-        await body_of(reader)
-        [connection] = listener.server_state.connections
+        reader, connection = await both_ends(connect, listener)
         connection.data_received(head("GET", "/0/a", {"X-Padding": "x" * 9000}))
         assert not connection._batch.waiting
         assert await body_of(reader) == "application /0/a"
