@@ -79,6 +79,7 @@ class Children:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
+            close_fds=False,  # For a file such as `--config <(…)`.
             start_new_session=True,
         )
         self._sidecar = self._sidecar_process.pid

@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -11,6 +13,7 @@ from tests.support.commands import cachesvc
 from tests.support.identities import Account
 from tests.support.objects import configmap
 from tests.support.runs import Run, family_of, needs_proc
+from tests.support.sidecar import isolated_env
 from tests.support.waiting import wait_until
 
 
@@ -38,6 +41,13 @@ def test_command_reads_through_a_sidecar_in_its_own_namespace_and_gets_a_suggest
         "allowWrites": True,
         "resources": [{"resource": "v1/configmaps", "namespaces": [namespace]}],
     }
+
+
+def test_sidecar_reads_a_config_from_the_shells_pipe(cluster, tmp_path):
+    script = '"$0" -m cachesvc run --kubeconfig "$1" --config <(echo "resources: [v1/nodes]") -- echo ran'
+    command = ["bash", "-c", script, sys.executable, cluster.kubeconfig]
+    done = subprocess.run(command, env=isolated_env(tmp_path), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
 
 
 @needs_proc
