@@ -107,7 +107,9 @@ class CachedWatch:
 
     async def _send(self, events: Events, render: Callable[[WatchEvent], bytes]) -> None:
         lines: list[bytes] = []
-        size = 0
+        size, connection = 0, self._sink.exchange.connection
+        # It waits before it renders, since no budget counts lines that are not yet written.
+        await connection.drain()
         for steps, event in enumerate(events, 1):
             if event is not None and self._style.passes(event):
                 lines.append(render(event))
@@ -119,6 +121,7 @@ class CachedWatch:
                     await self._sink.send(lines)
                 lines, size = [], 0
                 await asyncio.sleep(0)
+                await connection.drain()
         if lines:
             await self._sink.send(lines)
 

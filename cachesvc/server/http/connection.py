@@ -61,9 +61,12 @@ class HttpProtocol(DirectProtocol):
         else:
             self._parse(data)
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:  # type: ignore[override]
         if self._batch and self in self._batch.waiting:
             self._batch.answer()
+        # The last request's task may not have taken its first step, in which it answers a hit.
+        self.loop.call_soon(self.transport.close)
+        return True
 
     def take_outcome(self, data: bytes, outcome: object, outbox: Outbox) -> None:
         if type(outcome) is Reply:
@@ -74,7 +77,7 @@ class HttpProtocol(DirectProtocol):
                 self.scope[BEGUN] = outcome  # type: ignore[literal-required]
 
     def _parse(self, data: bytes) -> None:
-        while data and not self._refused:
+        while data and not (self._refused or self.transport.is_closing()):
             self._undelivered += len(data)
             try:
                 self.parser.feed_data(data)
@@ -118,8 +121,18 @@ class HttpProtocol(DirectProtocol):
                 cycle, app = self.pipeline.pop()
                 self._pipelined_bytes -= cycle.scope.get(_QUEUED_BYTES, 0)  # type: ignore[operator]
                 self._start_asgi_task(cycle, app)
+        self._forget_if_finished()
         if self._backlog:
             self._backlog.note_progress()
+
+    def _forget_if_finished(self) -> None:
+        if self._is_between_requests and self.cycle and self.cycle.response_complete:
+            self._forget_request()
+
+    def _forget_request(self) -> None:
+        """A head can grow twentyfold as it is parsed, and no budget counts an idle or refused connection."""
+        self.cycle = self._running = self.scope = self.headers = None  # type: ignore[assignment]
+        self.url = b""
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
@@ -178,6 +191,7 @@ class HttpProtocol(DirectProtocol):
         if not self.parser.should_upgrade():
             self._is_between_requests = True
             super().on_message_complete()
+            self._forget_if_finished()
 
     def _open_pipe(self) -> None:
         if self._running and not self._running.response_complete:
@@ -189,7 +203,8 @@ class HttpProtocol(DirectProtocol):
         super().on_headers_complete()
 
     def _end_response(self) -> None:
-        self.cycle.response_started = self.cycle.response_complete = True
+        if self.cycle:
+            self.cycle.response_started = self.cycle.response_complete = True
 
     def _upgrade(self, rest: bytes) -> bytes:
         """Returns what the parser must be fed next."""
@@ -202,11 +217,10 @@ class HttpProtocol(DirectProtocol):
             head = framing.request_without_upgrade(self.parser.get_method(), self.url, self.headers)
             self.parser = httptools.HttpRequestParser(self)
             return head + rest
-        elif self._running and not self._running.response_complete:
+        elif self.flow.write_paused or (self._running and not self._running.response_complete):
             self._refuse(Status(400, "a WebSocket handshake cannot be pipelined"))
         else:
             # This protocol will not hear that the connection is lost.
-            self._stop_waiting()
             self._abandon_requests()
             self.handle_websocket_upgrade()
         return b""
@@ -231,10 +245,8 @@ class HttpProtocol(DirectProtocol):
         self._abandon_requests()
         if self._is_logged and not running:
             self._log_refusal(status)
-        if self._in_head and not self._is_between_requests:
-            # No budget counts a refused connection, so it must not linger with the head that it was reading.
-            self.headers.clear()
-            self.url, self.parser = b"", httptools.HttpRequestParser(self)
+        self._forget_request()
+        self.parser = httptools.HttpRequestParser(self)  # The old one may hold part of a header.
         if running and (running.response_started or (is_writing and status.code in (408, 429))):
             self.transport.abort()
             return

@@ -46,9 +46,11 @@ class TlsProtocol(asyncio.Protocol):
             return
         if data:
             self._plain.protocol.data_received(data)
-        if tls.has_ended:
-            self._plain.protocol.eof_received()
+        if tls.has_ended and not self.eof_received():
             self._plain.close()
+
+    def eof_received(self) -> bool | None:
+        return self._plain.protocol.eof_received()
 
     def connection_lost(self, error: Exception | None) -> None:
         protocol, self._plain.protocol = self._plain.protocol, asyncio.Protocol()  # Breaks their cycle.

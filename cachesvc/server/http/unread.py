@@ -50,7 +50,6 @@ class Outlet(asyncio.Protocol):
         self._stop_waiting()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        EVICTED.discard(self)
         self._stop_waiting()
         self.pins = None
         super().connection_lost(exc)
@@ -66,6 +65,8 @@ class Outlet(asyncio.Protocol):
     def _evict(self) -> bool:
         EVICTED.add(self)
         self.abort()
+        # Not left to `connection_lost`: if that went to another protocol, every writer would wait for ever.
+        self.loop.call_soon(EVICTED.discard, self)
         return True
 
     def _stop_waiting(self) -> None:

@@ -32,20 +32,21 @@ def with_small_buffer(client):
     return client.tls.wrap_socket(plain, server_hostname=url.hostname)
 
 
-@pytest.mark.parametrize("verb", ["get", "watch"])
+@pytest.mark.parametrize("verb", ["get", "watch", "watch with state"])
 def test_peak_stays_within_the_budget(api, cluster, configmaps, tmp_path, verb):
     entry = {"resource": "v1/configmaps", "namespaces": [configmaps.split("/")[4]]}
     config = {"resources": [entry], "maxMemory": f"{BUDGET_MIB}Mi"}
     args = ["--tls-listen", "127.0.0.1:0", "--client-dir", tmp_path / "client", "--tls-dir", tmp_path / "tls"]
     with Sidecar(tmp_path, cluster.kubeconfig, config, args) as sidecar, contextlib.ExitStack() as stack:
         secure = sidecar.wait_ready().in_cluster_client(tmp_path / "client")
-        watch = f"?watch=1&resourceVersion={sidecar.get(configmaps).ok().version}"
-        target = configmaps + (watch if verb == "watch" else "/large")
+        version = sidecar.get(configmaps).ok().version if verb == "watch" else ""
+        target = configmaps + ("/large" if verb == "get" else f"?watch=1&resourceVersion={version}")
         crowd = [stack.enter_context(with_small_buffer(secure)) for _ in range(CROWD)]
         for each in crowd:
             each.sendall(head("GET", target, {"Authorization": f"Bearer {cluster.token}"}))
-        if verb == "watch":
+        if verb != "get":
             assert all(each.recv(9999).startswith(b"HTTP/1.1 200") for each in crowd)
+        if verb == "watch":
             api.patch(f"{configmaps}/large", {"metadata": {"labels": {"changed": "yes"}}}).ok()
         for each in crowd:
             # Until it has been written to, or cut off.

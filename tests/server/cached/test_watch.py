@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -20,6 +20,7 @@ class Watcher:
 
     def __init__(self, informer, fanout):
         self.names, self.exchange, self.frames = [], Mock(), Frames()
+        self.exchange.connection.drain = AsyncMock()
         read, now = read_of("/api/v1/pods?watch=1&resourceVersion=1"), clock.now()
         hit = watch_hit(read, decide(read, route_of(informer), now), now)
         self.task = asyncio.create_task(CachedWatch(self, read, hit, self.frames, fanout).run())

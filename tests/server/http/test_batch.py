@@ -1,14 +1,17 @@
 """Requests that take the shortcut, beside those that do not, on the real listener."""
 
 import asyncio
+import gc
 import socket
 from unittest.mock import Mock
 
+import pytest
 import uvloop
 
 from cachesvc.server.http.exchange import Exchange, Reply
+from cachesvc.server.http.holding import RESPONSES
 from cachesvc.server.http.listener import Listener
-from tests.support.by_hand import head
+from tests.support.by_hand import WEBSOCKET, head
 
 
 class Both:
@@ -24,7 +27,8 @@ class Both:
         return Reply(200, b"", (f"shortcut {path}".encode().ljust(int(size)),)) if size.isdigit() else None
 
     async def __call__(self, scope, receive, send):
-        await asyncio.sleep(0)
+        if scope["path"] != "/at-once":
+            await asyncio.sleep(0)
         await Exchange(scope, receive, send).respond(200, [], f"application {scope['path']}".encode())
 
 
@@ -101,12 +105,62 @@ def test_connection_that_fails_is_closed_and_the_rest_of_its_round_is_answered(c
     assert "failed unexpectedly" in caplog.text
 
 
-def test_refused_head_is_not_kept_while_its_connection_lingers():
+@pytest.mark.parametrize(
+    ("target", "count", "then", "code"),
+    [
+        ("/other", 4000, b"", b"200"),
+        ("/other", 9000, b"", b"431"),
+        ("http://x:99999999/", 4000, b"", b"400"),
+        ("/other", 4000, b"\x01", b"400"),
+    ],
+)
+def test_head_is_not_kept_once_it_is_answered_or_refused(target, count, then, code):
+    def kept_heads():
+        gc.collect()
+        return sum(type(each) is list and each[2:3] == [(b"x0", b"kept")] for each in gc.get_objects())
+
     async def test(connect, listener):
         reader, connection = await both_ends(connect, listener)
-        connection.data_received(head("GET", "/0/a", {"X-Padding": "x" * 100_000}))
-        assert (connection.headers, connection.scope["headers"]) == ([], [])
-        assert (await reader.read()).startswith(b"HTTP/1.1 431")
+        connection.data_received(head("GET", target, {f"x{n}": "kept" for n in range(count)}) + then)
+        assert (await reader.readline()).split()[1] == code
+        await asyncio.gather(*listener.server_state.tasks)
+        assert kept_heads() == 0
+
+    on_listener(test)
+
+
+@pytest.mark.parametrize("path", ["/0/a", "/at-once"])
+def test_request_is_answered_though_the_end_of_its_connection_came_with_it(path):
+    async def test(connect, listener):
+        reader, _ = await both_ends(connect, listener)
+        reader.writer.write(head("GET", path))
+        reader.writer.write_eof()
+        assert (await reader.read()).endswith(path.encode())
+
+    on_listener(test)
+
+
+def test_handshake_behind_an_unread_response_is_refused():
+    async def test(connect, listener):
+        reader, connection = await both_ends(connect, listener)
+        connection.data_received(head("GET", "/20000000/a"))
+        connection.data_received(head("GET", "/watch", WEBSOCKET | {"X-Padding": "x" * 9000}))
+        assert await body_of(reader) == "shortcut /20000000/a"
+        assert "cannot be pipelined" in await body_of(reader)
+
+    on_listener(test)
+
+
+def test_connection_that_is_evicted_before_its_next_request_holds_up_nobody(monkeypatch):
+    monkeypatch.setattr(RESPONSES, "cap", 1 << 20)
+
+    async def test(connect, listener):
+        (_, evicted), (_, other) = [await both_ends(connect, listener) for _ in range(2)]
+        evicted.data_received(head("GET", "/20000000/a"))
+        evicted.data_received(head("GET", "/watch", WEBSOCKET | {"X-Padding": "x" * 9000}))
+        assert not other.has_room()
+        await other.drain()
+        assert other.has_room()
 
     on_listener(test)
 
