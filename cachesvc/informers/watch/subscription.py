@@ -104,7 +104,7 @@ class Subscription:
             return None
         changes = history.since(cursor)
         # A relist raises the floor, so a run that starts above it holds no gap.
-        is_plain = changes[0].version > max(self.start, history.floor)
+        is_plain = (first := changes[0].version) > self.start and first > history.floor
         return Batch(changes, self._link.selector) if is_plain else None
 
     def skip(self) -> None:
@@ -135,7 +135,8 @@ class Subscription:
     def note_change_at(self, position: int) -> None:
         if self.cursor is None:
             self.cursor = position
-            self._notify()
+            if self._listener:
+                self._listener()
 
     def move(self, link: Link, gap: Gap) -> None:
         """Goes on in another history, after all that it has yet to read in this one, and then `gap`."""

@@ -31,6 +31,7 @@ _LONGEST_BATCH = 100
 class CachedWatch:
     def __init__(self, sink: Sink, read: Read, hit: WatchHit, frames: Frames, fanout: Fanout) -> None:
         self._sink = sink
+        self._connection = sink.exchange.connection
         self._query = read.query
         self._hit = hit
         self._subscription = hit.subscription
@@ -53,7 +54,7 @@ class CachedWatch:
             await self._sink.start(cache_status.hit(self._hit.origin))
             if self._hit.initial:
                 await self._send(self._hit.initial, self._style.render)
-                self._sink.exchange.connection.pins = None
+                self._connection.pins = None
                 self._sent_up_to = self._subscription.start
                 if self._query.send_initial_events and self._query.bookmarks:
                     end = self._bookmark(self._hit.origin.version, ends_initial_events=True)
@@ -90,7 +91,7 @@ class CachedWatch:
         try:
             batch = subscription.peek(_LONGEST_BATCH) if self._is_idle else None
             lines = self._frames.of_batch(batch, self._style) if batch else None
-            if batch and lines is not None and self._sink.try_send(lines, outbox):
+            if batch and lines is not None and self._connection.try_write_chunk(lines, outbox):
                 self._sent_up_to = batch.changes[-1].version
                 subscription.skip()
                 return
@@ -98,7 +99,7 @@ class CachedWatch:
             log.exception("dropped a watcher of %s that failed unexpectedly", subscription.scope)
             subscription.drop()
         if subscription.dropped:
-            self._sink.exchange.connection.abort()
+            self._connection.abort()
         self._wakeup.set()
 
     def _render_change(self, event: WatchEvent) -> bytes:
@@ -107,9 +108,9 @@ class CachedWatch:
 
     async def _send(self, events: Events, render: Callable[[WatchEvent], bytes]) -> None:
         lines: list[bytes] = []
-        size, connection = 0, self._sink.exchange.connection
+        size = 0
         # It waits before it renders, since no budget counts lines that are not yet written.
-        await connection.drain()
+        await self._connection.drain()
         for steps, event in enumerate(events, 1):
             if event is not None and self._style.passes(event):
                 lines.append(render(event))
@@ -121,7 +122,7 @@ class CachedWatch:
                     await self._sink.send(lines)
                 lines, size = [], 0
                 await asyncio.sleep(0)
-                await connection.drain()
+                await self._connection.drain()
         if lines:
             await self._sink.send(lines)
 

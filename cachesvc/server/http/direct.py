@@ -25,7 +25,7 @@ class DirectProtocol(Outlet, HttpToolsProtocol):
 
     def has_room(self) -> bool:
         """For more of a response, both in this connection and in the memory budget."""
-        return self.is_writable() and not EVICTED
+        return not (EVICTED or self.flow.write_paused or self._refused or self.transport.is_closing())
 
     def try_write_chunk(self, chunk: bytes, outbox: Outbox) -> bool:
         if (writable := self.has_room()) and chunk:

@@ -3,7 +3,6 @@
 from cachesvc.kube import Status
 from cachesvc.kube.encoding import event_line
 from cachesvc.server.http.exchange import JSON_HEADERS, Exchange, Headers
-from cachesvc.server.http.outbox import Outbox
 
 
 class Sink:
@@ -25,10 +24,6 @@ class Sink:
         else:
             self.finished = True
             await self.exchange.refuse(status, headers)
-
-    def try_send(self, lines: bytes, outbox: Outbox) -> bool:
-        """Sends whole events, if that needs no wait for the client."""
-        return self.exchange.connection.try_write_chunk(lines, outbox)
 
     async def finish(self) -> None:
         if not self.finished:

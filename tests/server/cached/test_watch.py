@@ -16,11 +16,11 @@ from tests.support.parts import read_of, route_of, synced_informer, tell
 
 
 class Watcher:
-    """Stands in for the sink too, and notes the name in each event."""
+    """Stands in for the sink and the connection too, and notes the name in each event."""
 
     def __init__(self, informer, fanout):
-        self.names, self.exchange, self.frames = [], Mock(), Frames()
-        self.exchange.connection.drain = AsyncMock()
+        self.names, self.exchange, self.frames = [], Mock(connection=self), Frames()
+        self.drain, self.abort = AsyncMock(), Mock()
         read, now = read_of("/api/v1/pods?watch=1&resourceVersion=1"), clock.now()
         hit = watch_hit(read, decide(read, route_of(informer), now), now)
         self.task = asyncio.create_task(CachedWatch(self, read, hit, self.frames, fanout).run())
@@ -29,15 +29,15 @@ class Watcher:
         pass
 
     async def send(self, lines):
-        Watcher.try_send(self, b"".join(lines))
+        Watcher.try_write_chunk(self, b"".join(lines))
 
-    def try_send(self, lines, outbox=None):
+    def try_write_chunk(self, lines, outbox=None):
         self.names += [json.loads(line)["object"]["metadata"]["name"] for line in lines.splitlines()]
         return True
 
 
 def write_fails(watcher):
-    watcher.try_send = Mock(side_effect=RuntimeError)
+    watcher.try_write_chunk = Mock(side_effect=RuntimeError)
 
 
 def rendering_fails(watcher):
@@ -45,11 +45,11 @@ def rendering_fails(watcher):
 
 
 def socket_is_full(watcher):
-    watcher.try_send = Mock(return_value=False)
+    watcher.try_write_chunk = Mock(return_value=False)
 
 
 def stops_reading(watcher):
-    watcher.try_send, watcher.send = Mock(return_value=False), lambda _: asyncio.Event().wait()
+    watcher.try_write_chunk, watcher.send = Mock(return_value=False), lambda _: asyncio.Event().wait()
 
 
 def hangs_up(watcher):
@@ -82,7 +82,7 @@ def test_trouble_with_one_watcher_does_not_reach_the_others(trouble, names, is_d
         tell(informer, "ADDED", "a/q", 3)
         await until(lambda: first.names == last.names == ["p", "q"] and troubled.names == names)
         await until(lambda: troubled.task.done() != goes_on)
-        aborted = [each.exchange.connection.abort.called for each in (first, troubled, last)]
+        aborted = [each.abort.called for each in (first, troubled, last)]
         assert aborted == [False, is_dropped, False]
         assert informer.counts.dropped_watchers == is_dropped
         assert len(informer.replica.broadcaster.subscriptions) == 2 + goes_on
