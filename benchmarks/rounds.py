@@ -1,10 +1,14 @@
 """Repeats measurements so that drift in the machine falls on every contender alike."""
 
+import statistics
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 Subject = TypeVar("Subject")
 Value = TypeVar("Value")
+
+# A shared core's speed moves by a third within seconds, which one turn a round would take for a result.
+TURNS = 3
 
 
 def interleave(
@@ -18,6 +22,14 @@ def interleave(
         for name in names[first:] + names[:first]:
             samples[name].append(measure(contenders[name]))
     return samples
+
+
+def averaged(samples: Mapping[str, list[float]]) -> dict[str, list[float]]:
+    """A value a round, from `interleave` of TURNS times the rounds."""
+    return {
+        name: [statistics.mean(values[first : first + TURNS]) for first in range(0, len(values), TURNS)]
+        for name, values in samples.items()
+    }
 
 
 def column(samples: Mapping[str, list], pick: Callable[..., float]) -> dict[str, list[float]]:

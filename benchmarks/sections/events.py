@@ -7,7 +7,7 @@ from benchmarks.against import as_cost, as_rate
 from benchmarks.data.dataset import PODS
 from benchmarks.jobs import Endpoint
 from benchmarks.report import SIDECAR, Figure, Row, ratios
-from benchmarks.rounds import column, interleave
+from benchmarks.rounds import TURNS, averaged, column, interleave
 from benchmarks.stage import Stage, cached, with_query
 from tests.support.sidecar import Sidecar
 
@@ -50,10 +50,10 @@ def _fan_out(stage: Stage, sidecars: dict[str, Sidecar], interval: float, pace: 
         "apiserver": (stage.apiserver, _WATCHERS, apiserver),
         "writes alone": (stage.apiserver, 0, apiserver),
     }
-    used = interleave(stage.rounds, cases, cpu)
+    used = averaged(interleave(TURNS * stage.rounds, cases, cpu))
     # The apiserver is not charged for the writes. The sidecar is charged for everything, storing included.
-    writes = statistics.median(used.pop("writes alone"))
-    used["apiserver"] = [seconds - writes for seconds in used["apiserver"]]
+    pairs = zip(used["apiserver"], used.pop("writes alone"), strict=True)
+    used["apiserver"] = [both - writes for both, writes in pairs]
     deliveries = [_FAN_OUT_WRITES * _WATCHERS] * stage.rounds
     rates = {name: ratios(deliveries, seconds) for name, seconds in used.items()}
     return Row(
@@ -75,8 +75,8 @@ def _delay(stage: Stage) -> Row:
             result = write_to(stage, pair, sidecar.process.pid, _SPARSE_WRITES, _SPARSE_INTERVAL)
         return [1000 * (relayed - direct) for direct, relayed in zip(*result["arrivals"], strict=True)]
 
-    results = interleave(stage.rounds, stage.each_build(), delays)
-    medians, worst = column(results, statistics.median), max(map(max, results[SIDECAR]))
+    results = interleave(TURNS * stage.rounds, stage.each_build(), delays)
+    medians, worst = averaged(column(results, statistics.median)), max(map(max, results[SIDECAR]))
     return Row(
         "An event's delay beyond a direct watch",
         "milliseconds at the median",

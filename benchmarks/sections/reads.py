@@ -11,7 +11,7 @@ from benchmarks.checks import holds_all_pods, require, same_answer
 from benchmarks.data.dataset import EVERYTHING, PODS_PER_NODE, PODS_PER_WORKLOAD, Read
 from benchmarks.jobs import Endpoint
 from benchmarks.report import SIDECAR, Figure, Row, number, ratios
-from benchmarks.rounds import column, interleave
+from benchmarks.rounds import TURNS, averaged, column, interleave
 from benchmarks.stage import POD_RESOURCE, WIDGET_RESOURCE, Stage, cached, with_query
 
 CONNECTIONS = 16
@@ -98,11 +98,11 @@ def _rates(
         return contender.endpoint, asked, 2 if 1 / warm_up["rate"] > _SLOW_SECONDS else CONNECTIONS
 
     plans = {name: plan(contender) for name, contender in contenders.items()}
-    results = interleave(stage.rounds, plans, lambda p: stage.driver.load(*p, seconds=SECONDS))
+    results = interleave(TURNS * stage.rounds, plans, lambda p: stage.driver.load(*p, seconds=SECONDS))
     busy = statistics.median(result["busy"] for result in results[SIDECAR])
     doubt = ", so it may have held cachesvc back" if busy > _SATURATED else ""
     note = f"{len(reads):,} different URLs. The load generator used {busy:.0%} of a core{doubt}."
-    return column(results, lambda result: result["rate"]), note
+    return averaged(column(results, lambda result: result["rate"])), note
 
 
 def _throughput(stage: Stage, contenders: dict[str, Contender], case: Case) -> Row:
