@@ -121,18 +121,16 @@ class HttpProtocol(DirectProtocol):
                 cycle, app = self.pipeline.pop()
                 self._pipelined_bytes -= cycle.scope.get(_QUEUED_BYTES, 0)  # type: ignore[operator]
                 self._start_asgi_task(cycle, app)
-        self._forget_if_finished()
+        if self.cycle and self.cycle.response_complete:
+            self._forget_head(self.cycle)
         if self._backlog:
             self._backlog.note_progress()
 
-    def _forget_if_finished(self) -> None:
-        if self._is_between_requests and self.cycle and self.cycle.response_complete:
-            self._forget_request()
-
-    def _forget_request(self) -> None:
-        """A head can grow twentyfold as it is parsed, and no budget counts an idle or refused connection."""
-        self.cycle = self._running = self.scope = self.headers = None  # type: ignore[assignment]
-        self.url = b""
+    def _forget_head(self, answered: RequestResponseCycle) -> None:
+        """A head can grow twentyfold as it is parsed, and no budget counts an idle connection."""
+        if self.scope is answered.scope:
+            self.scope, self.headers, self.url = None, None, b""  # type: ignore[assignment]
+        answered.scope = {}  # type: ignore[typeddict-item]
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
@@ -191,7 +189,6 @@ class HttpProtocol(DirectProtocol):
         if not self.parser.should_upgrade():
             self._is_between_requests = True
             super().on_message_complete()
-            self._forget_if_finished()
 
     def _open_pipe(self) -> None:
         if self._running and not self._running.response_complete:
@@ -232,7 +229,7 @@ class HttpProtocol(DirectProtocol):
             self._backlog.clear()
         if self._running and not self._running.response_complete:
             self._running.body = bytearray()
-            self._running.disconnected = True
+            self._running.disconnected, self._running.waiting_for_100_continue = True, False
             self._running.message_event.set()
 
     def _refuse(self, status: Status) -> None:
@@ -245,8 +242,9 @@ class HttpProtocol(DirectProtocol):
         self._abandon_requests()
         if self._is_logged and not running:
             self._log_refusal(status)
-        self._forget_request()
-        self.parser = httptools.HttpRequestParser(self)  # The old one may hold part of a header.
+        # No budget counts a refused connection, so it must not linger with its requests.
+        self.cycle = self._running = self.scope = self.headers = None  # type: ignore[assignment]
+        self.url, self.parser = b"", httptools.HttpRequestParser(self)
         if running and (running.response_started or (is_writing and status.code in (408, 429))):
             self.transport.abort()
             return

@@ -1,6 +1,7 @@
 """One request from a client, and the means to answer it."""
 
 import asyncio
+import traceback
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Protocol
 
@@ -167,12 +168,17 @@ class Exchange:
             return
         self._listening = True
         working, listening = asyncio.create_task(work), asyncio.create_task(disconnection())
-        listening.add_done_callback(lambda _: working.cancel())
+        listening.add_done_callback(working.cancel)
         try:
             await working
         except asyncio.CancelledError:
             if not listening.done():
                 raise
+        except DisconnectedError as error:
+            # The task keeps this error, whose frames keep the task. That cycle would hold what was unsent.
+            traceback.clear_frames(error.__traceback__)
+            del working
+            raise
         finally:
             listening.cancel()
 

@@ -51,8 +51,9 @@ class Sink:
 
 class WebSocketSink(Sink):
     async def _write(self, lines: list[bytes]) -> None:
+        # If one line stalls, the rest wait here, and the next as text too.
+        self.exchange.connection.last_write = 2 * sum(map(len, lines))
         for line in lines:
-            self.exchange.connection.last_write = len(line)
             await self.exchange.send({"type": "websocket.send", "text": line.decode(errors="replace")})
 
     async def _open(self, headers: Headers) -> None:

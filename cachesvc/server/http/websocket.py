@@ -34,6 +34,13 @@ class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
         except ClientDisconnected:
             raise DisconnectedError from None
 
+    def handle_parser_exception(self) -> None:
+        # uvicorn expects a close frame, which cannot be sent before the handshake is accepted.
+        if self.conn.close_sent is None:
+            self.abort()
+        else:
+            super().handle_parser_exception()
+
     def is_writable(self) -> bool:
         return False
 

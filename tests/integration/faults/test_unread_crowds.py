@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.by_hand import head
+from tests.support.by_hand import WEBSOCKET, head
 from tests.support.objects import configmap
 from tests.support.sidecar import Sidecar
 
@@ -18,6 +18,7 @@ CROWD, BUDGET_MIB = 200, 140
 @pytest.fixture(scope="module")
 def configmaps(api, new_namespace):
     path = f"/api/v1/namespaces/{new_namespace()}/configmaps"
+    api.post(path, configmap("first", data={"text": "x" * 100_000})).ok()
     api.post(path, configmap("large", data={"text": "x" * 900_000})).ok()
     return path
 
@@ -32,7 +33,7 @@ def with_small_buffer(client):
     return client.tls.wrap_socket(plain, server_hostname=url.hostname)
 
 
-@pytest.mark.parametrize("verb", ["get", "watch", "watch with state"])
+@pytest.mark.parametrize("verb", ["get", "watch", "watch with state", "websocket"])
 def test_peak_stays_within_the_budget(api, cluster, configmaps, tmp_path, verb):
     entry = {"resource": "v1/configmaps", "namespaces": [configmaps.split("/")[4]]}
     config = {"resources": [entry], "maxMemory": f"{BUDGET_MIB}Mi"}
@@ -42,10 +43,11 @@ def test_peak_stays_within_the_budget(api, cluster, configmaps, tmp_path, verb):
         version = sidecar.get(configmaps).ok().version if verb == "watch" else ""
         target = configmaps + ("/large" if verb == "get" else f"?watch=1&resourceVersion={version}")
         crowd = [stack.enter_context(with_small_buffer(secure)) for _ in range(CROWD)]
+        headers = {"Authorization": f"Bearer {cluster.token}"} | (WEBSOCKET if verb == "websocket" else {})
         for each in crowd:
-            each.sendall(head("GET", target, {"Authorization": f"Bearer {cluster.token}"}))
+            each.sendall(head("GET", target, headers))
         if verb != "get":
-            assert all(each.recv(9999).startswith(b"HTTP/1.1 200") for each in crowd)
+            assert all(each.recv(9999).startswith((b"HTTP/1.1 200", b"HTTP/1.1 101")) for each in crowd)
         if verb == "watch":
             api.patch(f"{configmaps}/large", {"metadata": {"labels": {"changed": "yes"}}}).ok()
         for each in crowd:

@@ -27,6 +27,10 @@ class Both:
         return Reply(200, b"", (f"shortcut {path}".encode().ljust(int(size)),)) if size.isdigit() else None
 
     async def __call__(self, scope, receive, send):
+        if scope["path"] == "/listening":
+            while not (await receive())["type"].endswith("disconnect"):
+                pass
+            return
         if scope["path"] != "/at-once":
             await asyncio.sleep(0)
         await Exchange(scope, receive, send).respond(200, [], f"application {scope['path']}".encode())
@@ -106,22 +110,26 @@ def test_connection_that_fails_is_closed_and_the_rest_of_its_round_is_answered(c
 
 
 @pytest.mark.parametrize(
-    ("target", "count", "then", "code"),
+    ("target", "count", "headers", "then", "code"),
     [
-        ("/other", 4000, b"", b"200"),
-        ("/other", 9000, b"", b"431"),
-        ("http://x:99999999/", 4000, b"", b"400"),
-        ("/other", 4000, b"\x01", b"400"),
+        ("/other", 4000, {}, b"", b"200"),
+        ("/other", 4000, {}, b"GET /", b"200"),
+        ("/other", 4000, {"Content-Length": 5}, b"", b"200"),
+        ("/other", 9000, {}, b"", b"431"),
+        ("http://x:99999999/", 4000, {}, b"", b"400"),
+        ("/other", 4000, {}, b"\x01", b"400"),
     ],
 )
-def test_head_is_not_kept_once_it_is_answered_or_refused(target, count, then, code):
+def test_head_is_not_kept_once_it_is_answered_or_refused(target, count, headers, then, code):
     def kept_heads():
         gc.collect()
         return sum(type(each) is list and each[2:3] == [(b"x0", b"kept")] for each in gc.get_objects())
 
     async def test(connect, listener):
         reader, connection = await both_ends(connect, listener)
-        connection.data_received(head("GET", target, {f"x{n}": "kept" for n in range(count)}) + then)
+        connection.data_received(
+            head("GET", target, {f"x{n}": "kept" for n in range(count)} | headers) + then
+        )
         assert (await reader.readline()).split()[1] == code
         await asyncio.gather(*listener.server_state.tasks)
         assert kept_heads() == 0
@@ -138,6 +146,19 @@ def test_request_is_answered_though_the_end_of_its_connection_came_with_it(path)
         assert (await reader.read()).endswith(path.encode())
 
     on_listener(test)
+
+
+@pytest.mark.parametrize("headers", [{"Expect": "100-continue", "Transfer-Encoding": "chunked"}, WEBSOCKET])
+def test_garbage_right_after_a_head_ends_the_connection_with_no_traceback(headers, caplog):
+    async def test(connect, listener):
+        reader, connection = await both_ends(connect, listener)
+        connection.data_received(head("GET", "/listening", headers | {"X-Padding": "x" * 9000}))
+        connection.transport.get_protocol().data_received(b"zz\r\n")
+        assert b" 10" not in (await reader.read())[:12]
+        await asyncio.gather(*listener.server_state.tasks)
+
+    on_listener(test)
+    assert "Traceback" not in caplog.text
 
 
 def test_handshake_behind_an_unread_response_is_refused():
