@@ -6,7 +6,7 @@ from html import escape
 from benchmarks.report import EARLIER, SIDECAR, Row, number
 
 _COLUMNS = 2
-_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 450, 205, 170
+_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 480, 235, 170
 _HEADING, _LINE, _GAP, _MARGIN = 44, 20, 16, 20
 _INK, _MUTED, _OURS, _EARLIER, _THEIRS = "#1f2328", "#59636e", "#0969da", "#9ecbff", "#afb8c1"
 
