@@ -11,6 +11,7 @@ from cachesvc.store import Objects, StoredObject
 _MOST_EXPECTED = 8192
 _MOST_CHANGED = 1024
 _EVERY_KEY = ""
+_NO_BODY = -1  # No fingerprint is negative.
 
 
 class ChangedBodies:
@@ -23,7 +24,10 @@ class ChangedBodies:
         return len(self._noticed_at)
 
     def expect(self, key: str, version: int, shown: int) -> None:
-        if len(self._expected) < _MOST_EXPECTED:
+        # No event can agree with two bodies, as of a write's response and of a forwarded watch.
+        if self._expected.get((key, version), shown) != shown:
+            self._expected[key, version] = _NO_BODY
+        elif len(self._expected) < _MOST_EXPECTED:
             self._expected[key, version] = shown
 
     def compare(self, stored: StoredObject, shown: int, now: float) -> None:

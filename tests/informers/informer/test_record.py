@@ -3,8 +3,8 @@ import pytest
 from cachesvc.informers.informer.record import record, record_confirmed
 from cachesvc.informers.reads.decision import Serve, Wait, decide
 from cachesvc.kube import Scope
-from cachesvc.kube.observations import Absent, Unknown, of_item
-from tests.support.parts import PODS, read_of, route_of, selector, synced_informer, tell
+from cachesvc.kube.observations import Absent, Present, Unknown, of_item
+from tests.support.parts import PODS, WIDGETS, read_of, route_of, selector, synced_informer, tell
 from tests.support.strategies import encoded, pod_at
 
 CHANGED = of_item(encoded(pod_at("a", "p", 11)), metadata_only=False)
@@ -33,3 +33,15 @@ def test_confirmation_alone_holds_back_no_read_that_came_before_it():
     record_confirmed(informer, PODS, CHANGED, began=3, now=4)
     read, route = read_of("/api/v1/pods"), route_of(informer)
     assert [type(decide(read, route, arrived)) for arrived in (2, 5)] == [Serve, Wait]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_fenced"), [(["old", "old"], False), (["new", "old"], True), (["old", "new", "old"], True)]
+)
+def test_event_must_agree_with_every_body_that_was_shown_at_its_version(nodes, is_fenced):
+    """After a CRD's edit, a write's response has the new schema, and a forwarded watch still the old."""
+    informer = synced_informer(Scope(WIDGETS))
+    for node in nodes:
+        record(informer, WIDGETS, Present("a/p", 2, encoded(pod_at("a", "p", 2, node=node))), now=0)
+    tell(informer, "ADDED", "a/p", 2, node="old")
+    assert informer.fences.bodies.include("a/p") is is_fenced
