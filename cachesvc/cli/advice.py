@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from cachesvc.config.schema import Config
 from cachesvc.kube import Resource
 from cachesvc.kube.reasons import UNCOVERED, Reason
 
@@ -35,8 +34,6 @@ def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag
     if miss["reason"] not in UNCOVERED:
         return _ADVICE.get(Reason(miss["reason"]), "")
     resource = Resource(miss["group"], miss["version"], miss["resource"])
-    if resource.group_resource == "leases.coordination.k8s.io":
-        return "leader election must never be cached; give it the kubeconfig's `live` context"
     if suggested is None:
         return "`cachesvc suggest` prints a config for it, or says why it cannot"
     cures = [f"no entry can cure {each}" for each in suggested["leftOut"]]
@@ -47,17 +44,3 @@ def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag
         lines = f"- {entries[0]}" if len(entries) == 1 else f"[{', '.join(entries)}]"
         cures.append(f"{caveat}add under resources: {lines}")
     return "; ".join(cures)
-
-
-def lease_warning(config: Config) -> str | None:
-    """For the start of `serve`, and for `check`. It needs no discovery, so it knows each spelling."""
-    named = [each.resource for each in config.entries]
-    is_cached = "leases.coordination.k8s.io" in config.on_demand or any(
-        name.name.lower() in ("lease", "leases") and name.may_be_in("coordination.k8s.io") for name in named
-    )
-    if not is_cached:
-        return None
-    return (
-        "Leases are cached, and leader election that reads a stale Lease can elect two leaders;"
-        " remove them from the configuration, or elect through /cachesvc/live"
-    )

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cachesvc import metrics
-from cachesvc.cli.advice import lease_warning
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.config.schema import Config
@@ -144,8 +143,6 @@ class Reloader:
         for name, key in _NEEDS_RESTART.items():
             if getattr(config, name) != getattr(self._registry.config, name):
                 log.warning("%s has changed, and takes effect at the next start", key)
-        if warning := lease_warning(config):
-            log.warning("%s", warning)
         metrics.CONFIG_RELOADS.labels("ok").inc()
         metrics.CONFIG_VALID.set(1)
         log.info("reloaded %s", self._source.path)

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Pri
 from cachesvc.config.section import Section
 from cachesvc.kube import Scope, Selector
 from cachesvc.kube.fields import OWNER, parse_fields
+from cachesvc.kube.freshness import PlainReads
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.resources import DNS_LABEL, Resource, ResourceName, parse_resource_name
 from cachesvc.kube.shards import Shard, parse_shard
@@ -91,8 +92,7 @@ class Defaults(Section):
     all_namespaces: Annotated[Literal["forward", "merge"], BeforeValidator(_all_namespaces)] = "forward"
     shard_selector: Annotated[str, AfterValidator(_shard_selector)] = ""
     drop_managed_fields: bool = False
-    # What becomes of a GET or LIST that names no resourceVersion.
-    plain_reads: Literal["cached", "live"] = "cached"
+    plain_reads: PlainReads = "auto"
 
     @property
     def shard(self) -> Shard | None:

@@ -1,13 +1,22 @@
-"""The Cache-Control request header (RFC 9111)."""
+"""How fresh an answer must be: the Cache-Control request header (RFC 9111), and `plainReads`."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, get_args
 
 from cachesvc.kube.memo import memoize_short
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _DIRECTIVE = re.compile(r"([-!#$%&'*+.^_`|~0-9a-z]+)(?:=([-!#$%&'*+.^_`|~0-9a-z]+))?")
 _FOREVER = 2**31
+
+
+# What becomes of a GET or LIST that names no resourceVersion. The last one is the strictest.
+PlainReads = Literal["cached", "auto", "live"]
+
+
+def strictest(choices: Iterable[PlainReads]) -> PlainReads:
+    return max(choices, key=get_args(PlainReads).index, default="auto")
 
 
 class Freshness(NamedTuple):

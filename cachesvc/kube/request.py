@@ -5,12 +5,13 @@ from enum import StrEnum
 from msgspec import Struct
 
 from cachesvc.kube.fields import NAME, Term
-from cachesvc.kube.freshness import Freshness
+from cachesvc.kube.freshness import Freshness, PlainReads
 from cachesvc.kube.negotiation import Accept, Form
 from cachesvc.kube.paths import Target
 from cachesvc.kube.predicates import CHOICES
 from cachesvc.kube.query import PREDICATE, Query
 from cachesvc.kube.reasons import Reason
+from cachesvc.kube.resources import LEASES
 from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.status import Status
 
@@ -37,6 +38,21 @@ class Read(Struct):
     # Why no informer may answer, whatever it holds.
     bypass: Reason | None = None
     prefers_protobuf: bool = False
+    # Its program watches these objects, and so has a copy of its own.
+    is_watched: bool = False
+
+    def means_current_state(self, plain_reads: PlainReads) -> bool:
+        """True for a GET or LIST with no version that its sender counts on being live."""
+        if not (self.is_watched or plain_reads == "live" or self.target.resource.plural == "leases"):
+            return False
+        query, freshness = self.query, self.freshness
+        if self.verb is WATCH or query.version is not None or query.page or freshness.only_if_cached:
+            return False
+        # A stale Lease elects two leaders.
+        is_deliberate = self.target.resource.group_resource == LEASES or (
+            self.is_watched and plain_reads == "auto"
+        )
+        return plain_reads == "live" or (is_deliberate and freshness.max_age is None)
 
     @property
     def scope(self) -> Scope:

@@ -10,6 +10,7 @@ DNS_LABEL = re.compile(_DNS_LABEL)
 DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
 _VERSION = re.compile(r"v[0-9]+(?:(?:alpha|beta)[0-9]+)?")
 _NAME = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
+LEASES = "leases.coordination.k8s.io"
 
 
 class Resource(NamedTuple):

@@ -7,7 +7,7 @@ from cachesvc.informers.cache import Cache
 from cachesvc.kube import Reason
 from cachesvc.kube.freshness import parse_cache_control
 from cachesvc.kube.paths import Target, is_plain_tunnel, parse_path
-from cachesvc.kube.request import Read, Verb, parse_read
+from cachesvc.kube.request import Read, Verb
 from cachesvc.kube.status import Status, not_cached
 from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
@@ -15,6 +15,7 @@ from cachesvc.server.cached.reads import answer_list, object_reply, stream_list
 from cachesvc.server.hits import Begun, Client, Hits
 from cachesvc.server.http import prefixes
 from cachesvc.server.http.exchange import BEGUN, DisconnectedError, Exchange
+from cachesvc.server.programs import program_of
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.tunnels import Tunnels
 from cachesvc.server.proxy.writes import Writes
@@ -96,7 +97,8 @@ class App:
             else:
                 await self._tunnels.serve(exchange, read)
         elif read and read.verb is Verb.WATCH and not read.target.subresource:
-            await self.watches.serve(exchange, read)
+            with self.hits.programs.watching(program_of(exchange.headers), read):
+                await self.watches.serve(exchange, read)
         elif exchange.is_websocket:
             await exchange.refuse(Status(400, "only a watch can use WebSocket"), [cache_status.REFUSED])
         elif exchange.method not in _READS:
@@ -110,8 +112,9 @@ class App:
 
     def _parse_read(self, exchange: Exchange, target: Target) -> Read:
         client = Client.of(exchange.headers, exchange.as_caller)
-        freshness = client.freshness._replace(live=True) if exchange.live else client.freshness
-        return parse_read(target, exchange.query, client.accept, freshness, client.own_identity)
+        if exchange.live:
+            client.freshness = client.freshness._replace(live=True)
+        return self.hits.read_of(client, target, exchange.query, exchange.arrived)
 
     async def _answer(self, exchange: Exchange, read: Read, answer: Answer | Pending) -> None:
         match answer:

@@ -8,12 +8,14 @@ from cachesvc.informers.answers import Answer, ListHit, ObjectHit, Pending
 from cachesvc.informers.cache import Cache
 from cachesvc.kube.freshness import Freshness, parse_cache_control
 from cachesvc.kube.negotiation import Accept, parse_accept
-from cachesvc.kube.paths import parse_path
-from cachesvc.kube.query import parse_query
+from cachesvc.kube.paths import Target, parse_path
+from cachesvc.kube.query import Query, parse_query
 from cachesvc.kube.request import Read, parse_read
 from cachesvc.server import guards
 from cachesvc.server.cached.reads import object_reply, short_list_reply
+from cachesvc.server.http import prefixes
 from cachesvc.server.http.exchange import Headers, Reply, by_name, is_human
+from cachesvc.server.programs import Programs, program_of
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 
@@ -27,6 +29,8 @@ class Client(Struct):
     freshness: Freshness
     own_identity: bool
     is_human: bool
+    # None if its reads opt in to the cache, as those under a claim do.
+    program: bytes | None
 
     @classmethod
     def of(cls, headers: Mapping[bytes, bytes], as_caller: bool) -> "Client":
@@ -35,6 +39,7 @@ class Client(Struct):
             parse_cache_control(headers.get(b"cache-control", b"")),
             own_identity=not as_caller and not guards.impersonates(headers),
             is_human=is_human(headers),
+            program=None if prefixes.CLAIM_HEADER in headers else program_of(headers),
         )
 
 
@@ -49,6 +54,7 @@ class Hits:
     """The listener asks here first. It is the cache that decides, just as it does for `App`."""
 
     def __init__(self, cache: Cache, credentials: RotatingCredentials, stats: ReadStats) -> None:
+        self.programs = Programs()
         self._cache = cache
         self._credentials = credentials
         self._stats = stats
@@ -63,13 +69,19 @@ class Hits:
         )
         return client if client.own_identity else None
 
+    def read_of(self, client: Client, target: Target, query: Query, arrived: float) -> Read:
+        read = parse_read(target, query, client.accept, client.freshness, client.own_identity)
+        if client.program is not None and query.version is None:
+            read.is_watched = self.programs.has_copy(client.program, read, arrived)
+        return read
+
     def reply_at_once(
         self, client: Client, path: str, raw_query: bytes, arrived: float
     ) -> Reply | Begun | None:
         target, query = parse_path(path), parse_query(raw_query) if raw_query else _NO_QUERY
         if target is None or target.legacy_watch or query.watch:
             return None
-        read = parse_read(target, query, client.accept, client.freshness, client.own_identity)
+        read = self.read_of(client, target, query, arrived)
         answer = self._cache.resolve(read, arrived)
         pretty = query.is_pretty_for(client.is_human)
         reply: Reply | None

@@ -1,23 +1,6 @@
-import json
-
 import pytest
 
-from cachesvc.cli.advice import advice_for, lease_warning
-from cachesvc.config.load import ConfigSource
-
-
-@pytest.mark.parametrize(
-    ("config", "warns"),
-    [
-        ({"resources": ["coordination.k8s.io/v1/leases"]}, True),
-        ({"resources": ["Lease"]}, True),
-        ({"queues": [{"name": "q", "for": "leases.coordination"}]}, True),
-        ({"onDemand": ["leases.coordination.k8s.io"]}, True),
-        ({"onDemand": ["*"], "resources": ["example.com/v1/leases", "pods"]}, False),
-    ],
-)
-def test_caching_leases_draws_a_warning_however_it_is_spelt(config, warns):
-    assert bool(lease_warning(ConfigSource().parse(json.dumps(config).encode()))) == warns
+from cachesvc.cli.advice import advice_for
 
 
 @pytest.mark.parametrize("keys", ["", ", notFound: trust"])

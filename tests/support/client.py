@@ -146,7 +146,7 @@ class Client:
         return self.request("DELETE", path, body)
 
     def watch(self, path, headers=None):
-        """`path` carries its own `watch=1`."""
+        """`path` carries its own `watch=1`. It is another program's, so that reads beside it stay cached."""
         connection = self.connect()
-        connection.request("GET", path, None, self._headers | (headers or {}))
+        connection.request("GET", path, None, self._headers | {"User-Agent": "watcher"} | (headers or {}))
         return Watch(connection)

@@ -4,7 +4,6 @@ import asyncio
 import sys
 from argparse import Namespace
 
-from cachesvc.cli.advice import lease_warning
 from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError
@@ -28,8 +27,6 @@ _OK, _CLUSTER_PROBLEM, _MISTAKE = 0, 1, 2
 def run(args: Namespace) -> int:
     config = required_config(args)
     print("ok       the configuration is valid")
-    if warning := lease_warning(config):
-        print(f"warning  {warning}")
     if args.offline:
         return _OK
     try:

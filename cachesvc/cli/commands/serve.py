@@ -11,7 +11,6 @@ import uvloop
 from starlette.types import ASGIApp
 
 from cachesvc.cli import logs, runtime
-from cachesvc.cli.advice import lease_warning
 from cachesvc.cli.endpoints import Endpoints
 from cachesvc.cli.options import config_source
 from cachesvc.cli.reloading import Reloader
@@ -41,8 +40,6 @@ def run(args: Namespace) -> int:
     config = source.parse(content)
     if source.path is None and not config.resources and not config.on_demand:
         log.warning("nothing is cached yet: pass --resource or --config, or add informers by the admin API")
-    if warning := lease_warning(config):
-        log.warning("%s", warning)
     credentials = RotatingCredentials(args.kubeconfig, args.context, os.environ)
     endpoints = Endpoints(config, credentials)
     runtime.tune()

@@ -21,6 +21,7 @@ from cachesvc.informers.informer.replica import Replica
 from cachesvc.informers.informer.schema import Schema
 from cachesvc.kube import Reason, Scope, Selector, Status
 from cachesvc.kube.fields import Field, is_selectable, selectable_fields
+from cachesvc.kube.freshness import PlainReads
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.wire import Event, parse_envelope
 from cachesvc.memory import BUDGET
@@ -34,7 +35,7 @@ class Settings(NamedTuple):
     trusts_absence: bool = False
     max_staleness: float = math.inf
     idle_timeout: float = 90.0
-    forwards_plain_reads: bool = False
+    plain_reads: PlainReads = "auto"
 
 
 @dataclass(slots=True)

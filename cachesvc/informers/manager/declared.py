@@ -205,7 +205,7 @@ class Declared:
                 trusts_absence=entry.not_found == "trust",
                 required=source is Source.FILE and not entry.optional,
                 may_be_forwarded=forwardable,
-                forwards_plain_reads=entry.plain_reads == "live",
+                plain_reads=entry.plain_reads,
             )
             for scope in self._scopes_of(entry)
         ]

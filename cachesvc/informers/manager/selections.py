@@ -77,7 +77,7 @@ class Selection:
             trusts_absence=entry.not_found == "trust",
             may_be_forwarded=not (isinstance(entry, SourceConfig) or entry.merges),
             selection=self.id,
-            forwards_plain_reads=entry.plain_reads == "live",
+            plain_reads=entry.plain_reads,
         )
 
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer.informer import Informer, Settings
 from cachesvc.kube import Scope
+from cachesvc.kube.freshness import PlainReads, strictest
 
 
 class Source(StrEnum):
@@ -28,7 +29,8 @@ class Want:
     may_be_forwarded: bool = True
     # The id of the entry with a selector or a merged view for whose sake it is wanted.
     selection: str = ""
-    forwards_plain_reads: bool = False
+    # What a read has started has no entry, so it follows `defaults`, across reloads too.
+    plain_reads: PlainReads | None = None
 
 
 @dataclass(frozen=True)
@@ -55,27 +57,25 @@ class Served:
     def __init__(self) -> None:
         self.wants: dict[Scope, list[Want]] = {}
         self._indexes: Counter[str] = Counter()
-        self._confirming = self._forwarding = self._on_demand = 0
+        self._plain_reads: Counter[PlainReads | None] = Counter()
+        self._confirming = 0
 
     def put(self, scope: Scope, wants: list[Want]) -> None:
         """With no wants, it no longer serves the scope."""
         for sign, each in ((-1, self.wants.pop(scope, [])), (1, wants)):
             self._confirming += sign * sum(not want.trusts_absence for want in each)
-            self._forwarding += sign * sum(want.forwards_plain_reads for want in each)
-            self._on_demand += sign * sum(want.source is Source.ON_DEMAND for want in each)
             for want in each:
+                self._plain_reads[want.plain_reads] += sign
                 self._indexes.update(dict.fromkeys(want.indexes, sign))
         self._indexes = +self._indexes
         if wants:
             self.wants[scope] = wants
 
     def settings(self, config: Config) -> Settings:
-        # What a read has started has no entry, so it follows `defaults`, across reloads too.
-        forwards_by_default = self._on_demand > 0 and config.defaults.plain_reads == "live"
         return Settings(
             frozenset(self._indexes),
             trusts_absence=not self._confirming,
             max_staleness=config.max_staleness,
             idle_timeout=config.watch_idle_timeout,
-            forwards_plain_reads=self._forwarding > 0 or forwards_by_default,
+            plain_reads=strictest(each or config.defaults.plain_reads for each in +self._plain_reads),
         )

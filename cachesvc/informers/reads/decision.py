@@ -72,7 +72,11 @@ def decide(read: Read, route: Route, now: float, earlier: Wait | AwaitSync | Non
     unable: list[tuple[Reason, Informer]] = []
     for informer in route.informers:
         reason = _why_uncovered(informer, read)
-        if informer.settings.forwards_plain_reads and not reason and _is_plain(read, route):
+        if (
+            not reason
+            and read.means_current_state(informer.settings.plain_reads)
+            and not index_in(read, route)
+        ):
             return Forward(Reason.LIVE)
         if reason := reason or _why_unready(informer, read, now):
             unable.append((reason, informer))
@@ -84,12 +88,6 @@ def decide(read: Read, route: Route, now: float, earlier: Wait | AwaitSync | Non
     if read.verb is GET:
         return _get(read, route, able, now, waited)
     return _state(read, able, now, waited) if read.wants_state else _resume(read, route, able)
-
-
-def _is_plain(read: Read, route: Route) -> bool:
-    """A GET or LIST that names no version, and that the apiserver could answer in the cache's place."""
-    only_cache_will_do = read.query.page or read.freshness.only_if_cached or index_in(read, route)
-    return read.verb is not WATCH and read.query.version is None and not only_cache_will_do
 
 
 def _why_uncovered(informer: Informer, read: Read) -> Reason | None:
@@ -119,6 +117,8 @@ def _unable(
     now: float,
     earlier: Wait | AwaitSync | None,
 ) -> Decision:
+    if read.means_current_state("cached") and not index_in(read, route):  # No informer would change that.
+        return Forward(Reason.LIVE)
     if not unable:
         return without_cache(read, route, route.if_none)
     reason, informer = max(unable, key=lambda each: _CLOSENESS.index(each[0]))

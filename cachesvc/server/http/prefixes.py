@@ -2,6 +2,8 @@
 
 CLAIMED = b"/cachesvc/claimed/"
 LIVE = b"/cachesvc/live"
+# What CLAIMED stands in for.
+CLAIM_HEADER = b"cachesvc-claim"
 
 _LIVE_ROOT = LIVE + b"/"
 

@@ -13,12 +13,10 @@ from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues.workers import CLAIM_ENDED
 
-_HEADER = b"cachesvc-claim"
-
 
 def with_prefix_as_header(scope: Scope) -> Scope:
     claim_id, path = prefixes.split_claim(scope["raw_path"])
-    headers = [*scope["headers"], (_HEADER, claim_id)]
+    headers = [*scope["headers"], (prefixes.CLAIM_HEADER, claim_id)]
     return {**scope, "raw_path": path, "path": unquote(path.decode("latin-1")), "headers": headers}
 
 
@@ -42,9 +40,11 @@ class ClaimedWrites:
 
 
 def _take_claim_ids(exchange: Exchange) -> list[str]:
-    if (header := exchange.headers.get(_HEADER)) is None:
+    if (header := exchange.headers.get(prefixes.CLAIM_HEADER)) is None:
         return []
-    exchange.scope["headers"] = [each for each in exchange.scope["headers"] if each[0] != _HEADER]
+    exchange.scope["headers"] = [
+        each for each in exchange.scope["headers"] if each[0] != prefixes.CLAIM_HEADER
+    ]
     return [each.strip() for each in header.decode("latin-1").split(",")]
 
 

@@ -61,21 +61,21 @@ def test_adding_or_removing_a_scope_compares_it_with_few_others(nth, wider, monk
     assert asyncio.run(comparisons()) < 20
 
 
-def test_plain_reads_are_forwarded_while_any_sharer_wants_that_or_defaults_do_on_demand():
+def test_strictest_plain_reads_among_sharers_wins_and_on_demand_follows_defaults():
     async def run():
         registry, live = Registry(Mock(), Config()), Config(defaults={"plainReads": "live"})
-        registry.update(add=[Want(Scope(PODS), Source.FILE)])
+        registry.update(add=[Want(Scope(PODS), Source.FILE, plain_reads="cached")])
         (informer,) = registry.running
-        narrower = Want(Scope(PODS, selector("shop")), Source.API, forwards_plain_reads=True)
+        narrower = Want(Scope(PODS, selector("shop")), Source.API, plain_reads="live")
         registry.update(add=[narrower])
-        assert informer.settings.forwards_plain_reads
+        assert informer.settings.plain_reads == "live"
         registry.update(remove=[narrower])
         registry.reconfigure(live)
-        assert not informer.settings.forwards_plain_reads  # Its entry has had its say.
+        assert informer.settings.plain_reads == "cached"  # Its entry has had its say.
         registry.update(add=[Want(narrower.scope, Source.ON_DEMAND)])
-        assert informer.settings.forwards_plain_reads
+        assert informer.settings.plain_reads == "live"
         registry.reconfigure(Config())
-        assert not informer.settings.forwards_plain_reads
+        assert informer.settings.plain_reads == "auto"
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             task.cancel()
 

@@ -28,7 +28,7 @@ GET, ABSENT, WATCH = f"{LIST}/p", f"{LIST}/absent", f"{LIST}?watch=1"
 BY_OWNER = f"{LIST}?fieldSelector=metadata.ownerReferences.uid=u"
 POD = pod_at("a", "p", 5, {"app": "web"})
 CACHED_ONLY = {"cache_control": "only-if-cached"}
-LIVE_PLAIN = {"forwards_plain_reads": True}
+LIVE_PLAIN = {"plain_reads": "live"}
 
 
 def synced(pods=(POD,), version=10, resource=PODS, labels="", metadata_only=False, slim=False, **settings):

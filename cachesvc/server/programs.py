@@ -1,0 +1,74 @@
+"""Which programs watch what. One that has its own copy, and still sends a plain read, means it to be live."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from cachesvc import clock
+from cachesvc.kube import Form, Read
+from cachesvc.kube.request import GET
+from cachesvc.server.http.exchange import is_human
+
+# Long enough for a reconnect. A LIST gets none, so that a restarted program's first lists are hits.
+_GRACE_FOR_GETS = 5.0
+_LONGEST_NAME = 200
+_ANY_NAMESPACE = None
+
+# A program, a group, a plural, a namespace, and whether whole objects are watched.
+_Copy = tuple[bytes, str, str, str | None, bool]
+
+
+def program_of(headers: Mapping[bytes, bytes]) -> bytes | None:
+    """The first word of User-Agent, since one process varies the rest. People's tools are no program."""
+    if is_human(headers):
+        return None
+    return headers.get(b"user-agent", b"")[:_LONGEST_NAME].partition(b" ")[0]
+
+
+class Programs:
+    def __init__(self) -> None:
+        self._open: Counter[_Copy] = Counter()
+        # Oldest first.
+        self._closed_at: dict[_Copy, float] = {}
+
+    @contextlib.contextmanager
+    def watching(self, program: bytes | None, watch: Read) -> Iterator[None]:
+        copies = [] if program is None else _copies_kept_by(program, watch)
+        self._open.update(copies)
+        try:
+            yield
+        finally:
+            self._close(copies, clock.now())
+
+    def has_copy(self, program: bytes, read: Read, now: float) -> bool:
+        """True if it watches the read's resource, in any version, in a namespace that they have in common."""
+        if not (self._open or self._closed_at):
+            return False
+        group, _, plural = read.target.resource
+        is_whole, namespace = read.form is not Form.METADATA, read.target.namespace
+        for place in (namespace, "") if namespace else (_ANY_NAMESPACE,):
+            copy = (program, group, plural, place, is_whole)
+            if copy in self._open:
+                return True
+            if read.verb is GET and copy in self._closed_at and now - self._closed_at[copy] < _GRACE_FOR_GETS:
+                return True
+        return False
+
+    def _close(self, copies: list[_Copy], now: float) -> None:
+        for copy in copies:
+            self._open[copy] -= 1
+            if not self._open[copy]:
+                del self._open[copy]
+            self._closed_at.pop(copy, None)
+            self._closed_at[copy] = now
+        while (
+            self._closed_at and now - self._closed_at[oldest := next(iter(self._closed_at))] > _GRACE_FOR_GETS
+        ):
+            del self._closed_at[oldest]
+
+
+def _copies_kept_by(program: bytes, watch: Read) -> list[_Copy]:
+    group, _, plural = watch.target.resource
+    forms = (False,) if watch.form is Form.METADATA else (False, True)
+    places = (watch.target.namespace, _ANY_NAMESPACE)
+    return [(program, group, plural, place, is_whole) for place in places for is_whole in forms]
