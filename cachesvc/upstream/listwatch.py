@@ -57,8 +57,9 @@ class EventStream:
     async def raise_early_error(self, timeout: float) -> None:
         """Waits briefly for the first event, and leaves it to be read unless it is an ERROR."""
         with contextlib.suppress(TimeoutError):
-            if await asyncio.wait_for(self._fill(None), timeout):
-                _parse(self._lines[-1])
+            async with asyncio.timeout(timeout):
+                if await self._fill(None):
+                    _parse(self._lines[-1])
 
     async def next(self, timeout: float) -> Event | None:
         """None at the stream's clean end. An ERROR event is raised."""

@@ -15,19 +15,13 @@ from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.reads import hits
 from cachesvc.informers.reads.arrivals import Arrivals
 from cachesvc.informers.reads.decision import Serve, decide
-from cachesvc.informers.reads.quiet import quiet_until, version_of_state
-from cachesvc.informers.reflector.lookups import TIMEOUT
 from cachesvc.informers.watch.progress import Progress
-from cachesvc.kube import Form, MalformedError, Read
-from cachesvc.upstream.errors import ApiError, UpstreamError
-from cachesvc.upstream.listwatch import ListWatch
+from cachesvc.kube import Form, Read
 
 log = logging.getLogger(__name__)
 
-# By then a busy watch has moved by itself. client-go also lists again if a watch ends sooner.
-_FIRST_INQUIRY = 1.0
-_LONGEST_PAUSE = 60.0
-_MOST_INQUIRIES = 32
+# client-go lists again if a watch ends sooner than this.
+_SHORTEST_WATCH = 1.0
 
 
 class Moves:
@@ -37,7 +31,6 @@ class Moves:
         self.registry = registry
         self.is_merged = is_merged
         self.arrivals = Arrivals(registry.routes)
-        self.inquiries = asyncio.Semaphore(_MOST_INQUIRIES)
 
 
 class Move:
@@ -57,7 +50,7 @@ class Move:
         self._covering: list[Informer] = []
         self._interrupt: Callable[[], None] | None = None
         self._is_between_events = False
-        self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     @contextlib.contextmanager
     def awaited(self, interrupt: Callable[[], None], is_readable: bool) -> Iterator[None]:
@@ -70,8 +63,8 @@ class Move:
         finally:
             self._moves.arrivals.leave(self._read.target, self._reconsider)
             self._interrupt, self._covering = None, []
-            if self._task:
-                self._task.cancel()
+            if self._timer:
+                self._timer.cancel()
 
     def note_idle(self) -> None:
         """All that `progress` has noted has been sent."""
@@ -86,9 +79,16 @@ class Move:
         if self._interrupt is None:
             return
         self._covering = self._find_covering()
-        if self._covering and (self._task is None or self._task.done()):
-            self._task = asyncio.create_task(self._inquire_until_due())
+        if self._covering and not self._is_readable and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_SHORTEST_WATCH, self._end_unreadable)
         self._attempt()
+
+    def _end_unreadable(self) -> None:
+        self._timer = None
+        if self._is_between_events and self._find_covering():
+            self._fall_due()
+        else:
+            self._reconsider()
 
     def _find_covering(self) -> list[Informer]:
         read, registry = self._read, self._moves.registry
@@ -129,38 +129,3 @@ class Move:
         self.is_due = True
         if self._interrupt:
             self._interrupt()
-
-    async def _inquire_until_due(self) -> None:
-        """For a watch whose own events do not bring it to the informer's history."""
-        backoff = clock.Backoff(_FIRST_INQUIRY, _LONGEST_PAUSE)
-        while self._covering and not self.is_due:
-            steps = self.progress.steps
-            await asyncio.sleep(backoff.next_delay())
-            async with self._moves.inquiries:
-                self._reconsider()
-                if self.is_due or not self._covering:
-                    return
-                if not self._is_readable and self._is_between_events:
-                    self._fall_due()
-                elif self._is_readable and not self.progress.is_held:
-                    await self._inquire(self._covering[0], is_silent=steps == self.progress.steps)
-
-    async def _inquire(self, informer: Informer, is_silent: bool) -> None:
-        progress, scope, shared = self.progress, self._read.scope, self._moves.registry.shared
-        steps, place, version = progress.steps, (scope.resource, scope.selector.namespace), 0
-        if informer.replica is None or self._has_position(informer) or not shared.lookups.may_ask(*place):
-            return
-        try:
-            if progress.version and self._is_between_events:
-                version = await quiet_until(shared.upstream, informer, informer.replica, scope, progress)
-            elif is_silent and self._is_between_events:
-                version = await version_of_state(informer, informer.replica, scope, progress)
-            if not (version or progress.version or progress.opened_by):
-                progress.opened_by = (await ListWatch(shared.upstream, scope).probe(TIMEOUT)).version
-        except (UpstreamError, MalformedError) as error:
-            log.debug("a forwarded watch of %s stays where it is: %s", scope, error)
-            if isinstance(error, ApiError) and error.status.code == 429:
-                shared.lookups.note_failure(*place, error)
-        if version and steps == progress.steps:
-            progress.note_quiet_until(version)
-            self._attempt()

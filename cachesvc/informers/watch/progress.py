@@ -27,11 +27,6 @@ class Progress:
         self.version = start or 0
         # The objects whose events at `version` have been sent.
         self.sent = {EVERY_KEY} if start else set()
-        # Until `version` is known: the sum of `digest_of` over the objects sent, and their highest version.
-        self.digest = self.newest = 0
-        # No initial event is above this version, if it is set.
-        self.opened_by = 0
-        self.steps = 0
         # Only the apiserver can carry on from here.
         self.is_held = self._awaits_end_bookmark = awaits_end_bookmark
         self._ended_on_deletion = False
@@ -49,7 +44,6 @@ class Progress:
         return step.version == self.version and not self.sent.isdisjoint((step.key, EVERY_KEY))
 
     def note(self, step: Step) -> None:
-        self.steps += 1
         if step.type == "ERROR":
             self.is_held, self._awaits_end_bookmark = True, False
         elif step.type == "BOOKMARK":
@@ -57,26 +51,12 @@ class Progress:
                 self.is_held = self._awaits_end_bookmark = False
             # One at the version of a deletion may have come before others that share it.
             if step.version > self.version:
-                self.note_quiet_until(step.version)
-        elif step.type == "ADDED" and not self.version and not 0 < self.opened_by < step.version:
-            self.digest += digest_of(step.key, step.version)
-            self.newest = max(self.newest, step.version)
-        else:
+                self.version, self.sent, self._ended_on_deletion = step.version, set(), False
+        elif self.version or step.type != "ADDED":  # Otherwise it may be one of the initial events.
             if step.version != self.version:
                 self.version, self.sent = step.version, set()
             self.sent.add(step.key)
             self._ended_on_deletion = step.type == "DELETED"
-
-    def note_quiet_until(self, version: int) -> None:
-        """No event up to `version` is still to come."""
-        if version > self.version:
-            self.version, self.sent = version, set()
-        self._ended_on_deletion &= version < self.version
-
-
-def digest_of(key: str, version: int) -> int:
-    # Hashes of strings are keyed, so no one can make two sums agree.
-    return hash(f"{key} {version}")
 
 
 class _Metadata(msgspec.Struct, rename="camel"):

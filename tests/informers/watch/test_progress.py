@@ -5,7 +5,7 @@ import json
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from cachesvc.informers.watch.progress import Progress, Step, digest_of, step_of
+from cachesvc.informers.watch.progress import Progress, Step, step_of
 from tests.support.parts import drained, subscribe, synced_informer, tell
 from tests.support.strategies import pod_at
 
@@ -41,7 +41,6 @@ def test_cache_goes_on_with_no_event_lost_or_repeated(revisions, prefix, begins_
     if begins_with_state:
         initial = [Step("ADDED", *each) for each in states[start].items() if each[0].startswith(prefix)]
         stream = [*data.draw(st.permutations(initial)), *stream]
-        progress.opened_by = data.draw(st.sampled_from([0, start, start + 2]))
     relayed = data.draw(st.integers(0, len(stream)))
     for step in stream[:relayed]:
         progress.note(step)
@@ -63,12 +62,11 @@ def test_cache_goes_on_with_no_event_lost_or_repeated(revisions, prefix, begins_
     assert drained(subscription) == [step[:3] for step in stream[relayed:] if step.key]
 
 
-def test_initial_events_give_a_digest_and_no_position():
+def test_initial_events_give_no_position():
     progress = Progress(None)
     for step in (Step("ADDED", "a/p", 9), Step("ADDED", "a/q", 4)):
         progress.note(step)
     assert not progress.can_resume_in(1)
-    assert (progress.digest, progress.newest) == (digest_of("a/q", 4) + digest_of("a/p", 9), 9)
 
 
 def test_streaming_list_stays_until_its_client_has_the_closing_bookmark():
@@ -85,7 +83,7 @@ def test_deletion_at_the_floor_needs_word_that_no_other_shares_its_version():
     progress.note(Step("DELETED", "a/p", 9))
     progress.note(Step("BOOKMARK", "", 9))
     assert (progress.can_resume_in(8), progress.can_resume_in(9)) == (True, False)
-    progress.note_quiet_until(9)
+    progress.note(Step("BOOKMARK", "", 10))
     assert progress.can_resume_in(9)
 
 

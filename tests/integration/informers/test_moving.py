@@ -76,43 +76,31 @@ def test_watches_move_under_churn_with_exactly_the_apiservers_events(api, direct
     assert pairs["no-version"][0].events == pairs["no-version"][1].events
 
 
-def test_quiet_watches_move_unless_a_change_is_still_to_come(
-    api, direct_sidecar, sidecar, new_namespace, stack
-):
-    """One test, so that the short watches that settle each case run side by side."""
-    quiet, late = (Collection(api, "v1/pods", new_namespace()) for _ in range(2))
-    start = max(pods.create("a") for pods in (quiet, late))
+def test_quiet_watch_stays_forwarded_until_it_has_had_what_came_and_went(api, sidecar, namespace, stack):
+    pods = Collection(api, "v1/pods", namespace)
+    start = pods.create("a")
+    late = sidecar.hop.on(lambda seen: seen.is_watch and not seen.from_sidecar, held=True)
+    watch = stack.enter_context(sidecar.watch(pods.watch_url(resourceVersion=start)))
+    pods.create("brief")
+    pods.delete("brief")
+    pods.cache_in(sidecar)
+    assert cached_by_agent(sidecar, namespace) == {"watcher": False}
+    late.held = False
+    pods.create("b")
+    changes_until(watch, "b")
+    assert watch.summary == [("ADDED", "brief"), ("DELETED", "brief"), ("ADDED", "b")]
+    wait_until(lambda: cached_by_agent(sidecar, namespace) == {"watcher": True})
 
-    def watch(pods, name, **params):
-        url = pods.watch_url(**{"resourceVersion": start} | params)
-        return stack.enter_context(sidecar.watch(url, {"User-Agent": name}))
 
-    def exact_list(seen):
-        return seen.path == late.path and seen.query.get("resourceVersionMatch") == "Exact"
-
-    def resumed_late(seen):
-        return seen.is_watch and seen.path == late.path and seen.query.get("resourceVersion") == str(start)
-
-    # As if the apiserver's watch cache lagged behind etcd.
-    sidecar.hop.on(resumed_late, edit=lambda _: b"")
-    resumed, from_state = watch(quiet, "resumed"), watch(quiet, "state", resourceVersion=0)
-    behind = watch(late, "behind")
+def test_protobuf_watch_ends_so_that_its_client_can_resume_in_json(api, direct_sidecar, namespace, stack):
+    pods = Collection(api, "v1/pods", namespace)
     connection = stack.enter_context(contextlib.closing(direct_sidecar.connect()))
-    connection.request("GET", quiet.watch_url(resourceVersion=start), headers={"Accept": f"{PROTOBUF}, */*"})
+    url = pods.watch_url(resourceVersion=pods.create("a"))
+    connection.request("GET", url, headers={"Accept": f"{PROTOBUF}, */*"})
     binary = connection.getresponse()
     assert "protobuf" in binary.headers["Content-Type"]
-    late.delete("a")
-    for pods, through in ((late, sidecar), (quiet, sidecar), (quiet, direct_sidecar)):
-        pods.cache_in(through)
-
-    binary.read()  # It ends, so that its client can resume in JSON.
-    wait_until(lambda: any(exact_list(seen) and not seen.open for seen in sidecar.hop.requests))
-    wait_until(lambda: cached_by_agent(sidecar, quiet.namespace) == {"resumed": True, "state": True})
-    quiet.create("b")
-    for each, before in ((resumed, []), (from_state, [("ADDED", "a")])):
-        changes_until(each, "b")
-        assert each.summary == [*before, ("ADDED", "b")]
-    assert (cached_by_agent(sidecar, late.namespace), behind.events) == ({"behind": False}, [])
+    pods.cache_in(direct_sidecar)
+    assert binary.read() == b""
 
 
 def test_moved_watch_ends_at_its_timeout(api, sidecar, namespace):
