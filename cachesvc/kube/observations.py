@@ -6,10 +6,13 @@ from functools import cached_property
 import msgspec
 
 from cachesvc.kube import encoding
+from cachesvc.kube.fields import NAME
+from cachesvc.kube.list_heads import version_of_list
 from cachesvc.kube.objects import MalformedError, parse_version
 from cachesvc.kube.paths import Target
 from cachesvc.kube.query import Query
 from cachesvc.kube.resources import Resource, object_key
+from cachesvc.kube.scope import Selector
 from cachesvc.kube.wire import Envelope, parse_envelope, parse_event
 
 
@@ -21,6 +24,7 @@ class Present:
     metadata_only: bool = False
     kind: str = ""  # Empty for an item of a list.
     written: bool = False
+    by_watch: bool = False
 
     @cached_property
     def fingerprint(self) -> int:
@@ -45,6 +49,8 @@ class Unknown:
     version: int | None = None
     uid: str = ""
     written: bool = False
+    # A forwarded list showed them. Most likely the informer has all of it already.
+    listed: bool = False
 
 
 Observation = Present | Absent | Unknown
@@ -126,6 +132,14 @@ def of_get(target: Target, code: int, body: bytes) -> Observation | None:
     return Unknown(target.namespace, target.name) if code in (200, 404) else None
 
 
+def of_list(selector: Selector, code: int, beginning: bytes, is_whole: bool) -> Observation | None:
+    """A list shows absences too, so its version says all that its items could."""
+    if code != 200:
+        return None
+    name = next((term.value for term in selector.fields if term.path == NAME and not term.negated), "")
+    return Unknown(selector.namespace, name, version_of_list(beginning, is_whole), listed=True)
+
+
 def of_event(target: Target, filtered: bool, line: bytes) -> Observation | None:
     try:
         event = parse_event(line)
@@ -134,7 +148,7 @@ def of_event(target: Target, filtered: bool, line: bytes) -> Observation | None:
         return Unknown(target.namespace)
     if event.type in ("BOOKMARK", "ERROR"):
         return None
-    shown = _shown(target, envelope, event.body)
+    shown = _shown(target, envelope, event.body, by_watch=True)
     if event.type != "DELETED" or not isinstance(shown, Present):
         return shown
     if filtered:  # It may only have left the selector.
@@ -149,7 +163,9 @@ def of_item(item: bytes, metadata_only: bool) -> Present:
     return Present(key, parse_version(metadata.resource_version), item, metadata_only)
 
 
-def _shown(target: Target, envelope: Envelope, body: bytes, written: bool = False) -> Observation:
+def _shown(
+    target: Target, envelope: Envelope, body: bytes, written: bool = False, by_watch: bool = False
+) -> Observation:
     metadata = envelope.metadata
     try:
         version = parse_version(metadata.resource_version)
@@ -158,7 +174,9 @@ def _shown(target: Target, envelope: Envelope, body: bytes, written: bool = Fals
     if target.subresource == "scale" or not metadata.name:  # A Table has no name.
         return Unknown(target.namespace, target.name, version, written=written)
     key = object_key(metadata.namespace, metadata.name)
-    return Present(key, version, body, envelope.kind == "PartialObjectMetadata", envelope.kind, written)
+    return Present(
+        key, version, body, envelope.kind == "PartialObjectMetadata", envelope.kind, written, by_watch
+    )
 
 
 def _envelope(body: bytes) -> Envelope | None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from urllib.parse import urlencode
 
@@ -33,6 +34,7 @@ _FIRST_PAGE = 50
 _PAGE_GROWTH = 4
 # Shared by all lists. A lone one reads a usual page to its end, and asks for the next before storing it.
 _READ_AHEAD_BYTES = 3 << 20
+_WARNING = re.compile(rb'299 - "((?:[^"\\]|\\.)*+)"')
 
 
 class EventStream:
@@ -48,6 +50,12 @@ class EventStream:
     def has_more(self) -> bool:
         """True if `next` would return without giving way to other tasks."""
         return bool(self._lines)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Each one's text, with its escapes."""
+        values = (value for name, value in self._response.headers if name == b"warning")
+        return tuple(text.decode(errors="replace") for value in values for text in _WARNING.findall(value))
 
     @property
     def is_due_to_end(self) -> bool:

@@ -42,8 +42,13 @@ class Fences:
         if change.new:
             self.known.note_stored(change.new.key)
             self.bodies.note_stored(change.new, now)
+            if (doubt := self.bodies.doubts.get(change.new.key)) and doubt.absent:
+                # Only the apiserver can tell a pruned event from an outdated entry in `managedFields`.
+                namespace, _, name = change.new.key.rpartition("/")
+                self.unknown.add(Subject(namespace, name), now, since=-math.inf)
         elif change.old:
             self.known.note_removed(change.old.key, change.version)
+            self.bodies.doubts.pop(change.old.key, None)
             if deletions_are_real:
                 self.unknown.note_deleted(change.old.uid)
 

@@ -11,7 +11,6 @@ from cachesvc.kube.objects import key_field
 from cachesvc.store import Objects
 
 MAX_KNOWN_VERSIONS = 8192
-_MAX_LISTS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,14 +86,14 @@ class KnownVersions:
         for key in cached:
             if key not in keys:
                 self.add(KnownVersion(key, version))
-        if len(self.lists) > _MAX_LISTS:
+        if len(self.lists) > MAX_KNOWN_VERSIONS:
             self._collapse()
 
     def note_stored(self, key: str) -> None:
         """A lagging informer may yet add an object that a list found gone."""
-        for namespace, (version, keys) in list(self.lists.items()):
-            if key not in keys and Selector(namespace).spans(key):
-                self.add(KnownVersion(key, version))
+        for namespace in (key.rpartition("/")[0], "") if self.lists else ():
+            if (listed := self.lists.get(namespace)) and key not in listed[1]:
+                self.add(KnownVersion(key, listed[0]))
 
     def note_removed(self, key: str, version: int) -> None:
         """Other deletions may share this version, so `reached` cannot end the fence yet."""

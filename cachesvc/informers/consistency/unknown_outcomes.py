@@ -31,6 +31,8 @@ class _Unknown(NamedTuple):
     # An event resolves it too: that of this version, or the deletion of this uid.
     version: int | None = None
     uid: str = ""
+    # Only forwarded lists raised it, so it is worth no request until a read meets it.
+    listed: bool = False
 
 
 class UnknownOutcomes:
@@ -43,16 +45,23 @@ class UnknownOutcomes:
         return len(self._by_subject)
 
     def add(
-        self, subject: Subject, now: float, version: int | None = None, uid: str = "", since: float = math.inf
+        self,
+        subject: Subject,
+        now: float,
+        version: int | None = None,
+        uid: str = "",
+        since: float = math.inf,
+        listed: bool = False,
     ) -> None:
         """With `since`, it also holds back the reads that have arrived since then."""
-        unknown = _Unknown(min(now, since), now, version, uid)
+        unknown = _Unknown(min(now, since), now, version, uid, listed)
         if not self._is_open(unknown):
             return
         earlier = self._by_subject.get(subject)
         if earlier and self._is_open(earlier):
             both = max(version, earlier.version) if version and earlier.version else None
-            unknown = _Unknown(min(earlier.first, since), now, both, uid if uid == earlier.uid else "")
+            uid = uid if uid == earlier.uid else ""
+            unknown = _Unknown(min(earlier.first, since), now, both, uid, listed and earlier.listed)
         RAISED.note()
         self._by_subject[subject] = unknown
         if len(self._by_subject) > MAX_UNKNOWN_OUTCOMES:
@@ -94,7 +103,12 @@ class UnknownOutcomes:
                 yield subject
 
     def raised_before(self, moment: float) -> Iterator[Subject]:
-        return (subject for subject in self.standing_at(moment) if self._by_subject[subject].last < moment)
+        """But for those of forwarded lists."""
+        standing = (subject for subject in self.standing_at(moment) if not self.is_from_lists(subject))
+        return (subject for subject in standing if self._by_subject[subject].last < moment)
+
+    def is_from_lists(self, subject: Subject) -> bool:
+        return self._by_subject[subject].listed
 
     def events_would_resolve(self, subjects: Iterable[Subject]) -> bool:
         return all(self._by_subject[each].version or self._by_subject[each].uid for each in subjects)

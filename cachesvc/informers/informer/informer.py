@@ -67,6 +67,8 @@ class Informer:
         self.health = Health(State.SYNCING)
         self.heard_at = clock.now()
         self.counts = Counts()
+        # What the apiserver warned its watch of, as for a deprecated API version.
+        self.warnings: tuple[str, ...] = ()
         # The store that a load is building, and how much of it the current one holds too.
         self._draft: weakref.ref[Store] | None = None
         self._shared_bytes = 0
@@ -203,7 +205,7 @@ class Informer:
         self.describe(parent.schema.for_scope(self.scope), parent.fields.selectable)
         history = History(parent.version, parent.replica.history.refreshed_at)
         store = self._begin(Store(self.fields.extractor), copy.copy(parent.replica.position), history).store
-        self.heard_at, self.lag = parent.heard_at, parent.lag.copy()
+        self.heard_at, self.lag, self.warnings = parent.heard_at, parent.lag.copy(), parent.warnings
         self.fences.bodies.inherit(parent.fences.bodies)
         if parent.fences.pending:
             self.fences.unknown.add_for_every_read(Subject(self.scope.selector.namespace), clock.now())
@@ -229,6 +231,8 @@ class Informer:
         elif change := replica.apply(self.admit(event.body), event.type == "DELETED", now):
             self.counts.events += 1
             self.lag.note_event(change.version, now)
+            if change.new and self.is_custom and not self.scope.metadata_only:
+                self.fences.bodies.doubt(change.new, event.body, now)
             self.fences.note_change(change, not self.scope.selector.filtered, now)
         self.fences.known.advance(replica.position.complete)
         self.notify()
@@ -247,6 +251,7 @@ class Informer:
         if self.replica:
             if is_watching:
                 self.replica.position.trail(now)
+                self.fences.bodies.note_watching(now)
             self.replica.broadcaster.evict(now)
             self.replica.snapshots.evict(now)
             if now - self.heard_at > self.settings.max_staleness:

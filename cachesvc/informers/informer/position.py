@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-# Well over the second for which an edited CRD's old schema goes on serving open watches.
-_SCHEMA_OVERLAP = 5.0
+from cachesvc.informers.consistency.changed_bodies import SCHEMA_OVERLAP
 
 
 @dataclass(slots=True)
@@ -27,7 +26,7 @@ class Position:
 
     def trail(self, now: float) -> None:
         """Called now and then while a watch is open."""
-        if now - self._trailed_at > _SCHEMA_OVERLAP:
+        if now - self._trailed_at > SCHEMA_OVERLAP:
             self.trailing, self._next_trailing, self._trailed_at = self._next_trailing, self.complete, now
 
     def advance(self, version: int) -> None:

@@ -22,12 +22,16 @@ def record(
     """
     selector, fences, since = informer.scope.selector, informer.fences, min(now, since)
     match observation:
-        case Unknown(namespace, name, version, uid, written):
+        case Unknown(namespace, name, version, uid, written, listed):
             # An event alone does not show that it has all that was written; see `_record_present`.
             version = None if written and informer.is_custom else version
-            namespace = namespace if informer.fields.namespaced else ""
-            if Subject(namespace or selector.namespace, name).may_match(selector):
-                fences.unknown.add(Subject(namespace or selector.namespace, name), now, version, uid)
+            if informer.fields.namespaced:
+                namespace = namespace or selector.namespace
+                subject = Subject(namespace, "" if listed and not namespace else name)
+            else:
+                subject = Subject(selector.namespace, name)
+            if subject.may_match(selector):
+                fences.unknown.add(subject, now, version, uid, listed=listed)
         case Absent(key, version) if selector.spans(key):
             fences.known.add(KnownVersion(key, version, since=since))
         case Present(key) if selector.spans(key):
@@ -100,10 +104,10 @@ def _compare_body(informer: Informer, shown: Present, now: float) -> None:
     if partial or other_kind or scope.resource.group_resource in _DEFAULTED_ON_READ:
         return
     if replica is None or shown.version > informer.version:
-        informer.fences.bodies.expect(shown.key, shown.version, shown.fingerprint)
+        informer.fences.bodies.expect(shown)
         return
     stored = replica.store.objects.get(shown.key)
     if stored and stored.version != shown.version:
         stored = replica.history.object_at(shown.key, shown.version)
     if stored:
-        informer.fences.bodies.compare(stored, shown.fingerprint, now)
+        informer.fences.bodies.compare(stored, shown, now)

@@ -1,15 +1,18 @@
-"""Asks the apiserver before a 404, because a false one makes a controller duplicate or delete something."""
+"""Asks the apiserver where the cache alone could cost data: before a 404, and before a doubtful update."""
 
 from cachesvc import clock
 from cachesvc.informers.answers import Confirmed, Forward
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.record import record_confirmed
 from cachesvc.informers.manager.registry import Registry
-from cachesvc.kube import Form, MalformedError, Read, Reason, Selector
+from cachesvc.kube import Form, MalformedError, Read, Reason, Selector, Status
 from cachesvc.kube.encoding import metadata_of
+from cachesvc.kube.objects import parse_version
 from cachesvc.kube.observations import Absent, Present, of_item
+from cachesvc.kube.pruning import would_erase
 from cachesvc.kube.resources import object_key
 from cachesvc.kube.status import not_found, unreachable
+from cachesvc.kube.wire import parse_envelope
 from cachesvc.upstream.errors import ApiError, UnreachableError, retry_after
 
 
@@ -37,3 +40,25 @@ async def confirm(read: Read, informer: Informer, registry: Registry) -> Confirm
     for each in registry.routes.concerned_by(target.resource, target.namespace):
         record_confirmed(each, target.resource, seen, began, clock.now())
     return Confirmed(seen.body if isinstance(seen, Present) else not_found(target.resource, target.name))
+
+
+async def refusal_of_update(read: Read, update: bytes, registry: Registry) -> Status | None:
+    """409 for a PUT that would erase a field which a pruned event hid. `read` is a GET of its object."""
+    target, key = read.target, object_key(read.target.namespace, read.target.name)
+    for informer in registry.routes.find(target.resource, target.namespace).informers:
+        doubt = informer.fences.bodies.doubts.get(key)
+        # The apiserver would have sent a watching program the same event, so that costs it no request.
+        if doubt and (doubt.has_sign or not read.is_watched) and _version_in(update) == doubt.stored.version:
+            answer = await confirm(read, informer, registry)
+            stored = answer.result if isinstance(answer, Confirmed) else None
+            if isinstance(stored, bytes) and would_erase(update, doubt.stored.body(), stored):
+                problem = f"{target.name} has fields that were hidden just after an edit of its CRD"
+                return Status(409, f"{problem}; read it again, and apply your changes to that")
+    return None
+
+
+def _version_in(update: bytes) -> int | None:
+    try:
+        return parse_version(parse_envelope(update).metadata.resource_version)
+    except MalformedError:
+        return None

@@ -29,7 +29,9 @@ class Listable(Protocol):
 
 def origin_of(informer: Informer, now: float) -> Origin:
     disconnected = informer.health.state is _DISCONNECTED
-    return Origin(informer.scope.id, informer.version, int(informer.age(now)), disconnected)
+    return Origin(
+        informer.scope.id, informer.version, int(informer.age(now)), disconnected, informer.warnings
+    )
 
 
 def object_hit(serve: Serve, now: float) -> ObjectHit:

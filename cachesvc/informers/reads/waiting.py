@@ -56,11 +56,15 @@ class Decider:
             decision = self.decide(read, clock.now(), accepted)
         if self._loading_for(read, decision):
             decision = await self._await_load(read, decision)
-        began, fenced = clock.now(), False
+        began, fenced, patience = clock.now(), False, LONGEST_WAIT
         while isinstance(decision, Wait):
             fenced = fenced or decision.reason is Reason.FENCE
-            if (waited := clock.now() - began) < LONGEST_WAIT:
-                await _next_change(decision.informer, self._start_lookups(read, decision, waited) - waited)
+            waited = clock.now() - began
+            if self._awaits_own_cure(read, decision):
+                patience = max(patience, min(waited + LONGEST_WAIT, _patience_of(read)))
+            if waited < patience:
+                look_again = self._start_lookups(read, decision, waited) or patience
+                await _next_change(decision.informer, look_again - waited)
                 decision = self.decide(read, clock.now(), decision)
             else:
                 route = self._registry.routes.find(read.target.resource, read.target.namespace)
@@ -101,8 +105,18 @@ class Decider:
             decision = self.decide(read, clock.now())
         return decision
 
-    def _start_lookups(self, read: Read, wait: Wait, waited: float) -> float:
-        """Starts the requests that would end this wait. Returns when to look again, from its start."""
+    def _awaits_own_cure(self, read: Read, wait: Wait) -> bool:
+        """Forwarding this LIST would raise the same fence anew, so a client that polls would never hit."""
+        informer = wait.informer
+        return (
+            read.verb is Verb.LIST
+            and any(map(informer.fences.unknown.is_from_lists, wait.barrier.unknown))
+            and informer.health.state is State.SYNCED
+            and self._registry.resolver_of(informer).may_ask
+        )
+
+    def _start_lookups(self, read: Read, wait: Wait, waited: float) -> float | None:
+        """Starts the requests that would end this wait. Returns when to look again, if before its end."""
         informer, unknown = wait.informer, wait.barrier.unknown
         if unknown and waited < EVENT_HEAD_START and informer.fences.unknown.events_would_resolve(unknown):
             return EVENT_HEAD_START
@@ -110,7 +124,7 @@ class Decider:
             self._registry.resolver_of(informer).resolve(unknown)
         elif wait.reason is Reason.PARAMETER:
             self._registry.resolver_of(informer).ask_about(informer.unasked_fields(read.selector))
-        return LONGEST_WAIT
+        return None
 
 
 def _patience_of(read: Read) -> float:

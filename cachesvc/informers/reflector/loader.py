@@ -30,6 +30,7 @@ class Loader:
         informer, began = self._informer, clock.now()
         try:
             stream = await connection.enter_async_context(self._listwatch.watch(None, 30))
+            informer.warnings = stream.warnings
             # Even when it is of no use, opening it shows that watching is allowed.
             if self._ends_streaming_lists:
                 informer.replace(*await load_streaming(informer, stream, cluster_version), began)

@@ -46,14 +46,18 @@ async def resolve_for(informers: Sequence[Informer], subject: Subject, listwatch
         await _resolve([each], subject, selector._replace(namespace=namespace), listwatch)
 
 
+def _needs_bodies(informer: Informer, subject: Subject) -> bool:
+    """The event of a write to a custom object may have been pruned, which only its body can tell."""
+    unknown = informer.fences.unknown
+    may_be_pruned = informer.is_custom and not all(map(unknown.is_from_lists, unknown.standing_at(math.inf)))
+    return bool(subject.name) or may_be_pruned
+
+
 async def _resolve(
     informers: list[Informer], subject: Subject, selector: Selector, listwatch: ListWatch
 ) -> None:
     began, keys = clock.now(), set()
-    # Custom objects have bodies to compare.
-    metadata_only = all(
-        each.scope.metadata_only or not (subject.name or each.is_custom) for each in informers
-    )
+    metadata_only = all(each.scope.metadata_only or not _needs_bodies(each, subject) for each in informers)
 
     def record(item: bytes) -> None:
         listed = of_item(item, metadata_only)

@@ -196,7 +196,7 @@ class Reflector:
         """Returns when the watch should simply be reopened."""
         informer, opened_at = self.informer, clock.now()
         bad_event = None if isinstance(self._phase, Load) else self._phase.bad_event
-        self._phase = Watch(bad_event)
+        self._phase, informer.warnings = Watch(bad_event), stream.warnings
         try:
             async with asyncio.timeout(None) as deadline:
                 silence = Silence(informer, stream, self._shared.reopening, deadline)

@@ -30,13 +30,12 @@ class Forwarder:
         try:
             async with self.upstream.open(request) as response:
                 headers = relay.downstream_headers(response, mark)
-                if read and shows_object:
-                    most = streaming.ONE_OBJECT if followed else streaming.SMALL
+                if read and (shows_object or read.verb is Verb.LIST):
+                    most = streaming.ONE_OBJECT if followed and shows_object else streaming.SMALL
                     answer = await streaming.Beginning.of(response, most)
                     # An informer may have started meanwhile. With none, the body need not be parsed.
                     if followed or self._cache.follows(read.target.resource):
-                        shown = observations.of_get(read.target, response.status, answer.whole_body)
-                        self._cache.record(read.target.resource, shown)
+                        self._cache.record(read.target.resource, _shown_by(read, response.status, answer))
                     self.count(exchange, read, reason, response.status)
                     await streaming.pass_on(exchange, response, headers, answer)
                 else:
@@ -52,3 +51,9 @@ class Forwarder:
         self._stats.count_other(
             exchange, read, reason, exists=cached or code == 200, is_forwarded=True, code=code
         )
+
+
+def _shown_by(read: Read, code: int, answer: streaming.Beginning) -> observations.Observation | None:
+    if read.verb is Verb.LIST:
+        return observations.of_list(read.selector, code, answer.pieces[0], answer.is_whole)
+    return observations.of_get(read.target, code, answer.whole_body)

@@ -138,6 +138,13 @@ class World:
         pod = self.states[-1].get(key)
         self.respond_later(observations.of_get(Target(PODS, *key), 200 if pod else 404, encoded(pod)), [key])
 
+    def list_live(self):
+        namespace, name = self.random.choice([*KEYS, ("a", ""), ("b", ""), ("", ""), ("", "p")])
+        wanted = selector(namespace, fields=f"metadata.name={name}" if name else "")
+        body = encoded({"metadata": {"resourceVersion": str(self.version)}})
+        keys = [key for key in KEYS if namespace in ("", key[0]) and name in ("", key[1])]
+        self.respond_later(observations.of_list(wanted, 200, body, self.random.random() < 0.5), keys)
+
     def deliver_response(self):
         if self.on_the_way:
             self.on_the_way.pop(self.random.randrange(len(self.on_the_way)))()
@@ -258,6 +265,7 @@ async def explore(seed):
         world.write: 6,
         world.write_directly: 2,
         world.get_live: 1,
+        world.list_live: 0.5,
         world.relist: 0.3,
         world.tidy: 1,
         world.deliver_response: 12,

@@ -1,10 +1,12 @@
-"""What a live GET or a forwarded watch has shown, a later read from the cache never takes back."""
+"""What a forwarded GET, LIST or watch has shown, a later read from the cache never takes back."""
 
 import pytest
 
+from cachesvc.kube.list_heads import version_of_list
 from tests.support.cached import CachedCollection
 from tests.support.managed import LIVE, configmaps_in, managed_sidecar
 from tests.support.objects import configmap, custom
+from tests.support.parity import METADATA_LIST, PROTOBUF, TABLE
 
 MINE = {"owner": "me"}
 CHANGES = {
@@ -43,6 +45,50 @@ def test_what_a_get_in_another_format_showed_stays_shown(api, sidecar, maps, acc
     with maps.expect_shown("a"):
         CHANGES["updated"](api, maps).ok()
         assert sidecar.get(maps.url("a"), {"Accept": accept}).ok().outcome == "format"
+
+
+@pytest.mark.parametrize(
+    ("change", "query", "headers"),
+    [
+        *((change, "", LIVE) for change in CHANGES),
+        ("updated", "?limit=1", LIVE),
+        ("deleted", "?labelSelector=owner=me", LIVE),
+        ("deleted", "?fieldSelector=metadata.name=a", LIVE),
+        *(("updated", "", {"Accept": accept}) for accept in (TABLE, PROTOBUF, "application/yaml")),
+    ],
+)
+def test_what_a_forwarded_list_showed_stays_shown(api, sidecar, maps, change, query, headers):
+    with maps.expect_shown(name_in(change)):
+        CHANGES[change](api, maps).ok()
+        assert sidecar.get(maps.path + query, headers).ok().outcome != "hit"
+
+
+def test_forwarded_lists_cost_one_list_of_metadata_and_only_when_a_read_follows(
+    api, sidecar, cache_widgets, widget_group, new_namespace
+):
+    widgets = cache_widgets(custom(widget_group, "a"))
+    new_namespace()  # The cluster moves on, and the informer stays quiet.
+
+    def is_lookup(seen):
+        return seen.from_sidecar and seen.path == widgets.path and "PartialObject" in seen.headers["Accept"]
+
+    # Longer than a read waits for other fences. Forwarding the next poll would raise this one again.
+    sidecar.hop.on(is_lookup, delay=0.6)
+    for _ in range(3):
+        sidecar.get(widgets.path, {"Accept": TABLE}).ok()
+    before = len(sidecar.hop.requests)
+    assert [sidecar.get(widgets.path).outcome for _ in range(3)] == ["hit"] * 3
+    assert list(map(is_lookup, sidecar.hop.requests[before:])) == [True]
+
+
+@pytest.mark.parametrize("size", [1, 200_000], ids=["small", "large"])
+def test_version_of_a_list_is_found_in_each_encoding(api, namespace, size):
+    path = configmaps_in(namespace)
+    least = api.post(path, configmap("a") | {"data": {"k": "x" * size}}).ok().version
+    for accept in ("application/json", PROTOBUF, TABLE, METADATA_LIST):
+        for extra in ({}, {"Accept-Encoding": "gzip"}, {"User-Agent": "curl/8"}):
+            body = api.get(path, {"Accept": accept} | extra).ok().body
+            assert least <= version_of_list(body[:400], is_whole=False) <= api.get(path).version
 
 
 def test_what_a_confirmed_miss_showed_stays_shown(api, sidecar, cache_configmaps):

@@ -13,7 +13,15 @@ from tests.support.parity import METADATA
 from tests.support.waiting import wait_until
 
 TEXT = {"type": "string"}
-UPGRADED = {"a": TEXT, "b": TEXT, "c": TEXT | {"default": "new"}}
+
+
+def list_of(*names):
+    """It is atomic, so `managedFields` names nothing inside it."""
+    return {"type": "array", "items": {"type": "object", "properties": dict.fromkeys(names, TEXT)}}
+
+
+FIRST = {"a": TEXT, "steps": list_of("old")}
+UPGRADED = {"a": TEXT, "b": TEXT, "c": TEXT | {"default": "new"}, "steps": list_of("old", "new")}
 
 
 def schema(fields):
@@ -23,7 +31,7 @@ def schema(fields):
 
 @pytest.fixture
 def widgets(rig, api, group, namespace):
-    install_crd(api, crd(group, versions=("v1", "v2"), schema=schema({"a": TEXT}), subresources={}))
+    install_crd(api, crd(group, versions=("v1", "v2"), schema=schema(FIRST), subresources={}))
     with Case(*rig, api, namespace, f"{group}/v1/widgets") as case:
         case.create("old", "older", spec={"a": "1"})
         case.stream = case.tap()
@@ -72,6 +80,44 @@ def test_write_straight_after_the_edit_is_never_read_back_pruned(widgets, upgrad
 
     wait_until(read_is_a_hit)
     assert_ends_with_the_apiservers_bodies(widgets, watch)
+
+
+def written_elsewhere(widgets, **spec):
+    """Returns once the informer has had the event, which the old schema has pruned."""
+    # The apiserver closes the watch a second after the edit, and the test must not race that.
+    relist = widgets.on(lambda seen: seen.from_sidecar and "fieldSelector" not in seen.query, held=True)
+    version = widgets.create("new", spec=spec)
+    wait_until(lambda: int(widgets.informer["resourceVersion"]) >= version or widgets.informer["error"])
+    return relist
+
+
+def test_write_made_elsewhere_straight_after_the_edit_is_never_read_pruned(widgets, upgrade):
+    upgrade()
+    relist = written_elsewhere(widgets, b="2")
+    got, listed = widgets.sidecar.get(f"{widgets.path}/new"), widgets.sidecar.get(widgets.path)
+    relist.held = False
+    assert got.json["spec"]["b"] == listed.json["items"][0]["spec"]["b"] == "2"
+
+
+def test_outdated_managed_fields_cost_one_request_however_many_events_bear_them(widgets):
+    entry = {"manager": "m", "operation": "Update", "apiVersion": "other/v0", "fieldsType": "FieldsV1"}
+    managed = json.dumps([entry | {"fieldsV1": {"f:spec": {"f:dropped": {}}}}])[:-1].encode()
+    widgets.stream.edit = lambda line: line.replace(b'"managedFields":[', b'"managedFields":%b,' % managed)
+    for _ in range(3):
+        widgets.sidecar.catch_up(widgets.path, widgets.modify("old"))
+    assert len(widgets.seen(lambda seen: "fieldSelector" in seen.query)) == 1
+    assert widgets.metric("relists_total") == 0
+
+
+def test_hit_carries_the_apiservers_deprecation_warning(rig, api, group, namespace):
+    install_crd(api, crd(group, deprecated=True, deprecationWarning='use "v2", café'))
+    with Case(*rig, api, namespace, f"{group}/v1/widgets") as case:
+        case.create("a")
+        case.start()
+        for path in (case.path, f"{case.path}/a"):
+            hit, direct = case.sidecar.get(path), api.get(path)
+            assert (hit.outcome, hit.headers.get_all("Warning")) == ("hit", [direct.headers["Warning"]])
+    api.delete(f"{CRDS}/widgets.{group}").ok()
 
 
 @pytest.mark.parametrize(

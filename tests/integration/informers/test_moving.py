@@ -88,7 +88,7 @@ def test_quiet_watch_stays_forwarded_until_it_has_had_what_came_and_went(api, si
     late.held = False
     pods.create("b")
     changes_until(watch, "b")
-    assert watch.summary == [("ADDED", "brief"), ("DELETED", "brief"), ("ADDED", "b")]
+    assert watch.summary == [("ADDED", "brief"), ("MODIFIED", "brief"), ("DELETED", "brief"), ("ADDED", "b")]
     wait_until(lambda: cached_by_agent(sidecar, namespace) == {"watcher": True})
 
 
