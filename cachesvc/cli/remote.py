@@ -2,11 +2,13 @@
 
 import http.client
 import json
+import os
 import socket
 from typing import Any
 from urllib.parse import urlsplit
 
 from cachesvc.config.errors import ConfigError
+from cachesvc.config.pod import PLAIN_ADDRESS
 from cachesvc.kube.status import parse_status
 
 
@@ -62,7 +64,12 @@ def ask(url: str, path: str, timeout: float = 10, method: str = "GET") -> tuple[
         if is_unix:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(timeout)
-            connection.sock.connect(url.removeprefix("unix:"))
+            try:
+                connection.sock.connect(url.removeprefix("unix:"))
+            except (FileNotFoundError, ConnectionRefusedError):
+                if not (instead := os.environ.get(PLAIN_ADDRESS)):
+                    raise
+                return ask(http_url(instead), path, timeout, method)
         connection.request(method, path)
         response = connection.getresponse()
         return response.status, response.read().decode(errors="replace")

@@ -29,6 +29,8 @@ def add_sidecar(template: Fields, wanted: Sidecar, config_map: str, account: Fie
     notes = list(_notes(spec, redirected))
 
     listeners = sidecar.choose_listeners(wanted, set(_declared_ports(spec)))
+    if not listeners.plain.socket_path:
+        _refuse_strangers(spec, redirected)
     for container in redirected:
         clients.redirect(container, listeners.tls_port)
     added = sidecar.container(wanted, listeners, address, mounts)
@@ -95,6 +97,15 @@ def _sharing_a_token(spec: Fields, account: Fields) -> tuple[list[Fields], list[
         raise ConfigError(f"has no token mounted: another volume hides {clients.SERVICE_ACCOUNT_PATH}")
     place = "the pod" if on_pod is False else f"ServiceAccount {fields_at(account, 'metadata')['name']}"
     raise ConfigError(f"has no token mounted: automountServiceAccountToken is false on {place}")
+
+
+def _refuse_strangers(spec: Fields, redirected: Sequence[Fields]) -> None:
+    for name in (text_at(each, "name") for each in _containers(spec)):
+        if not named(redirected, name):
+            raise ConfigError(
+                f"container {name} does not have the controller's token, and the sidecar's plain port would"
+                " lend it that; give it the token, or remove `listen` and `queues` from the config file"
+            )
 
 
 def _own_address(containers: Sequence[Fields]) -> list[Fields]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachesvc.config.errors import ConfigError
+from cachesvc.config.pod import HOST_IP, POD_IP
 from cachesvc.config.schema import Address
 from cachesvc.inject.values import Fields, fields_of
 
@@ -24,6 +25,8 @@ _MEMORY_REQUEST_MIB, _MEMORY_LIMIT_MIB = 112, 256
 # Controllers often listen on 8080, 8443, 9090 or 9443 without declaring it, and Node's client takes 8080 and
 # 8001 for plain HTTP. These are far from those, and below the ephemeral range.
 _FIRST_PLAIN_PORT, _FIRST_METRICS_PORT, _FIRST_TLS_PORT = 17080, 17090, 17443
+# In a volume that no other container mounts.
+_OWN_SOCKET = Address(socket_path="/tmp/admin.sock")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Sidecar:
     # These two are None unless the config file sets them.
     listen: Address | None = None
     max_memory: int | None = None
+    wants_plain_port: bool = False
 
 
 class Listeners(NamedTuple):
@@ -52,7 +56,9 @@ def choose_listeners(sidecar: Sidecar, declared: Collection[int]) -> Listeners:
         if sidecar.listen.port in taken:
             raise ConfigError(f"port {sidecar.listen.port} is in use; remove `listen` from the config file")
         taken.add(sidecar.listen.port)
-    plain = sidecar.listen or Address("127.0.0.1", take(_FIRST_PLAIN_PORT))
+    plain = sidecar.listen or (
+        Address("127.0.0.1", take(_FIRST_PLAIN_PORT)) if sidecar.wants_plain_port else _OWN_SOCKET
+    )
     return Listeners(plain, take(_FIRST_METRICS_PORT), take(_FIRST_TLS_PORT))
 
 
@@ -61,6 +67,10 @@ def container(
 ) -> Fields:
     """`variables` and `mounts` are what the controller had for reaching the apiserver."""
     budget = [] if sidecar.max_memory else [{"name": "CACHESVC_MAX_MEMORY", "value": "auto"}]
+    network = [
+        {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+        for name, path in ((POD_IP, "status.podIP"), (HOST_IP, "status.hostIP"))
+    ]
     url = str(listeners.plain) if listeners.plain.socket_path else f"http://{listeners.plain}"
     # Never for good: the sidecar may be waiting for a CRD that the controller installs.
     wait = f"cachesvc wait --url=:{listeners.metrics_port} --timeout=30s || true"
@@ -80,7 +90,7 @@ def container(
                 "--log-format=json",
             ],
             # The URL is for `kubectl exec … cachesvc status`.
-            "env": [*budget, {"name": "CACHESVC_URL", "value": url}, *variables],
+            "env": [*budget, *network, {"name": "CACHESVC_URL", "value": url}, *variables],
             "ports": [{"name": NAME, "containerPort": listeners.metrics_port}],
             "lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", wait]}}},
             "startupProbe": _probe("/livez", periodSeconds=1, failureThreshold=60),

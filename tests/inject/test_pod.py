@@ -18,6 +18,7 @@ from tests.inject.manifests import (
 )
 
 PROJECTED = {"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
+WITH_QUEUES = replace(SIDECAR, wants_plain_port=True)
 HIDING = {"name": "hide", "emptyDir": {}}
 
 
@@ -80,13 +81,34 @@ def test_label_that_a_selector_may_need_keeps_its_value():
 def test_listeners_avoid_the_ports_that_the_pod_declares():
     ports = [{"containerPort": port} for port in (17443, 17444, 17080)]
     probed = container("probed", readinessProbe={"httpGet": {"port": 17090}})
-    pod = injected_pod(containers=[container(ports=ports)], initContainers=[probed])
+    manifest = workload(containers=[container(ports=ports)], initContainers=[probed])
+    pod = pod_of(injected(manifest, sidecar=WITH_QUEUES)[-1])
     sidecar = pod["initContainers"][0]
     listeners = ["--listen=127.0.0.1:17081", "--metrics-listen=:17091", "--tls-listen=127.0.0.1:17445"]
     assert [arg for arg in sidecar["args"] if "listen" in arg] == listeners
     assert sidecar["ports"][0]["containerPort"] == 17091
     assert "--url=:17091 " in sidecar["lifecycle"]["postStart"]["exec"]["command"][-1]
     assert pod["containers"][0]["env"][1]["value"] == "17445"
+
+
+def test_without_a_plain_port_the_sidecar_listens_in_a_volume_of_its_own():
+    pod = injected_pod()
+    sidecar = pod["initContainers"][0]
+    assert "--listen=unix:/tmp/admin.sock" in sidecar["args"]
+    assert variable("CACHESVC_URL", "unix:/tmp/admin.sock") in sidecar["env"]
+    assert mount("cachesvc-tmp", "/tmp") in sidecar["volumeMounts"]
+    assert pod["containers"][0]["volumeMounts"] == [CLIENT_MOUNT]
+
+
+@pytest.mark.parametrize("place", ["containers", "initContainers"])
+@pytest.mark.parametrize("volume", [HIDING, {"name": "other", "secret": {"secretName": "other"}}])
+def test_plain_port_is_refused_beside_a_container_that_lacks_the_token(place, volume):
+    manifest = workload(volumes=[volume])
+    pod_of(manifest).setdefault(place, []).append(container("logs", volumeMounts=[mount(volume["name"])]))
+    for sidecar in (WITH_QUEUES, replace(SIDECAR, listen=Address("127.0.0.1", 9000))):
+        with pytest.raises(ConfigError, match=r"container logs does not have .* plain port"):
+            injected(manifest, sidecar=sidecar)
+    assert injected(manifest, sidecar=replace(SIDECAR, listen=Address(socket_path="/tmp/mine")))
 
 
 def test_listen_of_the_config_file_is_kept_unless_the_pod_has_that_port():

@@ -8,6 +8,7 @@ from pathlib import Path
 from cachesvc.config.document import parse_document
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
+from cachesvc.config.pod import wants_plain_port
 from cachesvc.inject.documents import decode
 from cachesvc.inject.sidecar import Sidecar
 from cachesvc.inject.workloads import inject
@@ -41,7 +42,8 @@ def _sidecar(path: Path, image: str) -> tuple[Sidecar, list[str]]:
     # `auto` means the pod's limit, not this machine's.
     max_memory = None if keys.get("maxMemory") == "auto" else config.max_memory
     listen = config.listen if "listen" in keys else None
-    sidecar = Sidecar(image, decode(content).replace("\r\n", "\n"), listen, max_memory)
+    text = decode(content).replace("\r\n", "\n")
+    sidecar = Sidecar(image, text, listen, max_memory, wants_plain_port(keys))
     notes = [f"{path}: {key} has no effect: inject sets it" for key in _SET_BY_FLAGS if key in keys]
     if "allowWrites" not in keys:
         notes.append(f"{path}: without allowWrites: true, every write gets 405, leader election's too")

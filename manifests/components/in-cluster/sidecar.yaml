@@ -10,7 +10,7 @@ spec:
           args:
             - serve
             - --config=/etc/cachesvc/cachesvc.yaml
-            - --listen=127.0.0.1:17080
+            - --listen=unix:/tmp/admin.sock
             - --metrics-listen=:17090
             - --tls-listen=127.0.0.1:17443
             - --client-dir=/var/run/cachesvc/client
@@ -19,7 +19,10 @@ spec:
           env:
             # For `kubectl exec ... cachesvc status`.
             - name: CACHESVC_URL
-              value: http://127.0.0.1:17080
+              value: unix:/tmp/admin.sock
+            # Takes the socket's place if the config file has `listen` or `queues`.
+            - name: CACHESVC_PLAIN_ADDRESS
+              value: 127.0.0.1:17080
             # ./clients gave these and the mount below to every container. The sidecar needs the real ones.
             - name: KUBERNETES_SERVICE_HOST
               $patch: delete

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from tests.support.waiting import wait_until
 ROOT = Path(__file__).parents[3]
 MANIFESTS = ROOT / "manifests"
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1])
+# Only ever compared with each other.
+NODE_IP, POD_IP = "127.0.0.2", "127.0.0.3"
 # $0 is the folder. Only the process's own mount namespace sees the new /var/run.
 _MOUNT_ACCOUNT = (
     f"mount -t tmpfs tmpfs /var/run && mkdir -p {SERVICE_ACCOUNT_DIR}"
@@ -41,6 +44,9 @@ class Pod:
         self._cluster, self._folder = cluster, folder
         self._core = f"/api/v1/namespaces/{namespace}"
         self.processes = {}
+        # Not under `folder`, which is too long a path for a unix socket.
+        self._scratch = tempfile.TemporaryDirectory()
+        self._volumes = Path(self._scratch.name)
 
         found = self._api.get(f"/apis/apps/v1/namespaces/{namespace}/{plural}/{workload}").ok().json
         template = found["spec"]["template"]
@@ -49,8 +55,9 @@ class Pod:
         self.metadata, self.spec = created["metadata"], created["spec"]
         in_order = [*self.spec.get("initContainers", ()), *self.spec["containers"]]
         self.containers = {container["name"]: container for container in in_order}
+        self.status = {"hostIP": NODE_IP, "podIP": NODE_IP if self.spec.get("hostNetwork") else POD_IP}
         listening = re.findall(r"listen=\S*:(\d+)", " ".join(self.containers["cachesvc"]["args"]))
-        ports = {8080, *map(int, listening)}
+        ports = {8080, 17080, *map(int, listening)}
         self._ports = dict(zip(ports, free_ports(len(ports)), strict=True))
         for volume in self.spec["volumes"]:
             self._write_volume(volume)
@@ -83,6 +90,12 @@ class Pod:
         except ConnectionRefusedError:
             return None
 
+    def exec(self, name, *command):
+        """As `kubectl exec`."""
+        container = self.containers[name]
+        command = [self._remap(arg, container) for arg in command]
+        return subprocess.run(command, env=self._env(container), capture_output=True, text=True, timeout=120)
+
     def client(self, port):
         return Client(f"http://127.0.0.1:{self._ports[port]}")
 
@@ -94,7 +107,7 @@ class Pod:
         return {name: process.stop(grace=30) for name, process in reversed(self.processes.items())}
 
     def _write_volume(self, volume):
-        folder = self._folder / "volumes" / volume["name"]
+        folder = self._volumes / volume["name"]
         folder.mkdir(parents=True)
         if "configMap" in volume:
             files = self._api.get(f"{self._core}/configmaps/{volume['configMap']['name']}").ok().json["data"]
@@ -106,7 +119,7 @@ class Pod:
     def _account_folder(self, container):
         for mount in container.get("volumeMounts", ()):
             if mount["mountPath"] == SERVICE_ACCOUNT_DIR:
-                return self._folder / "volumes" / mount["name"]
+                return self._volumes / mount["name"]
         return (
             self._folder / "serviceaccount" if self.spec.get("automountServiceAccountToken", True) else None
         )
@@ -132,7 +145,8 @@ class Pod:
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
         for variable in container.get("env", ()):
             if field := variable.get("valueFrom", {}).get("fieldRef"):
-                env[variable["name"]] = self.metadata[field["fieldPath"].removeprefix("metadata.")]
+                part, _, name = field["fieldPath"].partition(".")
+                env[variable["name"]] = {"metadata": self.metadata, "status": self.status}[part][name]
             elif variable["name"] == "KUBERNETES_SERVICE_PORT":
                 env[variable["name"]] = str(self._ports[int(variable["value"])])
             else:
@@ -143,7 +157,7 @@ class Pod:
         mounts = {mount["mountPath"]: mount["name"] for mount in container.get("volumeMounts", ())}
         if mounts:
             pattern = rf"(?<![\w/])({'|'.join(map(re.escape, mounts))})(?=/|$)"
-            text = re.sub(pattern, lambda path: str(self._folder / "volumes" / mounts[path[1]]), text)
+            text = re.sub(pattern, lambda path: str(self._volumes / mounts[path[1]]), text)
         return self._remap_ports(text)
 
     def _remap_ports(self, text):

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import yaml
 
+from cachesvc.config.pod import PLAIN_ADDRESS
 from tests.inject.manifests import container, injected, injected_text, pod_of, workload
 from tests.integration.deploying.kubelet import MANIFESTS, kubectl
 from tests.support.sidecar import CACHESVC, isolated_env
@@ -94,12 +95,13 @@ def test_component_does_what_inject_does(cluster, tmp_path):
     (tmp_path / "kustomization.yaml").write_text(json.dumps(kustomization))
 
     def comparable(manifests):
-        """Apart from the ConfigMap's name, and orders that mean nothing."""
+        """Apart from the ConfigMap's name, orders that mean nothing, and who decides on a plain port."""
         found = {each["metadata"]["name"]: each for each in manifests if each["kind"] != "ConfigMap"}
         for pod in map(pod_of, found.values()):
             for each in (pod, *pod["initContainers"], *pod["containers"]):
                 for key in each.keys() & {"env", "volumeMounts", "volumes"}:
-                    each[key].sort(key=lambda item: item["name"])
+                    items = (item for item in each[key] if item["name"] != PLAIN_ADDRESS)
+                    each[key] = sorted(items, key=lambda item: item["name"])
             for volume in pod["volumes"]:
                 volume.get("configMap", {}).pop("name", None)
         return found
@@ -122,6 +124,14 @@ def test_injected_pod_is_admitted_under_the_restricted_standard(api, cluster, na
     pod = {"metadata": {"name": "operator"}, "spec": pod_of(deployment)}
     admitted = api.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pod).ok().json["spec"]
     assert [each["name"] for each in admitted["initContainers"]] == ["cachesvc"]
+
+
+@pytest.mark.parametrize(
+    ("config", "listen"),
+    [("queues: []", "unix:/tmp/admin.sock"), ("queues: [{name: q, for: v1/pods}]", "127.0.0.1:17080")],
+)
+def test_only_a_config_that_needs_it_gets_a_plain_port(tmp_path, config, listen):
+    assert f"--listen={listen}" in run_inject(tmp_path, config, yaml.safe_dump(workload())).stdout
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def test_component_adds_to_labelled_deployments_only(api, deploy, overlay, names
     manager = mine.containers["manager"]
     assert [variable["name"] for variable in manager["env"]] == ["MINE", "KUBECONFIG"]
     assert [mount["name"] for mount in manager["volumeMounts"]] == ["data", "cachesvc-kubeconfig"]
-    assert mine.containers["cachesvc"]["env"] == [{"name": variable_name("maxMemory"), "value": "auto"}]
+    assert {"name": variable_name("maxMemory"), "value": "auto"} in mine.containers["cachesvc"]["env"]
     for name in ("migrate", "proxy"):
         assert "env" not in mine.containers[name]
     other = api.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/other").ok().json
@@ -180,7 +180,7 @@ def test_documented_patch_lets_the_config_file_set_the_memory_budget(deploy, ove
     kustomization = folder / "kustomization.yaml"
     kustomization.write_text(json.dumps(json.loads(kustomization.read_text()) | yaml.safe_load(patches)))
     sidecar = deploy(folder, namespace, "my-controller").containers["cachesvc"]
-    assert sidecar["env"] == [{"name": variable_name("maxMemory")}]
+    assert {"name": variable_name("maxMemory")} in sidecar["env"]
 
 
 @pytest.mark.parametrize("folder", ["example", "tenants"])

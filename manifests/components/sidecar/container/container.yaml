@@ -18,6 +18,15 @@ spec:
             # file. It overrides the file's maxMemory, unless you patch it to "".
             - name: CACHESVC_MAX_MEMORY
               value: auto
+            # With hostNetwork these two are equal, and the sidecar refuses to start.
+            - name: CACHESVC_POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            - name: CACHESVC_HOST_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
           startupProbe:
             httpGet:
               path: /livez

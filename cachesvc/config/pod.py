@@ -1,0 +1,31 @@
+"""What the manifests tell a sidecar about its pod, so that it lends its credentials to nobody else."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cachesvc.config.errors import ConfigError
+
+# From the downward API.
+POD_IP, HOST_IP = "CACHESVC_POD_IP", "CACHESVC_HOST_IP"
+# Takes the place of `listen` if the file wants a port. kustomize cannot read the file, as `inject` does.
+PLAIN_ADDRESS = "CACHESVC_PLAIN_ADDRESS"
+
+
+def refuse_host_network(environ: Mapping[str, str]) -> None:
+    if POD_IP in environ and environ[POD_IP] == environ.get(HOST_IP):
+        raise ConfigError(
+            "this pod has its node's address, so every process on the node could use the sidecar's"
+            " credentials; remove hostNetwork or, if the pod has the node to itself, set allowUsers: any"
+        )
+
+
+def wants_plain_port(document: Mapping[str, Any]) -> bool:
+    """`document` is the config file. A port takes any container, with or without a token."""
+    if "listen" in document:
+        return not str(document["listen"]).startswith("unix:")
+    return bool(document.get("queues"))
+
+
+def plain_port_keys(document: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:
+    address = environ.get(PLAIN_ADDRESS)
+    return {"listen": address} if address and wants_plain_port(document) else {}
