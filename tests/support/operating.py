@@ -8,7 +8,8 @@ def namespaces_in(sidecar, collection):
 
 
 def holds_writes(sidecar, namespace):
-    return sidecar.delete(f"/api/v1/namespaces/{namespace}/configmaps/{_PROBE}").status == 503
+    response = sidecar.delete(f"/api/v1/namespaces/{namespace}/configmaps/{_PROBE}")
+    return response.status == 403 and response.outcome == "refused"
 
 
 def requests_of(operator, audit, namespace):

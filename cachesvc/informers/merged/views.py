@@ -1,23 +1,24 @@
-"""The merged views that the entries call for, and the writes that must wait when their members change."""
+"""The merged views that the entries call for, and how a namespace joins or leaves them."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from cachesvc import clock
+from cachesvc.informers.manager.feed import serving_informer
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Members
 from cachesvc.informers.manager.selector_status import SelectorStatus
 from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.merged.barriers import Progress
 from cachesvc.informers.merged.footprint import Footprint
+from cachesvc.informers.merged.ownership import owned_first
+from cachesvc.informers.merged.pauses import Pauses, Write
 from cachesvc.informers.merged.survey import Survey, survey
 from cachesvc.informers.merged.view import View
-from cachesvc.kube import Resource, Scope, Status
+from cachesvc.kube import Resource, Scope, Selector, Status
+from cachesvc.kube.paths import Target
+from cachesvc.store import StoredObject
 
-# A client's watches hear of a join or a leave one after the other. A ReplicaSet controller that sees its
-# ReplicaSet and no pods makes more. Nothing is owed to a namespace that has left, so that pause is long.
-PAUSE_AFTER_JOIN = 1.0
-PAUSE_AFTER_LEAVE = 30.0
 # A survey looks at every member, which would double the cost of a small list.
 _SURVEY_LIFETIME = 0.1
 
@@ -27,13 +28,12 @@ class Views:
         # Those that hold the most come first.
         self.by_resource: dict[Resource, list[View]] = {}
         self.progress = Progress(registry)
+        self.pauses = Pauses(self._is_absent)
         self._registry = registry
         self._tenants = tenants
         self._note_use = note_use
         self._views: dict[Scope, tuple[View, Footprint]] = {}
         self._surveys: dict[View, Survey] = {}
-        # By namespace and view: until when writes are refused, and after what.
-        self._pauses: dict[str, dict[str, tuple[float, str]]] = {}
         tenants.listeners.append(self)
 
     def with_view(self, status: SelectorStatus) -> SelectorStatus:
@@ -50,15 +50,8 @@ class Views:
         return found
 
     def refusal_of_write(self, namespace: str) -> Status | None:
-        until, change = max(self._pauses[namespace].values()) if namespace in self._pauses else (0, "")
-        if (left := until - clock.now()) <= 0:
-            return None
-        # With no Retry-After, since a client would then send the same write again without a new look.
-        return Status(
-            503,
-            f"the write was not sent: the namespace {namespace} has just {change} the merged views, and"
-            f" the client's watches may not agree on that yet; writes there resume in {left:.1f} s",
-        )
+        create = Write("POST", Target(Resource("", "v1", "pods"), namespace), b"")
+        return self.pauses.refusal_of(create, clock.now())
 
     def note_entries(self) -> None:
         wanted: dict[Scope, list[Members]] = {}
@@ -80,14 +73,13 @@ class Views:
             for namespace in sorted(
                 set().union(*(each.entered for each in view.entries)) - view.feeds.keys()
             ):
-                self._follow(view, namespace)
+                self._follow([view], namespace)
             view.has_started = view.has_started or not any(each.is_starting for each in view.entries)
             self.by_resource.setdefault(scope.resource, []).append(view)
 
     def note_namespace(self, namespace: str) -> None:
         self._surveys.clear()
-        for view, _ in self._views.values():
-            self._follow(view, namespace)
+        self._follow([view for view, _ in self._views.values()], namespace)
 
     def tidy(self, now: float) -> None:
         self.progress.tidy()
@@ -98,18 +90,45 @@ class Views:
                 self._note_use(view.scope.resource)
             if watchers and not view.hosts and self.survey_of(view, now).is_too_stale:
                 watchers.end_all()
-        self._pauses = {name: each for name, each in self._pauses.items() if max(each.values())[0] > now}
+        self.pauses.sweep(now)
 
-    def _follow(self, view: View, namespace: str) -> None:
-        is_member = any(namespace in each.entered for each in view.entries)
-        if is_member == (namespace in view.feeds):
-            return
+    def _follow(self, views: list[View], namespace: str) -> None:
+        members = [it for it in views if any(namespace in each.entered for each in it.entries)]
+        joining = {it: self._objects_of(it, namespace) for it in members if namespace not in it.feeds}
+        leaving = {
+            it: it.state.objects.select(Selector(namespace=namespace))[0]
+            for it in views
+            if it not in members and namespace in it.feeds
+        }
+        for view in owned_first(joining):
+            view.join(namespace, self._version_for(view))
+            if view.has_started:
+                self.pauses.note_join(namespace, view.id, bool(joining[view]), clock.now())
+        for view in reversed(owned_first(leaving)):
+            view.leave(namespace, self._version_for(view))
+            if view.has_started:
+                self.pauses.note_leave(namespace, view.id, clock.now())
+
+    def _objects_of(self, view: View, namespace: str) -> list[StoredObject]:
+        """What it is about to show of a namespace that joins. Before its start, no client can tell."""
+        selector = view.scope.selector._replace(namespace=namespace)
+        informer = serving_informer(self._registry, replace(view.scope, selector=selector))
+        return (
+            informer.replica.select(selector)[0] if view.has_started and informer and informer.replica else []
+        )
+
+    def _version_for(self, view: View) -> int:
         # Events may be kept in another etcd than Namespaces, with versions of its own.
-        version = 0 if view.scope.resource.plural == "events" else self._tenants.namespaces.version
-        (view.join if is_member else view.leave)(namespace, version)
-        if view.has_started:
-            pause, change = (PAUSE_AFTER_JOIN, "entered") if is_member else (PAUSE_AFTER_LEAVE, "left")
-            self._pauses.setdefault(namespace, {})[view.id] = (clock.now() + pause, change)
+        return 0 if view.scope.resource.plural == "events" else self._tenants.namespaces.version
+
+    def _is_absent(self, resource: Resource, key: str) -> bool:
+        views = (
+            it
+            for it, _ in self._views.values()
+            if it.scope.resource.group_resource == resource.group_resource
+        )
+        found = [key in it.state.objects.by_key for it in views if key.partition("/")[0] in it.feeds]
+        return bool(found) and not any(found)
 
 
 def _narrowness(scope: Scope) -> tuple[int, bool, bool]:

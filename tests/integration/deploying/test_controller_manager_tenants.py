@@ -16,7 +16,7 @@ from tests.support.sidecar import CACHESVC, LIVE, isolated_env
 RESOURCES = ("apps/v1/deployments", "apps/v1/replicasets", "v1/pods")
 FLAGS = ["--controllers=deployment,replicaset", "--secure-port=0", "--leader-elect=false"]
 # The controllers get less time than usual to notice a leave. `make interop` waits the whole 30 s.
-SHORTER_PAUSE = "from cachesvc.informers.merged import views; views.PAUSE_AFTER_LEAVE = 6"
+SHORTER_PAUSE = "from cachesvc.informers.merged import pauses; pauses.PAUSE_AFTER_LEAVE = 6"
 
 
 @pytest.fixture
