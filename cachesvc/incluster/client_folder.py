@@ -18,9 +18,15 @@ _RETRY_INTERVAL = 1.0
 
 class ClientFolder:
     def __init__(
-        self, folder: Path, private_folder: Path, authority: bytes, credentials: RotatingCredentials
+        self,
+        folder: Path,
+        private_folder: Path,
+        authority: bytes,
+        credentials: RotatingCredentials,
+        is_shared: bool = True,
     ) -> None:
-        """Blocks until the files are whole. Raises ConfigError."""
+        """Blocks until the files are whole. Raises ConfigError. `is_shared`: all may read the token."""
+        self._modes = {"ca.crt": 0o644, "namespace": 0o644, "token": 0o644 if is_shared else 0o600}
         self._folder = folder
         self._authority = authority
         self._credentials = credentials
@@ -64,7 +70,7 @@ class ClientFolder:
             with files.blaming("clientDir", self._folder):
                 for name, content in contents.items():
                     if self._written.get(name) != content:
-                        files.replace(self._folder / name, content, 0o644)
+                        files.replace(self._folder / name, content, self._modes[name])
                         self._written[name] = content
 
     def _refuse_overlap(self, private_folder: Path) -> None:

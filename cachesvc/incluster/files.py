@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cachesvc.config.errors import ConfigError
 
-_LARGEST_FILE = 1 << 20
+# A full record of tokens takes 1.1 MB.
+_LARGEST_FILE = 4 << 20
 
 
 @contextlib.contextmanager

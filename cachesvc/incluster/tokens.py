@@ -10,13 +10,13 @@ import msgspec
 
 from cachesvc.incluster import files
 from cachesvc.upstream.auth.credentials import Credentials
-from cachesvc.upstream.auth.rotation import FORMER_TOKENS, OPAQUE_TOKEN_GRACE, digest, jwt_expiry
+from cachesvc.upstream.auth.rotation import OPAQUE_TOKEN_GRACE, digest, jwt_expiry, unexpired
 
 
 class _Record(msgspec.Struct, frozen=True):
     # For when the sidecar has no token to give.
     random: str = ""
-    # Until when each counts, by digest, oldest first. None for the current one, if it states no expiry.
+    # Until when each counts, by digest. None for the current one, if it states no expiry.
     given: dict[bytes, float | None] = {}
 
 
@@ -41,14 +41,10 @@ class GivenTokens:
         if scheme.lower() != "bearer" or not token or credentials.impersonation:
             token = random = random or secrets.token_urlsafe(32)
             expiry = math.inf
-        current = digest(f"Bearer {token}")
-        given: dict[bytes, float | None] = {
-            each: now + OPAQUE_TOKEN_GRACE if until is None else until
-            for each, until in self._record.given.items()
-            if each != current and (until is None or until > now)
-        }
-        given[current] = expiry if expiry < math.inf else None
-        self._record = _Record(random, dict(list(given.items())[-FORMER_TOKENS:]))
+        former = self._record.given.items()
+        until = {each: now + OPAQUE_TOKEN_GRACE if end is None else end for each, end in former}
+        current = {digest(f"Bearer {token}"): expiry if expiry < math.inf else None}
+        self._record = _Record(random, unexpired(until) | current)
         return token
 
     @property

@@ -25,9 +25,9 @@ class Pod:
         self.cluster = {"server": "https://127.0.0.1:1", "certificate-authority": str(root / "ca.crt")}
         replace(root / "ca.crt", Authority().pem)
 
-    def start(self, **user):
+    def start(self, is_shared=True, **user):
         self.credentials = RotatingCredentials(str(self.configure(user)), None, {})
-        self.keeper = ClientFolder(self.folder, self.private, OURS, self.credentials)
+        self.keeper = ClientFolder(self.folder, self.private, OURS, self.credentials, is_shared)
         return self.read("token")
 
     def configure(self, user):
@@ -83,6 +83,21 @@ def test_another_user_can_read_the_three_files_whatever_the_umask(pod):
         "namespace": (0o644, "default"),
         "ca.crt": (0o644, OURS.decode() + (pod.root / "ca.crt").read_text()),
     }
+
+
+def test_token_is_the_owners_alone_unless_every_user_may_connect(pod):
+    pod.start(token="real")
+    pod.start(is_shared=False, token="real")
+    assert (pod.folder / "token").stat().st_mode & 0o777 == 0o600
+    pod.rotate("new")
+    assert (pod.folder / "token").stat().st_mode & 0o777 == 0o600
+
+
+def test_first_token_counts_after_many_rotations_and_a_restart(pod):
+    first = pod.start(token=jwt(365 * 86400))
+    for number in range(20):
+        pod.start(token=jwt(365 * 86400 + number))
+    assert pod.owns(first) == [True]
 
 
 def test_rotated_ca_is_followed_without_a_key_that_its_file_holds(pod):

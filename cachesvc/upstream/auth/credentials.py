@@ -12,6 +12,7 @@ from urllib.parse import quote, urlsplit
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import is_loopback
+from cachesvc.upstream.auth import files
 from cachesvc.upstream.auth.addresses import is_host, proxy_of, server_of
 from cachesvc.upstream.auth.kubeconfig import Selection, Stanza
 from cachesvc.upstream.auth.plugin import run_plugin
@@ -63,6 +64,8 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
         ):
             if data := entry.pop(f"{key}-data", None):
                 entry[key] = open_files.enter_context(as_file(_decoded(data, f"{key}-data")))
+            elif key in entry and files.is_pipe(Path(entry[key])):
+                entry[key] = open_files.enter_context(as_file(files.read(Path(entry[key]))))
             elif key in entry:
                 Path(entry[key]).open("rb").close()  # The library's error would not name the file.
         settings = settings_of(cluster, user)
@@ -118,7 +121,7 @@ def _resolve_user(user: Stanza, cluster: Stanza, environ: Mapping[str, str]) -> 
 def _token(file: Path, inline: str | None) -> str:
     """kubectl prefers the file, which may be rotated, and does without it if there is an inline token."""
     try:
-        token = file.read_text().strip() or inline
+        token = files.read(file).decode().strip() or inline
     except OSError:
         if not (token := inline):
             raise

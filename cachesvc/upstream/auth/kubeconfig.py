@@ -10,6 +10,7 @@ import yaml
 
 from cachesvc.config.dialect import first_document
 from cachesvc.config.errors import ConfigError, did_you_mean
+from cachesvc.upstream.auth import files
 
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 
@@ -100,7 +101,7 @@ def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Stanza]]]:
     entries: dict[str, dict[str, Stanza]] = {kind: {} for kind in _SECTIONS.values()}
     for path in paths:
         try:
-            document: Any = first_document(path.read_bytes()) or {}
+            document: Any = first_document(files.read(path)) or {}
             current = current or str(document.get("current-context") or "")
             for section, kind in _SECTIONS.items():
                 for named in filter(None, document.get(section) or ()):

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from cachesvc import clock
 from cachesvc.config.errors import ConfigError
+from cachesvc.upstream.auth import files
 from cachesvc.upstream.auth.credentials import Credentials, load_credentials
-from cachesvc.upstream.auth.kubeconfig import select
+from cachesvc.upstream.auth.kubeconfig import Selection, select
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,8 @@ _RELOAD_INTERVAL = 1.0
 _RENEW_EARLY = 10.0
 # A replaced token that states no expiry may have been revoked, so it counts as our own only this long.
 OPAQUE_TOKEN_GRACE = 600.0
-FORMER_TOKENS = 16
+# A pod's token is good for a year and is replaced every 48 minutes, so 11,000 can be good at once.
+_MOST_TOKENS = 16_384
 
 
 class RotatingCredentials:
@@ -45,7 +47,7 @@ class RotatingCredentials:
         self._next_reload = -math.inf
         self._backoff = clock.Backoff(first=_RELOAD_INTERVAL)
         self._tried_stamps = self._stamps
-        self._problem = ""
+        self._problem = self._kubeconfig_problem = ""
 
     def is_own(self, authorization: bytes) -> bool:
         key, now = digest(authorization.decode("latin-1")), time.time()
@@ -77,10 +79,7 @@ class RotatingCredentials:
         stamps = self._tried_stamps = _stamps(self._selection.files)
         pause = _RELOAD_INTERVAL
         try:
-            # The context stays as first chosen: `kubectl config use-context` must not move the cache.
-            selection = await asyncio.to_thread(
-                select, self._kubeconfig, self._selection.context, self._environ
-            )
+            selection = await asyncio.to_thread(self._select_again)
             fresh = await asyncio.to_thread(load_credentials, selection, self._environ)
             if fresh.server != self.current.server:
                 raise ConfigError(f"{selection.origin} now names another server; restart to use it")
@@ -96,13 +95,34 @@ class RotatingCredentials:
         finally:
             self._reloading, self._next_reload = None, clock.now() + pause
 
+    def _select_again(self) -> Selection:
+        """Without the kubeconfig, the plugin or the token file that it named can still renew the token."""
+        try:
+            # The context stays as first chosen: `kubectl config use-context` must not move the cache.
+            selection = select(self._kubeconfig, self._selection.context, self._environ)
+        except ConfigError as error:
+            if not self._selection.user.keys() & {"exec", "tokenFile", "client-certificate"}:
+                raise
+            if str(error) != self._kubeconfig_problem:
+                log.error("keeping the previous kubeconfig: %s", error)
+            self._kubeconfig_problem = str(error)
+            return self._selection
+        self._kubeconfig_problem = ""
+        return selection
+
     def _remember_token(self, authorization: str) -> None:
         replaced = self.current.authorization or ""
         expiry = min(jwt_expiry(replaced), self.current.expires)
         self._own_until[digest(replaced)] = expiry if expiry < math.inf else time.time() + OPAQUE_TOKEN_GRACE
-        self._own_until.pop(digest(authorization), None)
         self._own_until[digest(authorization)] = math.inf
-        self._own_until = dict(list(self._own_until.items())[-FORMER_TOKENS:])
+        self._own_until = unexpired(self._own_until)
+
+
+def unexpired(tokens: Mapping[bytes, float]) -> dict[bytes, float]:
+    """A client may keep any token for as long as it is good. Past the limit, the first to expire go."""
+    now = time.time()
+    good = [each for each in tokens.items() if each[1] > now]
+    return dict(sorted(good, key=lambda each: each[1])[-_MOST_TOKENS:])
 
 
 def digest(authorization: str) -> bytes:
@@ -118,12 +138,5 @@ def jwt_expiry(authorization: str) -> float:
         return math.inf
 
 
-def _stamps(paths: tuple[Path, ...]) -> list[tuple[int, int, int] | None]:
-    def stamp(path: Path) -> tuple[int, int, int] | None:
-        try:
-            status = path.stat()
-        except (OSError, ValueError):
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
-    return [stamp(path) for path in paths]
+def _stamps(paths: tuple[Path, ...]) -> list[files.Stamp]:
+    return list(map(files.stamp, paths))

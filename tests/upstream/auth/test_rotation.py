@@ -1,15 +1,20 @@
 import asyncio
 import base64
+import contextlib
 import json
+import os
+import threading
 import time
+import uuid
 from types import SimpleNamespace
 
 import pytest
 
 from cachesvc import clock
 from cachesvc.upstream.auth import rotation as module
-from cachesvc.upstream.auth.rotation import RotatingCredentials
+from cachesvc.upstream.auth.rotation import RotatingCredentials, unexpired
 from tests.support.identities import Plugin, replace, write_kubeconfig
+from tests.support.pki import Authority
 
 CLUSTER = {"server": "http://127.0.0.1:1"}
 
@@ -78,11 +83,71 @@ def test_reloading_the_same_token_does_not_start_its_expiry(credentials_for, rot
     assert owns(credentials, "same")
 
 
-def test_only_the_latest_tokens_are_remembered(credentials_for, rotate):
-    credentials = credentials_for({"token": "0"})
-    for number in range(1, 20):
-        rotate(credentials, "0" * (number + 1))
-    assert [owns(credentials, "0" * length) for length in range(1, 21)] == [False] * 4 + [True] * 16
+def test_token_is_its_own_through_any_number_of_rotations(credentials_for, rotate, now):
+    tokens = [jwt(now.seconds + 86400 + number) for number in range(40)]
+    credentials = credentials_for({"token": tokens[0]})
+    for token in tokens[1:]:
+        rotate(credentials, token)
+    assert all(owns(credentials, token) for token in tokens)
+
+
+def test_a_year_of_a_pods_tokens_fits_and_beyond_that_the_first_to_expire_go(now):
+    year = 365 * 86400
+    pod = {b"%d" % made: now.seconds + year - made for made in range(0, year, 48 * 60)}
+    assert unexpired(pod | {b"expired": now.seconds}) == pod
+    flood = {b"short%d" % number: now.seconds + 1 for number in range(20_000)}
+    kept = unexpired(pod | flood)
+    assert (len(kept), pod.items() <= kept.items()) == (16_384, True)
+
+
+@pytest.mark.parametrize("fate", ["deleted", "broken"])
+def test_plugin_still_runs_when_the_kubeconfig_is_of_no_more_use(credentials_for, tmp_path, fate):
+    plugin = Plugin(tmp_path, token="old")
+    credentials = credentials_for(plugin.user)
+    (path := tmp_path / "config").unlink()
+    if fate == "broken":
+        path.write_text("{")
+    plugin.issue(token="new")
+    assert renew(credentials)
+    assert (credentials.current.server, credentials.current.authorization) == (
+        CLUSTER["server"],
+        "Bearer new",
+    )
+
+
+@pytest.fixture(params=["anonymous", "named"])
+def pipe_of(request, tmp_path):
+    """Gives the path of a pipe that holds the text once."""
+    with contextlib.ExitStack() as stack:
+
+        def pipe_of(text):
+            if request.param == "named":
+                os.mkfifo(path := tmp_path / uuid.uuid4().hex)
+                threading.Thread(target=path.write_text, args=[text], daemon=True).start()
+                return str(path)
+            reading, writing = os.pipe()
+            stack.callback(os.close, reading)
+            os.write(writing, text.encode())
+            os.close(writing)
+            return f"/dev/fd/{reading}"
+
+        yield pipe_of
+
+
+@pytest.mark.timeout(60)
+def test_plugin_runs_again_though_the_kubeconfig_and_the_ca_came_through_pipes(tmp_path, pipe_of, caplog):
+    plugin, authority = Plugin(tmp_path, token="old"), Authority().pem
+    plugin.user["exec"]["provideClusterInfo"] = True
+    cluster = {"server": "https://127.0.0.1:1", "certificate-authority": pipe_of(authority)}
+    kubeconfig = pipe_of(write_kubeconfig(tmp_path / "config", cluster, plugin.user).read_text())
+    credentials = RotatingCredentials(kubeconfig, None, {})
+    plugin.issue(token="new")
+    assert renew(credentials)
+    assert (credentials.current.authorization, credentials.current.authority) == (
+        "Bearer new",
+        authority.encode(),
+    )
+    assert caplog.text == ""
 
 
 def test_broken_file_keeps_the_last_credentials_and_is_logged_once(
