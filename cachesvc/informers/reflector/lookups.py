@@ -27,6 +27,8 @@ class Lookup(NamedTuple):
     resource: Resource
     namespace: str
     purpose: Hashable
+    # A list of many objects takes as long as a load. So, as there, only each of its requests has a timeout.
+    is_paged: bool = False
 
 
 @dataclass
@@ -150,12 +152,14 @@ class Lookups:
         self._fill()
 
     async def _run(self, lookup: Lookup, request: Callable[[], Awaitable[None]]) -> None:
-        resource, namespace, _ = lookup
+        resource, namespace = lookup[:2]
         try:
-            async with asyncio.timeout(TIMEOUT):
+            async with asyncio.timeout(None if lookup.is_paged else TIMEOUT):
                 await request()
         except (UpstreamError, MalformedError, TimeoutError) as error:
-            log.debug("a lookup of %s failed: %s", resource, error)
+            is_news = lookup.is_paged and not self._troubles_of(resource, namespace)
+            level = logging.WARNING if is_news else logging.DEBUG
+            log.log(level, "a list to bring %s up to date failed: %s", resource, error)
             self.note_failure(resource, namespace, error)
         else:
             if self.may_ask(resource, namespace):

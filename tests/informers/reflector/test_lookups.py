@@ -5,6 +5,7 @@ from cachesvc.informers.reflector import lookups, turns
 from cachesvc.informers.reflector.lookups import Lookup, Lookups
 from cachesvc.kube import Status
 from cachesvc.upstream.errors import ApiError
+from tests.support import virtual_time
 from tests.support.parts import PODS
 
 NODES = PODS._replace(plural="nodes")
@@ -27,6 +28,22 @@ def test_equal_lookups_merge_and_a_resource_that_hangs_leaves_room_for_another()
         return log
 
     assert asyncio.run(begun()) == [PODS] * lookups.MOST_FOR_A_RESOURCE + [NODES] * 2
+
+
+def test_a_paged_list_may_outlast_the_timeout_of_a_small_request():
+    async def finished():
+        scheduler, log = Lookups(), []
+
+        async def slow(resource):
+            await asyncio.sleep(lookups.TIMEOUT + 1)
+            log.append(resource)
+
+        scheduler.start(Lookup(PODS, "", "all", is_paged=True), lambda: slow(PODS))
+        scheduler.start(Lookup(NODES, "", "one"), lambda: slow(NODES))
+        await asyncio.sleep(2 * lookups.TIMEOUT)
+        return log
+
+    assert virtual_time.run(finished()) == [PODS]
 
 
 def test_throttling_pauses_the_resource_and_a_refusal_only_its_namespace():
