@@ -1,6 +1,7 @@
 """The sockets that `serve` listens on, and what clients need to reach them."""
 
 import logging
+import os
 import socket
 from collections.abc import Coroutine
 from pathlib import Path
@@ -16,6 +17,7 @@ from cachesvc.incluster.files import private_folder
 from cachesvc.server.app import App
 from cachesvc.server.http.listener import Listener
 from cachesvc.server.http.sockets import bind, url_of
+from cachesvc.server.http.users import Users
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 
 log = logging.getLogger(__name__)
@@ -27,8 +29,9 @@ class Endpoints:
         self._config = config
         self._server = credentials.current.server
         _refuse_own_address(self._server, config)
+        self._users = Users.of(config, in_pod=bool(os.environ.get("KUBERNETES_SERVICE_HOST")))
         # Bound first, so that a second sidecar on the same ports leaves the first one's files alone.
-        self._plain = bind(config.listen, "listen")
+        self._plain = bind(config.listen, "listen", self._users.socket_mode)
         self._metrics = bind(config.metrics_listen, "metricsListen") if config.metrics_listen else None
         self._secure = None
         self._client_folder = None
@@ -40,7 +43,7 @@ class Endpoints:
                 self._client_folder = ClientFolder(config.client_dir, folder, authority, credentials)
 
     def listeners(self, app: App, probes: ASGIApp) -> dict[Listener, socket.socket]:
-        listeners = {Listener(app, exposed=False, responder=app.hits): self._plain}
+        listeners = {Listener(app, exposed=False, responder=app.hits, users=self._users): self._plain}
         if self._secure:
             listeners[Listener(app, exposed=False, tls=self._tls, responder=app.hits)] = self._secure
         if self._metrics:

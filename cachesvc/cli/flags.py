@@ -38,6 +38,12 @@ def config_flags(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="let --listen and --tls-listen be other than loopback",
     )
+    add(
+        "--allow-users",
+        metavar="UID",
+        action="append",
+        help="who may connect beside you and root: uids, or any; repeatable, or comma-separated",
+    )
 
 
 def cluster_flags(parser: argparse.ArgumentParser) -> None:

@@ -23,6 +23,7 @@ def config_source(args: Namespace) -> ConfigSource:
         "allowTunnels": args.allow_tunnels,
         "allowWrites": args.allow_writes,
         "allowRemote": args.allow_remote,
+        "allowUsers": _items(args.allow_users, "--allow-users: is empty; give uids, or any"),
         "resources": _items(args.resource, "--resource: is empty; name a resource, like v1/pods"),
         "onDemand": _items(args.on_demand, '--on-demand: is empty; give a pattern, like "*.example.com"'),
     }

@@ -28,6 +28,7 @@ _NEEDS_RESTART = {
     "client_dir": "clientDir",
     "tls_dir": "tlsDir",
     "allow_remote": "allowRemote",
+    "allow_users": "allowUsers",
 }
 
 
@@ -79,7 +80,8 @@ class Reloader:
     async def _poll(self) -> bytes | str | None:
         """None if there is nothing to reload."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._asked.wait(), _POLL_INTERVAL)
+            async with asyncio.timeout(_POLL_INTERVAL):
+                await self._asked.wait()
         content = self._read()
         if not self._asked.is_set():
             if content == self._seen:

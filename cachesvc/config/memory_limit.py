@@ -1,4 +1,4 @@
-"""`maxMemory`: a Kubernetes quantity, or `auto` for most of the container's limit."""
+"""`maxMemory`: a Kubernetes quantity, `auto` for most of the container's limit, or `never`."""
 
 import re
 from collections.abc import Iterator
@@ -15,13 +15,16 @@ _UNLIMITED = 1 << 60
 
 
 def parse_memory_limit(value: object) -> int | None:
-    """Bytes. None if `auto` finds no limit."""
+    """Bytes, or None for no budget."""
+    if value == "never":
+        return None
     if value == "auto":
-        limit = cgroup_limit(Path("/"))
-        return None if limit is None else int(limit * _AUTO_SHARE)
+        size = int((cgroup_limit(Path("/")) or 0) * _AUTO_SHARE)
+        # A smaller budget would be all reserve, and refuse objects that the container can hold.
+        return size if size >= _LEAST else None
     match = _QUANTITY.fullmatch(str(value).strip()) if type(value) in (str, int) else None
     if match is None:
-        raise ValueError(f"{value!r} is not a quantity; write it like 200Mi or 1Gi, or auto")
+        raise ValueError(f"{value!r} is not a quantity; write it like 200Mi or 1Gi, or auto or never")
     if (size := int(float(match[1]) * _UNITS[match[2]])) < _LEAST:
         raise ValueError(
             f"{value} would leave no room beside the process itself; give at least {_LEAST >> 20}Mi"

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,7 @@ from cachesvc.config.memory_limit import parse_memory_limit
 from cachesvc.config.queues import MAX_QUEUES, QueueConfig
 from cachesvc.config.resources import Defaults, ResourceConfig
 from cachesvc.config.section import Section, duration, duration_or_never
+from cachesvc.kube.scope import Scope
 
 __all__ = ["Address", "Config", "QueueConfig", "ResourceConfig", "is_loopback"]
 
@@ -77,6 +78,15 @@ def _folder(value: object) -> Path | None:
     return Path(value) if value else None
 
 
+def _users(value: object) -> frozenset[int] | Literal["any"]:
+    items = value if isinstance(value, list) else str(value).split(",")
+    names = [str(item).strip() for item in items]
+    for name in names:
+        if name != "any" and not (re.fullmatch(r"[0-9]{1,10}", name) and int(name) < 2**32 - 1):
+            raise ValueError(f"{name[:100]!r} is not a uid; give numbers, as `id -u NAME` prints, or any")
+    return "any" if "any" in names else frozenset(map(int, names))
+
+
 def _pattern(text: str) -> str:
     if not re.fullmatch(r"[-a-z0-9.*?]{1,320}", text):
         raise ValueError(
@@ -89,6 +99,13 @@ def _is_within(inner: Path, outer: Path) -> bool:
     return Path(os.path.normpath(inner)).is_relative_to(os.path.normpath(outer))
 
 
+def _counted_scopes(entries: list[ResourceConfig]) -> list[Scope]:
+    """Members do not count towards maxInformers."""
+    return [
+        scope for each in entries if not each.has_members for scope in each.scopes(each.resource.best_guess)
+    ]
+
+
 class Config(Section):
     listen: Annotated[Address, PlainValidator(_address)] = Address("127.0.0.1", 8080)
     # Serves only /metrics and the probes, so it may face the network.
@@ -99,6 +116,8 @@ class Config(Section):
     tls_dir: Annotated[Path | None, PlainValidator(_folder)] = None
     allow_writes: bool = False
     allow_remote: bool = False
+    # Outside a pod, who may use `listen` beside the sidecar's own user and root.
+    allow_users: Annotated[frozenset[int] | Literal["any"], PlainValidator(_users)] = frozenset()
     # exec, attach, portforward and proxy.
     allow_tunnels: bool = False
     max_staleness: Annotated[float, PlainValidator(duration_or_never)] = 300.0
@@ -106,8 +125,10 @@ class Config(Section):
     watch_idle_timeout: Annotated[float, PlainValidator(duration)] = 90.0
     max_watchers: Annotated[int, Field(gt=0)] = 5000
     max_informers: Annotated[int, Field(gt=0)] = 500
-    max_memory: Annotated[int | None, PlainValidator(parse_memory_limit)] = None
-    verify_interval: Annotated[float, PlainValidator(duration_or_never)] = float("inf")
+    max_memory: Annotated[int | None, PlainValidator(parse_memory_limit)] = Field(
+        default_factory=lambda: parse_memory_limit("auto")
+    )
+    verify_interval: Annotated[float, PlainValidator(duration_or_never)] = 3600.0
     on_demand: list[Annotated[str, AfterValidator(_pattern)]] = []
     defaults: Defaults = Defaults()
     resources: list[ResourceConfig] = []
@@ -150,7 +171,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _informers_fit(self) -> Self:
-        wanted = sum(len(entry.scopes(entry.resource.best_guess)) for entry in self.resources)
+        wanted = len(_counted_scopes(self.resources))
         wanted += any(entry.namespace_selector is not None for entry in self.entries)  # For Namespaces.
         if wanted > self.max_informers:
             raise ValueError(f"resources: these need {wanted} informers; raise maxInformers, or name fewer")
@@ -164,7 +185,7 @@ class Config(Section):
         for place, name in enumerate(names):
             if name in names[:place]:
                 raise ValueError(f"queues[{place}].name: another queue is called {name}; rename one")
-        wanted = len({scope for entry in self.entries for scope in entry.scopes(entry.resource.best_guess)})
+        wanted = len(set(_counted_scopes(self.entries)))
         if wanted > self.max_informers:
             raise ValueError(f"queues: with their sources, {wanted} informers are needed; raise maxInformers")
         return self

@@ -85,7 +85,9 @@ class App:
         own_paths = ("/cachesvc",) if exchange.is_tls else _OWN_PATHS
         is_own = not exchange.live and (exchange.path in own_paths or exchange.path.startswith("/cachesvc/"))
         if is_own and not exchange.is_websocket:
-            if not await self._workers.try_serve(exchange):
+            if refusal := guards.check_own_route(exchange):
+                await exchange.refuse(refusal, [cache_status.REFUSED])
+            elif not await self._workers.try_serve(exchange):
                 await self._own_routes(exchange.scope, exchange.receive, exchange.send)
         elif refusal := guards.check_forwardable(exchange, self._credentials.current, self._cache.config):
             await exchange.refuse(refusal, [cache_status.REFUSED])

@@ -19,6 +19,9 @@ _COMMON_HEADERS = frozenset(
     {b"host", b"user-agent", b"accept", b"accept-encoding", b"authorization", b"connection", b"cache-control"}
 )
 _NO_TOKEN = Status(401, "the TLS listener needs a bearer token; send the one in clientDir")
+_NOT_OWN_TOKEN = Status(
+    401, "on the TLS listener, cachesvc's own routes need its own token: the one in clientDir"
+)
 
 
 def check_access(
@@ -45,6 +48,11 @@ def _check_origin(headers: Mapping[bytes, bytes], config: Config, is_tls: bool) 
     elif headers.get(b"sec-fetch-site") == b"cross-site":
         return Status(403, "requests that other sites make are refused")
     return None
+
+
+def check_own_route(exchange: Exchange) -> Status | None:
+    """Only the apiserver can tell whether another token is good, and it sees none of these requests."""
+    return _NOT_OWN_TOKEN if exchange.is_tls and exchange.as_caller else None
 
 
 def check_forwardable(exchange: Exchange, credentials: Credentials, config: Config) -> Status | None:

@@ -76,7 +76,8 @@ class Upstream:
         if self._succeeded_at < since and timeout > 0:
             self._success.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._success.wait(), timeout)
+                async with asyncio.timeout(timeout):
+                    await self._success.wait()
 
     async def fetch(
         self, purpose: Purpose, target: str, accept: str, timeout: float = REQUEST_TIMEOUT

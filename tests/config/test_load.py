@@ -49,6 +49,23 @@ def test_file_as_people_save_it_means_the_same_as_a_clean_one(saved):
     assert load(saved) == load(CLEAN)
 
 
+def test_users_are_uids_or_any():
+    assert load("allowUsers: [7, 1000]") == load("{}", environ={"CACHESVC_ALLOW_USERS": "1000, 7"})
+    assert load("allowUsers: 7").allow_users == load("{}", {"allowUsers": ["7"]}).allow_users == {7}
+    assert (
+        load("allowUsers: any").allow_users == load("{}", {"allowUsers": ["7", "any"]}).allow_users == "any"
+    )
+
+
+def test_cache_is_verified_hourly_unless_that_is_turned_off():
+    assert (load("{}").verify_interval, load("verifyInterval: never").verify_interval) == (3600, float("inf"))
+
+
+def test_members_do_not_count_towards_max_informers():
+    merged = "maxInformers: 1\n" + entry("namespaces: [a, b]\n  allNamespaces: merge")
+    assert load(merged).resources[0].namespaces == ["a", "b"]
+
+
 def entry(text):
     return f"resources:\n- resource: v1/pods\n  {text}\n"
 
@@ -61,6 +78,9 @@ def entry(text):
         ("allowWrites: true\nallowWrites: false", "line 2: allowWrites: appears twice"),
         ("allowWrites: 'yes'", "allowWrites: must be true or false"),
         ("namespaces: [a]", "namespaces: belongs in an entry under resources"),
+        ("allowUsers: [alice]", "allowUsers: 'alice' is not a uid; give numbers"),
+        ("allowUsers: true", "'True' is not a uid"),
+        ("allowUsers: [-1]", "'-1' is not a uid"),
         ("maxStaleness: 300", "maxStaleness: 300 needs a unit"),
         ("maxStaleness: 0s", "maxStaleness: must be longer than zero"),
         ("listen: 8080", "listen: 8080 is not an address; write it like 127.0.0.1:8080"),

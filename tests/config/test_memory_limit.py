@@ -2,6 +2,7 @@ import pytest
 
 from cachesvc.config import memory_limit
 from cachesvc.config.memory_limit import cgroup_limit, parse_memory_limit
+from cachesvc.config.schema import Config
 
 V2, V1 = "sys/fs/cgroup", "sys/fs/cgroup/memory"
 
@@ -24,10 +25,11 @@ def test_limit_below_the_process_itself_is_refused():
         parse_memory_limit("64Mi")
 
 
-@pytest.mark.parametrize(("limit", "size"), [(1000 << 20, 900 << 20), (None, None)])
-def test_auto_is_nine_tenths_of_the_containers_limit(monkeypatch, limit, size):
+@pytest.mark.parametrize(("limit", "size"), [(1000 << 20, 900 << 20), (110 << 20, None), (None, None)])
+def test_default_is_nine_tenths_of_the_containers_limit_where_a_budget_fits(monkeypatch, limit, size):
     monkeypatch.setattr(memory_limit, "cgroup_limit", lambda _: limit)
-    assert parse_memory_limit("auto") == size
+    assert Config().max_memory == Config(maxMemory="auto").max_memory == size
+    assert Config(maxMemory="never").max_memory is None
 
 
 @pytest.mark.parametrize(

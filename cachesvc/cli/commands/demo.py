@@ -60,6 +60,7 @@ def _run_in(folder: Path, url: str) -> None:
         (config := folder / "cachesvc.yaml").write_text(json.dumps(samples.CONFIG))
         command = [sys.executable, "-m", "cachesvc", "serve", f"--config={config}"]
         command += [f"--kubeconfig={cluster.kubeconfig}", f"--listen={url.removeprefix('http://')}"]
+        command += ["--allow-users=any"]  # The cluster and its credentials are throwaway.
         env = {name: value for name, value in os.environ.items() if not name.startswith("CACHESVC_")}
         sidecar = Process(command, folder / "sidecar.log", env)
         cleanup.callback(sidecar.stop, grace=5)

@@ -14,6 +14,7 @@ from cachesvc.server.http.direct import SMALL_BODY, DirectProtocol
 from cachesvc.server.http.exchange import BEGUN, CONNECTION, PIPE, REFUSED, Reply
 from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.pipe import Pipe
+from cachesvc.server.http.users import Users
 from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request, refusing_bodies
 
 MAX_HEAD = 64 << 10
@@ -37,9 +38,10 @@ class HttpProtocol(DirectProtocol):
     # The parser holds no part of a request.
     _is_between_requests = True
 
-    def __init__(self, batch: Batch | None, **arguments: Any) -> None:
+    def __init__(self, batch: Batch | None, users: Users | None, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._batch = batch
+        self._users = users
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -47,7 +49,9 @@ class HttpProtocol(DirectProtocol):
         transport.set_write_buffer_limits(0)
         self._is_logged = bool(ACCESS_LOG.level)
         self._is_spare = spare.admit(transport.get_extra_info("socket").fileno(), self._dismiss)
-        if self._is_logged or self._is_spare:
+        # What this connection's user gets for all but the probes.
+        self._unwelcome = self._users.refusal_of(transport) if self._users else None
+        if self._is_logged or self._is_spare or self._unwelcome:
             self._batch = None
 
     def data_received(self, data: bytes) -> None:
@@ -167,6 +171,10 @@ class HttpProtocol(DirectProtocol):
             self._refuse(_HEAD_TOO_LARGE)
         elif len(self.pipeline) >= self._longest_pipeline:
             self._refuse(Status(429, f"at most {self._longest_pipeline} requests may be pipelined"))
+        elif self._unwelcome and (
+            self._should_upgrade() or not framing.asks_for_probe(self.parser.get_method(), self.url)
+        ):
+            self._refuse(self._unwelcome)
         elif self._is_spare and (
             self._should_upgrade() or not spare.is_served(self.parser.get_method(), self.url)
         ):

@@ -10,6 +10,8 @@ from cachesvc.kube.paths import is_plain_tunnel
 from cachesvc.server.http import prefixes
 from cachesvc.server.http.exchange import BODILESS, REFUSED, Headers, Reply, fields_of
 
+_PROBES = (b"/livez", b"/healthz", b"/readyz", b"/metrics")
+
 
 def response_head(reply: Reply, length: int, default_headers: Headers) -> bytes:
     """uvicorn's only default is the date."""
@@ -30,6 +32,11 @@ def closing_refusal(status: Status, default_headers: Headers) -> bytes:
 def request_without_upgrade(method: bytes, url: bytes, headers: Headers) -> bytes:
     fields = fields_of(header for header in headers if header[0] != b"upgrade")
     return b"%s %s HTTP/1.1\r\n%s\r\n" % (method, url, fields)
+
+
+def asks_for_probe(method: bytes, url: bytes) -> bool:
+    """/metrics counts as one."""
+    return method in (b"GET", b"HEAD") and url.partition(b"?")[0] in _PROBES
 
 
 def asks_for_tunnel(url: bytes, protocol: bytes | None) -> bool:

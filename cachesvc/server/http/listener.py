@@ -14,6 +14,7 @@ from cachesvc.server.http.connection import HttpProtocol
 from cachesvc.server.http.shortcut import Responder, Shortcut
 from cachesvc.server.http.sockets import BACKLOG
 from cachesvc.server.http.tls import TlsProtocol
+from cachesvc.server.http.users import Users
 
 _EXPOSED_IDLE_SECONDS = 10.0
 _EXPOSED_CONNECTIONS = 100
@@ -57,11 +58,12 @@ class Listener(uvicorn.Server):
         exposed: bool,
         tls: ssl.SSLContext | None = None,
         responder: Responder[Any] | None = None,
+        users: Users | None = None,
     ) -> None:
         batch = Batch(Shortcut(responder, is_tls=tls is not None)) if responder else None
 
         def protocol(**arguments: Any) -> asyncio.Protocol:
-            plain = (ExposedProtocol if exposed else HttpProtocol)(batch, **arguments)
+            plain = (ExposedProtocol if exposed else HttpProtocol)(batch, users, **arguments)
             return TlsProtocol(tls, plain) if tls else plain
 
         # uvicorn asks for classes, and only calls them.

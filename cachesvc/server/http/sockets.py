@@ -11,11 +11,11 @@ from cachesvc.config.schema import Address
 BACKLOG = 2048
 
 
-def bind(address: Address, key: str) -> socket.socket:
-    """`key` names the setting, for the error."""
+def bind(address: Address, key: str, mode: int = 0o660) -> socket.socket:
+    """`key` names the setting, for the error. `mode` is for a unix socket."""
     try:
         if address.socket_path:
-            return _bind_unix(Path(address.socket_path))
+            return _bind_unix(Path(address.socket_path), mode)
         dual = not address.host and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if dual or ":" in address.host else socket.AF_INET
         listening = socket.create_server((address.host, address.port), family=family, dualstack_ipv6=dual)
@@ -36,7 +36,7 @@ def url_of(listening: socket.socket) -> str:
     return f"unix:{name}" if isinstance(name, str) else f"http://{Address(name[0], name[1])}"
 
 
-def _bind_unix(path: Path) -> socket.socket:
+def _bind_unix(path: Path, mode: int) -> socket.socket:
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
             # A killed sidecar leaves its socket file behind.
@@ -44,7 +44,6 @@ def _bind_unix(path: Path) -> socket.socket:
                 path.unlink()
     listening = socket.socket(socket.AF_UNIX)
     listening.bind(str(path))
-    # The owner, and the group that a pod's containers share through fsGroup.
-    path.chmod(0o660)
+    path.chmod(mode)  # Before anyone can connect.
     listening.listen(BACKLOG)
     return listening

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from cachesvc import descriptors
 from cachesvc.kube.status import Status, try_again
-
-_SERVED = (b"/livez", b"/healthz", b"/readyz", b"/metrics")
+from cachesvc.server.http.framing import asks_for_probe
 
 # Oldest first, each as the function that refuses and closes it.
 _open: dict[Callable[[Status], None], None] = {}
@@ -28,8 +27,7 @@ def forget(dismiss: Callable[[Status], None]) -> None:
 
 def is_served(method: bytes, url: bytes) -> bool:
     """The admin API's lists are, so that `cachesvc status` can show who holds the descriptors."""
-    path = url.partition(b"?")[0]
-    return method in (b"GET", b"HEAD") and (path in _SERVED or path.startswith(b"/cachesvc/v1/"))
+    return asks_for_probe(method, url) or (method in (b"GET", b"HEAD") and url.startswith(b"/cachesvc/v1/"))
 
 
 def shortage() -> Status:

@@ -81,3 +81,15 @@ def test_client_that_leaves_during_a_websocket_handshake_is_no_error(serving, co
             wire.send(head("GET", f"{configmaps}?watch=1", serving.bearer | WEBSOCKET))
     wait_until(lambda: not serving.get("/cachesvc/v1/watchers").json["items"])
     assert "ERROR" not in serving.log
+
+
+@pytest.mark.parametrize("prefix", ["", "/cachesvc/claimed/any"])
+def test_own_routes_take_only_the_sidecars_own_token(serving, prefix):
+    path, made_up = f"{prefix}/cachesvc/v1/informers", {"Authorization": "Bearer made-up"}
+    with Wire(serving.secure()) as wire:
+        body = b'{"resource": "v1/secrets"}'
+        wire.send(head("POST", path, made_up | {"Content-Length": len(body)}) + body)
+        assert refusal(wire.response()) == 401
+        for request in (head("GET", path, made_up), head("POST", "/cachesvc/v1/claims/any/done", made_up)):
+            assert refusal(wire.send(request).response()) == 401
+        assert len(wire.send(head("GET", path, serving.bearer)).response().ok().json["items"]) == 1

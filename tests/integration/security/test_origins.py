@@ -116,6 +116,6 @@ def test_unix_socket_replaces_a_dead_one_and_is_closed_to_other_users(
     sidecar.connect = connect
     assert sidecar.wait_ready().get(configmaps).ok().outcome == "hit"
     assert refusal(sidecar.get(configmaps, {"Origin": "http://page.test"})) == 403
-    assert stat.S_IMODE(path.stat().st_mode) == 0o660
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert sidecar.stop() == 0
     assert not path.exists()
