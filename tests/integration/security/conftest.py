@@ -44,7 +44,7 @@ def sidecar(shared, upstream, configmaps):
     start = len(shared.log)
     yield shared
     upstream.rules.clear()
-    assert shared.get(f"{configmaps}/sample").ok().outcome == "hit"
+    assert shared.get(f"{configmaps}/sample?resourceVersion=0").ok().outcome == "hit"
     assert not re.search("Traceback|ERROR", shared.log[start:]), shared.log[start:][-3000:]
 
 

@@ -41,7 +41,7 @@ def ask_as(uid, client, request):
 
 @as_root
 def test_another_user_gets_the_probes_and_nothing_else(sidecar, configmaps, forwarded):
-    assert sidecar.get(f"{configmaps}/sample").outcome == "hit"
+    assert sidecar.get(f"{configmaps}/sample?resourceVersion=0").outcome == "hit"
     for request in (
         head("GET", f"{configmaps}/sample"),
         head("GET", "/api/v1/secrets"),
