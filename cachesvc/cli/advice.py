@@ -1,8 +1,9 @@
-"""What would turn a miss into a hit."""
+"""What would turn a miss into a hit. No cure may make an answer less true without saying so."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from cachesvc.config.advice import ABOUT_WATCHED_READS
 from cachesvc.kube import Resource
 from cachesvc.kube.reasons import UNCOVERED, Reason
 
@@ -11,24 +12,20 @@ _ADVICE = {
     Reason.MISSING: "install the resource, or name a version that is served",
     Reason.FORBIDDEN: "grant the roles that `cachesvc rbac` prints",
     Reason.OVERSIZED: "it does not fit: narrow its entry, set metadataOnly, or raise maxMemory; then reload",
-    Reason.NOT_FOUND: "if a stale 404 does no harm, set on an entry without selectors: notFound: trust",
+    Reason.NOT_FOUND: "nothing to fix: only the apiserver can say that an object does not exist",
     Reason.FENCE: "the watch was far behind a write; check the apiserver's load",
-    Reason.TOO_STALE: "raise the client's max-age above 60, or for outages set: maxStaleness: never",
-    Reason.VERSION_AHEAD: "no event has brought the version asked for; drop resourceVersion",
+    Reason.TOO_STALE: "the apiserver was out of reach, or max-age is under the minute between bookmarks",
+    Reason.VERSION_AHEAD: "no event had yet brought the version that it asked for",
     Reason.VERSION_TOO_OLD: "it resumed from before the history, and hits again after its next list",
-    Reason.OTHER_IDENTITY: "remove the client's token or impersonation; `cachesvc kubeconfig` has neither",
+    Reason.OTHER_IDENTITY: "only the apiserver can authorize another token, or impersonation",
     Reason.FORMAT: "only JSON is cached, not Tables or protobuf; with kubectl, add -o json",
 }
-TRUST_CAVEAT = "notFound: trust is for Helm alone: remove it if a controller shares the sidecar"
-
-
-def trusts_absence(entries: Iterable[str]) -> bool:
-    """Each is a suggested entry, as one line of YAML."""
-    return any(entry.endswith("notFound: trust}") for entry in entries)
 
 
 def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag: float) -> str:
     """`miss` is from /cachesvc/v1/misses, and `suggested` its resource's item in /cachesvc/v1/suggestion."""
+    if miss["watched"] and miss["reason"] == Reason.LIVE:
+        return ABOUT_WATCHED_READS
     if miss["reason"] == Reason.TOO_STALE and lag >= 1:
         return f"its events arrive {lag:.0f}s late, which max-age counts; check the apiserver's load"
     if miss["reason"] not in UNCOVERED:
@@ -38,9 +35,9 @@ def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag
         return "`cachesvc suggest` prints a config for it, or says why it cannot"
     cures = [f"no entry can cure {each}" for each in suggested["leftOut"]]
     if entries := suggested["entries"]:
-        if trusts_absence(entries):
-            cures.append(TRUST_CAVEAT)
         caveat = "if the sidecar may hold these Secrets, " if resource.group_resource == "secrets" else ""
         lines = f"- {entries[0]}" if len(entries) == 1 else f"[{', '.join(entries)}]"
         cures.append(f"{caveat}add under resources: {lines}")
+    if miss["watched"]:
+        cures.append(f"an entry is not enough: {ABOUT_WATCHED_READS}")
     return "; ".join(cures)

@@ -31,11 +31,16 @@ def gather(url: str) -> Item:
     for sample in (each for each in samples if each.name == "cachesvc_reads_total"):
         for counts in (total, by_resource.setdefault(resource_of(sample.labels), Counter())):
             counts[sample.labels["result"]] += int(sample.value)
-    lately = {resource_of(each): _hit_ratio(each) for each in recent["items"]}
+    recent_by_resource = {resource_of(each): each for each in recent["items"]}
     reads = sum(recent[result] for result in RESULTS)
     views = {each["merged"]["id"]: each["merged"] for each in selectors["items"] if each["merged"]}
     is_curable = any(each["reason"] in UNCOVERED for each in [*misses["items"], *misses["byResource"]])
     suggested = _suggested(url) if is_curable else {}
+
+    def lately(item: Item) -> Item:
+        """The ratio leaves out live reads, so it can be 100% while most reads are forwarded."""
+        counts = recent_by_resource.get(resource_of(item), Counter())
+        return {"recentHitRatio": _hit_ratio(counts), "recentForwarded": counts["forwarded"]}
 
     def with_cure(miss: Item) -> Item:
         resource = resource_of(miss)
@@ -44,14 +49,10 @@ def gather(url: str) -> Item:
 
     return {
         "informers": [
-            each
-            | {"hitRatio": _hit_ratio(by_resource.get(resource_of(each), Counter()))}
-            | {"recentHitRatio": lately.get(resource_of(each))}
+            each | {"hitRatio": _hit_ratio(by_resource.get(resource_of(each), Counter()))} | lately(each)
             for each in informers["items"]
         ],
-        "selectors": [
-            each | {"recentHitRatio": lately.get(resource_of(each))} for each in selectors["items"]
-        ],
+        "selectors": [each | lately(each) for each in selectors["items"]],
         "reads": {result: total[result] for result in RESULTS} | {"hitRatio": _hit_ratio(total)},
         "recentReads": {key: recent[key] for key in ("windowSeconds", *RESULTS, "forwarded")}
         | {"hitRatio": _hit_ratio(recent), "forwardedRatio": recent["forwarded"] / reads if reads else None},

@@ -20,6 +20,7 @@ spec:
             )
             / (instance:cachesvc_cacheable_reads:rate5m > 0)
 
+        # Live reads are meant to be forwarded, and do not count.
         # Below one read a second, misses cost the apiserver too little to matter.
         - alert: CachesvcHitRatioLow
           expr: instance:cachesvc_hit_ratio:rate5m < 0.8 and instance:cachesvc_cacheable_reads:rate5m > 1
@@ -97,7 +98,6 @@ spec:
           annotations:
             summary: Informer {{ $labels.id }} is {{ $value | humanizeDuration }} behind the apiserver.
             description: Its events arrive late. Check the apiserver's load, and the sidecar's CPU.
-        # Nothing is counted unless verifyInterval is set, or `cachesvc verify` is run.
         - alert: CachesvcInformerMismatch
           expr: increase(cachesvc_informer_mismatches_total[1h]) > 0
           labels:

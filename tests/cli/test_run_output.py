@@ -6,7 +6,7 @@ from cachesvc.cli.running import suggestion_file
 from cachesvc.cli.running.summary import summary_lines
 from cachesvc.config.errors import ConfigError
 
-QUIET = {"hit": 0, "miss": 0, "bypass": 0, "writes": 0, "queues": 0, "items": []}
+QUIET = {"hit": 0, "miss": 0, "bypass": 0, "watched": 0, "writes": 0, "queues": 0, "items": []}
 
 
 def test_suggestion_replaces_an_empty_file_and_an_earlier_suggestion(tmp_path):
@@ -32,6 +32,13 @@ def test_suggestion_never_replaces_what_someone_wrote(tmp_path, was_suggested):
 def test_only_a_command_with_no_queue_is_told_that_it_ignores_the_sidecar():
     assert "no request arrived" in next(summary_lines(QUIET))
     assert list(summary_lines(QUIET | {"queues": 1})) == []
+
+
+def test_good_hit_ratio_does_not_hide_the_reads_that_a_watch_made_live():
+    ratio, watched, others = summary_lines(QUIET | {"hit": 2, "bypass": 53, "watched": 50})
+    assert ratio == "2 of 2 reads were hits (100.0%)"
+    assert "50 more were forwarded" in watched and "plainReads: cached" in watched
+    assert "forwarded: 3 such as" in others
 
 
 def test_command_that_asked_for_tables_alone_is_told_to_ask_for_json():

@@ -34,6 +34,24 @@ def test_recent_reads_are_those_of_the_last_five_minutes(monkeypatch):
     assert recent() == {}
 
 
+def test_only_reads_that_are_live_for_their_programs_watch_count_as_watched():
+    stats, lease = ReadStats(), "/apis/coordination.k8s.io/v1/namespaces/a/leases/one"
+    for path, is_watched, bypass in [
+        ("/api/v1/pods", True, None),
+        ("/api/v1/pods", True, Reason.LIVE),
+        ("/api/v1/pods", False, None),
+        (lease, True, None),
+    ]:
+        read = read_of(path)
+        read.is_watched, read.bypass = is_watched, bypass
+        stats.count_other(exchange_of(read), read, Reason.LIVE, exists=True)
+    groups = {
+        (it.latest.resource.plural, it.latest.watched): it.count for it in stats.misses.by_resource.top()
+    }
+    assert groups == {("pods", True): 1, ("pods", False): 2, ("leases", False): 1}
+    assert (stats.watched_reads, [each.plural for each in stats.traffic.usages]) == (1, ["pods"])
+
+
 def test_group_names_ten_namespaces_at_most_and_outlasts_a_flood_of_resources():
     stats = ReadStats()
     paths = [f"/api/v1/namespaces/n{n}/pods" for n in range(50)] + [f"/api/v1/madeup{n}" for n in range(2000)]

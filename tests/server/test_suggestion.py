@@ -1,7 +1,6 @@
 """Suggestions, for reads counted as the server counts them, and a cluster that is a few plain values."""
 
 import json
-from itertools import zip_longest
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -15,7 +14,6 @@ from cachesvc.informers.answers import Origin
 from cachesvc.kube import Form, Reason, Resource, Selector, Verb
 from cachesvc.kube.negotiation import METADATA, METADATA_LIST
 from cachesvc.kube.objects import key_field
-from cachesvc.kube.paths import parse_path
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.admin.suggestion.facts import Facts, MayWatch, name_of
 from cachesvc.server.admin.suggestion.plan import suggest
@@ -57,22 +55,22 @@ def parsed(request):
     return read
 
 
-def suggested(*requests, config=None, allowed=lambda question: True, members=None, agents=()):
+def suggested(*requests, config=None, allowed=lambda question: True, members=None):
     """A request is a URL, then " metadata" for that form; or a method and a URL. Returns the YAML.
 
-    `agents` are the senders of the first requests.
+    After "watched ", it is a read that found no informer, from a program that watches the resource.
     """
     stats, running = ReadStats(), load(json.dumps(config or {}))
-    for request, agent in zip_longest(requests, agents, fillvalue=""):
-        if not request.startswith("/"):
+    for request in requests:
+        url = request.removeprefix("watched ")
+        if not url.startswith("/"):
             method, path = request.split(" ")
-            exchange = SimpleNamespace(method=method, path=path, raw_path=path.encode())
-            stats.count_write(exchange, parse_path(path))
+            stats.count_write(SimpleNamespace(method=method, path=path, raw_path=path.encode()))
             continue
-        read = parsed(request.removesuffix("!"))
-        headers = {b"user-agent": agent.encode()}
-        exchange = SimpleNamespace(arrived=0.0, path="/", headers=headers, query=read.query)
-        if request.endswith("!") or (read.verb is Verb.GET and read.target.name not in LABELS):
+        read = parsed(url.removesuffix("!"))
+        read.is_watched = url != request
+        exchange = SimpleNamespace(arrived=0.0, path="/", headers={}, query=read.query)
+        if read.is_watched or url.endswith("!") or (read.verb is Verb.GET and read.target.name not in LABELS):
             stats.count_other(exchange, read, Reason.NO_INFORMER, False, code=404)
         else:
             stats.count_hit(exchange.arrived, read, Origin("id", 1, 0, False))
@@ -209,8 +207,8 @@ def test_plain_list_of_one_namespace_does_not_widen_the_entry_for_the_cluster():
     ]
 
 
-def test_helm_keeps_its_owner_label_alone_and_other_secrets_are_held_by_name():
-    asked = [f"{SECRETS}?labelSelector=name=one,owner=helm{more}" for more in ("", ",status=deployed")]
+def test_secrets_are_held_by_the_terms_that_lists_share_and_others_by_name():
+    asked = [f"{SECRETS}?labelSelector=owner=helm{more}" for more in ("", ",status=deployed")]
     asked += [f"{SECRETS}/release", f"{SECRETS}/db"]
     assert entries(*asked) == [
         in_a("secrets", labelSelector="owner=helm"),
@@ -244,34 +242,54 @@ def test_rbac_for_one_name_gives_an_entry_for_that_name():
 
 
 def test_comments_say_what_was_left_out_and_why():
-    asked = ["/apis/coordination.k8s.io/v1/leases", "/apis/metrics.k8s.io/v1beta1/pods", "/api/v1/podz", PODS]
+    asked = ["/apis/metrics.k8s.io/v1beta1/pods", "/api/v1/podz", PODS]
     assert suggested(*asked, config={"resources": ["v1/nodes"]}, allowed=lambda _: False).splitlines() == [
         "resources: []",
         "# Left out:",
         "# - v1/pods in a: the sidecar may not list and watch it",
         "# - v1/podz: it is not served",
-        "# - coordination.k8s.io/v1/leases: leader election must never be cached",
         "# - metrics.k8s.io/v1beta1/pods: the apiserver cannot watch it",
         "# - v1/nodes: it is configured, but was not read",
     ]
 
 
-def test_404s_are_trusted_only_where_helm_alone_created_what_it_lacked():
-    helm, created = ["Helm/4.2"] * 2, [f"{PODS}/web!", f"POST {PODS}"]
-    assert entries(*created, agents=helm) == [in_a("pods", notFound="trust")]
-    assert entries(f"{PODS}/web!", f"PATCH {PODS}/web", agents=helm) == [in_a("pods", notFound="trust")]
-    assert entries(f"{PODS}/web!", f"DELETE {PODS}/db", agents=helm) == [in_a("pods")]
-    assert entries(f"{PODS}/gone", *created, agents=helm) == [in_a("pods")]
-    assert entries(*created, agents=["kube-controller-manager/v1.34.3"]) == [in_a("pods")]
-    assert entries(*created, f"{PODS}/db!", agents=helm) == [in_a("pods")]
-    assert entries(f"{SECRETS}/web!", f"POST {SECRETS}", SECRETS, agents=helm) == [in_a("secrets")]
+def test_404s_are_never_trusted_unless_the_config_does():
+    assert entries(f"{PODS}/web!", f"POST {PODS}") == [in_a("pods")]
+    trusting = in_a("pods", notFound="trust")
+    asked = [f"{PODS}/web!", "/api/v1/namespaces/b/pods/web!"]
+    assert entries(*asked, config={"resources": [trusting]}) == [trusting, in_a("pods", namespaces=["b"])]
 
 
-def test_trusted_404s_are_flagged_in_a_later_suggestion_too():
-    first = suggested(f"{PODS}/web!", f"POST {PODS}", agents=["Helm/4.2"])
-    for text in (first, suggested(PODS, config=yaml.safe_load(first))):
-        assert "# With notFound: trust, a 404 is not confirmed" in text
-    assert "trust" not in suggested(PODS)
+WATCH_AND_GET = [f"{PODS}?watch=1&labelSelector=app=web", f"watched {PODS}/db"]
+
+
+def test_reads_that_stay_live_widen_no_entry_and_a_comment_names_the_key_with_its_risk():
+    assert entries(*WATCH_AND_GET) == [in_a("pods", labelSelector="app=web")]
+    comment = " ".join(suggested(*WATCH_AND_GET).partition("\n# ")[2].split("\n# "))
+    assert comment.startswith("v1/pods: ") and "`plainReads: cached`" in comment and "stale" in comment
+
+
+@pytest.mark.parametrize("query", ["resourceVersion=0", "watch=1"])
+def test_read_that_opts_in_is_cached_though_its_program_watches(query):
+    assert "plainReads" not in suggested(f"watched {PODS}?{query}")
+    assert entries(f"watched {PODS}?{query}") == [in_a("pods")]
+
+
+@pytest.mark.parametrize(("value", "keys"), [("cached", {}), ("live", {"labelSelector": "app=web"})])
+def test_plain_reads_of_the_defaults_stays_and_decides_what_must_be_held(value, keys):
+    config = {"defaults": {"plainReads": value}}
+    text = suggested(*WATCH_AND_GET, config=config)
+    assert (yaml.safe_load(text), "#" in text) == (config | {"resources": [in_a("pods", **keys)]}, False)
+
+
+def test_plain_reads_cached_stays_on_its_entry_and_spreads_to_no_other():
+    own = in_a("pods", plainReads="cached")
+    asked = [PODS, "/api/v1/namespaces/b/pods"]
+    assert entries(*asked, config={"resources": [own]}) == [own, in_a("pods", namespaces=["b"])]
+
+
+def test_leases_that_are_watched_are_suggested_like_any_resource():
+    assert entries("/apis/coordination.k8s.io/v1/leases?watch=1") == ["coordination.k8s.io/v1/leases"]
 
 
 def test_only_a_write_that_stores_something_needs_allow_writes():

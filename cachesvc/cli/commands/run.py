@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cachesvc
-from cachesvc.cli.advice import TRUST_CAVEAT, trusts_absence
 from cachesvc.cli.commands.kubeconfig import kubeconfig_for
 from cachesvc.cli.logs import printable
 from cachesvc.cli.remote import NoAnswerError, ask, ask_json, ask_suggestion
@@ -159,8 +158,6 @@ def _suggest(url: str, path: Path) -> bool:
             os.write(2, config.encode())
         return False
     _say(f"wrote {path}; use it with --config")
-    if any(trusts_absence(item["entries"]) for item in suggestion["items"]):
-        _say(TRUST_CAVEAT)
     return True
 
 

@@ -12,7 +12,7 @@ from cachesvc.cli.status_report import RESULTS, Item, gather, resource_of
 _RESOURCES_SHOWN = 10
 _FAILING_SHOWN = 3
 _MEMBERS_SHOWN = 25
-_NO_READS = "No read has arrived yet. Give the controller the kubeconfig that `cachesvc kubeconfig` prints."
+_NO_READS = "No read has arrived yet. If the controller has made some, it goes around the sidecar."
 _COLUMNS = ("RESOURCE", "NAMESPACE", "SELECTOR", "STATE", "OBJECTS", "STORE", "HISTORY", "AGE", "LAG")
 
 
@@ -39,7 +39,7 @@ def _informers(report: Item) -> Iterator[str]:
     members = {member["informer"] for each in selectors for member in each["members"]}
     informers = [each for each in by_id.values() if each["id"] not in members]
     rows = map(_row, [*informers, *(_as_informer(each, by_id) for each in selectors)])
-    yield from _table([[*_COLUMNS, "WATCHERS", "HIT RATIO", "ID"], *rows])
+    yield from _table([[*_COLUMNS, "WATCHERS", "HIT RATIO", "FORWARDED", "ID"], *rows])
     for each in selectors:
         yield from _troubles(each)
     for each in informers:
@@ -57,7 +57,7 @@ def _as_informer(selector: Item, by_id: Mapping[str, Item]) -> Item:
     labels = [] if selector["namespaceSelector"] is None else [f"[{selector['namespaceSelector']}]"]
     return selector | {
         "namespace": ",".join([*labels, *selector["namespaces"]]) + (" merged" if selector["merged"] else ""),
-        "state": f"{synced}/{len(selector['members']) + len(selector['leftOut'])} synced",
+        "state": f"{synced}/{len(selector['members'])} synced",
         "sharedWith": None,
         **{key: sum(each[key] for each in members) for key in ("objects", "bytes")},
         **{key: sum(each[key] for each in parts) for key in ("historyBytes", "watchers")},
@@ -75,8 +75,6 @@ def _troubles(selector: Item) -> Iterator[str]:
         if state != "synced":
             cause = f": {members[0]['error']}" if members[0]["error"] else ""
             yield f"  {selector['id']} is {state} in {_some([each['namespace'] for each in members])}{cause}"
-    if selector["leftOut"]:
-        yield f"  {selector['id']} leaves out {_some(selector['leftOut'])}: raise maxInformers"
 
 
 def _some(names: Sequence[str]) -> str:
@@ -100,6 +98,7 @@ def _row(informer: Item) -> list[str]:
         informer["state"],
         *(["shared", *"-----"] if informer["sharedWith"] else own),
         _percent(informer["recentHitRatio"]),
+        str(informer["recentForwarded"]),
         informer["id"],
     ]
 

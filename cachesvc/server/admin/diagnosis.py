@@ -28,6 +28,7 @@ class MissView(View):
     field_selector: str
     user_agent: str
     reason: Reason
+    watched: bool = Field(description="It names no resourceVersion, and its program watches the resource.")
     count: int
     last_seen: datetime
 

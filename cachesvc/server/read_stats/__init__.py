@@ -11,9 +11,10 @@ from cachesvc.informers.answers import Origin
 from cachesvc.kube import Read, Reason, Resource, Verb
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.paths import Target
+from cachesvc.kube.reasons import UNCOVERED
 from cachesvc.kube.reviews import is_self_review
 from cachesvc.server.http.exchange import Exchange
-from cachesvc.server.read_stats.misses import NO_RESOURCE, Misses, user_agent_of
+from cachesvc.server.read_stats.misses import NO_RESOURCE, Misses
 from cachesvc.server.read_stats.traffic import Traffic, Usage, is_short
 from cachesvc.server.read_stats.watchers import Watcher
 
@@ -45,6 +46,8 @@ class ReadStats:
     def __init__(self) -> None:
         self.misses = Misses()
         self.traffic = Traffic()
+        # The bypasses that `plainReads: cached` would make hits.
+        self.watched_reads = 0
         # Oldest first.
         self.watchers: dict[Watcher, None] = {}
         self._resources = {NO_RESOURCE, _OTHER}
@@ -68,10 +71,10 @@ class ReadStats:
         if usage.takes_names and target.name not in usage.names:
             self.traffic.note_name(usage, read)
 
-    def count_write(self, exchange: Exchange, target: Target | None) -> None:
+    def count_write(self, exchange: Exchange, target: Target | None = None) -> None:
         """For refused ones too."""
         if not is_self_review(exchange.method, exchange.raw_path):
-            self.traffic.note_write(exchange.method, exchange.path, target)
+            self.traffic.note_write(exchange.method, exchange.path)
 
     def count_other(
         self,
@@ -96,10 +99,12 @@ class ReadStats:
             self._begin_slice(now)
         durations.buckets[bisect_left(_BOUNDS, now - exchange.arrived)] += 1
         durations.seconds += now - exchange.arrived
-        self.misses.remember(exchange, read, reason)
+        is_watched = read is not None and _is_forwarded_as_watched(read, reason)
+        self.misses.remember(exchange, read, reason, is_watched)
+        self.watched_reads += is_watched and reason is Reason.LIVE
         # An informer would get the same 400, as for a field that cannot be selected by.
-        if read and not read.bypass and reason.result == "miss" and code != 400:
-            self.traffic.note_miss(read, exists, code, user_agent_of(exchange))
+        if read and not read.bypass and (is_watched or reason.result == "miss") and code != 400:
+            self.traffic.note(read, exists, is_watched)
 
     def prime(self, resources: Iterable[Resource]) -> None:
         """Gives a hit ratio both of its terms before the first read of each kind."""
@@ -159,3 +164,10 @@ class ReadStats:
                 metrics.READS.add(*resource, verb.value, reason.result, reason.value),
             )
         return self._series[key]
+
+
+def _is_forwarded_as_watched(read: Read, reason: Reason) -> bool:
+    """True if its program's watch made it live, or would have if an informer covered it."""
+    if not read.is_watched or read.bypass or not (reason is Reason.LIVE or reason in UNCOVERED):
+        return False
+    return read.means_current_state("auto") and not read.means_current_state("cached")

@@ -28,6 +28,8 @@ class Miss(NamedTuple):
     field_selector: str
     user_agent: str
     reason: Reason
+    # A plain read of what its program watches.
+    watched: bool
 
 
 @dataclass(slots=True)
@@ -68,13 +70,13 @@ class Misses:
     def __init__(self) -> None:
         self.by_read: _Frequent[Miss] = _Frequent()
         # With bypasses. A thousand names of one resource, each read once, show only here.
-        self.by_resource: _Frequent[tuple[Resource, Reason]] = _Frequent()
+        self.by_resource: _Frequent[tuple[Resource, Reason, bool]] = _Frequent()
 
-    def remember(self, exchange: Exchange, read: Read | None, reason: Reason) -> None:
-        miss, now = _miss_of(exchange, read, reason), time.time()
+    def remember(self, exchange: Exchange, read: Read | None, reason: Reason, watched: bool) -> None:
+        miss, now = _miss_of(exchange, read, reason, watched), time.time()
         if reason.result == "miss":
             self.by_read.add(miss, miss, now)
-        namespaces = self.by_resource.add((miss.resource, reason), miss, now).namespaces
+        namespaces = self.by_resource.add((miss.resource, reason, watched), miss, now).namespaces
         has_room = len(namespaces) < _MOST_NAMESPACES or miss.namespace in namespaces
         namespaces.add(miss.namespace if has_room else "")
 
@@ -83,7 +85,7 @@ def user_agent_of(exchange: Exchange) -> str:
     return exchange.headers.get(b"user-agent", b"")[:LONGEST_TEXT].decode(errors="replace")
 
 
-def _miss_of(exchange: Exchange, read: Read | None, reason: Reason) -> Miss:
+def _miss_of(exchange: Exchange, read: Read | None, reason: Reason, watched: bool) -> Miss:
     params = exchange.query.params
     return Miss(
         exchange.path[:LONGEST_TEXT],
@@ -94,4 +96,5 @@ def _miss_of(exchange: Exchange, read: Read | None, reason: Reason) -> Miss:
         params.get("fieldSelector", "")[:LONGEST_TEXT],
         user_agent_of(exchange),
         reason,
+        watched,
     )

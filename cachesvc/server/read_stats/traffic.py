@@ -18,7 +18,6 @@ _MOST_RESOURCES = 500
 _MOST_UNPROVEN = 200
 # Usages, and their selectors and names, in all.
 _MOST_ITEMS = 10_000
-_HELM_AGENT = "Helm/"
 
 
 class Listing(NamedTuple):
@@ -42,17 +41,14 @@ class Usage:
 
     # Each LIST and WATCH is covered by one of these.
     listings: list[Listing] = field(default_factory=list)
-    # The first that were read by a GET, and those of them that got a 404.
+    # The first that were read by a GET.
     names: set[str] = field(default_factory=set)
-    absent: set[str] = field(default_factory=set)
     # False before the first GET, and once a name has found no room.
     takes_names: bool = False
     has_more_names: bool = False
     gets_whole_objects: bool = False
-    # After a 404, a write came that may have created the object.
-    saw_create: bool = False
-    # A GET that missed came from another client than Helm.
-    has_other_clients: bool = False
+    # Kept apart: the plain reads of programs that watch the resource. Only `plainReads: cached` serves them.
+    watched: "Usage | None" = None
 
 
 class Traffic:
@@ -65,8 +61,11 @@ class Traffic:
         self.first_write = ""
         self._room = _MOST_ITEMS
 
-    def note(self, read: Read, exists: bool) -> Usage:
+    def note(self, read: Read, exists: bool, is_watched: bool = False) -> Usage:
         usage = self._usage_of(read.target, exists)
+        if is_watched:
+            usage.watched = usage.watched or Usage()
+            usage = usage.watched
         is_whole = read.form is not Form.METADATA
         if read.verb is Verb.GET:
             usage.gets_whole_objects |= is_whole
@@ -76,13 +75,6 @@ class Traffic:
             self._note_listing(usage, listing if is_short(read) else _without_long_terms(listing))
         return usage
 
-    def note_miss(self, read: Read, exists: bool, code: int | None, user_agent: str) -> None:
-        usage = self.note(read, exists)
-        if read.verb is Verb.GET:
-            usage.has_other_clients |= not user_agent.startswith(_HELM_AGENT)
-            if code == 404 and read.target.name in usage.names:
-                usage.absent.add(read.target.name)
-
     def note_name(self, usage: Usage, read: Read) -> None:
         name = read.target.name
         if read.verb is Verb.GET and name not in usage.names and not usage.has_more_names:
@@ -91,13 +83,9 @@ class Traffic:
             if usage.takes_names:
                 usage.names.add(name)
 
-    def note_write(self, method: str, path: str, target: Target | None) -> None:
+    def note_write(self, method: str, path: str) -> None:
         self.writes += 1
         self.first_write = self.first_write or f"{method} {path}"[:LONGEST_TEXT]
-        if target and method != "DELETE" and not target.subresource:
-            usage = self.usages.get(target.resource, {}).get(target.namespace)
-            if usage and usage.absent and (method == "POST" or target.name in usage.absent):
-                usage.saw_create = True
 
     def _usage_of(self, target: Target, exists: bool) -> Usage:
         """One that is kept nowhere, if there is no room."""

@@ -23,7 +23,7 @@ def test_status_shows_informers_and_the_config_line_that_cures_a_miss(
     table = cachesvc(tmp_path, "status", "--url", sidecar.url).stdout
     assert re.search(rf"v1/configmaps +{namespace} +- +synced +1 +\d+Ki +\d+Ki +\d+s +0s +0 +75.0%", table)
     assert f"2  no-informer: LIST {pods} from my-operator/1" in table
-    assert "notFound: trust" in table
+    assert "1  not-found: GET" in table and "trust" not in table
     assert all(line.isprintable() for line in table.split("\n"))
     report = json.loads(cachesvc(tmp_path, "status", "-o", "json", CACHESVC_URL=sidecar.url).stdout)
     assert report["reads"] == {"hit": 3, "miss": 3, "bypass": 0, "hitRatio": 0.5}
@@ -32,6 +32,28 @@ def test_status_shows_informers_and_the_config_line_that_cures_a_miss(
         {"resources": [entry, *yaml.safe_load(re.search(r"add under resources: (.*)", table)[1])]}
     )
     wait_until(lambda: sidecar.get(pods).outcome == "hit")
+
+
+def test_status_and_suggest_name_the_key_for_a_watching_programs_reads(
+    start_sidecar, api, namespace, tmp_path
+):
+    path, agent = f"/api/v1/namespaces/{namespace}/configmaps", {"User-Agent": "operator/1"}
+    api.post(path, configmap("a")).ok()
+    entry = {"resource": "v1/configmaps", "namespaces": [namespace]}
+    sidecar = start_sidecar(entry)
+    with sidecar.watch(f"{path}?watch=1", agent):
+        assert [sidecar.get(f"{path}/a", agent).outcome for _ in range(3)] == ["live"] * 3
+    assert (
+        sidecar.get(f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/a", agent).outcome == "live"
+    )
+
+    table = cachesvc(tmp_path, "status", "--url", sidecar.url).stdout
+    assert re.search(r"v1/configmaps .* 100.0% +3 ", table)
+    assert re.search(r"3  live \(bypass\): GET .* from operator/1\n.*`plainReads: cached`", table)
+    assert table.count("plainReads") == 1
+    text = sidecar.get("/cachesvc/v1/suggestion").ok().json["config"]
+    assert (yaml.safe_load(text)["resources"], "\n# v1/configmaps: a program" in text) == ([entry], True)
+    assert "leases" not in text
 
 
 def test_wait_says_why_it_gave_up_and_succeeds_once_ready(start_sidecar, group, tmp_path):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cachesvc.config.resources import Defaults, ResourceConfig
 from cachesvc.kube import Resource, Selector
+from cachesvc.kube.freshness import PlainReads, strictest
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.admin.suggestion.facts import Facts
 from cachesvc.server.admin.suggestion.narrowest import SECRETS, Group, Narrowest
@@ -26,6 +27,8 @@ class Advice:
     resource: Resource
     entries: list[Entry] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    # Some reads are forwarded only because their program watches it.
+    is_watched: bool = False
 
 
 @dataclass
@@ -39,7 +42,12 @@ class Adviser:
 
     def advise(self) -> Advice:
         resource, advice = self.info.resource, Advice(self.info.resource)
-        needs = self._not_held(needs_of(self.info, self.usages), self.kept)
+        needs = list(needs_of(self.info, self.usages))
+        watched = {namespace: usage.watched for namespace, usage in self.usages.items() if usage.watched}
+        if self._plain_reads == "cached":
+            needs += needs_of(self.info, watched)
+        advice.is_watched = bool(watched) and self._plain_reads == "auto"
+        needs = self._not_held(needs, self.kept)
         advice.entries = self._within_defaults(needs)
         needs = self._not_held(needs, [self._loaded(entry.keys) for entry in advice.entries])
         narrowest = Narrowest(resource, self.facts)
@@ -48,6 +56,11 @@ class Adviser:
         for why, namespaces in narrowest.left_out.items():
             advice.left_out.append(f"{resource}{self._where(namespaces)}: {why}")
         return advice
+
+    @property
+    def _plain_reads(self) -> PlainReads:
+        """For new entries. They are never less strict than `defaults`, or than an entry that stays."""
+        return strictest(each.plain_reads for each in (self.defaults, *self.kept))
 
     def _within_defaults(self, needs: Sequence[Need]) -> list[Entry]:
         """Entries that name no namespaces follow tenants, and take part in a merged view."""
@@ -92,8 +105,8 @@ class Adviser:
             keys["metadataOnly"] = True
         elif indexes:
             keys["indexes"] = indexes
-        if any(each.plain_reads == "live" for each in self.kept):
-            keys["plainReads"] = "live"
+        if self._plain_reads != self.defaults.plain_reads:
+            keys["plainReads"] = self._plain_reads
         usages = {name: it for name, it in self.usages.items() if not group.namespaces.isdisjoint(("", name))}
         if self.info.resource == SECRETS:
             comments.append(_about_secrets(listing))
@@ -101,23 +114,7 @@ class Adviser:
             comments.append(
                 f"Of the names that were read, only the first {MOST_NAMES} were checked against it."
             )
-        elif not (selector.filtered or self._loaded(keys).shard) and self._only_helm_checks(usages):
-            keys["notFound"] = "trust"
         return Entry(keys, tuple(comments))
-
-    def _only_helm_checks(self, usages: Mapping[str, Usage]) -> bool:
-        """Helm asks whether an object exists and then creates it, so it races with other creators anyway.
-
-        A controller that was seen to do the same may also delete on a 404, as a garbage collector does.
-        A chart that finds no Secret may make up a new password.
-        """
-        if self.info.resource == SECRETS or any(it.has_other_clients for it in self.usages.values()):
-            return False
-        lacking = {namespace: usage for namespace, usage in usages.items() if usage.absent}
-        if not lacking or OTHER_NAMESPACES in lacking or not all(it.saw_create for it in lacking.values()):
-            return False
-        absent = [(namespace, name) for namespace, usage in lacking.items() for name in usage.absent]
-        return all(self.facts.exists(self.info.resource, *each) for each in absent)
 
     def _not_held(self, needs: Iterable[Need], entries: Sequence[ResourceConfig]) -> list[Need]:
         resource, facts = self.info.resource, self.facts

@@ -6,13 +6,9 @@ from typing import NamedTuple
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.fields import NAME, Term, is_selectable
-from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.resources import DNS_LABEL, ResourceInfo
 from cachesvc.server.admin.suggestion.facts import Facts
 from cachesvc.server.read_stats.traffic import OTHER_NAMESPACES, Listing, Usage, needs_body
-
-# Helm adds one release's name and status, and the next command is about another.
-_HELM = parse_labels("owner=helm")
 
 
 class Need(NamedTuple):
@@ -81,6 +77,6 @@ def _for_an_entry(resource: Resource, listing: Listing) -> Listing:
     """An entry's selector goes to the apiserver, which knows nothing of the cache's own indexes."""
     asked = listing.selector
     fields = tuple(term for term in asked.fields if is_selectable(resource, term.path))
-    selector = asked._replace(labels=_HELM if _HELM[0] in asked.labels else asked.labels, fields=fields)
+    selector = asked._replace(fields=fields)
     is_whole = listing.needs_whole_objects or needs_body(asked, selector)
     return Listing(selector, is_whole, listing.is_widened or fields != asked.fields)

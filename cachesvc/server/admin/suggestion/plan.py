@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from cachesvc.config.advice import ABOUT_WATCHED_READS
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import Resource
 from cachesvc.kube.resources import ResourceInfo
@@ -15,15 +16,8 @@ from cachesvc.server.admin.suggestion.entries import Advice, Adviser, Entry
 from cachesvc.server.admin.suggestion.facts import Facts, name_of
 from cachesvc.server.read_stats.traffic import Traffic
 
-_LEASES = "leases.coordination.k8s.io"
-_LEASES_WHY = "leader election must never be cached"
 # An entry that sets no other key says nothing that the traffic does not.
 _PLAIN_KEYS = {"resource", "namespaces", "labelSelector", "fieldSelector", "metadataOnly"}
-_TRUST = (
-    "With notFound: trust, a 404 is not confirmed, so an object that someone else has just created can seem"
-    " absent. It is suggested only for Helm, which checks before it creates. Remove it if a controller shares"
-    " the sidecar, since a false 404 can make one duplicate or delete things."
-)
 _COMMENT_WIDTH = 100
 
 
@@ -45,13 +39,13 @@ class Suggestion:
     def _lines(self) -> Iterator[str]:
         if self.settings:
             yield yaml.safe_dump(self.settings, sort_keys=False, width=math.inf).rstrip("\n")
-        if any(isinstance(it.keys, dict) and it.keys.get("notFound") == "trust" for it in self.entries):
-            yield from _comments([_TRUST], "# ", "# ")
         yield "resources:" if self.entries else "resources: []"
         for entry in self.entries:
             yield from _comments(entry.comments, "  # ", "  # ")
             is_name_alone = isinstance(entry.keys, dict) and len(entry.keys) == 1
             yield f"  - {_name_in(entry) if is_name_alone else one_line(entry.keys)}"
+        if watched := [str(each.resource) for each in self.advice if each.is_watched]:
+            yield from _comments([f"{', '.join(watched)}: {ABOUT_WATCHED_READS}."], "# ", "# ")
         if left_out := [*(line for each in self.advice for line in each.left_out), *self.left_out]:
             yield "# Left out:"
             yield from _comments(left_out, "# - ", "#   ")
@@ -67,10 +61,7 @@ def suggest(traffic: Traffic, config: Config, facts: Facts) -> Suggestion:
         info = facts.served.get(entry.resource)
         resource = info.resource if isinstance(info, ResourceInfo) else entry.resource.best_guess
         is_tuned = isinstance(written, dict) and not _PLAIN_KEYS.issuperset(written)
-        if resource.group_resource == _LEASES:
-            if resource not in traffic.usages:
-                suggestion.left_out.append(f"{resource}: {_LEASES_WHY}")
-        elif is_tuned or (entry.has_members and not (isinstance(info, ResourceInfo) and not info.namespaced)):
+        if is_tuned or (entry.has_members and not (isinstance(info, ResourceInfo) and not info.namespaced)):
             kept.append(entry)
             suggestion.kept.append(Entry(written))
         elif resource not in traffic.usages:
@@ -93,9 +84,7 @@ def _advise(
     resource: Resource, traffic: Traffic, config: Config, kept: list[ResourceConfig], facts: Facts
 ) -> Advice:
     info = facts.served.get(name_of(resource), "the apiserver's discovery did not say whether it is served")
-    if resource.group_resource == _LEASES:
-        why = _LEASES_WHY
-    elif isinstance(info, str):
+    if isinstance(info, str):
         why = info
     elif info.resource != resource:
         why = f"it is served as {info.resource}"

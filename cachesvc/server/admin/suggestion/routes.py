@@ -46,6 +46,7 @@ class SummaryView(View):
     hit: int
     miss: int
     bypass: int
+    watched: int = Field(description="The bypasses whose program watches what they read.")
     writes: int = Field(description="Those that need allowWrites, whether or not they were refused.")
     first_write: str
     allow_writes: bool
@@ -95,6 +96,7 @@ def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> API
             hit=results["hit"],
             miss=results["miss"],
             bypass=results["bypass"],
+            watched=stats.watched_reads,
             writes=stats.traffic.writes,
             first_write=stats.traffic.first_write,
             allow_writes=cache.config.allow_writes,
