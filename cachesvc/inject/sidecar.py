@@ -66,7 +66,6 @@ def container(
     sidecar: Sidecar, listeners: Listeners, variables: Sequence[Fields], mounts: Sequence[Fields]
 ) -> Fields:
     """`variables` and `mounts` are what the controller had for reaching the apiserver."""
-    budget = [] if sidecar.max_memory else [{"name": "CACHESVC_MAX_MEMORY", "value": "auto"}]
     network = [
         {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
         for name, path in ((POD_IP, "status.podIP"), (HOST_IP, "status.hostIP"))
@@ -90,7 +89,7 @@ def container(
                 "--log-format=json",
             ],
             # The URL is for `kubectl exec … cachesvc status`.
-            "env": [*budget, *network, {"name": "CACHESVC_URL", "value": url}, *variables],
+            "env": [*network, {"name": "CACHESVC_URL", "value": url}, *variables],
             "ports": [{"name": NAME, "containerPort": listeners.metrics_port}],
             "lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", wait]}}},
             "startupProbe": _probe("/livez", periodSeconds=1, failureThreshold=60),

@@ -123,7 +123,6 @@ def test_max_memory_of_the_config_file_sets_the_limit():
     result = injected(workload(), sidecar=replace(SIDECAR, max_memory=900 << 20))
     sidecar = pod_of(result[-1])["initContainers"][0]
     assert sidecar["resources"]["limits"] == {"memory": "1000Mi"}
-    assert "CACHESVC_MAX_MEMORY" not in str(sidecar["env"])
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def _sidecar(path: Path, image: str) -> tuple[Sidecar, list[str]]:
     config, keys = source.parse(content), parse_document(content)
     assert isinstance(keys, dict)
     # `auto` means the pod's limit, not this machine's.
-    max_memory = None if keys.get("maxMemory") == "auto" else config.max_memory
+    max_memory = None if keys.get("maxMemory", "auto") == "auto" else config.max_memory
     listen = config.listen if "listen" in keys else None
     text = decode(content).replace("\r\n", "\n")
     sidecar = Sidecar(image, text, listen, max_memory, wants_plain_port(keys))

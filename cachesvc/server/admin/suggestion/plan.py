@@ -101,7 +101,7 @@ def _make_room(suggestion: Suggestion, config: Config) -> None:
         ResourceConfig.model_validate(it.keys).with_defaults(config.defaults) for it in suggestion.entries
     )
     entries = [*loaded, *(source for queue in config.queues for source in queue.sources)]
-    wanted = sum(len(entry.scopes(entry.resource.best_guess)) for entry in entries)
+    wanted = sum(len(entry.scopes(entry.resource.best_guess)) for entry in entries if not entry.has_members)
     wanted += any(entry.namespace_selector is not None for entry in entries)
     if wanted > (suggestion.settings.get("maxInformers") or Config().max_informers):
         suggestion.settings["maxInformers"] = max(wanted, config.max_informers)

@@ -14,10 +14,6 @@ spec:
           # A native sidecar: it starts before the controller, and stops after it.
           restartPolicy: Always
           env:
-            # Nine tenths of the memory limit below. It is set here so that it holds with any config
-            # file. It overrides the file's maxMemory, unless you patch it to "".
-            - name: CACHESVC_MAX_MEMORY
-              value: auto
             # With hostNetwork these two are equal, and the sidecar refuses to start.
             - name: CACHESVC_POD_IP
               valueFrom:
@@ -49,6 +45,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           # No CPU limit: each read of the controller's would wait out the throttling.
+          # By default, maxMemory is nine tenths of the memory limit.
           resources:
             requests:
               cpu: 50m
