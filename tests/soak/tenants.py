@@ -1,5 +1,6 @@
 """A merged view of Secrets, whose namespaces join and leave while their watches lag and break."""
 
+import math
 from typing import NamedTuple
 
 from tests.soak.faults import Faults
@@ -40,7 +41,7 @@ class Tenants:
         self._members = set(_TENANTS[:_MEMBERS])
         # Those that have been outside at some time in this round. Only their objects may go and come back.
         self.outside = set(_TENANTS) - self._members
-        self.is_calm = True
+        self.is_calm, self.restarted_at = True, -math.inf
         self._labelled_at = 0
         for name in _TENANTS:
             labels = {"tenant": "blue" if name in self._members else "other"}
@@ -127,8 +128,8 @@ class Tenants:
 
     def _read_back(self, written):
         listed = self.sidecar.get(all_secrets(""))
-        if listed.status != 503 and "Warning" not in listed.ok().headers:
-            found = {key: obj for key, obj in by_key(listed.json["items"]).items() if key in written}
+        if listed.status != 503:
+            found = {key: obj for key, obj in by_key(listed.ok().json["items"]).items() if key in written}
             assert not (wrong := differences(found, written)), f"after a write, a merged list says {wrong}"
             self.counts["merged reads of own writes"] += 1
 
