@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from starlette.types import ASGIApp
 
 from cachesvc.config.errors import ConfigError
+from cachesvc.config.pod import refuse_host_network
 from cachesvc.config.schema import Address, Config, is_loopback
 from cachesvc.incluster.certificate import load_or_issue
 from cachesvc.incluster.client_folder import ClientFolder
@@ -29,7 +30,10 @@ class Endpoints:
         self._config = config
         self._server = credentials.current.server
         _refuse_own_address(self._server, config)
-        self._users = Users.of(config, in_pod=bool(os.environ.get("KUBERNETES_SERVICE_HOST")))
+        in_pod, allows_any = bool(os.environ.get("KUBERNETES_SERVICE_HOST")), config.allow_users == "any"
+        if not allows_any:
+            refuse_host_network(os.environ)
+        self._users = Users.of(config, in_pod)
         # Bound first, so that a second sidecar on the same ports leaves the first one's files alone.
         self._plain = bind(config.listen, "listen", self._users.socket_mode)
         self._metrics = bind(config.metrics_listen, "metricsListen") if config.metrics_listen else None
@@ -40,7 +44,9 @@ class Endpoints:
             folder = private_folder(config.tls_dir)
             self._tls, authority = load_or_issue(folder, config.tls_listen.host)
             if config.client_dir:
-                self._client_folder = ClientFolder(config.client_dir, folder, authority, credentials)
+                self._client_folder = ClientFolder(
+                    config.client_dir, folder, authority, credentials, is_shared=in_pod or allows_any
+                )
 
     def listeners(self, app: App, probes: ASGIApp) -> dict[Listener, socket.socket]:
         listeners = {Listener(app, exposed=False, responder=app.hits, users=self._users): self._plain}

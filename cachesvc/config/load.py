@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from cachesvc.config.document import MAX_BYTES, parse_document
 from cachesvc.config.errors import ConfigError, explain
+from cachesvc.config.pod import plain_port_keys
 from cachesvc.config.schema import Config, ResourceConfig
 
 _SWITCHES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -46,8 +47,9 @@ class ConfigSource:
         except ConfigError as error:
             raise ConfigError(f"{self.path}: {error}") from None
         variables = _variables(self.environ)
+        port = plain_port_keys(document or {}, self.environ)
         try:
-            config = Config.model_validate({**(document or {}), **variables, **self.flags})
+            config = Config.model_validate({**(document or {}), **variables, **self.flags, **port})
         except ValidationError as error:
             lines = explain(error, Config).split("\n")
             raise ConfigError("\n".join(self._origin(line, variables) + line for line in lines)) from None

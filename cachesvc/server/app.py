@@ -104,7 +104,7 @@ class App:
         elif exchange.is_websocket:
             await exchange.refuse(Status(400, "only a watch can use WebSocket"), [cache_status.REFUSED])
         elif exchange.method not in _READS:
-            self._stats.count_write(exchange, target)
+            self._stats.count_write(exchange)
             await self._writes.serve(exchange, target)
         elif read and answer:
             await exchange.while_connected(self._answer(exchange, read, answer))
