@@ -75,21 +75,20 @@ def write_chart(folder):
 
 
 @pytest.mark.skipif(not shutil.which("helm"), reason="needs helm")
-def test_helm_hits_with_its_suggestion_for_another_release_too(cluster, api, namespace, tmp_path):
+def test_helm_hits_with_its_suggestion_and_has_its_404s_confirmed(cluster, api, namespace, tmp_path):
     chart, config = write_chart(tmp_path / "chart"), tmp_path / "c.yaml"
 
-    def install_and_upgrade(release, *flags):
-        script = 'helm install "$@" && helm upgrade "$@"'
-        command = ["sh", "-c", script, "sh", release, chart, "--namespace", namespace]
+    def install_or_upgrade(revision, *flags):
+        command = ["helm", "upgrade", "--install", "shop", chart, "--namespace", namespace]
         done = cachesvc(tmp_path, "run", *flags, "--", *command, KUBECONFIG=str(cluster.kubeconfig))
         assert done.returncode == 0, done.stderr
-        settings = api.get(f"/api/v1/namespaces/{namespace}/configmaps/{release}").ok().json
-        assert settings["data"] == {"revision": "2"}
+        settings = api.get(f"/api/v1/namespaces/{namespace}/configmaps/shop").ok().json
+        assert settings["data"] == {"revision": revision}
         return hit_ratio(done.stderr)
 
-    assert install_and_upgrade("first", "--allow-writes", "--suggest", config) == 0
+    assert install_or_upgrade("1", "--allow-writes", "--suggest", config) == 0
     print(config.read_text())
-    assert "# With notFound: trust" in config.read_text()
+    assert "notFound" not in config.read_text()
     secrets = [it for it in yaml.safe_load(config.read_text())["resources"] if "v1/secrets" in str(it)]
-    assert secrets == [{"resource": "v1/secrets", "namespaces": [namespace], "labelSelector": "owner=helm"}]
-    assert install_and_upgrade("second", "--config", config) >= 0.95
+    assert [it["labelSelector"] for it in secrets] == ["name=shop,owner=helm"]
+    assert install_or_upgrade("2", "--config", config) >= 0.95
