@@ -4,6 +4,7 @@ import ctypes
 import heapq
 import math
 import resource
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -21,15 +22,22 @@ _MARGIN = 12 << 20
 _OVERRUN = 7 << 20
 # Adding up the holders costs too much to do for each object.
 _CHECK_EVERY = 512 << 10
+# What can wait, or will last, leaves this much headroom for ordinary requests to be taken in.
+LEFT_FOR_HEADS = 8 << 20
+_ALLOWANCE_STEP = 256 << 10
+# Freeing memory for an allowance is too slow to try for each request.
+_RELIEF_SECONDS = 0.05
 
 _MALLOC_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
-class Holder(Protocol):
-    """Memory that its owner can do without: a history, snapshots, an unread response, a request's body."""
-
+class Sized(Protocol):
     @property
     def bytes(self) -> int: ...
+
+
+class Holder(Sized, Protocol):
+    """Memory that its owner can do without: a history, snapshots, an unread response, a request's body."""
 
     def give_way(self) -> None:
         """Frees at least half of it, so that `bytes` is lower on return. Must not raise or await.
@@ -53,7 +61,9 @@ class Budget:
         self._ceiling = math.inf
         self._stores: set[StoreHolder] = set()
         self._buffers: set[Holder] = set()
+        self._fixed: set[Sized] = set()
         self._unchecked = 0
+        self._next_relief = dict.fromkeys((False, True), -math.inf)
 
     def set_limit(self, limit: int | None) -> None:
         """The first call must come while the process holds nothing yet."""
@@ -67,7 +77,12 @@ class Budget:
     def add_buffer(self, holder: Holder) -> None:
         self._buffers.add(holder)
 
-    def remove(self, holder: Holder) -> None:
+    def add_fixed(self, holder: Sized) -> None:
+        """For memory that counts but can never give way, such as a queue's keys."""
+        self._fixed.add(holder)
+
+    def remove(self, holder: Sized) -> None:
+        self._fixed.discard(holder)
         self._buffers.discard(holder)
         self._stores.discard(holder)
 
@@ -82,12 +97,26 @@ class Budget:
         self._unchecked = 0
         if self.limit is None:
             return True
-        room = self._fit_stores(int((self.limit - self._base - _RESERVE) / _SLACK))
+        room = self._fit_stores(
+            int((self.limit - self._base - _RESERVE) / _SLACK) - sum(map(_bytes, self._fixed))
+        )
         held, headroom = sum(map(_bytes, self._buffers)), self._headroom(size)
         if held + headroom < -_OVERRUN:
             self._give_up_load(at_least=-headroom)
         room = int(min(room, max(held + headroom, _LEAST_FOR_BUFFERS)))
         return size <= room and self._free_buffers(held + size - room, larger_than=size)
+
+    def has_headroom(self, wanted: int, displace: bool) -> bool:
+        """By resident size alone. With `displace`, large buffers give way for it."""
+        if self.limit is None or self._ceiling - self._resident() >= wanted:
+            return True
+        if time.monotonic() < self._next_relief[displace]:
+            return False
+        if displace and (lack := wanted - self._headroom(wanted)) > 0:
+            self._free_buffers(int(lack), larger_than=_LEAST_FOR_BUFFERS // 2)
+        if not (fits := self._headroom(wanted) >= wanted):
+            self._next_relief[displace] = time.monotonic() + _RELIEF_SECONDS
+        return fits
 
     def _headroom(self, wanted: int) -> float:
         """By resident size, which includes whatever the count has missed."""
@@ -125,7 +154,31 @@ class Budget:
         return spared + max(0, -excess)
 
 
-def _bytes(holder: Holder) -> int:
+class Allowance:
+    """Memory that cannot give way once it is taken, so it is asked for first.
+
+    Beyond what is assured, resident size decides. An estimate would refuse clients for whom there is room.
+    """
+
+    def __init__(self, assured: int, displaces: bool = True) -> None:
+        self.bytes = 0
+        self._assured = self._granted = assured
+        self._displaces = displaces
+
+    def take(self, size: int, leaving: int = 0) -> bool:
+        if self.bytes + size > self._granted:
+            if not BUDGET.has_headroom(size + _ALLOWANCE_STEP + leaving, self._displaces):
+                return False
+            self._granted = self.bytes + size + _ALLOWANCE_STEP
+        self.bytes += size
+        return True
+
+    def give_back(self, size: int) -> None:
+        self.bytes -= size
+        self._granted = max(self._assured, min(self._granted, self.bytes + _ALLOWANCE_STEP))
+
+
+def _bytes(holder: Sized) -> int:
     return holder.bytes
 
 

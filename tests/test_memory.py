@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from cachesvc.memory import Budget
+from cachesvc import memory
+from cachesvc.memory import Allowance, Budget
 
 MIB = 1 << 20
 
@@ -107,3 +108,23 @@ def test_lower_limit_takes_effect_at_once():
     buffer = Buffer(80 * MIB)
     budget_of(buffer).set_limit(150 * MIB)
     assert mebibytes(buffer) == [40]
+
+
+def test_what_can_never_give_way_leaves_less_for_the_rest():
+    keys, buffer = Buffer(60 * MIB), Buffer(64 * MIB)
+    budget = budget_of(buffer)
+    budget.add_fixed(keys)
+    budget.make_room(0)
+    assert mebibytes(keys, buffer) == [60, 32]
+
+
+@pytest.mark.parametrize(("displaces", "left"), [(True, 20), (False, 40)])
+def test_allowance_past_what_is_assured_needs_headroom(monkeypatch, displaces, left):
+    history, other = Buffer(0), [60 * MIB]
+    monkeypatch.setattr(memory, "BUDGET", budget_of(history, resident=lambda: other[0] + history.bytes))
+    history.bytes, other[0] = 40 * MIB, 148 * MIB
+    allowance = Allowance(assured=MIB, displaces=displaces)
+    assert (allowance.take(MIB), history.bytes) == (True, 40 * MIB)
+    assert (allowance.take(MIB), history.bytes) == (displaces, left * MIB)
+    allowance.give_back(MIB)
+    assert allowance.take(MIB)

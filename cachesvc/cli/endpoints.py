@@ -44,8 +44,9 @@ class Endpoints:
             folder = private_folder(config.tls_dir)
             self._tls, authority = load_or_issue(folder, config.tls_listen.host)
             if config.client_dir:
+                is_shared = in_pod or allows_any or config.allow_remote
                 self._client_folder = ClientFolder(
-                    config.client_dir, folder, authority, credentials, is_shared=in_pod or allows_any
+                    config.client_dir, folder, authority, credentials, is_shared=is_shared
                 )
 
     def listeners(self, app: App, probes: ASGIApp) -> dict[Listener, socket.socket]:

@@ -10,6 +10,8 @@ from enum import StrEnum
 from importlib.metadata import version
 
 from cachesvc import clock, descriptors, metrics
+from cachesvc.kube.paths import parse_path
+from cachesvc.upstream.admission import Admission, Kind
 from cachesvc.upstream.auth.credentials import Credentials
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.errors import UnreachableError
@@ -20,7 +22,7 @@ from cachesvc.upstream.http.routes import Route, endpoint_of
 
 _USER_AGENT = ("User-Agent", f"cachesvc/{version('cachesvc')}")
 # Reading pauses once this much of a body waits: little for a client, which may be slow and one of many.
-_FORWARD_READ_AHEAD = 128 << 10
+_FORWARD_READ_AHEAD = 16 << 10
 _OWN_READ_AHEAD = 512 << 10
 _METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 
@@ -44,25 +46,53 @@ class Request:
     timeout: float = REQUEST_TIMEOUT
 
 
+_FOR_CLIENTS = (Purpose.FORWARD, Purpose.CONFIRM)
+
+
 class _Opening:
     """As `asynccontextmanager` would make, without the cost of a generator for each request."""
 
-    def __init__(self, send: Callable[[Request], Coroutine[None, None, Response]], request: Request) -> None:
+    def __init__(
+        self,
+        send: Callable[[Request], Coroutine[None, None, Response]],
+        request: Request,
+        admission: Admission,
+    ) -> None:
         self._send = send
         self._request = request
+        self._admission = admission
+        # Informers and Leases are few, and never wait.
+        self._kind = Kind.of(request.target) if request.purpose in _FOR_CLIENTS else None
 
     async def __aenter__(self) -> Response:
-        self._response = await self._send(self._request)
+        request, admission, kind = self._request, self._admission, self._kind
+        if kind and not admission.try_enter(kind):
+            agent = next((value for name, value in request.headers if name == "user-agent"), "")
+            await admission.enter(kind, agent, request.timeout)
+        try:
+            self._response = await self._send(request)
+        except BaseException:
+            self._leave()
+            raise
+        finally:
+            if kind:
+                admission.note_answer()
         return self._response
 
     async def __aexit__(self, *_: object) -> None:
         self._response.close()
+        self._leave()
+
+    def _leave(self) -> None:
+        if self._kind:
+            self._admission.leave(self._kind)
 
 
 class Upstream:
     def __init__(self, credentials: RotatingCredentials) -> None:
         self.credentials = credentials
         self._succeeded_at, self._success = -math.inf, asyncio.Event()
+        self._admission = Admission()
         self._pooled = Pool(descriptors.Use.FORWARDING, idle_seconds=20)
         # An informer reconnects because a connection may be dead, so it takes only one that has just worked.
         self._short_lived = Pool(descriptors.Use.INFORMER, idle_seconds=0.5)
@@ -88,7 +118,7 @@ class Upstream:
 
     def open(self, request: Request) -> contextlib.AbstractAsyncContextManager[Response, None]:
         """A request with an Upgrade header gets a connection of its own, and may be answered with 101."""
-        return _Opening(self._send_renewing, request)
+        return _Opening(self._send_renewing, request, self._admission)
 
     async def _send_renewing(self, request: Request) -> Response:
         """A 401 or a TLS failure may mean rotated credentials. Only a read is then sent again."""
@@ -145,4 +175,15 @@ def _message(request: Request, credentials: Credentials) -> Message:
         if credentials.authorization:
             headers.append(("Authorization", credentials.authorization))
         headers += credentials.impersonation
-    return Message(request.method, request.target, headers, request.body, "upgrade" in names)
+    return Message(
+        request.method, request.target, headers, request.body, "upgrade" in names, _is_quick(request)
+    )
+
+
+def _is_quick(request: Request) -> bool:
+    """A client waits for this read of one object, or of discovery."""
+    if request.purpose not in _FOR_CLIENTS or request.method != "GET":
+        return False
+    path, _, query = request.target.partition("?")
+    target = parse_path(path)
+    return target is None or (not target.subresource and bool(target.name or "metadata.name" in query))

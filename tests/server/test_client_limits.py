@@ -65,6 +65,7 @@ def run():
     async def staged(test):
         stage, listening = Stage(), socket.create_server(("127.0.0.1", 0), backlog=500)
         stage.address, listener = listening.getsockname(), Listener(stage, exposed=False)
+        stage.listener = listener
         serving = asyncio.create_task(listener.serve([listening]))
         try:
             await asyncio.wait_for(test(stage), 60)
@@ -213,13 +214,16 @@ def test_largest_pipeline_gives_way_to_the_overall_cap(run, monkeypatch):
     run(test)
 
 
-def test_write_under_way_is_not_told_to_retry_for_what_is_pipelined_behind_it(run):
+@pytest.mark.parametrize("behind", [padded() * 200, b"\0"], ids=["pipeline", "garbage"])
+def test_write_under_way_gets_its_own_answer_whatever_is_refused_behind_it(run, behind):
     async def test(stage):
         reader = await stage.send(post(10, "/held"))
         await until(lambda: stage.most_held)
-        stage.clients[0].write(padded() * 200)
-        with pytest.raises((ConnectionError, asyncio.IncompleteReadError)):
-            await response(reader)
+        stage.clients[0].write(behind)
+        await until(lambda: all(each._refused for each in stage.listener.server_state.connections))
+        stage.go.set()
+        code, headers, body = await response(reader)
+        assert (code, headers["connection"], body) == (200, "close", b"10")
 
     run(test)
 
@@ -278,5 +282,23 @@ def test_stalled_response_is_charged_for_the_objects_that_it_pins(run, leave_roo
         await until(lambda: len(RESPONSES.holds) == 2)
         await until(lambda: len(RESPONSES.holds) == 1)
         assert not await is_cut(fitting, 20 * MIB)
+
+    run(test)
+
+
+def test_heads_being_answered_count_and_large_ones_leave_room_for_the_rest(run, monkeypatch):
+    monkeypatch.setattr(BUDGET, "has_headroom", lambda *_: False)
+    large = head("GET", "/held", {f"X{number}": "" for number in range(2000)})
+
+    async def test(stage):
+        for _ in range(2):
+            stage.go.clear()
+            first = await stage.send(large)
+            await until(lambda: stage.listener.server_state.tasks)
+            assert await refusal(await stage.send(large)) == 429
+            assert (await response(await stage.send(head("GET", "/1"))))[0] == 200
+            stage.go.set()
+            assert (await response(first))[0] == 200
+            await until(lambda: not stage.listener.server_state.tasks)
 
     run(test)

@@ -51,9 +51,9 @@ class Scripted:
         for writer in self._writers:
             writer.transport.abort()
 
-    async def ask(self, method="GET", body=b"", upgrade=False, timeout=20, **route):
+    async def ask(self, method="GET", body=b"", upgrade=False, timeout=20, is_quick=False, **route):
         headers = [("Connection", "Upgrade"), ("Upgrade", "SPDY/3.1")] if upgrade else []
-        message = Message(method, "/path", headers, body, upgrade)
+        message = Message(method, "/path", headers, body, upgrade, is_quick)
         return await self.pool.send(replace(self.route, **route), message, timeout, READ_AHEAD)
 
     async def body(self, *args, **options):

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from benchmarks.report import Figure, Row, progress
 from benchmarks.sections.memory import clients, objects
-from benchmarks.sections.memory.trial import BUDGET_MIB, MIB, RETURN_SECONDS, Trial
+from benchmarks.sections.memory.trial import MIB, RETURN_SECONDS, Trial
 from benchmarks.stage import Stage
 
 # Enough for the gauges to stand clear of noise, when no other section needs more.
 PODS_NEEDED = 4000
-_BUDGETED, _FREE = f"maxMemory: {BUDGET_MIB}Mi", "no maxMemory"
+_BUDGETED, _FREE = "with a budget", "maxMemory: never"
 # Those that wait for memory to return come first, so that the others run meanwhile.
 _INPUTS = {
     "1,000 objects with 200 unique labels, then 3,000 updates": objects.many_labels,
@@ -21,6 +21,10 @@ _INPUTS = {
     "50 stalled bodies of 4 MB": clients.stalled_bodies,
     "100 unread LISTs": clients.unread_lists,
     "3 pipelines of 1,000 heads of 60 KB": clients.pipelines,
+    "600 concurrent forwarded GETs of 900 KB": clients.forwarded_gets,
+    "300 watches with 2,000 headers each": clients.large_heads,
+    "Five tenants in turn outgrow the budget and delete everything": objects.outgrown_tenants,
+    "200 creates and deletes of 900 KB under a queue with no workers": objects.unclaimed_deletions,
     "A load of 50 small Secrets, then 200 of 1 MB that compress": objects.small_then_large,
     "120 Secrets of 1 MB that do not compress, which cannot fit": objects.too_large,
     "A load of every pod": objects.pods,
@@ -44,7 +48,7 @@ def run(stage: Stage) -> Iterator[Row]:
 
 def _peak_row(title: str, trial: Trial) -> Row:
     peaks = {name: [peak / MIB] for name, peak in zip((_BUDGETED, _FREE), trial.peaks(), strict=True)}
-    return Row(f"{title}: peak", "MiB", peaks, Figure("MiB", peaks[_BUDGETED], at_most=BUDGET_MIB))
+    return Row(f"{title}: peak", "MiB", peaks, Figure("MiB", peaks[_BUDGETED], at_most=trial.budget_mib))
 
 
 def _gauge_rows(title: str, trial: Trial) -> Iterator[Row]:

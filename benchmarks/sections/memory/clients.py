@@ -3,12 +3,14 @@
 import contextlib
 import select
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 from benchmarks.checks import require
 from benchmarks.sections.memory.objects import noise
 from benchmarks.sections.memory.trial import Trial
 from tests.support.objects import configmap
+from tests.support.sidecar import LIVE
 
 # Sending ends once no socket has taken a byte for this long.
 _QUIET_SECONDS = 1.5
@@ -32,6 +34,27 @@ def pipelines(trial: Trial) -> None:
     _withstand(
         trial, endless + _head("GET", f"{path}/c0", f"X-Padding: {'x' * 60_000}") * 1000, connections=3
     )
+
+
+def forwarded_gets(trial: Trial) -> None:
+    """Of a cached resource, whose responses the sidecar would rather read whole."""
+    path, count = f"{trial.path('configmaps')}/large", 600
+    trial.create("configmaps", [configmap("large", data={"key": noise(900_000)})])
+    trial.start_tight(resources=[{"resource": "v1/configmaps", "namespaces": [trial.namespace]}])
+    expected = trial.api.get(path).ok().body
+    for sidecar in trial.sidecars:
+        connections = [sidecar.connect() for _ in range(count)]
+        for connection in connections:
+            trial.callback(connection.close)
+            connection.request("GET", path, headers=LIVE | {"User-Agent": "crowd"})
+        with ThreadPoolExecutor(count) as readers:
+            is_right = readers.map(lambda each: each.getresponse().read() == expected, connections)
+            require(all(is_right), "A forwarded GET was refused or wrong.")
+
+
+def large_heads(trial: Trial) -> None:
+    headers = (f"X{number}: {number}" for number in range(2000))
+    _withstand(trial, _head("GET", f"{trial.path('configmaps')}?watch=1&labelSelector=none", *headers), 300)
 
 
 def _head(method: str, target: str, *headers: str) -> bytes:

@@ -8,6 +8,9 @@ from benchmarks.checks import require
 from benchmarks.data.dataset import PODS
 from benchmarks.sections.memory.trial import Trial
 from tests.support.objects import configmap
+from tests.support.sidecar import Sidecar
+from tests.support.waiting import wait_until
+from tests.support.workers import QueueClient
 
 _MB = 1_000_000
 
@@ -95,6 +98,42 @@ def delete_collection(trial: Trial) -> None:
             require(len(sidecar.delete(path).ok().names) == copies, "A delete collection's answer was cut.")
             require(sidecar.get(path).ok().names == [], "A deleted object was still listed.")
         trial.check(path)
+
+
+def outgrown_tenants(trial: Trial) -> None:
+    tenants = [f"{trial.namespace}-{letter}" for letter in "abcde"]
+    for tenant in tenants:
+        trial.create("configmaps", [], tenant)
+    members = {"namespaceSelector": f"trial={trial.namespace}", "allNamespaces": "merge"}
+    trial.start_tight(resources=[{"resource": "v1/configmaps", **members}])
+    for tenant in tenants:
+        path = trial.path("configmaps", tenant)
+        items = (configmap(f"c{number}", data={"key": noise(900_000)}) for number in range(40))
+        trial.in_parallel(lambda item, path=path: trial.api.post(path, item).ok(), items)
+        trial.api.delete(path).ok()
+
+    def shows_no_deleted_object(sidecar: Sidecar) -> bool:
+        answer = sidecar.get("/api/v1/configmaps")
+        return answer.status == 503 or not answer.ok().names
+
+    for sidecar in trial.sidecars:
+        wait_until(lambda it=sidecar: shows_no_deleted_object(it), interval=1)
+
+
+def unclaimed_deletions(trial: Trial) -> None:
+    path, names = trial.path("configmaps"), {f"c{number}" for number in range(200)}
+    trial.create("configmaps", [])
+    source = {"resource": "v1/configmaps", "namespaces": [trial.namespace]}
+    trial.start_tight(queues=[{"name": "maps", "for": source}])
+
+    def come_and_go(name: str) -> None:
+        trial.api.post(path, configmap(name, data={"key": noise(900_000)})).ok()
+        trial.api.delete(f"{path}/{name}").ok()
+
+    trial.in_parallel(come_and_go, names)
+    for sidecar in trial.sidecars:
+        queue = QueueClient(sidecar, "maps").wait_for(depth=len(names))
+        require(set(queue.finish(len(names))) == names, "A deleted object's key was lost.")
 
 
 def small_then_large(trial: Trial) -> None:

@@ -15,7 +15,7 @@ from tests.support.sidecar import Sidecar
 from tests.support.waiting import wait_until
 
 MIB = 1 << 20
-BUDGET_MIB = 140
+BUDGET_MIB, LEAST_BUDGET_MIB = 140, 100
 RETURN_SECONDS = 120
 # The sidecar returns free pages to the kernel every 10 s.
 _SETTLE_SECONDS = 11
@@ -28,6 +28,7 @@ class Trial(contextlib.ExitStack):
         super().__init__()
         self.api = stage.api
         self.namespace = namespace
+        self.budget_mib = BUDGET_MIB
         # What the gauges and resident memory have grown by, without a budget.
         self.growths: dict[str, Future[tuple[float, int]]] = {}
         # For each sidecar, what a burst has left resident.
@@ -40,7 +41,9 @@ class Trial(contextlib.ExitStack):
         return f"/api/v1/namespaces/{namespace or self.namespace}/{plural}"
 
     def create(self, plural: str, items: Iterable[dict], namespace: str = "") -> None:
-        self.api.post("/api/v1/namespaces", {"metadata": {"name": namespace or self.namespace}}).ok()
+        """Makes the namespace too, with this trial's label."""
+        metadata = {"name": namespace or self.namespace, "labels": {"trial": self.namespace}}
+        self.api.post("/api/v1/namespaces", {"metadata": metadata}).ok()
         self.in_parallel(lambda item: self.api.post(self.path(plural, namespace), item).ok(), items)
 
     def in_parallel(self, write: Callable[..., object], items: Iterable[object]) -> None:
@@ -50,11 +53,7 @@ class Trial(contextlib.ExitStack):
 
     def start(self, plural: str, *namespaces: str, **entry: object) -> None:
         """Starts both sidecars empty, and then has them load. With no namespace they load all."""
-        cluster = self._stage.cluster
-        for name, config in (("budgeted", {"maxMemory": f"{BUDGET_MIB}Mi"}), ("free", {})):
-            folder = cluster.folder / f"{self.namespace}-{name}"
-            sidecar = self.enter_context(Sidecar(folder, cluster.kubeconfig, config, ["--allow-writes"]))
-            self.sidecars.append(sidecar)
+        for sidecar in self._launch({}):
             # What any informer and any read bring into memory is not the input's.
             sidecar.add("v1/limitranges", "default")
             sidecar.get(self.path("limitranges", "default")).ok()
@@ -62,6 +61,21 @@ class Trial(contextlib.ExitStack):
             self._empty = resident_memory(sidecar.process.pid)
             sidecar.add(f"v1/{plural}", *namespaces, wait=False, **entry)
             _wait_for_load(sidecar)
+
+    def start_tight(self, **config: object) -> None:
+        """Starts both sidecars on a config file, and gives one the least budget that there is."""
+        self.budget_mib = LEAST_BUDGET_MIB
+        for sidecar in self._launch(config):
+            # The admin API is a tenth of that budget.
+            sidecar.wait_ready().informers()
+
+    def _launch(self, config: dict[str, object]) -> Iterator[Sidecar]:
+        cluster = self._stage.cluster
+        for budget in (f"{self.budget_mib}Mi", "never"):
+            folder = cluster.folder / f"{self.namespace}-{budget}"
+            sidecar = Sidecar(folder, cluster.kubeconfig, config | {"maxMemory": budget}, ["--allow-writes"])
+            self.sidecars.append(self.enter_context(sidecar))
+            yield sidecar
 
     def peaks(self) -> list[int]:
         return [peak_memory(sidecar.process.pid) for sidecar in self.sidecars]

@@ -1,25 +1,28 @@
 """uvicorn's HTTP protocol, with limits on what a client makes it hold, and what follows an Upgrade header."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from cachesvc.kube import Status
-from cachesvc.server.http import framing, shortcut, spare
+from cachesvc.server.http import framing, heads, peers, shortcut, spare
 from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
 from cachesvc.server.http.batch import Batch
 from cachesvc.server.http.direct import SMALL_BODY, DirectProtocol
-from cachesvc.server.http.exchange import BEGUN, CONNECTION, PIPE, REFUSED, Reply
+from cachesvc.server.http.exchange import BEGUN, CONNECTION, PIPE, REFUSED, Headers, Reply
 from cachesvc.server.http.outbox import Outbox
 from cachesvc.server.http.pipe import Pipe
+from cachesvc.server.http.unread import Outlet
 from cachesvc.server.http.users import Users
-from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, log_request, refusing_bodies
+from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, ending_with, log_request, refusing_bodies
 
 MAX_HEAD = 64 << 10
 # Closing with unread input would reset the connection before the client has read the refusal.
 _LINGER_SECONDS = 1.0
+# A client that has half-closed is looked at this often. A stream that is silent for so many looks is ended.
+_LOOK_SECONDS, _SILENT_LOOKS = 0.25, 8
 _QUEUED_BYTES = "cachesvc.queued_bytes"
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
 
@@ -68,9 +71,23 @@ class HttpProtocol(DirectProtocol):
     def eof_received(self) -> bool:  # type: ignore[override]
         if self._batch and self in self._batch.waiting:
             self._batch.answer()
-        # The last request's task may not have taken its first step, in which it answers a hit.
-        self.loop.call_soon(self.transport.close)
+        # The last request's task may not have taken its first step, in which it hands out a claim.
+        self.loop.call_soon(self._close_unless_awaited, 0)
         return True
+
+    def _close_unless_awaited(self, silent_looks: int) -> None:
+        """A client that has finished sending gets its answers, but keeps no quiet watch open."""
+        self._has_half_closed, running = True, self._running
+        if self.transport.is_closing():
+            return
+        is_owed = running and not (running.response_complete or running.more_body or self._pipe)
+        if not (running and is_owed) or silent_looks >= _SILENT_LOOKS or peers.has_left(self.transport):
+            self.transport.close()
+            return
+        is_silent = False
+        if running.response_started and not self.flow.write_paused:
+            is_silent, self.last_write = not self.last_write, 0
+        self.loop.call_later(_LOOK_SECONDS, self._close_unless_awaited, silent_looks + 1 if is_silent else 0)
 
     def take_outcome(self, data: bytes, outcome: object, outbox: Outbox) -> None:
         if type(outcome) is Reply:
@@ -125,6 +142,8 @@ class HttpProtocol(DirectProtocol):
                 cycle, app = self.pipeline.pop()
                 self._pipelined_bytes -= cycle.scope.get(_QUEUED_BYTES, 0)  # type: ignore[operator]
                 self._start_asgi_task(cycle, app)
+            elif self._has_half_closed:
+                self.transport.close()
         if self.cycle and self.cycle.response_complete:
             self._forget_head(self.cycle)
         if self._backlog:
@@ -137,7 +156,12 @@ class HttpProtocol(DirectProtocol):
         answered.scope = {}  # type: ignore[typeddict-item]
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._running = cycle
+        scope = cycle.scope
+        target = b"%b?%b" % (scope["raw_path"], scope["query_string"])
+        if not (uncount := heads.count_head(target, cast(Headers, scope["headers"]))):
+            self._refuse(heads.NO_ROOM)
+            return
+        self._running, app = cycle, ending_with(uncount, app)
         if self._is_spare or self._pipe:
             cycle.keep_alive = False
         if cycle.scope["method"] != "GET":
@@ -187,6 +211,8 @@ class HttpProtocol(DirectProtocol):
             self._open_pipe()
         elif not self.parser.should_upgrade() or self._should_upgrade():
             super().on_headers_complete()
+            if self._refused:
+                raise ValueError
             # A connection that is not read is never seen to close, and a watch may be ahead in the queue.
             if self.pipeline:
                 self._count_as_pipelined(size_of_request(self.url, self.headers))
@@ -206,6 +232,9 @@ class HttpProtocol(DirectProtocol):
         # Without a WebSocket protocol, uvicorn takes a handshake for an ordinary request.
         self.ws_protocol_class = None
         super().on_headers_complete()
+        if self._refused:
+            self._pipe = None
+            raise ValueError
 
     def _end_response(self) -> None:
         if self.cycle:
@@ -224,10 +253,13 @@ class HttpProtocol(DirectProtocol):
             return head + rest
         elif self.flow.write_paused or (self._running and not self._running.response_complete):
             self._refuse(Status(400, "a WebSocket handshake cannot be pipelined"))
-        else:
+        elif uncount := heads.count_head(self.url, self.headers, copies=2):
             # This protocol will not hear that the connection is lost.
             self._abandon_requests()
             self.handle_websocket_upgrade()
+            cast(Outlet, self.transport.get_protocol()).on_lost = uncount
+        else:
+            self._refuse(heads.NO_ROOM)
         return b""
 
     def _abandon_requests(self) -> None:
@@ -245,15 +277,23 @@ class HttpProtocol(DirectProtocol):
             return
         self._refused = True
         running = self._running if self._running and not self._running.response_complete else None
-        # The client would take this for the answer to the write under way, and repeat that write.
-        is_writing = running and running.scope["method"] != "GET" and not (running.more_body or running.body)
+        # The client would take a refusal for the answer to the write under way, which may happen.
+        write = running if running and running.scope["method"] != "GET" and not running.more_body else None
+        if write and len(write.body) > SMALL_BODY:  # It has not been taken, and may be what is refused.
+            write = None
+        if write:
+            write.keep_alive, self._running = False, None
         self._abandon_requests()
         if self._is_logged and not running:
             self._log_refusal(status)
         # No budget counts a refused connection, so it must not linger with its requests.
-        self.cycle = self._running = self.scope = self.headers = None  # type: ignore[assignment]
+        self.cycle = self._running = write  # type: ignore[assignment]
+        self.scope = self.headers = None  # type: ignore[assignment]
         self.url, self.parser = b"", httptools.HttpRequestParser(self)
-        if running and (running.response_started or (is_writing and status.code in (408, 429))):
+        if write:
+            self.flow.resume_reading()
+            return
+        if running and running.response_started:
             self.transport.abort()
             return
         self.transport.write(framing.closing_refusal(status, self.server_state.default_headers))

@@ -16,12 +16,13 @@ SMALL_BODY = 16 << 10
 class DirectProtocol(Outlet, HttpToolsProtocol):
     """It implements `Connection`."""
 
-    _refused = _is_logged = False
+    _refused = _is_logged = _has_half_closed = False
     # The request being answered. uvicorn's own `cycle` is the newest, which may be queued behind it.
     _running: RequestResponseCycle | None = None
 
     def is_writable(self) -> bool:
-        return not (self.flow.write_paused or self._refused or self.transport.is_closing())
+        is_ending = self._refused or self._has_half_closed or self.transport.is_closing()
+        return not (self.flow.write_paused or is_ending)
 
     def has_room(self) -> bool:
         """For more of a response, both in this connection and in the memory budget."""

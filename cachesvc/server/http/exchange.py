@@ -65,7 +65,7 @@ class Connection(Protocol):
         """Waits until the client has taken what was written. Make the next piece only then."""
 
     def is_writable(self) -> bool:
-        """The client is still there, and has taken all that was written."""
+        """The client is surely still there, and has taken all that was written."""
 
     def try_write_chunk(self, chunk: bytes, outbox: Outbox) -> bool:
         """Sends more of a started response by `outbox`, if that needs no wait for the client."""

@@ -19,6 +19,7 @@ class Outlet(asyncio.Protocol):
     loop: asyncio.AbstractEventLoop
     last_write = 0
     pins: Callable[[], int] | None = None
+    on_lost: Callable[[], None] | None = None
     # These exist while the client is behind.
     _unread: Hold | None = None
     _resumed: asyncio.Event | None = None
@@ -52,6 +53,8 @@ class Outlet(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
         self.pins = None
+        if self.on_lost:
+            self.on_lost()
         super().connection_lost(exc)
 
     def _measure(self, is_stalled: bool) -> None:

@@ -1,6 +1,7 @@
 """What the listener puts around an ASGI application."""
 
 import logging
+from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -20,6 +21,16 @@ def refusing_bodies(app: ASGIApp) -> ASGIApp:
             await app(scope, receive, send)
         except BodyRefusedError as error:
             await Exchange(scope, receive, send).refuse(error.status, [REFUSED])
+
+    return wrapped
+
+
+def ending_with(callback: Callable[[], None], app: ASGIApp) -> ASGIApp:
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        finally:
+            callback()
 
     return wrapped
 

@@ -1,7 +1,10 @@
 """Passes a response on in pieces, so that its size costs no memory."""
 
+import io
+
 from msgspec import Struct
 
+from cachesvc.memory import LEFT_FOR_HEADS, Allowance
 from cachesvc.server.http.exchange import Exchange, Headers
 from cachesvc.upstream.client import REQUEST_TIMEOUT, Response
 from cachesvc.upstream.errors import UnreachableError
@@ -10,8 +13,11 @@ from cachesvc.upstream.errors import UnreachableError
 SMALL = 128 << 10
 # Above the largest object that etcd takes by default, with each byte spelt in six.
 ONE_OBJECT = 10 << 20
-# What the HTTP client and TLS have read ahead for a response that is not being taken.
-_READ_AHEAD = 1 << 20
+# What a response that is not being taken keeps: its connection, its request and what was read ahead.
+_READ_AHEAD = 256 << 10
+# Read whatever the budget says: enough for a Status, a list's version or an ordinary object.
+_ALWAYS_READ = 32 << 10
+_BEGINNINGS = Allowance(2 << 20, displaces=False)
 
 
 class Beginning(Struct):
@@ -22,8 +28,21 @@ class Beginning(Struct):
 
     @classmethod
     async def of(cls, response: Response, most: int) -> "Beginning":
-        body = await response.read(most)
-        return cls([body], len(body) <= most)
+        """Stops early if the budget has no room. Waiting for room could put it behind a slow response."""
+        if response.has_arrived:
+            return cls([await response.read()], True)
+        body, taken = io.BytesIO(), 0
+        try:
+            while chunk := await response.next_chunk():
+                body.write(chunk)
+                if response.has_arrived or body.tell() <= _ALWAYS_READ:
+                    continue
+                if body.tell() > most or not _BEGINNINGS.take(len(chunk), LEFT_FOR_HEADS):
+                    return cls([body.getvalue()], False)
+                taken += len(chunk)
+            return cls([body.getvalue()], True)
+        finally:
+            _BEGINNINGS.give_back(taken)
 
     @property
     def whole_body(self) -> bytes:

@@ -1,8 +1,10 @@
 """One TCP connection, with its layers of TLS and its deadline."""
 
 import asyncio
+import fcntl
 import math
 import ssl
+import termios
 from collections.abc import Callable
 from typing import Protocol, cast
 
@@ -10,6 +12,9 @@ from cachesvc import clock
 from cachesvc.upstream.http.tls import Tls
 
 _TIMER_RESOLUTION = 0.001
+# All connections read into this, and each read is used before the next.
+_BUFFER = memoryview(bytearray(256 << 10))
+_LEAST_READ = 32 << 10
 
 
 class DeadlineError(TimeoutError):
@@ -23,7 +28,7 @@ class Receiver(Protocol):
         """`error` is None if the peer closed in good order."""
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     def __init__(self) -> None:
         self.is_open = False
         self.receiver: Receiver | None = None
@@ -32,6 +37,7 @@ class Connection(asyncio.Protocol):
         self.on_close: Callable[[Connection], None] | None = None
         self.loop = asyncio.get_running_loop()
         self.deadline = math.inf
+        self._buffer = _BUFFER
         self._transport: asyncio.Transport
         # The outermost first. There are two through an https proxy.
         self._layers: list[Tls] = []
@@ -46,7 +52,7 @@ class Connection(asyncio.Protocol):
         self._layers.append(Tls(context, server_name))
         handshake = self._handshake = self.loop.create_future()
         self.write([])
-        self.data_received(b"")  # OpenSSL may have refused to begin.
+        self._receive(b"")  # OpenSSL may have refused to begin.
         await handshake
 
     def write(self, pieces: list[bytes]) -> None:
@@ -65,6 +71,18 @@ class Connection(asyncio.Protocol):
         """Waits until the kernel has all that was written. False if the connection ended instead."""
         await self._all_sent.wait()
         return self.is_open and not self._transport.is_closing()
+
+    def is_unacknowledged(self) -> bool:
+        """The peer's kernel has not confirmed all that was written. False where the system cannot tell."""
+        try:
+            descriptor = self._transport.get_extra_info("socket").fileno()
+            return any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)))
+        except OSError:
+            return False
+
+    def limit_reads(self, size: int) -> None:
+        """Pausing alone would come too late, when hundreds of responses arrive in one round of the loop."""
+        self._buffer = _BUFFER[: max(size, _LEAST_READ)]
 
     def pause_reading(self) -> None:
         if self.is_open and not self._transport.is_closing():
@@ -100,7 +118,13 @@ class Connection(asyncio.Protocol):
         self._transport.set_write_buffer_limits(0)
         self._all_sent.set()
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._receive(bytes(_BUFFER[:nbytes]))
+
+    def _receive(self, data: bytes) -> None:
         ended, has_output = None, False
         for layer in self._layers:
             data = layer.decrypt(data)

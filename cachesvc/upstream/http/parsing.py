@@ -1,10 +1,13 @@
 """Turns the bytes of one response into its status, headers and body. No I/O."""
 
+import re
+
 import httptools
 
 # client-go takes 10 MiB of headers, however they are divided. The apiserver sends a header for each warning.
 _LONGEST_HEAD = 10 << 20
 _MOST_HEADERS = 1 << 16
+_HEAD_END = re.compile(rb"\n\r?\n")
 
 
 class BadResponseError(Exception):
@@ -22,11 +25,10 @@ class ResponseParser:
         self._method = method
         self._may_upgrade = may_upgrade
         self._bytes_since_body = 0
-        self._llhttp: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
-        # Go's client takes both.
-        self._llhttp.set_dangerous_leniencies(
-            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
-        )
+        self._llhttp: httptools.HttpResponseParser | None = self._new_llhttp()
+        # All that has come until the head is whole, since one that llhttp refuses gets a second reading.
+        self._beginning = bytearray()
+        self._is_untidy = False
 
     def feed(self, data: bytes) -> None:
         """Raises BadResponseError."""
@@ -35,6 +37,36 @@ class ResponseParser:
             self.on_body(data)
             return
         self._bytes_since_body += len(data)
+        if self.status:
+            self._parse(data)
+        else:
+            self._feed_head(data)
+        if self._bytes_since_body > _LONGEST_HEAD:
+            raise BadResponseError(f"its headers are longer than {_LONGEST_HEAD >> 20} MiB")
+
+    def _feed_head(self, data: bytes) -> None:
+        if not self._is_untidy:
+            try:
+                self._parse(data)
+            except BadResponseError:
+                if (
+                    self.status
+                    or len(self.headers) >= _MOST_HEADERS
+                    or not (self._beginning + data).startswith(b"HTTP/1.")
+                ):
+                    raise
+                self._is_untidy = True
+        if not self.status:
+            self._beginning += data
+            if self._is_untidy and (tidied := _tidy(bytes(self._beginning))):
+                self.headers.clear()
+                self._llhttp = self._new_llhttp()
+                self._parse(tidied)
+        if self.status:
+            self._beginning.clear()
+
+    def _parse(self, data: bytes) -> None:
+        assert self._llhttp
         try:
             self._llhttp.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -46,8 +78,14 @@ class ResponseParser:
             if not self.is_whole:
                 ours = error.__context__
                 raise ours if isinstance(ours, BadResponseError) else BadResponseError(error) from None
-        if self._bytes_since_body > _LONGEST_HEAD:
-            raise BadResponseError(f"its headers are longer than {_LONGEST_HEAD >> 20} MiB")
+
+    def _new_llhttp(self) -> httptools.HttpResponseParser:
+        llhttp = httptools.HttpResponseParser(self)
+        # Go's client takes both.
+        llhttp.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
+        return llhttp
 
     def feed_eof(self) -> None:
         """Only a body that states no end of its own may end with its connection."""
@@ -106,3 +144,23 @@ class ResponseParser:
 
     def on_message_complete(self) -> None:
         self.is_whole = self.status >= 200
+
+
+def _tidy(response: bytes) -> bytes | None:
+    """Respells what Go's client takes and llhttp does not. None until the final head is whole."""
+    start = 0
+    while end := _HEAD_END.search(response, start):
+        head, start = response[start : end.start()], end.end()
+        if re.match(rb"\S+ +1(?!01)", head):  # An interim response.
+            continue
+        status, *lines = re.split(rb"\r?\n", re.sub(rb"\r?\n[ \t]+", b" ", head.removesuffix(b"\r")))
+        kept, lengths, is_chunked = [b" ".join(status.split(None, 1))], {}, False
+        for line in lines:
+            name, _, value = line.lower().partition(b":")
+            is_chunked = is_chunked or (name, value.strip()) == (b"transfer-encoding", b"chunked")
+            if name == b"content-length":
+                lengths[value.strip()] = line
+            elif b" " not in name:
+                kept.append(line)
+        return b"\r\n".join([*kept, *([] if is_chunked else lengths.values()), b"", response[start:]])
+    return None

@@ -1,6 +1,7 @@
 """Sends requests, and keeps their connections for the next."""
 
 import functools
+import math
 
 from msgspec import Struct
 
@@ -14,6 +15,12 @@ from cachesvc.upstream.http.sockets import Resolver
 
 # A body up to this size shares its head's TLS record and packet.
 _JOINED_BODY = 16 << 10
+# A load balancer may forget connections without a word. Silence on one casts doubt on the idle ones.
+_DOUBT_SECONDS = 1.0
+# As long as client-go gives a Lease's renewal.
+_GIVE_UP_SECONDS = 5.0
+# After a new connection too has been slow, silence is put down to the apiserver for this long.
+_SLOW_SECONDS = 60.0
 
 
 class Message(Struct):
@@ -22,6 +29,8 @@ class Message(Struct):
     headers: Headers
     body: bytes
     asks_upgrade: bool
+    # A healthy apiserver answers it at once, and to ask twice costs little. A list is neither.
+    is_quick: bool = False
 
     @property
     def may_repeat(self) -> bool:
@@ -35,6 +44,7 @@ class Pool:
         self._idle_seconds = idle_seconds
         self._resolver = Resolver()
         self._is_closed = False
+        self._slow_until = -math.inf
         self._open: set[Connection] = set()
         # In the order in which they became idle. The latest is taken, so that a burst's surplus expires.
         self._idle: dict[Route, dict[Connection, None]] = {}
@@ -44,21 +54,33 @@ class Pool:
         began, body = clock.now(), message.body
         head = request_head(route, message.method, message.target, message.headers, len(body))
         pieces = [head + body] if len(body) <= _JOINED_BODY else [head, body]
-        reused = None if message.asks_upgrade else self._take_idle(route, began)
-        while True:
-            connection = reused or await self._dial(route, began + timeout - clock.now())
-            response = Response(connection, message.method, message.asks_upgrade, read_ahead)
-            connection.write(pieces)
+        if not message.asks_upgrade and (reused := self._take_idle(route, began)):
+            response = Response(reused, message.method, False, read_ahead)
+            timers = [reused.loop.call_later(_DOUBT_SECONDS, self._doubt, route, began, response)]
+            if message.may_repeat:
+                is_quick = message.is_quick and began > self._slow_until
+                timers.append(reused.loop.call_later(_GIVE_UP_SECONDS, _give_up, reused, response, is_quick))
             try:
+                reused.write(pieces)
                 await response.wait_for_head(timeout, began)
+                return response
             except UnreachableError as error:
                 # The server may have closed an idle connection just as it was taken.
-                was_stale = reused and not response.has_begun and not isinstance(error, SilenceError)
+                was_stale = not response.has_begun and not isinstance(error, SilenceError)
                 if not (was_stale and message.may_repeat) or self._is_closed:
                     raise
-                reused = None
-            else:
-                return response
+            finally:
+                self._doubt(route, began, response)
+                for timer in timers:
+                    timer.cancel()
+        connection = await self._dial(route, began + timeout - clock.now())
+        response = Response(connection, message.method, message.asks_upgrade, read_ahead)
+        connection.write(pieces)
+        sent = clock.now()
+        await response.wait_for_head(timeout, began)
+        if message.is_quick and clock.now() - sent > _DOUBT_SECONDS:
+            self._slow_until = clock.now() + _SLOW_SECONDS
+        return response
 
     def close(self) -> None:
         self._is_closed = True
@@ -81,6 +103,13 @@ class Pool:
             connection.close()
         return None
 
+    def _doubt(self, route: Route, since: float, response: Response) -> None:
+        """Unless the response has begun, closes the idle connections that have not worked since then."""
+        if not response.has_begun:
+            for connection in list(self._idle.get(route, ())):
+                if connection.deadline <= since + self._idle_seconds:
+                    connection.close()
+
     def _keep(self, route: Route, connection: Connection) -> None:
         self._idle.setdefault(route, {})[connection] = None
         connection.expire_at(clock.now() + self._idle_seconds)
@@ -91,3 +120,9 @@ class Pool:
         idle.pop(connection, None)
         if not idle:
             self._idle.pop(route, None)
+
+
+def _give_up(connection: Connection, response: Response, is_quick: bool) -> None:
+    """Has a read sent again, on a new connection."""
+    if not response.has_begun and (is_quick or connection.is_unacknowledged()):
+        connection.close()

@@ -29,6 +29,7 @@ class Response:
         self._arrival: asyncio.Future[None] | None = None
         self._error: Exception | None = None
         connection.receiver = self
+        connection.limit_reads(read_ahead)
 
     @property
     def has_begun(self) -> bool:

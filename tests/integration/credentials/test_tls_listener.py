@@ -45,13 +45,14 @@ def test_last_response_is_whole_and_ends_with_a_close_notify(serving, configmaps
 
 
 @pytest.mark.parametrize("headers", [{}, {"Connection": "close"}])
-def test_hit_is_answered_though_its_close_notify_came_with_it(serving, configmaps, headers):
+@pytest.mark.parametrize("prefix", ["", "/cachesvc/live"])
+def test_read_is_answered_though_its_close_notify_came_with_it(serving, configmaps, headers, prefix):
     url, tls = urlsplit(serving.tls_url), Tls(serving.secure().tls, "127.0.0.1")
     with socket.create_connection((url.hostname, url.port), timeout=30) as plain:
         while not tls.is_established:
             plain.sendall(b"".join(tls.encrypt(())))
             tls.decrypt(plain.recv(65536))
-        request = head("GET", f"{configmaps}?labelSelector=none", serving.bearer | headers)
+        request = head("GET", f"{prefix}{configmaps}?labelSelector=none", serving.bearer | headers)
         plain.sendall(b"".join([*tls.encrypt([request]), tls.farewell()]))
         assert tls.decrypt(plain.makefile("rb").read()).startswith(b"HTTP/1.1 200")
 

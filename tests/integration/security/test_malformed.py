@@ -89,7 +89,9 @@ def test_h2c_offer_is_ignored_and_keeps_the_body_and_connection(sidecar, configm
     with Wire(sidecar) as wire:
         wire.send(head("POST", configmaps, H2C | framing | {"Content-Type": "application/json"}) + body)
         assert wire.response().ok().json["data"] == {"a": "b"}
-        assert wire.send(head("GET", f"{configmaps}/sample", H2C)).response().outcome == "hit"
+        assert (
+            wire.send(head("GET", f"{configmaps}/sample?resourceVersion=0", H2C)).response().outcome == "hit"
+        )
     assert {"upgrade", "http2-settings"}.isdisjoint(name.lower() for name in forwarded()[0].headers)
     assert sidecar.log == logged
 

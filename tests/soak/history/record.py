@@ -50,11 +50,15 @@ def check(listed, tenant):
     for name, (acknowledged, version) in tenant.own_writes.items():
         if acknowledged <= listed.began:
             found = shown.get(name)
-            assert found == version, f"a list has {tenant.name}/{name} at {found}, not the own write {version}"
+            assert found == version, (
+                f"a list has {tenant.name}/{name} at {found}, not the own write {version}"
+            )
             kept.append("own writes")
     due = min((tick.due for tick in tenant.ticks if tick.version > shown[CLOCK]), default=math.inf)
     if (behind := listed.began - due) > 0:
         # Age is in whole seconds.
-        assert listed.age + 1 > behind, f"a list has Age {listed.age}, and {tenant.name} is {behind:.1f} s old"
+        assert listed.age + 1 > behind, (
+            f"a list has Age {listed.age}, and {tenant.name} is {behind:.1f} s old"
+        )
         kept.append("ages")
     return kept

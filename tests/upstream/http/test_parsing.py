@@ -36,6 +36,26 @@ def test_response_is_the_same_however_it_is_cut(chunks, points):
     ]
 
 
+@pytest.mark.parametrize(
+    ("rest", "headers"),
+    [
+        (b"Content-Length: 2\r\ncontent-length:  2 \r\n\r\nok", {b"content-length": b"2"}),
+        (
+            b"Content-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+            {b"transfer-encoding": b"chunked"},
+        ),
+        (b"A: b\r\n c\r\nContent-Length: 2\r\n\r\nok", {b"a": b"b c", b"content-length": b"2"}),
+        (b"Content-Length : 9\nContent-Length: 2\n\nok", {b"content-length": b"2"}),
+    ],
+    ids=["equal-lengths", "length-and-chunks", "folded", "space-in-name"],
+)
+@given(points=st.lists(st.integers(0)))
+def test_head_that_gos_client_takes_is_taken(rest, headers, points):
+    parser = parsed(*cut(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n" + rest, points))
+    assert (parser.status, parser.is_whole, parser.take()) == (200, True, b"ok")
+    assert [(name, value.strip()) for name, value in parser.headers] == list(headers.items())
+
+
 @given(st.binary(), st.lists(st.integers(0)))
 def test_bytes_after_an_upgrade_are_passed_on_as_they_are(rest, points):
     parser = parsed(*cut(SWITCH + rest, points), may_upgrade=True)

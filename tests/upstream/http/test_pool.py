@@ -1,11 +1,16 @@
 """What the real apiserver cannot be made to do to a connection."""
 
 import asyncio
+import ctypes
+import socket
 import ssl
+import struct
+import sys
 
 import pytest
 
 from cachesvc.upstream.errors import SilenceError, UnreachableError
+from cachesvc.upstream.http import pool
 from tests.support.scripted import OK, Scripted, on_uvloop, then_close
 
 BEGUN = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n"
@@ -37,6 +42,57 @@ async def test_read_on_a_stale_connection_is_repeated_once():
         with pytest.raises(UnreachableError, match="closed early"):
             await server.body()
         assert len(server.heads) == 5
+
+
+async def pool_eight(server):
+    await asyncio.gather(*(server.body() for _ in range(8)))
+    assert server.connections == 8
+
+
+@pytest.mark.parametrize("sign", ["timeout", "cancel", "reset", "wait"])
+@on_uvloop
+async def test_first_silence_discards_the_connections_that_were_idle_beside_it(sign, monkeypatch):
+    monkeypatch.setattr(pool, "_DOUBT_SECONDS", 0.01 if sign == "wait" else 60)
+    async with Scripted(*[OK] * 8, None if sign == "reset" else b"", OK) as server:
+        await pool_eight(server)
+        first = asyncio.create_task(server.ask("PUT", timeout=0.01 if sign == "timeout" else 20))
+        while len(server.heads) < 9:
+            await asyncio.sleep(0.01)
+        if sign == "cancel":
+            first.cancel()
+        await (server.hung_up.wait() if sign == "wait" else asyncio.gather(first, return_exceptions=True))
+        assert (await server.body("PUT"), server.connections) == (b"ok", 9)
+        first.cancel()
+
+
+@on_uvloop
+async def test_quick_read_leaves_a_silent_connection_and_a_list_is_not_asked_for_twice(monkeypatch):
+    async def slowly(_, writer):
+        await asyncio.sleep(0.6)
+        writer.write(OK)
+
+    monkeypatch.setattr(pool, "_GIVE_UP_SECONDS", 0.3)
+    async with Scripted(OK, slowly, b"", OK) as server:
+        assert [await server.body(), await server.body(), server.connections] == [b"ok", b"ok", 1]
+        assert (await server.body(is_quick=True), server.connections) == (b"ok", 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a socket filter")
+@on_uvloop
+async def test_list_leaves_a_connection_whose_packets_are_dropped(monkeypatch):
+    writers = []
+
+    async def noted(_, writer):
+        writers.append(writer)
+        writer.write(OK)
+
+    monkeypatch.setattr(pool, "_GIVE_UP_SECONDS", 0.05)
+    async with Scripted(noted, OK) as server:
+        await server.body()
+        drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
+        attach_filter, program = 26, struct.pack("HP", 1, ctypes.addressof(drop_all))
+        writers[0].get_extra_info("socket").setsockopt(socket.SOL_SOCKET, attach_filter, program)
+        assert (await server.body(), server.connections) == (b"ok", 2)
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE", "upgrade"])

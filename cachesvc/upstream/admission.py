@@ -1,0 +1,105 @@
+"""Has forwarded requests wait while the memory budget has no room for another connection to the apiserver."""
+
+import asyncio
+import re
+from collections import deque
+from enum import Enum
+
+from cachesvc.memory import LEFT_FOR_HEADS, Allowance
+from cachesvc.upstream.errors import UnreachableError
+
+WAIT_SECONDS = 30.0
+# TLS, and the part of a response that is read ahead.
+COST = 128 << 10
+# Memory may be freed with no request ending.
+_RETRY_SECONDS = 0.1
+_STREAM = re.compile(r"[?&](watch|follow)=|/watch/|/(exec|attach|portforward)\b")
+_URGENT = re.compile(r"/leases\b|^/(livez|healthz|readyz|metrics|cachesvc/v1/claims/)")
+
+
+class Kind(Enum):
+    """Each is assured of some memory, so that no crowd of one kind holds up another."""
+
+    URGENT = "a Lease, a claim or a probe"
+    STREAM = "a watch, a followed log or a tunnel"
+    ORDINARY = "any other request"
+
+    @staticmethod
+    def of(target: str) -> "Kind":
+        return (
+            Kind.STREAM
+            if _STREAM.search(target)
+            else Kind.URGENT
+            if _URGENT.search(target)
+            else Kind.ORDINARY
+        )
+
+
+class Admission:
+    def __init__(self) -> None:
+        self._allowances = {
+            Kind.URGENT: Allowance(4 * COST),
+            # Waiting does not help one of these, since those before it may never end.
+            Kind.STREAM: Allowance(16 * COST),
+            Kind.ORDINARY: Allowance(32 * COST, displaces=False),
+        }
+        # Their responses have yet to take their memory.
+        self._unanswered = 0
+        # Programs take turns, so that one's burst does not delay another's request.
+        self._waiting: dict[tuple[Kind, str], deque[asyncio.Future[None]]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def try_enter(self, kind: Kind) -> bool:
+        return not self._waiting and self._take(kind)
+
+    async def enter(self, kind: Kind, program: str, timeout: float) -> None:
+        """Raises UnreachableError. Otherwise `note_answer` must follow, and then `leave`."""
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault((kind, program), deque()).append(turn)
+        self._admit()
+        try:
+            async with asyncio.timeout(min(timeout, WAIT_SECONDS)):
+                await turn
+        except BaseException as error:
+            if not turn.cancelled():
+                self.note_answer()
+                self.leave(kind)
+            if isinstance(error, TimeoutError):
+                problem = "cachesvc has no memory for another request to the apiserver; raise maxMemory"
+                raise UnreachableError(problem, maybe_sent=False) from None
+            raise
+
+    def note_answer(self) -> None:
+        self._unanswered -= 1
+
+    def leave(self, kind: Kind) -> None:
+        self._allowances[kind].give_back(COST)
+        if self._waiting:
+            self._admit()
+
+    def _take(self, kind: Kind) -> bool:
+        fits = self._allowances[kind].take(COST, leaving=LEFT_FOR_HEADS + self._unanswered * COST)
+        self._unanswered += fits
+        return fits
+
+    def _admit(self) -> None:
+        lines, full = deque(self._waiting), set[Kind]()
+        while lines:
+            kind, _ = line = lines.popleft()
+            turns = self._waiting[line]
+            while turns and turns[0].done():
+                turns.popleft()
+            if not turns:
+                del self._waiting[line]
+            elif kind not in full and self._take(kind):
+                turns.popleft().set_result(None)
+                self._waiting[line] = self._waiting.pop(line)
+                lines.append(line)
+            else:
+                full.add(kind)
+        if self._waiting and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._retry)
+
+    def _retry(self) -> None:
+        self._timer = None
+        self._admit()
