@@ -20,6 +20,7 @@ from cachesvc.informers.manager.status import InformerStatus, status_of
 from cachesvc.informers.manager.verifying import verify_all
 from cachesvc.informers.manager.wants import Source
 from cachesvc.informers.merged.opening import Opening
+from cachesvc.informers.merged.pauses import Write
 from cachesvc.informers.merged.reads import MergedReads
 from cachesvc.informers.merged.refusals import refusal
 from cachesvc.informers.merged.views import Views
@@ -105,9 +106,9 @@ class Cache:
             self._registry, self._manager.tenants, partial(self._manager.declared.selection_of, entry)
         )
 
-    def refusal_of_write(self, namespace: str) -> Status | None:
+    def refusal_of_write(self, method: str, target: Target, content_type: bytes) -> Status | None:
         """For a namespace that has just entered or left a merged view."""
-        return self._views.refusal_of_write(namespace)
+        return self._views.pauses.refusal_of(Write(method, target, content_type), clock.now())
 
     def catch_up_with_cluster(self) -> None:
         """From now on, every read shows all that anyone has written so far."""

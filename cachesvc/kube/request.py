@@ -40,6 +40,8 @@ class Read(Struct):
     prefers_protobuf: bool = False
     # Its program watches these objects, and so has a copy of its own.
     is_watched: bool = False
+    # The first word of its User-Agent.
+    program: bytes | None = None
 
     def means_current_state(self, plain_reads: PlainReads) -> bool:
         """True for a GET or LIST with no version that its sender counts on being live."""

@@ -71,6 +71,7 @@ class Hits:
 
     def read_of(self, client: Client, target: Target, query: Query, arrived: float) -> Read:
         read = parse_read(target, query, client.accept, client.freshness, client.own_identity)
+        read.program = client.program
         if client.program is not None and query.version is None:
             read.is_watched = self.programs.has_copy(client.program, read, arrived)
         return read

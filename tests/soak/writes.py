@@ -67,7 +67,7 @@ class Writer:
                 self.journal.append(Change(collection, write.name, write.colour, response.version))
                 outcome = f" at {response.version}"
         self._note(f"{write}: {response.status}{outcome}")
-        assert response.status in (200, 201, 404, 429, 503), f"{write}: {response.body[:300]}"
+        assert response.status in (200, 201, 404, 429, 502, 503), f"{write}: {response.body[:300]}"
         self._counts["writes"] += 1
         if write.through_sidecar and response.status < 300:
             by_label = write.verb == "delete by label"

@@ -1,6 +1,7 @@
 """Answers a LIST or WATCH of all namespaces from a merged view, with the values that one informer gives."""
 
 from cachesvc.informers.answers import Answer, Origin, Pending, Reject, WatchHit
+from cachesvc.informers.merged.holders import Reader
 from cachesvc.informers.merged.refusals import too_old
 from cachesvc.informers.merged.survey import Survey
 from cachesvc.informers.merged.view import View
@@ -13,8 +14,9 @@ def answer(view: View, read: Read, survey: Survey, now: float) -> Answer | Pendi
     """The view must be open, and have passed the read's barriers."""
     state, watchers, wire_format = view.state, view.state.watchers, view.wire_format
     assert watchers and wire_format
+    reader = Reader(read.program, read.scope)
     # A version is given out only with the state that it stands for.
-    version = watchers.log.give_version(now) if takes_current_state(read) else watchers.log.version
+    version = watchers.give_version(reader, now) if takes_current_state(read) else watchers.log.version
     origin = Origin(view.id, version, int(survey.age), survey.is_disconnected, survey.warnings)
     if read.verb is Verb.LIST:
         if takes_current_state(read):
@@ -22,9 +24,9 @@ def answer(view: View, read: Read, survey: Survey, now: float) -> Answer | Pendi
         return _next_page(view, read, origin)
     if read.wants_state:
         objects, remaining = state.select(read.selector)
-        subscription = watchers.subscribe_after(read.scope, objects)
+        subscription = watchers.subscribe_after(reader, objects)
         return WatchHit(origin, wire_format, hits.initial_events(objects, remaining), subscription)
-    resumed = watchers.resume(read.scope, start := read.query.version or 0)
+    resumed = watchers.resume(reader, start := read.query.version or 0)
     return WatchHit(origin, wire_format, None, resumed) if resumed else too_old(start)
 
 

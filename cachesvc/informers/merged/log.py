@@ -9,6 +9,7 @@ import math
 from collections import OrderedDict
 from typing import NamedTuple
 
+from cachesvc.informers.merged.holders import Holders
 from cachesvc.store import Change, Gap, History, history
 
 # Beside those that events make. Only lists and bookmarks at new versions add to them.
@@ -35,7 +36,9 @@ class MergedLog(History):
         # In the order of `first`.
         self._marks: OrderedDict[int, Mark] = OrderedDict()
         # Clients may hold any version up to this from a position that is no longer known.
-        self._forgotten = version - 1
+        self._forgotten = version
+        # For the last such version that had to be given out again.
+        self.holders = Holders(0)
         # When lists and bookmarks last carried each version, lowest first.
         self._listed_at: OrderedDict[int, float] = OrderedDict()
 
@@ -57,12 +60,13 @@ class MergedLog(History):
     def give_version(self, now: float) -> int:
         """For a list or a bookmark, from which a client can always resume."""
         if self.version <= self._forgotten and self.version not in self._marks:
-            # Memory ran short while no member moved on. Without a new version, each list would lead to 410.
-            self.version = self._forgotten + 1
+            # No member has moved on since the start, or since memory ran short.
+            self._marks.pop(self.holders.version, None)
+            self._marks[self.version], self.holders = Mark(self.end, self.end), Holders(self.version)
         self.note_given(self.version, self.end)
         self._listed_at[self.version] = now
         while len(self._marks) > self.end - self.start + _MOST_SPARE_MARKS:
-            self._forget_oldest()
+            self.forget(next(iter(self._marks)))
         return self.version
 
     def append(self, item: Change | Gap, now: float) -> None:
@@ -85,10 +89,15 @@ class MergedLog(History):
         evicted = super().evict(min(now, arrived + history.KEEP_SECONDS - 1), most)
         self.floor = 0
         while self._marks and next(iter(self._marks.values())).first < self.start:
-            self._forget_oldest()
+            self.forget(next(iter(self._marks)))
         return evicted
 
-    def _forget_oldest(self) -> None:
-        version, _ = self._marks.popitem(last=False)
+    def forget(self, version: int) -> None:
+        del self._marks[version]
         self._listed_at.pop(version, None)
         self._forgotten = max(self._forgotten, version)
+
+    def forget_all(self) -> None:
+        self._marks.clear()
+        self._listed_at.clear()
+        self._forgotten = self.version

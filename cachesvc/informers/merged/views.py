@@ -12,11 +12,10 @@ from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.merged.barriers import Progress
 from cachesvc.informers.merged.footprint import Footprint
 from cachesvc.informers.merged.ownership import owned_first
-from cachesvc.informers.merged.pauses import Pauses, Write
+from cachesvc.informers.merged.pauses import Pauses
 from cachesvc.informers.merged.survey import Survey, survey
 from cachesvc.informers.merged.view import View
 from cachesvc.kube import Resource, Scope, Selector, Status
-from cachesvc.kube.paths import Target
 from cachesvc.store import StoredObject
 
 # A survey looks at every member, which would double the cost of a small list.
@@ -48,10 +47,6 @@ class Views:
                 view, self._tenants, now, self._registry.config.max_staleness
             )
         return found
-
-    def refusal_of_write(self, namespace: str) -> Status | None:
-        create = Write("POST", Target(Resource("", "v1", "pods"), namespace), b"")
-        return self.pauses.refusal_of(create, clock.now())
 
     def note_entries(self) -> None:
         wanted: dict[Scope, list[Members]] = {}

@@ -52,7 +52,8 @@ class Writes:
             status = Status(413, f"a write's body may be {MAX_BODY >> 20} MiB at most")
             await exchange.refuse(status, [cache_status.REFUSED])
             return
-        refusal = self._cache.refusal_of_write(target.namespace) if target else None
+        content_type = exchange.headers.get(b"content-type", b"")
+        refusal = self._cache.refusal_of_write(exchange.method, target, content_type) if target else None
         if refusal := refusal or (condition.before_sending() if condition else None):
             await exchange.refuse(refusal, [cache_status.REFUSED])
             return

@@ -7,6 +7,7 @@ from collections import Counter, deque
 import pytest
 
 from cachesvc import clock
+from cachesvc.informers.merged.holders import Reader
 from cachesvc.informers.merged.state import MergedState
 from cachesvc.kube import Scope, Status
 from cachesvc.kube.predicates import Predicate
@@ -15,6 +16,7 @@ from cachesvc.store.diff import DELETED
 from tests.support.parts import PODS, selector
 
 NAMESPACES = ["a", "a-b", "c", "d"]
+READER = Reader(b"operator", Scope(PODS))
 SELECTORS = [selector(), selector(labels="app=web"), selector(labels="app!=web")]
 
 
@@ -24,8 +26,8 @@ class Thing:
     own_size = size = 40_000
     generation = 1
 
-    def __init__(self, key, version, serial, labels):
-        self.key, self.version, self.serial, self.labels = key, version, serial, labels
+    def __init__(self, key, version, serial, labels, uid=0):
+        self.key, self.version, self.serial, self.labels, self.uid = key, version, serial, labels, uid
 
     def size_beside(self, _):
         return self.size
@@ -43,7 +45,6 @@ class World:
     def restart(self):
         if self.state:
             self.state.watchers.end_all()
-        self.version += 1  # The documented exception is a restart with no write in between.
         self.state, self.pending = MergedState(Scope(PODS)), {}
         for namespace in self.dice.sample(NAMESPACES, 3):
             self.join(namespace)
@@ -80,7 +81,7 @@ class World:
         labels = {"app": self.dice.choice(["web", "db"]), "n": self.dice.choice("12")}
         pending = self.pending.get(namespace, [])
         if roll < 0.1 and key in things:  # A relist or a repair finds another body at an old version.
-            things[key] = Thing(key, things[key].version, next(self.serials), labels)
+            things[key] = Thing(key, things[key].version, next(self.serials), labels, things[key].uid)
             pending.append((things[key], None))
             return
         self.version += 1
@@ -88,7 +89,8 @@ class World:
             for each in list(things) if roll < 0.15 else things.keys() & {key}:
                 pending.append((things.pop(each), self.version))
         else:
-            things[key] = Thing(key, self.version, next(self.serials), labels)
+            uid = things[key].uid if key in things else self.version
+            things[key] = Thing(key, self.version, next(self.serials), labels, uid)
             pending.append((things[key], None))
 
     def deliver(self, namespace=None):
@@ -119,6 +121,7 @@ class Client:
     def __init__(self, world):
         self.world, dice = world, world.dice
         self.scope = Scope(PODS, dice.choice(SELECTORS))
+        self.reader = Reader(f"program-{next(world.serials)}".encode(), self.scope)
         self.bookmarks, self.predicate = dice.random() < 0.5, dice.choice([None, None, Predicate.LABELS])
         self.objects, self.newest = {}, {}
         self.version = self.subscription = self.events = self.promised = None
@@ -132,9 +135,10 @@ class Client:
         listed = world.listed(self.scope.selector)
         for thing in listed:
             self.take(thing)
-        self.note_promise(world.log.give_version(world.now))
+        self.note_promise(world.state.watchers.give_version(self.reader, world.now))
+        assert self.version <= world.version, "a version that the cluster has yet to reach"
         if listed and world.dice.random() < 0.3:  # A watch that begins with the current objects.
-            self.subscription = world.state.watchers.subscribe_after(self.scope, listed)
+            self.subscription = world.state.watchers.subscribe_after(self.reader, listed)
             self.version, self.promised = listed[-1].version, None
 
     def note_promise(self, version):
@@ -148,7 +152,9 @@ class Client:
 
     def resume(self):
         world = self.world
-        self.subscription = world.state.watchers.resume(self.scope, self.version)
+        mark = world.log.mark_of(self.version)
+        self.subscription = world.state.watchers.resume(self.reader, self.version)
+        world.seen["pressure"] += bool(mark) and not world.log.mark_of(self.version)
         world.seen["resumed" if self.subscription else "expired"] += 1
         if self.subscription is None:
             if self.promised and self.promised[1:] == (world.log, world.seen["pressure"]):
@@ -181,6 +187,9 @@ class Client:
             if event.type == DELETED:
                 self.objects.pop(event.old.key, None)
             else:
+                assert self.objects.get(event.new.key, event.new).uid == event.new.uid, (
+                    "no DELETED came first"
+                )
                 self.take(event.new)
         return True
 
@@ -202,7 +211,7 @@ def run(seed, monkeypatch):
         world.join_or_leave: 3,
         world.pass_time: 3,
         world.run_short_of_memory: 0.5,
-        world.restart: 0.3,
+        world.restart: 1,
         lambda: dice.choice(clients).step(): 70,
         lambda: dice.choice(clients).cut(): 12,
         lambda: dice.choice(clients).assert_ends_right(): 2,
@@ -233,14 +242,14 @@ def opened(*versions):
 
 
 def test_a_resume_from_an_event_that_came_in_order_repeats_and_skips_nothing():
-    subscription = opened(101, 102, 103).watchers.resume(Scope(PODS), 101)
+    subscription = opened(101, 102, 103).watchers.resume(READER, 101)
     assert [event.version for event in subscription.drain()] == [102, 103]
     assert not subscription.owes_bookmark
 
 
 def test_a_bookmark_follows_events_that_came_out_of_order():
     state = opened(105)
-    subscription = state.watchers.resume(Scope(PODS), 105)
+    subscription = state.watchers.resume(READER, 105)
     state.put(Thing("b/x", 103, 1, {}), 0)
     assert subscription.peek(100) is None
     assert [event.version for event in subscription.drain()] == [103]
@@ -250,12 +259,52 @@ def test_a_bookmark_follows_events_that_came_out_of_order():
 
 def test_a_version_that_was_never_given_out_is_no_place_to_resume():
     state = opened(102)
-    assert [state.watchers.resume(Scope(PODS), version) for version in (99, 100, 101, 103)] == [None] * 4
+    assert [state.watchers.resume(READER, version) for version in (99, 100, 101, 103)] == [None] * 4
+
+
+def test_the_version_at_which_a_view_opens_is_only_for_the_program_that_listed():
+    watchers = opened().watchers
+    assert watchers.give_version(READER, 0) == 100
+    assert watchers.resume(READER._replace(program=b"another"), 100) is None
+    assert watchers.resume(READER._replace(scope=Scope(PODS, SELECTORS[1])), 100) is None
+    watchers.resume(READER, 100).end()
+    assert watchers.resume(READER, 100)
+
+
+def test_of_two_like_informers_each_must_list_after_a_restart():
+    watchers = opened().watchers
+    for _ in range(2):
+        assert watchers.resume(READER, 100) is None
+        watchers.give_version(READER, 0)
+        assert watchers.resume(READER, 100)
+
+
+def test_a_client_that_lists_under_another_name_is_refused_only_once():
+    watchers, lister = opened().watchers, READER._replace(program=b"lister")
+    assert watchers.resume(READER, watchers.give_version(lister, 0)) is None
+    assert watchers.resume(READER, watchers.give_version(lister, 0))
+
+
+def test_a_client_that_may_have_either_object_of_one_name_lists_again():
+    state = opened(110)
+    state.remove(state.objects.by_key["a/x"], 104, 0)
+    state.put(Thing("a/x", 105, 1, {}, uid="another"), 0)
+    assert state.watchers.resume(READER, state.watchers.give_version(READER, 0)) is None
+    assert state.watchers.give_version(READER, 0) == 110
+    assert list(state.watchers.resume(READER, 110).drain()) == []
+
+
+def test_no_earlier_version_resumes_once_all_are_forgotten():
+    watchers = opened(101, 102).watchers
+    watchers.forget_all(None, 0)
+    assert watchers.log.bytes_with_marks == 0
+    assert watchers.give_version(READER._replace(program=b"another"), 0) == 102
+    assert [watchers.resume(READER, version) for version in (101, 102)] == [None, None]
 
 
 def test_closing_ends_each_watch_with_the_reason():
     state, reason = opened(101), Status(410, "list again")
-    subscription = state.watchers.resume(Scope(PODS), 101)
+    subscription = state.watchers.resume(READER, 101)
     state.close(reason)
     assert (subscription.ended, subscription.error) == (True, reason)
 
@@ -263,9 +312,9 @@ def test_closing_ends_each_watch_with_the_reason():
 def test_age_never_takes_what_a_recent_list_needs():
     state = opened(150, *range(101, 140))
     state.tidy(1000)
-    assert state.watchers.log.give_version(1000) == 150
+    assert state.watchers.give_version(READER, 1000) == 150
     state.put(Thing("b/x", 151, 99, {}), 1001)
     state.tidy(1000 + history.KEEP_SECONDS)
-    assert [event.version for event in state.watchers.resume(Scope(PODS), 150).drain()] == [139, 151]
+    assert [event.version for event in state.watchers.resume(READER, 150).drain()] == [139, 151]
     state.tidy(1001 + history.KEEP_SECONDS)
-    assert state.watchers.resume(Scope(PODS), 150) is None
+    assert state.watchers.resume(READER, 150) is None

@@ -13,6 +13,7 @@ from cachesvc.informers.manager.routing import Routes
 from cachesvc.informers.manager.wants import Registration
 from cachesvc.informers.merged.barriers import Barriers, Progress
 from cachesvc.informers.merged.footprint import Footprint
+from cachesvc.informers.merged.holders import Reader
 from cachesvc.informers.merged.view import View
 from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reflector.lookups import Lookups
@@ -31,7 +32,7 @@ class Stage:
         for namespace in "ab":
             self.view.join(namespace, 0)
         self.view.open(0)
-        self.watch = self.view.state.watchers.subscribe_after(Scope(PODS), [])
+        self.watch = self.view.state.watchers.subscribe_after(Reader(None, Scope(PODS)), [])
 
     def load(self, namespace, version, *pods):
         informer = synced_informer(scope := Scope(PODS, selector(namespace)), pods, version)
@@ -90,7 +91,7 @@ def test_its_history_gives_way_to_the_memory_budget(stage):
     before = footprint.bytes
     footprint.give_way()
     assert 0 < footprint.bytes <= before / 2
-    assert stage.view.state.watchers.resume(Scope(PODS), 11) is None
+    assert stage.view.state.watchers.resume(Reader(None, Scope(PODS)), 11) is None
 
 
 def _changed_body(fences):
