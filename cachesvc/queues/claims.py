@@ -36,10 +36,12 @@ class Claim:
     granted_at: float
     deadline: float
     waited: float
+    gone: bool
     writes_in_flight: int = 0
     result: Result | None = None  # None while it is open.
 
 
+_CLAIM_BYTES = 450
 _EXPIRY = Result(Outcome.EXPIRED, error="the claim expired before its worker was done; see claimTimeout")
 
 
@@ -67,10 +69,22 @@ class Claims:
         now = self._now()
         return now - min((claim.granted_at for claim in self._open.values()), default=now)
 
-    def grant(self, key: str) -> Claim:
+    @property
+    def bytes(self) -> int:
+        return _CLAIM_BYTES * len(self._open)
+
+    def set_timeout(self, timeout: float) -> None:
+        """A new one renews the open claims, which keeps their deadlines in order."""
+        if timeout != self._timeout:
+            self._timeout = timeout
+            for claim in list(self._open.values()):
+                self.renew(claim)
+
+    def grant(self, key: str, gone: bool = False) -> Claim:
         """For a key that has been taken from the work queue."""
         now, claim_id = self._now(), f"{self.prefix}-{next(self._numbers)}"
-        claim = Claim(claim_id, key, self._work.attempt(key), now, now + self._timeout, self._work.start(key))
+        attempt, waited = self._work.attempt(key), self._work.start(key)
+        claim = Claim(claim_id, key, attempt, now, now + self._timeout, waited, gone)
         self._open[claim_id] = claim
         return claim
 

@@ -17,11 +17,11 @@ from cachesvc.queues.workqueue import WorkQueue
 _MOST_FRESH_STARTS = 3
 # Behind a fence on everything, as a new leader has, a few keys wait for it and the rest keep their places.
 _ENOUGH_BLOCKED = 16
+_READ_BYTES = 800
 
 
 class Assignment(NamedTuple):
     claim: Claim
-    gone: bool
     body: bytes
 
 
@@ -37,7 +37,7 @@ class Dispatcher:
         self.blocked = Blocked(tasks, self._on_readable)
         self._work = work
         self._claims = claims
-        self._triggers = triggers
+        self.triggers = triggers
         self._is_active = is_active
         self._workers: OrderedDict[asyncio.Future[Assignment | None], None] = OrderedDict()
         # Reads that were blocked, and how often they have begun again.
@@ -47,6 +47,15 @@ class Dispatcher:
     @property
     def waiting_workers(self) -> int:
         return len(self._workers)
+
+    @property
+    def is_held_up(self) -> bool:
+        """True while keys wait behind a fence on everything."""
+        return len(self.blocked) > 0 and self.triggers.own_feeds.blocks_every_read
+
+    @property
+    def bytes(self) -> int:
+        return _READ_BYTES * (len(self.blocked) + len(self._earlier))
 
     def try_assign(self) -> Assignment | None:
         """For a worker that has just come, and goes behind any that wait."""
@@ -97,12 +106,12 @@ class Dispatcher:
         return worker
 
     def _has_candidates(self) -> bool:
-        is_futile = len(self.blocked) >= _ENOUGH_BLOCKED and self._triggers.blocks_every_key
+        is_futile = len(self.blocked) >= _ENOUGH_BLOCKED and self.is_held_up
         return self._work.waiting > 0 and not is_futile
 
     def _next(self, turn: clock.Turn) -> Assignment | None:
         while self._has_candidates() and (key := self._work.take()) is not None:
-            if self._triggers.last_state(key) is None:
+            if not self.triggers.knows(key):
                 self._drop(key)
             elif found := (read := self._read_of(key)).attempt():
                 if assignment := self._grant(read, found):
@@ -115,7 +124,7 @@ class Dispatcher:
 
     def _read_of(self, key: str) -> FencedRead:
         if key not in self._earlier:
-            return FencedRead(self._triggers.feed_of(key), key)
+            return self.triggers.own_feeds.read(key)
         read, fresh_starts = self._earlier[key]
         if fresh_starts < _MOST_FRESH_STARTS:
             read.begin_again()
@@ -128,12 +137,12 @@ class Dispatcher:
         self.wake()
 
     def _grant(self, read: FencedRead, found: Found) -> Assignment | None:
-        if (stored := found.stored or self._triggers.last_state(read.key)) is None:
+        if (body := found.render() if found.stored else self.triggers.last_state(read.key)) is None:
             self._drop(read.key)
             return None
         self._earlier.pop(read.key, None)
         read.feed.fence(read.key)
-        return Assignment(self._claims.grant(read.key), found.stored is None, found.render(stored))
+        return Assignment(self._claims.grant(read.key, gone=found.stored is None), body)
 
     def _drop(self, key: str) -> None:
         """For a trigger that outlived its object, whose deletion a worker has already finished with."""

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from cachesvc import clock
 from cachesvc.kube import MalformedError
-from cachesvc.queues.lease import Lease, LeaseClient
+from cachesvc.queues.deletions import Deletions, Finished
+from cachesvc.queues.lease import LEASE_SECONDS, TIMEOUT, Lease, LeaseClient
 from cachesvc.upstream.errors import ApiError, UpstreamError
 
 log = logging.getLogger(__name__)
@@ -18,16 +18,24 @@ log = logging.getLogger(__name__)
 RENEW_DEADLINE = 10.0
 RETRY_PERIOD = 2.0
 _POLL = 0.05
-_LONGEST_STEP = 5.0
+# A step makes three requests at most. Each has its own timeout, which a trickle of bytes could put off.
+_LONGEST_STEP = 4 * TIMEOUT
 _TOO_LATE = f"it was not renewed within {RENEW_DEADLINE:g} s"
 
 
-class Member(Protocol):
-    @property
-    def wants_lease(self) -> bool: ...
-
+class Writer(Protocol):
     @property
     def has_writes_in_flight(self) -> bool: ...
+
+
+class Member(Writer, Protocol):
+    deletions: Deletions
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def wants_lease(self) -> bool: ...
 
     def review(self) -> None:
         """The term may have changed."""
@@ -39,17 +47,19 @@ class Elector:
         client: LeaseClient,
         identity: str,
         on_elected: Callable[[], None],
-        now: Callable[[], float] = clock.now,
+        now: Callable[[], float],
     ) -> None:
         """`on_elected` is called at the start of each term, before any member can act on it."""
         self.members: list[Member] = []
+        # They have no use for the Lease, but it is not released under their writes.
+        self.writers: list[Writer] = []
         self._client = client
         self._identity = identity
         self._on_elected = on_elected
         self._now = now
         self._terms = 0
         self._deadline = -math.inf
-        self._seen = Lease.blank(client.name)
+        self._seen, self._seen_at = Lease.blank(client.name), -math.inf
         # When another holder's time runs out. Only this clock counts, never the Lease's own times.
         self._taken_until = -math.inf
         # Also true after a write whose answer was lost.
@@ -95,7 +105,8 @@ class Elector:
     def _intent(self) -> tuple[bool, bool]:
         """Whether it should lead and, if not, whether it must keep the Lease all the same."""
         is_wanted = any(each.wants_lease for each in self.members)
-        return is_wanted, not is_wanted and any(each.has_writes_in_flight for each in self.members)
+        writers = (*self.members, *self.writers)
+        return is_wanted, not is_wanted and any(each.has_writes_in_flight for each in writers)
 
     async def _acquire_or_renew(self, may_lead: bool) -> None:
         # A holder renews with one request, as the Lease is rarely touched by anyone else.
@@ -108,8 +119,10 @@ class Elector:
     async def _write(self, may_lead: bool) -> bool:
         """False if someone else has written first."""
         self._may_hold, sent_at = True, self._now()
+        finished = {each.name: each.deletions.finished() for each in self.members}
         try:
-            self._observe(await self._client.write(self._seen.held_by(self._identity), self._seen.exists))
+            renewed = self._seen.held_by(self._identity, finished)
+            self._observe(await self._client.write(renewed, self._seen.exists))
         except ApiError as error:
             if error.status.code == 409 or (error.status.code == 404 and self._seen.exists):
                 return False
@@ -136,9 +149,18 @@ class Elector:
         if lease.exists and lease.spec != self._seen.spec:
             is_taken = lease.holder not in ("", self._identity)
             self._taken_until = self._now() + lease.seconds if is_taken else -math.inf
-        self._seen, self._may_hold = lease, lease.holder == self._identity
+            # Only then is it known when this renewal was written.
+            if is_taken and self._now() - self._seen_at < LEASE_SECONDS:
+                self._forget_deletions(lease.finished)
+        self._seen, self._seen_at, self._may_hold = lease, self._now(), lease.holder == self._identity
         if not self._may_hold:
             self._end_term(f"{lease.holder!r} holds it" if lease.holder else "it was emptied or deleted")
+
+    def _forget_deletions(self, finished: dict[str, Finished] | None) -> None:
+        for member in self.members:
+            # A holder that is no sidecar, as during a migration, sees to its deletions in its own way.
+            if span := Finished() if finished is None else finished.get(member.name):
+                member.deletions.forget(span)
 
     def _end_term(self, cause: str, level: int = logging.WARNING) -> None:
         if self._deadline > -math.inf:

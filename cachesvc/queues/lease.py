@@ -7,6 +7,7 @@ import msgspec
 
 from cachesvc.config.queues import LeaseName
 from cachesvc.kube import MalformedError, Resource
+from cachesvc.queues.deletions import Finished
 from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.errors import ApiError
 
@@ -14,14 +15,21 @@ LEASES = Resource("coordination.k8s.io", "v1", "leases")
 LEASE_SECONDS = 15
 
 _JSON = [("Accept", "application/json"), ("Content-Type", "application/json")]
-# Two requests on dead connections must still leave time for a third within the renew deadline.
-_TIMEOUT = 2.5
+# Half the renew deadline, as in client-go: a request on a dead connection leaves time for another.
+TIMEOUT = 5.0
+_FINISHED = "cachesvc/finished-deletions"
 
 
 class _Spec(msgspec.Struct, rename="camel"):
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None
     lease_transitions: int | None = None
+
+
+class _Report(msgspec.Struct):
+    # Another program that takes the Lease leaves the annotation as it is.
+    holder: str
+    queues: dict[str, Finished]
 
 
 class Lease(NamedTuple):
@@ -44,7 +52,20 @@ class Lease(NamedTuple):
     def spec(self) -> dict[str, Any]:
         return self.document.get("spec") or {}
 
-    def held_by(self, identity: str) -> dict[str, Any]:
+    @property
+    def finished(self) -> dict[str, Finished] | None:
+        """By queue. None if its holder has not said."""
+        try:
+            report = msgspec.json.decode(self._annotations.get(_FINISHED, ""), type=_Report)
+        except (ValueError, RecursionError):
+            return None
+        return report.queues if report.holder == self.holder else None
+
+    @property
+    def _annotations(self) -> dict[str, str]:
+        return self.document["metadata"].get("annotations") or {}
+
+    def held_by(self, identity: str, finished: dict[str, Finished] | None = None) -> dict[str, Any]:
         changes: dict[str, object] = {
             "leaseDurationSeconds": LEASE_SECONDS,
             "renewTime": (now := _timestamp()),
@@ -52,7 +73,9 @@ class Lease(NamedTuple):
         if identity != self.holder:
             transitions = self.transitions + 1 if self.exists else 0
             changes |= {"holderIdentity": identity, "acquireTime": now, "leaseTransitions": transitions}
-        return self.document | {"spec": self.spec | changes}
+        report = msgspec.json.encode(_Report(identity, finished or {})).decode()
+        metadata = self.document["metadata"] | {"annotations": self._annotations | {_FINISHED: report}}
+        return self.document | {"metadata": metadata, "spec": self.spec | changes}
 
     def released(self) -> dict[str, Any]:
         now = _timestamp()
@@ -86,7 +109,7 @@ class LeaseClient:
         )
 
     async def _send(self, method: str, target: str, body: bytes) -> Lease:
-        request = Request(Purpose.LEASE, target, _JSON, method, body, timeout=_TIMEOUT)
+        request = Request(Purpose.LEASE, target, _JSON, method, body, timeout=TIMEOUT)
         async with self._upstream.open(request) as response:
             if response.status != 201:
                 await response.raise_for_status()

@@ -8,7 +8,9 @@ import math
 from cachesvc import clock
 from cachesvc.config.queues import QueueConfig
 from cachesvc.informers.cache import Cache
+from cachesvc.memory import BUDGET
 from cachesvc.queues.claims import Claim, Claims, Outcome
+from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.dispatcher import Assignment, Dispatcher
 from cachesvc.queues.elector import Elector
 from cachesvc.queues.stats import Counts, QueueState, QueueStatus
@@ -24,54 +26,84 @@ WORKER_PATIENCE = 15.0
 _UNREADABLE_GRACE = 2.0
 _TICK = 0.1
 _MOST_FAILING_SHOWN = 10
-# Every key may be failing, so each keeps only the start of its error. The log has all of it.
-_KEPT_OF_ERROR = 512
+# A fence on everything is looked up in milliseconds, unless the cluster is large or in trouble.
+_LONG_HOLD_UP = 5.0
 
 
 class Queue:
     def __init__(
-        self,
-        config: QueueConfig,
-        cache: Cache,
-        discovery: Discovery,
-        elector: Elector | None,
-        tasks: asyncio.TaskGroup,
+        self, config: QueueConfig, cache: Cache, discovery: Discovery, tasks: asyncio.TaskGroup
     ) -> None:
         self.config = config
-        self.elector = elector
+        self.elector: Elector | None = None
+        self.deletions = Deletions(clock.now)
+        self._cache = cache
+        self._discovery = discovery
         self._counts = Counts()
         self._work = WorkQueue(clock.now, config.max_backoff)
         self.claims = Claims(self._work, clock.now, config.claim_timeout, self._on_release)
-        self._triggers = Triggers(config, cache, discovery, self._enqueue)
+        self._triggers = Triggers(config, cache, discovery, self.deletions, self._enqueue)
         self._dispatcher = Dispatcher(self._work, self.claims, self._triggers, tasks, lambda: self.is_active)
         self._tasks = tasks
         self._chores: list[asyncio.Task[None]] = []
-        # The spell of leadership to which its keys and claims belong. 0 for none.
-        self._term = 0
-        self._is_stopped = False
-        self._had_workers_at = self._was_readable_at = -math.inf
+        # The spell of leadership to which its keys and claims belong. None while it does not lead.
+        self._term: tuple[Elector | None, int] | None = None
+        self._is_stopped = self._is_catching_up = False
+        self._had_workers_at = self._was_able_at = -math.inf
         self._alarm, self._alarm_at = asyncio.Event(), math.inf
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def bytes(self) -> int:
+        """What it cannot do without. The last states of deleted objects count apart, as they can give way."""
+        parts = (self._triggers.targets, self._work, self.claims, self._dispatcher)
+        return sum(part.bytes for part in parts) + self.deletions.key_bytes
 
     def start(self) -> None:
         if not (self._chores or self._is_stopped):
-            chores = (*self._triggers.chores(on_sync=self.review), self._keep_time())
-            self._chores = list(map(self._tasks.create_task, chores))
+            BUDGET.add_fixed(self)
+            BUDGET.add_buffer(self.deletions)
+            self._start_chores()
 
     def stop(self) -> None:
         self._is_stopped = True
         self.review()
         self._dispatcher.dismiss_workers()
-        for task in self._chores:
-            task.cancel()
+        self._stop_chores()
+        BUDGET.remove(self)
+        BUDGET.remove(self.deletions)
+
+    def can_become(self, config: QueueConfig) -> bool:
+        """False if it is for another resource, to which the keys mean nothing."""
+        old, new = self._triggers.own_feeds.resource, self._cache.subscribe(config.reconciled).resource
+        return old.group_resource == new.group_resource
+
+    def reconfigure(self, config: QueueConfig) -> None:
+        """Its keys, claims and waiting workers stay."""
+        before, self.config = self.config, config
+        self._work.max_backoff, self._triggers.resync = config.max_backoff, config.resync
+        self.claims.set_timeout(config.claim_timeout)
+        if config.sources != before.sources:
+            self._dispatcher.clear()
+            self._triggers.hand_over()
+            triggers = Triggers(config, self._cache, self._discovery, self.deletions, self._enqueue)
+            self._triggers = self._dispatcher.triggers = triggers
+            if self._chores:
+                self._stop_chores()
+                self._start_chores()
 
     # For the elector.
 
     @property
     def wants_lease(self) -> bool:
+        """An open claim keeps it even if no other key can go out, or its key would get a second worker."""
         now = clock.now()
-        has_workers = self.waiting_workers or self.claims or now - self._had_workers_at < WORKER_PATIENCE
-        is_readable = self._triggers.is_readable or now - self._was_readable_at < _UNREADABLE_GRACE
-        return bool(has_workers) and is_readable and self._triggers.has_synced and not self._is_stopped
+        has_workers = self.waiting_workers > 0 or now - self._had_workers_at < WORKER_PATIENCE
+        is_able = self._is_able or now - self._was_able_at < _UNREADABLE_GRACE
+        return len(self.claims) > 0 or (has_workers and is_able and not self._is_stopped)
 
     @property
     def has_writes_in_flight(self) -> bool:
@@ -79,21 +111,22 @@ class Queue:
 
     def review(self) -> None:
         """Follows the Lease, whose deadline may have passed with nothing to say so."""
-        may_work = self._triggers.has_synced and not self._is_stopped
-        term = (self.elector.term if self.elector else 1) if may_work else 0
+        number = 0 if self._is_stopped else self.elector.term if self.elector else 1
+        term = (self.elector, number) if number else None
         if term != self._term:
             self._term = term
             self.claims.revoke_all()
             self._dispatcher.clear()
             self._work.clear()
-            self._triggers.enable(term != 0)
+            self._triggers.enable(False)
+        self._triggers.enable(term is not None and self._triggers.has_synced)
 
     # For workers.
 
     @property
     def is_active(self) -> bool:
         self.review()
-        return self._term != 0 and self._triggers.is_readable
+        return self._term is not None and self._is_able
 
     @property
     def waiting_workers(self) -> int:
@@ -133,11 +166,10 @@ class Queue:
     # For the admin API and the metrics.
 
     def status(self) -> QueueStatus:
-        is_able = self._triggers.has_synced and self._triggers.is_readable
-        idle_state = QueueState.STANDBY if is_able else QueueState.SYNCING
+        state = QueueState.ACTIVE if self.is_active else QueueState.STANDBY
         return QueueStatus(
-            name=self.config.name,
-            state=QueueState.ACTIVE if self.is_active else idle_state,
+            name=self.name,
+            state=state if self._is_able and not self._is_catching_up else QueueState.SYNCING,
             depth=self._work.waiting + len(self._dispatcher.blocked),
             claimed=len(self.claims),
             delayed=self._work.retrying + self._work.scheduled,
@@ -149,6 +181,18 @@ class Queue:
 
     def failing(self) -> list[tuple[str, Failure]]:
         return heapq.nlargest(_MOST_FAILING_SHOWN, self._work.failures.items(), lambda each: each[1].attempts)
+
+    @property
+    def _is_able(self) -> bool:
+        return self._triggers.has_synced and self._triggers.own_feeds.is_readable
+
+    def _start_chores(self) -> None:
+        chores = (*self._triggers.chores(on_sync=self.review), self._keep_time(), self._watch_over())
+        self._chores = list(map(self._tasks.create_task, chores))
+
+    def _stop_chores(self) -> None:
+        for task in self._chores:
+            task.cancel()
 
     def _enqueue(self, key: str, urgent: bool) -> None:
         self._counts.adds += 1
@@ -162,11 +206,10 @@ class Queue:
         if outcome is not Outcome.UNSENT:
             self._counts.waits.observe(claim.waited)
             self._counts.work.observe(clock.now() - claim.granted_at)
-        if failure := self._work.failures.get(key) if outcome in (Outcome.ERROR, Outcome.EXPIRED) else None:
-            log.warning("queue %s: attempt %d on %r failed: %r", self.config.name, claim.attempt, key, error)
-            self._work.failures[key] = failure._replace(error=error[:_KEPT_OF_ERROR])
-        if key in self._triggers.tombstones and key not in self._work:
-            del self._triggers.tombstones[key]
+        if outcome in (Outcome.ERROR, Outcome.EXPIRED):
+            log.warning("queue %s: attempt %d on %r failed: %r", self.name, claim.attempt, key, error)
+        if claim.gone and key not in self._work:
+            self.deletions.discard(key)
         if outcome is not Outcome.SUCCESS:
             self._set_alarm()
         self._dispatcher.wake()
@@ -175,11 +218,28 @@ class Queue:
         if (due := self._work.next_due) is not None and due < self._alarm_at:
             self._alarm.set()
 
+    async def _watch_over(self) -> None:
+        counted, moved_at = 0, clock.now()
+        while True:
+            now, size = clock.now(), self.bytes + self.deletions.bytes
+            BUDGET.note_growth(max(0, size - counted))
+            counted = size
+            if self._is_able:
+                self._was_able_at = now
+            if self._dispatcher.is_held_up and self._is_able:
+                # The blocked keys may be older than the fence, and no other is tried until it ends.
+                self._triggers.own_feeds.look_up_fences()
+            else:
+                moved_at = now
+            was_catching_up, self._is_catching_up = self._is_catching_up, now - moved_at > _LONG_HOLD_UP
+            if self._is_catching_up and not was_catching_up:
+                resource = self._triggers.own_feeds.resource
+                log.warning("queue %s hands out nothing until a list of %s has finished", self.name, resource)
+            await asyncio.sleep(_TICK)
+
     async def _keep_time(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            if self._triggers.is_readable:
-                self._was_readable_at = clock.now()
             await clock.run_in_turns(
                 iter(lambda: self.claims.expire_one() or self._work.release_due(), False)
             )

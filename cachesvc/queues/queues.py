@@ -4,7 +4,7 @@ import asyncio
 import socket
 import uuid
 
-from cachesvc import metrics
+from cachesvc import clock, metrics
 from cachesvc.config.queues import LeaseName, QueueConfig
 from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
@@ -20,9 +20,7 @@ _POLL = 0.01
 
 
 class UnclaimedWrites:
-    """Counts them. At shutdown it joins each elector, so that the next leader finds them done."""
-
-    wants_lease = False
+    """Counts them. At shutdown each Lease is kept for them, so that the next leader finds them done."""
 
     def __init__(self) -> None:
         self._in_flight = 0
@@ -36,9 +34,6 @@ class UnclaimedWrites:
     @property
     def has_writes_in_flight(self) -> bool:
         return self._in_flight > 0
-
-    def review(self) -> None:
-        pass
 
 
 class Queues:
@@ -62,21 +57,16 @@ class Queues:
             await asyncio.Event().wait()
 
     def configure(self, config: Config) -> None:
-        """Leaves the queues that have not changed alone."""
+        """A queue keeps its keys and claims, unless it is now for another resource."""
         if not self.is_shutting_down:
             self._replace(config.queues)
 
     async def shut_down(self) -> None:
         """Ends every claim, and releases each Lease once the writes in flight are over."""
         self.is_shutting_down = True
-        electors = list(self._electors.values())
-        for elector in electors:
-            elector.members.append(self.unclaimed_writes)
+        for elector in self._electors.values():
+            elector.writers.append(self.unclaimed_writes)
         self._replace([])
-        while electors and self.unclaimed_writes.has_writes_in_flight:
-            await asyncio.sleep(_POLL)
-        for elector in electors:
-            elector.members.remove(self.unclaimed_writes)
         while self._electors:
             await asyncio.sleep(_POLL)
 
@@ -87,43 +77,63 @@ class Queues:
         return (queue, claim) if queue and claim else None
 
     def _replace(self, configs: list[QueueConfig]) -> None:
-        kept = {name: queue for name, queue in self.by_name.items() if queue.config in configs}
-        for name in self.by_name.keys() - kept.keys():
-            self.by_name[name].stop()
-            self._retiring.add(self.by_name[name])
-            self._tasks.create_task(self._retire(self.by_name[name]))
-        self.by_name = {each.name: kept.get(each.name) or self._create(each) for each in configs}
+        before, self.by_name = self.by_name, {}
+        for config in configs:
+            if config.name in before and before[config.name].can_become(config):
+                (queue := before.pop(config.name)).reconfigure(config)
+            else:
+                queue = Queue(config, self._cache, Discovery(self._upstream), self._tasks)
+            self.by_name[config.name] = queue
+            self._enrol(queue, self._elector(config.lease) if config.lease else None)
+        for queue in before.values():
+            queue.stop()
+            self._enrol(queue, None)
+            self._retiring.add(queue)
+            self._tasks.create_task(self._retire(queue))
         self._by_claim_prefix = {queue.claims.prefix: queue for queue in self.by_name.values()}
         self._start_all()
 
-    def _create(self, config: QueueConfig) -> Queue:
-        elector = self._elector(config.lease) if config.lease else None
-        queue = Queue(config, self._cache, Discovery(self._upstream), elector, self._tasks)
+    def _enrol(self, queue: Queue, elector: Elector | None) -> None:
+        if elector is queue.elector:
+            return
+        if former := queue.elector:
+            former.members.remove(queue)
+            former.writers.append(queue)
+            self._tasks.create_task(self._let_go(former, queue))
         if elector:
             elector.members.append(queue)
-        return queue
+        queue.elector = elector
+        queue.review()
 
     def _start_all(self) -> None:
-        """A changed queue waits for the writes of its former self, whose keys it would hand out."""
-        for name in self.by_name.keys() - {queue.config.name for queue in self._retiring}:
+        """A queue waits for the writes of a former one of its name, whose keys it may hand out."""
+        for name in self.by_name.keys() - {queue.name for queue in self._retiring}:
             self.by_name[name].start()
 
     async def _retire(self, queue: Queue) -> None:
-        while queue.has_writes_in_flight:
-            await asyncio.sleep(_POLL)
+        await _writes_of(queue)
         self._retiring.remove(queue)
-        if queue.elector:
-            queue.elector.members.remove(queue)
         self._start_all()
+
+    async def _let_go(self, elector: Elector, queue: Queue) -> None:
+        await _writes_of(queue)
+        elector.writers.remove(queue)
 
     def _elector(self, lease: LeaseName) -> Elector:
         name = lease.within(self._upstream.credentials.namespace)
         if name not in self._electors:
             client = LeaseClient(self._upstream, name)
-            self._electors[name] = Elector(client, self._identity, self._cache.catch_up_with_cluster)
+            self._electors[name] = Elector(
+                client, self._identity, self._cache.catch_up_with_cluster, clock.now
+            )
             self._tasks.create_task(self._elect(name))
         return self._electors[name]
 
     async def _elect(self, name: LeaseName) -> None:
         await self._electors[name].run()
         del self._electors[name]
+
+
+async def _writes_of(queue: Queue) -> None:
+    while queue.has_writes_in_flight:
+        await asyncio.sleep(_POLL)

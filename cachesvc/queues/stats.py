@@ -11,7 +11,7 @@ BUCKETS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0, 30.0, 60.0, 300.0
 
 
 class QueueState(StrEnum):
-    # A required source has yet to sync, or `for` cannot answer a GET.
+    # A required source has yet to sync, `for` cannot answer a GET, or it is slow to catch up.
     SYNCING = "syncing"
     STANDBY = "standby"
     ACTIVE = "active"

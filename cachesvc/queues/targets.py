@@ -9,6 +9,9 @@ from cachesvc.kube.depth import at_any_depth
 from cachesvc.kube.resources import object_key
 from cachesvc.store import StoredObject
 
+_KEY_BYTES = 200
+_REFERENCE_BYTES = 550
+
 
 class _Owner(msgspec.Struct, rename="camel"):
     api_version: str = ""
@@ -32,6 +35,7 @@ class Targets:
     def __init__(self, reference_paths: Iterable[str]) -> None:
         # The next to be resynced comes first.
         self.keys: OrderedDict[str, None] = OrderedDict()
+        self.bytes = 0
         self._namespaces: Counter[str] = Counter()
         # By path: the keys that name an object there, by their own namespace and that name.
         self._referrers: dict[str, dict[str, set[str]]] = {path: {} for path in reference_paths}
@@ -43,6 +47,7 @@ class Targets:
         if key not in self.keys:
             self.keys[key] = None
             self._namespaces[namespace] += 1
+            self.bytes += _KEY_BYTES + len(key)
         if self._referrers:
             self._drop_references(key)
             self._references[key] = [
@@ -50,9 +55,11 @@ class Targets:
             ]
             for path, named in self._references[key]:
                 self._referrers[path].setdefault(named, set()).add(key)
+                self.bytes += _REFERENCE_BYTES + len(named)
 
     def remove(self, key: str) -> None:
         del self.keys[key]
+        self.bytes -= _KEY_BYTES + len(key)
         self._drop_references(key)
         self._namespaces[namespace := _namespace_of(key)] -= 1
         if not self._namespaces[namespace]:
@@ -94,6 +101,7 @@ class Targets:
 
     def _drop_references(self, key: str) -> None:
         for path, named in self._references.pop(key, ()):
+            self.bytes -= _REFERENCE_BYTES + len(named)
             referrers = self._referrers[path]
             referrers[named].remove(key)
             if not referrers[named]:

@@ -2,44 +2,44 @@
 
 import asyncio
 import contextlib
-from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 from cachesvc import clock
 from cachesvc.config.queues import QueueConfig, SourceConfig, WatchConfig
-from cachesvc.informers.cache import Cache, Cause, Feed, Feeds, Update
+from cachesvc.informers.cache import Cache, Cause, Feed, Feeds, Found, Update
 from cachesvc.kube import MalformedError
+from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.targets import Targets
 from cachesvc.store import StoredObject
 from cachesvc.upstream.discovery import Discovery, NotServedError
 from cachesvc.upstream.errors import UpstreamError
 
-# A standby keeps a deletion for longer than a handover takes, as the old leader may not have seen it.
-_STANDBY_MEMORY = 60.0
 _RESYNC_STEP = 0.1
+_AGE_INTERVAL = 1.0
 _KIND_POLL = 0.02
-
-
-class Tombstone(NamedTuple):
-    last_state: StoredObject
-    since: float
+_DELETION_TIME = "metadata.deletionTimestamp"
 
 
 class Triggers:
     def __init__(
-        self, config: QueueConfig, cache: Cache, discovery: Discovery, enqueue: Callable[[str, bool], None]
+        self,
+        config: QueueConfig,
+        cache: Cache,
+        discovery: Discovery,
+        deletions: Deletions,
+        enqueue: Callable[[str, bool], None],
     ) -> None:
         """`enqueue` takes a key, and whether it is urgent."""
         self.targets = Targets(each.referenced_by for each in config.watches if each.referenced_by)
-        # The deletions that no worker has finished with, oldest first.
-        self.tombstones: OrderedDict[str, Tombstone] = OrderedDict()
+        self.resync = config.resync
         self._config = config
         self._discovery = discovery
+        self._deletions = deletions
         self._enqueue = enqueue
         self._feeds = [(source, cache.subscribe(source)) for source in config.sources]
-        self._own_feeds = self._feeds[0][1]
+        # Those of `for`.
+        self.own_feeds = self._feeds[0][1]
         self._kind, self._knows_kind = "", asyncio.Event()
         self._has_synced = self._is_enabled = False
         # Any number of calls for every key, while one is being served, cost one more pass.
@@ -52,33 +52,30 @@ class Triggers:
         self._has_synced = self._has_synced or all(feeds.has_synced for feeds in required)
         return self._has_synced
 
-    @property
-    def is_readable(self) -> bool:
-        return self._own_feeds.is_readable
+    def knows(self, key: str) -> bool:
+        return key in self.targets.keys or key in self._deletions
 
-    @property
-    def blocks_every_key(self) -> bool:
-        return self._own_feeds.blocks_every_read
-
-    def feed_of(self, key: str) -> Feed:
-        return self._own_feeds.feed_of(key)
-
-    def last_state(self, key: str) -> StoredObject | None:
-        if key in self.targets.keys:
-            return self.feed_of(key).told.get(key)
-        return tombstone.last_state if (tombstone := self.tombstones.get(key)) else None
+    def last_state(self, key: str) -> bytes | None:
+        if key in self._deletions:
+            return self._deletions.last_state(key)
+        return last.render() if (last := self.own_feeds.last_told(key)) else None
 
     def enable(self, enabled: bool) -> None:
         """While disabled it enqueues nothing, and makes up for that by enqueueing everything afterwards."""
-        self._is_enabled = enabled
-        if enabled:
+        if enabled and not self._is_enabled:
             self._everything_is_due.set()
+        self._is_enabled = enabled
+
+    def hand_over(self) -> None:
+        """Each object counts as deleted until the next triggers load it, so none is lost in between."""
+        for last in filter(None, map(self.own_feeds.last_told, self.targets.keys)):
+            self._deletions.add(last)
 
     def chores(self, on_sync: Callable[[], None]) -> Iterator[Coroutine[None, None, None]]:
-        yield from (self._enqueue_everything(), self._keep_time())
+        yield from (self._enqueue_everything(), self._resync(), self._tend_deletions())
         if self._config.owns:
             yield self._learn_kind()
-        yield self._own_feeds.run(self._on_own_update, on_sync)
+        yield self.own_feeds.run(self._on_own_update, on_sync)
         for source, feeds in self._feeds[1:]:
             yield self._follow_other(source, feeds, on_sync)
 
@@ -91,7 +88,7 @@ class Triggers:
         """Owner references name a kind, which an informer of metadata alone does not know."""
         backoff = clock.Backoff()
         while not self._kind:
-            if not (feeds := self._own_feeds).is_readable:
+            if not (feeds := self.own_feeds).is_readable:
                 await asyncio.sleep(_KIND_POLL)
                 continue
             with contextlib.suppress(UpstreamError, MalformedError, NotServedError):
@@ -104,11 +101,11 @@ class Triggers:
         assert stored
         if update.new:
             self.targets.put(stored)
-            self.tombstones.pop(stored.key, None)
+            self._deletions.discard(stored.key)
             self._kind = (update.cause is not Cause.EVENT and feed.kind) or self._kind
         else:
             self.targets.remove(stored.key)
-            self.tombstones[stored.key] = Tombstone(stored, clock.now())
+            self._deletions.add(Found.as_told(feed, stored))
         if self._is_enabled and _matters(self._config.reconciled, update):
             feed.fence(stored.key)
             self._enqueue(stored.key, update.cause is not Cause.FIRST_LOAD)
@@ -128,7 +125,7 @@ class Triggers:
 
     def _concerned(self, source: SourceConfig, other: StoredObject) -> Iterable[str]:
         if not isinstance(source, WatchConfig):
-            group = self._own_feeds.resource.group
+            group = self.own_feeds.resource.group
             return self.targets.controlling(other, group, self._kind)
         if source.referenced_by:
             return self.targets.referring_to(other, source.referenced_by)
@@ -146,32 +143,37 @@ class Triggers:
             await self._everything_is_due.wait()
             self._everything_is_due.clear()
             urgent, self._everything_is_urgent = self._everything_is_urgent, False
-            keys = [*self.targets.keys, *self.tombstones]
+            keys = [*self.targets.keys, *self._deletions]
             await clock.run_in_turns(self._enqueue_each(keys, urgent))
 
-    async def _keep_time(self) -> None:
+    async def _resync(self) -> None:
         owed, last = 0.0, clock.now()
         while True:
             await asyncio.sleep(_RESYNC_STEP)
             elapsed, last = clock.now() - last, clock.now()
             if self._is_enabled:
                 # Each key comes round once in a period, a few at each step.
-                count, owed = divmod(owed + len(self.targets.keys) * min(elapsed / self._config.resync, 1), 1)
+                count, owed = divmod(owed + len(self.targets.keys) * min(elapsed / self.resync, 1), 1)
                 due = (self.targets.next_to_resync() for _ in range(int(count)) if self.targets.keys)
                 await clock.run_in_turns(self._enqueue_each(due, urgent=False))
-            else:
-                await clock.run_in_turns(self._forget_deletions_before(last - _STANDBY_MEMORY))
 
-    def _forget_deletions_before(self, moment: float) -> Iterator[None]:
-        while (
-            not self._is_enabled and self.tombstones and next(iter(self.tombstones.values())).since < moment
-        ):
-            self.tombstones.popitem(last=False)
-            yield
+    async def _tend_deletions(self) -> None:
+        while True:
+            if self.own_feeds.has_synced and self.own_feeds.is_readable:
+                self._deletions.note_told(self.own_feeds.age)
+            await clock.run_in_turns(self._deletions.trim())
+            await asyncio.sleep(_AGE_INTERVAL)
 
 
 def _matters(source: SourceConfig, update: Update) -> bool:
+    old, new = update.old, update.new
     # Across an etcd restore or a recreation, an equal generation proves nothing.
-    if source.predicate is None or update.cause is not Cause.EVENT:
+    if source.predicate is None or update.cause is not Cause.EVENT or not (old and new):
         return True
-    return source.predicate.passes(update.old, update.new)
+    return source.predicate.passes(old, new) or _starts_deletion(old, new)
+
+
+def _starts_deletion(old: StoredObject, new: StoredObject) -> bool:
+    """A finalizer must hear of it. It raises the generation, if there is one, which spares most a parse."""
+    may_start = not new.generation or new.generation != old.generation
+    return may_start and bool(new.field(_DELETION_TIME)) and not old.field(_DELETION_TIME)

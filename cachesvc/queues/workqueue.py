@@ -13,6 +13,9 @@ FIRST_BACKOFF = 0.005
 # After this many changes in a row, one routine key goes, so that a busy cluster cannot starve a resync.
 MOST_URGENT_IN_A_ROW = 9
 _LAST_DOUBLING = 60
+# Every key may be failing, so each keeps only the start of its error. The log has all of it.
+_KEPT_OF_ERROR = 512
+_ENTRY_BYTES = 200
 
 
 class Failure(NamedTuple):
@@ -40,7 +43,7 @@ class WorkQueue:
     def __init__(self, now: Callable[[], float], max_backoff: float) -> None:
         self.failures: dict[str, Failure] = {}
         self._now = now
-        self._max_backoff = max_backoff
+        self.max_backoff = max_backoff
         # By urgency: each key, and since when it has waited.
         self._lanes: dict[bool, OrderedDict[str, float]] = {True: OrderedDict(), False: OrderedDict()}
         self._urgent_in_a_row = 0
@@ -70,6 +73,13 @@ class WorkQueue:
     def next_due(self) -> float | None:
         """No delayed key is due sooner."""
         return min((heap[0][0] for heap in (self._retry_heap, self._scheduled) if heap), default=None)
+
+    @property
+    def bytes(self) -> int:
+        """A delayed key takes about two entries: in a heap and a table, or with a string of its own."""
+        delayed = len(self._retry_heap) + len(self._scheduled)
+        entries = self.waiting + len(self._taken) + 2 * delayed + len(self.failures)
+        return _ENTRY_BYTES * entries + _KEPT_OF_ERROR * len(self.failures)
 
     def add(self, key: str, urgent: bool) -> None:
         if taken := self._taken.get(key):
@@ -132,8 +142,8 @@ class WorkQueue:
 
     def fail(self, key: str, error: str) -> None:
         attempts = self.attempt(key)
-        self.failures[key] = Failure(attempts, error)
-        self._finish(key, min(FIRST_BACKOFF * 2 ** min(attempts - 1, _LAST_DOUBLING), self._max_backoff))
+        self.failures[key] = Failure(attempts, error[:_KEPT_OF_ERROR])
+        self._finish(key, min(FIRST_BACKOFF * 2 ** min(attempts - 1, _LAST_DOUBLING), self.max_backoff))
 
     def clear(self) -> None:
         """Forgets all but the keys that are taken, and the triggers for a later time."""

@@ -7,12 +7,14 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from cachesvc import clock
+from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.feed import Feed, Update
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Members, Selection
 from cachesvc.informers.manager.tenants import Tenants
+from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.kube import Resource
-from cachesvc.kube.encoding import WireFormat
 
 # A scope may be registered, or its informer recover, with nothing to wake its feed.
 _POLL = 0.05
@@ -29,7 +31,6 @@ class Feeds:
         self._feeds: dict[str, Feed] = {}
         # A read may still hold one of these, and must find the same feed if its namespace comes back.
         self._departed: WeakValueDictionary[str, Feed] = WeakValueDictionary()
-        self._wire_format: WireFormat | None = None
         self._marked: dict[str, None] = {}
         self._detached: set[str] = set()
         self._has_work = asyncio.Event()
@@ -45,17 +46,32 @@ class Feeds:
 
     @property
     def blocks_every_read(self) -> bool:
-        return bool(self._feeds) and all(feed.blocks_every_read for feed in self._feeds.values())
+        """Whoever stops reading for that must call `look_up_fences`, as nothing else may end them."""
+        return bool(self._feeds) and all(
+            host.fences.known.holds_every_read or _whole_fences(feed, host) for feed, host in self._readable()
+        )
+
+    @property
+    def age(self) -> float:
+        """That of the informer which is furthest behind, of those that can be read."""
+        return max((host.age(clock.now()) for _, host in self._readable()), default=0)
 
     @property
     def kind(self) -> str | None:
         """None if only discovery can tell."""
         return next((feed.kind for feed in self._feeds.values() if feed.is_readable), None)
 
-    def feed_of(self, key: str) -> Feed:
-        """For a namespace that is no member, one in which every object is gone."""
-        namespace = key.rpartition("/")[0]
-        return self._feeds.get("") or self._feeds.get(namespace) or self._outsider(namespace)
+    def read(self, key: str) -> FencedRead:
+        """In a namespace that is no member, every object is gone."""
+        return FencedRead(self._feed_of(key), key, self._may_enter)
+
+    def last_told(self, key: str) -> Found | None:
+        stored = (feed := self._feed_of(key)).told.get(key)
+        return Found.as_told(feed, stored) if stored else None
+
+    def look_up_fences(self) -> None:
+        for feed, host in self._readable():
+            self._registry.resolver_of(host).resolve(_whole_fences(feed, host))
 
     async def run(
         self, handle: Callable[[Feed, Update], Iterable[None]], on_sync: Callable[[], None]
@@ -100,6 +116,17 @@ class Feeds:
     def _members(self) -> Members | None:
         return None if self._selection.selector is None else self._tenants.entries.get(self._selection)
 
+    def _readable(self) -> Iterator[tuple[Feed, Informer]]:
+        return ((feed, host) for feed in self._feeds.values() if feed.is_readable and (host := feed.host))
+
+    def _feed_of(self, key: str) -> Feed:
+        namespace = key.rpartition("/")[0]
+        return self._feeds.get("") or self._feeds.get(namespace) or self._outsider(namespace)
+
+    def _may_enter(self, namespace: str) -> bool:
+        is_starting = self._selection.selector is not None and not self._tenants.namespaces.are_known
+        return is_starting or self._belongs(namespace, is_inside=True)
+
     def _has_first_members(self) -> bool:
         members = self._members
         if self._selection.selector is not None and (members is None or members.is_starting or self._marked):
@@ -126,7 +153,6 @@ class Feeds:
     ) -> Iterator[None]:
         feed.has_left = False
         yield from feed.catch_up(partial(handle, feed))
-        self._wire_format = feed.wire_format or self._wire_format
         if feed.subscription is None:
             self._detached.add(namespace)
 
@@ -141,8 +167,13 @@ class Feeds:
         if (feed := self._departed.get(namespace)) is None:
             scope = self._selection.entry.scope_in(self.resource, namespace) or self._selection.scope
             feed = self._departed[namespace] = Feed(self._registry, scope, self._note_news)
-            feed.has_left, feed.wire_format = True, self._wire_format
+            feed.has_left = True
         return feed
 
     def _note_news(self, feed: Feed) -> None:
         self.note_namespace(feed.scope.selector.namespace)
+
+
+def _whole_fences(feed: Feed, host: Informer) -> list[Subject]:
+    whole = dict.fromkeys([Subject(feed.scope.selector.namespace), Subject("")])
+    return list(host.fences.unknown.standing_at(clock.now(), whole))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc import clock
@@ -22,17 +23,27 @@ class Found(NamedTuple):
     # None for metadata alone.
     wire_format: WireFormat | None
 
-    def render(self, stored: StoredObject) -> bytes:
-        """For this object, or an earlier state of it."""
-        return self.wire_format.to_object(stored.body()) if self.wire_format else metadata_of(stored.body())
+    @classmethod
+    def as_told(cls, feed: Feed, stored: StoredObject) -> "Found":
+        return cls(stored, None if feed.scope.metadata_only else feed.wire_format)
+
+    def render(self) -> bytes:
+        assert self.stored
+        body = self.stored.body()
+        return self.wire_format.to_object(body) if self.wire_format else metadata_of(body)
+
+
+_GONE = Found(None, None)
 
 
 class FencedRead:
     """Fences that are raised after it began do not concern it, so a stream of writes cannot starve it."""
 
-    def __init__(self, feed: Feed, key: str) -> None:
+    def __init__(self, feed: Feed, key: str, belongs: Callable[[str], bool]) -> None:
+        """`belongs` is true of a namespace whose feed, if it has left, is yet to enter."""
         self.feed = feed
         self.key = key
+        self._belongs = belongs
         namespace, _, name = key.rpartition("/")
         self._subject = Subject(namespace, name)
         self._barrier = Barrier(clock.now())
@@ -48,18 +59,21 @@ class FencedRead:
         """None if it must wait."""
         self._must_ask = False
         if self.feed.has_left:
-            return Found(None, None if self.feed.scope.metadata_only else self.feed.wire_format)
+            return None if self._belongs(self._subject.namespace) else _GONE
         host = self.feed.host if self.feed.is_readable else None
         if not (host and host.schema) or (objects := self._objects(host)) is None:
             return None
         if host.fields.namespaced != bool(self._subject.namespace):  # Its CRD came back with another scope.
-            return Found(None, None if self.feed.scope.metadata_only else host.schema.wire_format)
+            return _GONE
         if host.fences is not self._fences:
             self._fences, self._barrier, self._has_asked = host.fences, Barrier(self._barrier.arrived), False
         if host.fences.pending and (
             held := host.fences.barrier_for_get(self._subject, objects, self._barrier)
         ):
             self._barrier = held
+            # No event ends these, and this read may stand in line for a while before it can `wait`.
+            if whole := [each for each in held.unknown if not each.name]:
+                self.feed.registry.resolver_of(host).resolve(whole)
             return None
         scope, stored = self.feed.scope, objects.get(self.key)
         if stored and not scope.selector.within(host.scope.selector).matches(stored):

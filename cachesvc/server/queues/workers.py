@@ -130,5 +130,5 @@ async def _send(exchange: Exchange, queue: Queue, assignment: Assignment) -> Non
         return
     namespace, _, name = claim.key.rpartition("/")
     fields = {"id": claim.id, "namespace": namespace, "name": name, "attempt": claim.attempt}
-    fields |= {"gone": assignment.gone, "object": msgspec.Raw(assignment.body)}
+    fields |= {"gone": claim.gone, "object": msgspec.Raw(assignment.body)}
     await exchange.respond_json(200, [], msgspec.json.encode(fields))

@@ -157,14 +157,21 @@ def test_one_waiting_worker_too_many_gets_429(queue):
     wait_until(lambda: queue.ask("0s").status == 204)
 
 
-def test_reload_leaves_an_unchanged_queue_alone_and_restarts_a_changed_one(stage, queue, here):
+def test_reload_keeps_claims_and_deletions_while_the_sources_change(api, stage, queue, here, maps):
     claim = queue.next()
-    stage.configure(queue.spec, {"name": "second", "for": here("secrets")})
+    api.post(maps, configmap("b")).ok()
+    api.delete(f"{maps}/b").ok()
+    queue.wait_for(depth=1)
+    stage.configure(queue.spec | {"maxBackoff": "1m"}, {"name": "second", "for": here("secrets")})
     wait_until(lambda: len(stage.sidecar.get(QUEUES).json["items"]) == 2)
-    assert queue.renew(claim).status == 204
-    stage.configure(queue.spec | {"maxBackoff": "1m"})
-    wait_until(lambda: queue.renew(claim).status == 410)
-    assert queue.next()["id"] != claim["id"]
+    stage.configure(queue.spec | {"for": here("configmaps", metadataOnly=True)})
+    wait_until(lambda: len(stage.sidecar.get(QUEUES).json["items"]) == 1)
+    gone = queue.next()
+    assert (gone["name"], gone["gone"]) == ("b", True)
+    queue.assert_empty()
+    assert queue.done(claim).status == 204
+    assert (again := queue.next())["name"] == "a"
+    assert (again["gone"], again["object"]["kind"]) == (False, "PartialObjectMetadata")
     assert [each["resource"] for each in stage.sidecar.informers()] == ["configmaps"]
     assert [each for each in stage.sidecar.samples() if each.labels.get("queue") == "second"] == []
 

@@ -81,6 +81,18 @@ def test_fence_on_a_whole_namespace_holds_every_key_and_loses_none(api, stage, h
     assert sorted(queue.finish(41)) == [*names, "unknown"]
 
 
+def test_claim_after_a_forwarded_list_is_no_older_than_it(api, stage, here, maps, two_maps):
+    watch = stage.tap(maps)
+    queue = stage.queue(here("configmaps")).wait_for(depth=2)
+    watch.held = True
+    changed = api.patch(f"{maps}/a", {"data": {"by": "another"}}).ok().json
+    stage.sidecar.get(maps, {"Cache-Control": "no-cache"}).ok()
+    assert queue.finish() == ["b"]
+    queue.assert_empty()
+    watch.held = False
+    assert queue.next()["object"] == changed
+
+
 def test_trigger_fences_the_other_informers_of_its_resource(api, stage, here, kinds, widgets, maps):
     parent = api.post(widgets, custom(kinds, "a")).ok().json
     slow = stage.hop.on(lambda seen: seen.is_watch and seen.query.get("labelSelector") == "owner=me")
@@ -231,7 +243,7 @@ def test_key_is_not_handed_out_while_a_claimed_write_is_in_flight(stage, here, m
             if ending == "done":
                 queue.done(claim, error="gave up")
             else:
-                stage.configure(queue.spec | {"maxBackoff": "1m"})
+                stage.configure(queue.spec | {"lease": f"{claim['namespace']}/lock"})
             wait_until(lambda: queue.renew(claim).status == 410)
             queue.assert_empty()
         finally:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from cachesvc.config.queues import LeaseName
+from cachesvc.queues.deletions import Deletions, Finished
 from cachesvc.queues.elector import Elector
 from cachesvc.queues.lease import LeaseClient
 from cachesvc.upstream.auth.rotation import RotatingCredentials
@@ -15,6 +16,8 @@ from tests.support.faults import refusal
 
 @dataclass
 class Member:
+    deletions: Deletions
+    name: str = "q"
     wants_lease: bool = True
     has_writes_in_flight: bool = False
 
@@ -25,7 +28,7 @@ class Member:
 class Candidate:
     def __init__(self, runner, upstream, namespace, identity):
         self.now = self.elections = 0
-        self.member = Member()
+        self.member = Member(Deletions(lambda: self.now))
         client = LeaseClient(upstream, LeaseName(namespace, "lock"))
         self.elector = Elector(client, identity, self._on_elected, lambda: self.now)
         self.elector.members.append(self.member)
@@ -102,6 +105,17 @@ def test_deleting_the_lease_gives_no_second_leader(api, candidates, lease):
     assert [a.term_at(0), b.term_at(0)] == [1, 0]
     api.delete(lease).ok()
     assert [b.term_at(now) for now in (1, 14.9, 15)] == [0, 0, 1]
+
+
+def test_standby_learns_from_the_lease_what_the_leader_has_finished(candidates):
+    a, b = candidates
+    a.member.deletions.note_told(age=0)
+    b.member.deletions.forget = (heard := []).append
+    assert [a.term_at(0), b.term_at(0)] == [1, 0]
+    a.now = 5
+    a.member.deletions.note_told(age=1)
+    assert [a.term_at(6), b.term_at(6)] == [1, 0]
+    assert heard == [Finished(start=6, end=2)]
 
 
 def test_unwanted_lease_is_released_once_claimed_writes_are_over(candidates):

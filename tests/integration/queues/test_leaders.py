@@ -122,9 +122,10 @@ def contend_with_client_go(cluster, api, namespace, queue, specs, tmp_path):
     try:
         wait_until(lambda: "attempting to acquire" in manager.log.read_text().lower())
         assert_renewed_by(ours := queue.status["leader"], times=2)
-        # A changed queue ends its claims and has no workers yet, so it releases.
-        queue.sidecar.write_config({"queues": [specs["idle"], specs["go"] | {"resync": "never"}]})
+        queue.sidecar.write_config({"queues": [specs["idle"]]})
         theirs = wait_until(lambda: (holder := record()["holderIdentity"]) != ours and holder)
+        queue.sidecar.write_config({"queues": [specs["idle"], specs["go"]]})
+        queue.wait_for(state="standby")
         queue.assert_empty()
         assert_renewed_by(theirs, times=GO_LEASE_SECONDS + 2)
         assert (queue.status["state"], manager.running) == ("standby", True), manager.log_tail()
