@@ -23,7 +23,7 @@ class ClientFolder:
         private_folder: Path,
         authority: bytes,
         credentials: RotatingCredentials,
-        is_shared: bool = True,
+        is_shared: bool,
     ) -> None:
         """Blocks until the files are whole. Raises ConfigError. `is_shared`: all may read the token."""
         self._modes = {"ca.crt": 0o644, "namespace": 0o644, "token": 0o644 if is_shared else 0o600}

@@ -10,7 +10,6 @@ from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Read, Reason, Resource, Verb
 from cachesvc.kube.negotiation import FULL
-from cachesvc.kube.paths import Target
 from cachesvc.kube.reasons import UNCOVERED
 from cachesvc.kube.reviews import is_self_review
 from cachesvc.server.http.exchange import Exchange
@@ -71,7 +70,7 @@ class ReadStats:
         if usage.takes_names and target.name not in usage.names:
             self.traffic.note_name(usage, read)
 
-    def count_write(self, exchange: Exchange, target: Target | None = None) -> None:
+    def count_write(self, exchange: Exchange) -> None:
         """For refused ones too."""
         if not is_self_review(exchange.method, exchange.raw_path):
             self.traffic.note_write(exchange.method, exchange.path)

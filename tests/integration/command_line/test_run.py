@@ -13,7 +13,7 @@ from tests.support.commands import cachesvc
 from tests.support.identities import Account
 from tests.support.objects import configmap
 from tests.support.runs import Run, family_of, needs_proc
-from tests.support.sidecar import isolated_env
+from tests.support.sidecar import CACHESVC, isolated_env
 from tests.support.waiting import wait_until
 
 
@@ -48,6 +48,23 @@ def test_sidecar_reads_a_config_from_the_shells_pipe(cluster, tmp_path):
     command = ["bash", "-c", script, sys.executable, cluster.kubeconfig]
     done = subprocess.run(command, env=isolated_env(tmp_path), capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+
+
+def test_run_keeps_its_files_and_the_token_from_other_users_whatever_the_umask(cluster, tmp_path):
+    script = 'cd "${KUBECONFIG%/*}" && ls -ld . kubeconfig cachesvc-tls-* "$0/token" && cat kubeconfig'
+    flags = [
+        "--kubeconfig",
+        cluster.kubeconfig,
+        "--tls-listen=127.0.0.1:0",
+        "--client-dir",
+        tmp_path / "client",
+    ]
+    command = [*CACHESVC, "run", *flags, "--", "sh", "-c", script, tmp_path / "client"]
+    env = isolated_env(tmp_path)
+    done = subprocess.run(command, env=env, umask=0, capture_output=True, text=True, timeout=120)
+    assert [line[4:10] for line in done.stdout.splitlines()[:4]] == ["------"] * 4, done
+    assert (tmp_path / "client" / "token").read_text() == cluster.token
+    assert "server: http://127.0.0.1" in done.stdout and cluster.token not in done.stdout
 
 
 @needs_proc

@@ -128,7 +128,7 @@ class Pod:
         bound = {"apiVersion": "v1", "kind": "Pod", "name": self.metadata["name"]}
         path = f"{self._core}/serviceaccounts/{self.spec['serviceAccountName']}/token"
         token = self._api.post(path, {"spec": {"boundObjectRef": bound}}).ok().json["status"]["token"]
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "token").write_text(token)
         (folder / "namespace").write_text(self.metadata["namespace"])
         shutil.copy(self._cluster.ca_file, folder / "ca.crt")

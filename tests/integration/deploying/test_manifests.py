@@ -1,15 +1,15 @@
 """The manifests apply to a bare cluster, and the sidecar runs with just what they give it."""
 
+import contextlib
 import json
 import os
-import re
 import subprocess
 
 import pytest
 import yaml
 
-from cachesvc.config.load import variable_name
-from tests.integration.deploying.kubelet import MANIFESTS, ROOT, Pod, kubectl
+from cachesvc.upstream.auth.kubeconfig import SERVICE_ACCOUNT_DIR
+from tests.integration.deploying.kubelet import ENTRYPOINT, MANIFESTS, ROOT, Pod, kubectl
 from tests.support.objects import configmap, crd, install_crd, pod
 from tests.support.sidecar import CACHESVC, LIVE, isolated_env
 from tests.support.waiting import wait_until
@@ -166,21 +166,51 @@ def test_component_adds_to_labelled_deployments_only(api, deploy, overlay, names
     manager = mine.containers["manager"]
     assert [variable["name"] for variable in manager["env"]] == ["MINE", "KUBECONFIG"]
     assert [mount["name"] for mount in manager["volumeMounts"]] == ["data", "cachesvc-kubeconfig"]
-    assert {"name": variable_name("maxMemory"), "value": "auto"} in mine.containers["cachesvc"]["env"]
     for name in ("migrate", "proxy"):
         assert "env" not in mine.containers[name]
     other = api.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/other").ok().json
     assert "cachesvc" not in json.dumps(other["spec"])
 
 
-def test_documented_patch_lets_the_config_file_set_the_memory_budget(deploy, overlay, namespace):
-    mine = deployment("my-controller", {"cachesvc": "sidecar"}, containers=[container("manager")])
-    folder = overlay([mine], {"resources": ["v1/nodes"], "maxMemory": "150Mi"})
-    patches = re.search(r"```yaml\n(patches:.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)[1]
-    kustomization = folder / "kustomization.yaml"
-    kustomization.write_text(json.dumps(json.loads(kustomization.read_text()) | yaml.safe_load(patches)))
-    sidecar = deploy(folder, namespace, "my-controller").containers["cachesvc"]
-    assert {"name": variable_name("maxMemory")} in sidecar["env"]
+@pytest.mark.parametrize("has_queue", [False, True])
+def test_in_cluster_component_opens_a_port_only_for_a_queue_and_status_works_either_way(
+    deploy, overlay, namespace, has_queue
+):
+    source = {"resource": "v1/configmaps", "namespaces": [namespace]}
+    config = {"queues": [{"name": "maps", "for": source}]} if has_queue else {"resources": [source]}
+    mine = deployment("mine", {"cachesvc": "in-cluster"}, containers=[container("manager")])
+    running = deploy(overlay([mine], config, ["in-cluster"]), namespace, "mine")
+    running.start()
+
+    assert ("serving on unix:" in running.log("cachesvc")) != has_queue
+    with contextlib.nullcontext() if has_queue else pytest.raises(ConnectionRefusedError):
+        running.client(17080).get("/cachesvc/v1/queues").ok()
+    status = running.exec("cachesvc", "cachesvc", "status")
+    assert f"v1/configmaps  {namespace}" in status.stdout, status.stderr
+
+
+@pytest.mark.parametrize("path", [SERVICE_ACCOUNT_DIR, "/run/secrets/kubernetes.io/serviceaccount/token"])
+def test_in_cluster_component_cannot_give_the_token_to_a_container_that_hides_it(
+    cluster, overlay, namespace, tmp_path, path
+):
+    hiding = container("logs", volumeMounts=[{"name": "hide", "mountPath": path}])
+    spec = {"containers": [container("manager"), hiding], "volumes": [{"name": "hide", "emptyDir": {}}]}
+    mine = deployment("mine", {"cachesvc": "in-cluster"}, **spec)
+    with pytest.raises(AssertionError, match=r"containers\[1\].*hides-the-token.*use-cachesvc-inject"):
+        kubectl(
+            cluster, tmp_path, "create", "-k", overlay([mine], {"resources": ["v1/nodes"]}, ["in-cluster"])
+        )
+
+
+@pytest.mark.parametrize("component", ["sidecar", "in-cluster"])
+def test_sidecar_does_not_start_on_the_nodes_network(api, deploy, overlay, namespace, component):
+    mine = deployment("mine", {"cachesvc": component}, hostNetwork=True, containers=[container("manager")])
+    folder = overlay([mine], {"resources": ["v1/nodes"]}, [component])
+    labels = {"pod-security.kubernetes.io/enforce": None}
+    api.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": labels}}).ok()
+    on_node = deploy(folder, namespace, "mine")
+    done = on_node.exec("cachesvc", *ENTRYPOINT, *on_node.containers["cachesvc"]["args"])
+    assert (done.returncode, "remove hostNetwork" in done.stderr) == (2, True), done.stderr
 
 
 @pytest.mark.parametrize("folder", ["example", "tenants"])

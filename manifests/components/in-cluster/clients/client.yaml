@@ -15,3 +15,7 @@ spec:
     name: cachesvc-client
     mountPath: /var/run/secrets/kubernetes.io/serviceaccount
     readOnly: true
+  # No apiserver takes this subPath, and its error shows the text.
+  refusal:
+    subPath: ../this-container-hides-the-token-or-has-its-own/use-cachesvc-inject
+    mountPath: /refused

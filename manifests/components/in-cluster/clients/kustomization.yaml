@@ -26,7 +26,8 @@ replacements:
           - spec.template.spec.containers.*.env.[name=KUBERNETES_SERVICE_PORT]
         options:
           create: true
-  - source:
+  - &mount
+    source:
       name: cachesvc-in-cluster
       fieldPath: spec.mount
     targets:
@@ -36,3 +37,26 @@ replacements:
           - spec.template.spec.containers.*.volumeMounts.[name=cachesvc-client]
         options:
           create: true
+  # A container that had a mount there must not get the pod's token in its place, and kustomize has no "if".
+  # So spoil every mount of that folder, and then mend ours.
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.refusal.subPath
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.spec.initContainers.*.volumeMounts.[mountPath=/run/secrets/kubernetes.io/serviceaccount].subPath
+          - spec.template.spec.containers.*.volumeMounts.[mountPath=/run/secrets/kubernetes.io/serviceaccount].subPath
+        options:
+          create: true
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.refusal.mountPath
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.spec.initContainers.*.volumeMounts.[mountPath=/run/secrets/kubernetes.io/serviceaccount].mountPath
+          - spec.template.spec.containers.*.volumeMounts.[mountPath=/run/secrets/kubernetes.io/serviceaccount].mountPath
+        options:
+          create: true
+  - *mount
