@@ -11,7 +11,7 @@ from cachesvc.server.http.exchange import PIPE, Exchange, TooLargeError
 from cachesvc.server.http.pipe import Pipe
 from cachesvc.server.http.wrappers import log_switch
 from cachesvc.server.proxy import relay, streaming
-from cachesvc.server.proxy.writes import MAX_BODY
+from cachesvc.server.proxy.writes import MAX_BODY, status_of_failure
 from cachesvc.server.read_stats import ReadStats
 from cachesvc.upstream.client import Request, Response, Upstream
 from cachesvc.upstream.errors import UnreachableError
@@ -55,8 +55,7 @@ class Tunnels:
                 else:
                     await exchange.while_connected(streaming.stream(exchange, response, headers, [], None))
         except UnreachableError as error:
-            # No Retry-After: a command may have started, and clients would run it again.
-            await exchange.refuse(Status(503, f"the tunnel could not be opened: {error}"), [mark])
+            await exchange.refuse(status_of_failure("the tunnel's request", error), [mark])
 
 
 def _with_upgrade(request: Request, exchange: Exchange) -> Request:

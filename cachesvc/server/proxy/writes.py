@@ -71,14 +71,11 @@ class Writes:
                 headers = relay.downstream_headers(response, cache_status.FORWARDED_WRITE)
                 await streaming.pass_on(exchange, response, headers, answer)
         except UnreachableError as error:
-            status = try_again(503, f"the write was not sent: {error}")
             if error.maybe_sent:
                 self._record(exchange, target, body, None, b"")
-                # Clients repeat a request that gets Retry-After, and this one may have happened.
-                status = Status(503, f"the write may or may not have happened: {error}")
             if condition:
                 condition.before_answering()
-            await exchange.refuse(status, [cache_status.FORWARDED_WRITE])
+            await exchange.refuse(status_of_failure("the write", error), [cache_status.FORWARDED_WRITE])
 
     def _record(
         self, exchange: Exchange, target: Target | None, body: bytes, code: int | None, answer: bytes
@@ -95,3 +92,10 @@ class Writes:
             self._logged_refusal_at = clock.now()
             log.warning("refused %s %r: %s", exchange.method, exchange.path[:400], advice)
         await exchange.refuse(Status(405, advice), [cache_status.REFUSED, (b"allow", b"GET, HEAD, OPTIONS")])
+
+
+def status_of_failure(request: str, error: UnreachableError) -> Status:
+    """Clients repeat a request that gets 503 or Retry-After, so one that may have happened gets neither."""
+    if error.maybe_sent:
+        return Status(502, f"{request} may or may not have happened: {error}")
+    return try_again(503, f"{request} was not sent: {error}")

@@ -151,7 +151,7 @@ def test_write_whose_response_is_lost_is_sent_once_and_shown(sidecar, maps, meth
     sidecar.hop.on(lambda seen: seen.method == method, lose_response=True, times=1)
     with maps.expect_shown(suffix[1:] or "new"):
         response = sidecar.request(method, maps.path + suffix, body)
-        assert response.status == 503
+        assert response.status == 502
         assert "may or may not have happened" in response.json["message"]
         assert "Retry-After" not in response.headers
     assert [seen.method for seen in sidecar.hop.requests if seen.method != "GET"] == [method]

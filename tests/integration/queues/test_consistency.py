@@ -62,8 +62,8 @@ def test_write_whose_response_was_lost_shows_in_the_next_claim(stage, here, maps
     queue = stage.queue(here("configmaps", fieldSelector="metadata.name=a"))
     claim, watch.lag = queue.next(), 0.3
     stage.hop.on(lambda seen: seen.method == "PATCH", lose_response=True)
-    assert queue.patch(claim, f"{maps}/a", {"data": {"by": "me"}}).status == 503
-    queue.done(claim, error="503")
+    assert queue.patch(claim, f"{maps}/a", {"data": {"by": "me"}}).status == 502
+    queue.done(claim, error="502")
     assert queue.next()["object"]["data"] == {"by": "me"}
 
 
@@ -74,7 +74,7 @@ def test_fence_on_a_whole_namespace_holds_every_key_and_loses_none(api, stage, h
     queue = stage.queue(here("configmaps")).wait_for(depth=40)
     lookups = stage.hop.on(lambda seen: seen.method == "GET" and seen.path == maps, held=True)
     stage.hop.on(lambda seen: seen.method == "POST", lose_response=True)
-    assert stage.sidecar.post(maps, configmap("unknown")).status == 503
+    assert stage.sidecar.post(maps, configmap("unknown")).status == 502
     queue.assert_empty()
     queue.wait_for(depth=41)
     lookups.held = False

@@ -155,3 +155,12 @@ def test_tunnel_gets_403_on_both_listeners_once_it_is_not_allowed(cluster, tunne
     finally:
         tunnelling.write_config({"allowTunnels": True})
         wait_until(lambda: ask(tunnelling, requests[0]).status == 101)
+
+
+def test_request_that_may_have_reached_its_pod_gets_a_status_that_no_client_repeats(
+    start_behind_hop, hop, pod
+):
+    sidecar = start_behind_hop(allowTunnels=True)
+    hop.on(lambda seen: seen.method == "POST", lose_response=True)
+    lost = sidecar.post(f"{pod}/{COMMAND}", None)
+    assert (refusal(lost), "Retry-After" in lost.headers) == (502, False)
