@@ -18,6 +18,7 @@ BEARER_PROTOCOL = b"base64url.bearer.authorization.k8s.io."
 _COMMON_HEADERS = frozenset(
     {b"host", b"user-agent", b"accept", b"accept-encoding", b"authorization", b"connection", b"cache-control"}
 )
+_OTHER_SITE = Status(403, "requests that other sites make are refused")
 _NO_TOKEN = Status(401, "the TLS listener needs a bearer token; send the one in clientDir")
 _NOT_OWN_TOKEN = Status(
     401, "on the TLS listener, cachesvc's own routes need its own token: the one in clientDir"
@@ -45,8 +46,12 @@ def _check_origin(headers: Mapping[bytes, bytes], config: Config, is_tls: bool) 
         own = authority == host and takes_any_host
         if scheme not in (b"http", b"https", b"ws", b"wss") or not (own or _is_loopback_authority(authority)):
             return Status(403, "the Origin header must be localhost or a loopback address")
-    elif headers.get(b"sec-fetch-site") == b"cross-site":
-        return Status(403, "requests that other sites make are refused")
+        # Any local user can serve a page on another port, and a page may read from any WebSocket.
+        is_browser = b"sec-fetch-site" in headers or headers.get(b"user-agent", b"").startswith(b"Mozilla")
+        if is_browser and authority != host:
+            return _OTHER_SITE
+    elif headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site"):
+        return _OTHER_SITE
     return None
 
 

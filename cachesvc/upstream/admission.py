@@ -9,6 +9,8 @@ from cachesvc.memory import LEFT_FOR_HEADS, Allowance
 from cachesvc.upstream.errors import UnreachableError
 
 WAIT_SECONDS = 30.0
+# A write must not go out long after its claim or Lease was checked. Connecting may take as long.
+_WRITE_WAIT_SECONDS = 5.0
 # TLS, and the part of a response that is read ahead.
 COST = 128 << 10
 # Memory may be freed with no request ending.
@@ -45,20 +47,20 @@ class Admission:
         }
         # Their responses have yet to take their memory.
         self._unanswered = 0
-        # Programs take turns, so that one's burst does not delay another's request.
-        self._waiting: dict[tuple[Kind, str], deque[asyncio.Future[None]]] = {}
+        # Each program's reads and its writes take turns, so that no burst delays another's request.
+        self._waiting: dict[tuple[Kind, str, bool], deque[asyncio.Future[None]]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def try_enter(self, kind: Kind) -> bool:
         return not self._waiting and self._take(kind)
 
-    async def enter(self, kind: Kind, program: str, timeout: float) -> None:
+    async def enter(self, kind: Kind, program: str, is_write: bool) -> None:
         """Raises UnreachableError. Otherwise `note_answer` must follow, and then `leave`."""
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault((kind, program), deque()).append(turn)
+        self._waiting.setdefault((kind, program, is_write), deque()).append(turn)
         self._admit()
         try:
-            async with asyncio.timeout(min(timeout, WAIT_SECONDS)):
+            async with asyncio.timeout(_WRITE_WAIT_SECONDS if is_write else WAIT_SECONDS):
                 await turn
         except BaseException as error:
             if not turn.cancelled():
@@ -85,7 +87,7 @@ class Admission:
     def _admit(self) -> None:
         lines, full = deque(self._waiting), set[Kind]()
         while lines:
-            kind, _ = line = lines.popleft()
+            kind, *_ = line = lines.popleft()
             turns = self._waiting[line]
             while turns and turns[0].done():
                 turns.popleft()

@@ -68,7 +68,7 @@ class _Opening:
         request, admission, kind = self._request, self._admission, self._kind
         if kind and not admission.try_enter(kind):
             agent = next((value for name, value in request.headers if name == "user-agent"), "")
-            await admission.enter(kind, agent, request.timeout)
+            await admission.enter(kind, agent, is_write=request.method not in ("GET", "HEAD"))
         try:
             self._response = await self._send(request)
         except BaseException:

@@ -23,7 +23,7 @@ class Users:
         """Raises ConfigError where the rule could not be kept."""
         named, is_unix = config.allow_users, bool(config.listen.socket_path)
         if named == "any" or in_pod or config.allow_remote:
-            return cls(None, 0o666 if named else 0o660)
+            return cls(None, 0o666 if named == "any" else 0o660)
         if is_unix and not named:
             # Not the group, which on some systems is every user's.
             return cls(None, 0o600)

@@ -28,6 +28,9 @@ FOREIGN = [
     {"Origin": "null"},
     {"Origin": "file://localhost"},
     {"Sec-Fetch-Site": "cross-site"},
+    {"Sec-Fetch-Site": "same-site"},
+    {"Origin": "http://localhost:3000", "User-Agent": "Mozilla/5.0"},
+    {"Origin": "http://localhost:3000", "Sec-Fetch-Site": "same-site"},
 ]
 LOCAL = [
     {"Host": "127.0.0.1:8080"},
