@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from cachesvc.informers.informer import Health, State
 from tests.support.parts import WIDGETS
 from tests.support.replicas import ERROR, OF_PODS, OF_WIDGETS, with_world
 
@@ -30,6 +31,20 @@ async def test_claims_attempts_and_deletions_stay(world, change, lease):
     claims = {got.key: (got.gone, got.claim.attempt) for got in reversed(await replica.drain(10))}
     assert claims == {"a/failed": (False, 2), "a/deleted": (True, 1), "a/deleted-meanwhile": (True, 1)}
     assert replica.queue.find_claim(held.claim.id)
+
+
+@with_world
+async def test_open_claim_keeps_the_lease_while_a_new_source_is_slow_to_load(world):
+    replica = await world.replica(lease="lock")
+    await world.tell("ADDED", "a/p")
+    got = await replica.next()
+    replica.reload(owns=[OF_WIDGETS])
+    replica.routes.concerned_by(WIDGETS)[0].mark(Health(State.SYNCING))
+    await asyncio.sleep(30)
+    assert (replica.queue.status().state, bool(replica.queue.find_claim(got.claim.id))) == ("syncing", True)
+    replica.done(got)
+    await asyncio.sleep(1)
+    assert not world.leases["lock"]["spec"]["holderIdentity"]
 
 
 @with_world
