@@ -65,7 +65,6 @@ func run() error {
 		LeaderElection:                true,
 		LeaderElectionID:              name,
 		LeaderElectionNamespace:       os.Getenv("LEASE_NAMESPACE"), // Empty means the pod's own.
-		LeaderElectionConfig:          live,
 		LeaderElectionReleaseOnCancel: true,
 		// Renewals pass through the sidecar, so the lease has to outlast its restart.
 		LeaseDuration: new(60 * time.Second),

@@ -32,7 +32,9 @@ def pod(cluster, operator, tenancy, tmp_path, namespace):
     )
     defaults = {"namespaceSelector": tenancy.selector, "allNamespaces": "merge"}
     config = yaml.safe_load((controllers.EXAMPLES / "cachesvc.yaml").read_text())
-    (path := tmp_path / "cachesvc.yaml").write_text(yaml.safe_dump(config | {"defaults": defaults}))
+    (path := tmp_path / "cachesvc.yaml").write_text(
+        yaml.safe_dump(config | {"defaults": config["defaults"] | defaults})
+    )
     with contextlib.closing(Pod(tmp_path, as_operator, namespace, path)) as pod:
         pod.env["OWN_CACHE"] = "true"
         yield pod

@@ -2,29 +2,14 @@ package com.example.greeter;
 
 import io.fabric8.kubernetes.client.Config;
 import io.fabric8.kubernetes.client.KubernetesClientBuilder;
-import io.fabric8.kubernetes.client.http.BasicBuilder;
-import io.fabric8.kubernetes.client.http.HttpRequest;
-import io.fabric8.kubernetes.client.http.Interceptor;
 import io.javaoperatorsdk.operator.Operator;
 import io.javaoperatorsdk.operator.api.config.LeaderElectionConfigurationBuilder;
 import java.time.Duration;
 
 /** A Java Operator SDK controller that keeps its objects in cachesvc. */
 public class Main {
-  /** The SDK elects its leader with the operator's one client, so Lease reads are marked one by one. */
-  static class LiveLeases implements Interceptor {
-    @Override
-    public void before(BasicBuilder builder, HttpRequest request, RequestTags tags) {
-      if (request.uri().getPath().startsWith("/apis/coordination.k8s.io/")) {
-        builder.setHeader("Cache-Control", "no-cache");
-      }
-    }
-  }
-
   public static void main(String[] args) {
-    var cached = new KubernetesClientBuilder()
-        .withHttpClientBuilderConsumer(http -> http.addOrReplaceInterceptor("live-leases", new LiveLeases()))
-        .build();
+    var cached = new KubernetesClientBuilder().build();
     var live = new KubernetesClientBuilder().withConfig(Config.autoConfigure("live")).build();
 
     var election = LeaderElectionConfigurationBuilder.aLeaderElectionConfiguration(GreetingReconciler.NAME)
