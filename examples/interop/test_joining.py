@@ -102,7 +102,8 @@ def test_a_controller_makes_each_child_once(library, crd, api, tenancy, start_po
         time.sleep(_REPEATS)
         made = late.children_of("new")
         assert (late.children_of("old"), len(made)) == (["old-earlier"], 1)
-        assert (at_join := relay.refusals) > 0
+        at_join = relay.refusals
+        assert at_join > 0
 
         relay.late_plural = "greetings"
         tenancy.leave(late.namespace)

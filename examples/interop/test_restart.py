@@ -1,6 +1,7 @@
-"""kube-scheduler's watches are mostly quiet. After a restart of the sidecar, all return to the cache."""
+"""kube-scheduler's watches are mostly quiet. After a restart, each returns to the cache at its next event."""
 
 import contextlib
+import itertools
 import json
 import time
 
@@ -9,16 +10,14 @@ import pytest
 from cachesvc.localcluster.binaries import DEFAULT_VERSION, cache_folder
 from cachesvc.localcluster.cluster import LocalCluster
 from cachesvc.localcluster.process import Process, free_ports
-from tests.support.audit import Audit, audit_flags
 from tests.support.client import Client
-from tests.support.faults import refusal
 from tests.support.objects import pod
 from tests.support.sidecar import Sidecar, isolated_env
 from tests.support.waiting import wait_until
 from tests.support.watching import Collection, changes_until
 
 PODS = "/api/v1/namespaces/default/pods"
-ROOM = {"cpu": "4", "memory": "8Gi", "pods": "10"}
+ROOM = {"cpu": "4", "memory": "8Gi", "pods": "110"}
 
 
 def scheduler_of(cluster):
@@ -43,9 +42,13 @@ def kubeconfig_for(address, folder):
     return path
 
 
+def watchers_of(sidecar):
+    return sidecar.get("/cachesvc/v1/watchers").ok().json["items"]
+
+
 def cached_watches(sidecar):
     """The paths of all watches, once none is forwarded."""
-    watchers = sidecar.get("/cachesvc/v1/watchers").ok().json["items"]
+    watchers = watchers_of(sidecar)
     assert [each["path"] for each in watchers if not each["cached"]] == []
     return sorted(each["path"] for each in watchers)
 
@@ -61,7 +64,7 @@ def test_schedulers_watches_return_to_the_cache_after_a_restart(tmp_path, declar
     config = {"tlsListen": address, "clientDir": str(mounted), "tlsDir": str(tmp_path / "tls")}
     config |= {"allowWrites": True, "onDemand": ["*"]}
     with contextlib.ExitStack() as stack:
-        cluster = stack.enter_context(LocalCluster(tmp_path, audit_flags(tmp_path)))
+        cluster = stack.enter_context(LocalCluster(tmp_path))
         api = Client.admin_of(cluster)
         api.post("/api/v1/nodes", {"metadata": {"name": "n"}, "status": {"allocatable": ROOM}}).ok()
         api.patch("/api/v1/nodes/n", {"spec": {"taints": None}}).ok()
@@ -90,31 +93,19 @@ def test_schedulers_watches_return_to_the_cache_after_a_restart(tmp_path, declar
         first.stop()
         # The new informers then begin at a version that no watch has reached.
         api.post("/api/v1/namespaces/default/configmaps", {"metadata": {"name": "meanwhile"}}).ok()
-        audit, began = Audit(cluster), time.monotonic()
         second = stack.enter_context(Sidecar(tmp_path / "second", cluster.kubeconfig, config))
-        wait_until(lambda: cached_watches(second) == watches, timeout=90, interval=0.25)
-        seconds = time.monotonic() - began
+        wait_until(lambda: sorted(each["path"] for each in watchers_of(second)) == watches, timeout=90)
+        assert second.metric("cachesvc_reads_total", verb="watch", result="miss") > len(watches) / 2
 
-        forwarded = second.metric("cachesvc_reads_total", verb="watch", result="miss")
-        print(f"{len(watches)} watches, {forwarded:.0f} of them forwarded, were cached after {seconds:.1f} s")
-        assert seconds < 90
-        assert forwarded > len(watches) / 2
+        def has_moved_at_its_event():
+            assert_schedules(api, f"p{next(numbers)}")
+            return all(each["cached"] for each in watchers_of(second) if each["path"].endswith("/pods"))
+
+        numbers = itertools.count()
+        wait_until(has_moved_at_its_event, timeout=90, interval=1)
         assert second.metric("cachesvc_reads_total", verb="list") == 0
-        wait_until(lambda: len(audit.open_watches()) == len(second.informers()))
         assert_schedules(api, "after")
     assert "Traceback" not in first.log + second.log
-
-
-def test_quiet_watch_moves_though_its_version_was_compacted(api, hop, start_behind_hop, new_namespace):
-    pods, sidecar = Collection(api, "v1/pods", new_namespace()), start_behind_hop()
-    hop.on(lambda seen: seen.query.get("resourceVersionMatch") == "Exact", answer=refusal(410))
-    with sidecar.watch(pods.watch_url(resourceVersion=pods.create("a"))) as watch:
-        new_namespace()
-        pods.cache_in(sidecar)
-        wait_until(lambda: cached_watches(sidecar), timeout=90)
-        pods.create("b")
-        changes_until(watch, "b")
-        assert watch.summary == [("ADDED", "b")]
 
 
 def test_watch_that_only_gets_additions_moves_and_then_follows_its_informer(api, start_sidecar, namespace):
@@ -145,6 +136,10 @@ def test_watch_of_all_namespaces_never_moves_into_a_merged_view(api, start_sidec
     ):
         entry = {"resource": "v1/pods", "namespaces": [namespace], "allNamespaces": "merge"}
         sidecar.write_config({"resources": [entry]})
-        wait_until(lambda: sidecar.metric("cachesvc_forwarded_watches") == 1, timeout=90)
+        names = (f"p{number}" for number in itertools.count())
+        wait_until(
+            lambda: member.create(next(names)) and sidecar.metric("cachesvc_forwarded_watches") == 1,
+            interval=0.5,
+        )
         Collection(api, "v1/pods", "default").create(namespace)
         assert changes_until(wide, namespace)

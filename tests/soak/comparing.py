@@ -4,6 +4,7 @@ import time
 
 from tests.soak.kinds import SELECTORS
 from tests.soak.stage import TIMEOUT
+from tests.soak.watchers import PROGRAM
 from tests.soak.writes import live_objects
 from tests.support.managed import CACHED_ONLY
 from tests.support.mirror import by_name, differences
@@ -31,6 +32,7 @@ class Comparison:
             for watcher in filter(self._may_have_old_bodies, watchers):
                 watcher.list_again()
         wait_until(self._covered_watches_are_cached, TIMEOUT, interval=0.2)
+        self._check_plain_reads()
         stage.writer.journal.clear()
         self._last_at, self._checked = began, marks
 
@@ -39,8 +41,19 @@ class Comparison:
         watches = stage.sidecar.get("/cachesvc/v1/watchers").ok().json["items"]
         forwarded = [each["path"] for each in watches if each["userAgent"] == "soak" and not each["cached"]]
         uncovered = sum(not stage.scopes.covers(it.collection, it.selector) for it in stage.watchers.values())
+        if len(forwarded) > uncovered:  # A quiet watch moves only at its next event.
+            for collection in stage.collections:
+                stage.writer.mark(collection)
         assert len(forwarded) <= uncovered, f"not all have moved to the cache: {forwarded}"
         return True
+
+    def _check_plain_reads(self):
+        """Those of the program that watches are live."""
+        for collection in self._stage.written:
+            path = f"{collection.path}/mark-red"
+            read = self._stage.sidecar.get(path, PROGRAM).ok()
+            assert (read.outcome, read.json) == ("live", self._stage.api.get(path).ok().json), path
+            self._stage.counts["live reads of a program that watches"] += 1
 
     def _agree(self, collection, mark, watchers):
         stage = self._stage

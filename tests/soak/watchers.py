@@ -14,6 +14,8 @@ from tests.support.mirror import Mirror
 from tests.support.versions import version_of
 from tests.support.watching import STREAMING_LIST
 
+# Without a name of its own, a forwarded watch looks like the informer's to the hop.
+PROGRAM = {"User-Agent": "soak"}
 _PAUSE = 0.2
 # A relist that was asked for this long before a cut may have been on its way to the client.
 _RELIST_REACH = 10
@@ -97,7 +99,9 @@ class Watcher(Follower):
                 if self._mirror:
                     self._watch({"resourceVersion": self._mirror.version})
                 elif not (self._habits.streams and self._watch(STREAMING_LIST)):
-                    listed = self._stage.sidecar.get(self.collection.url(self.selector))
+                    # Under that name a list is live, since the others' watches are open.
+                    headers = PROGRAM if self._slot % 4 == 3 else None
+                    listed = self._stage.sidecar.get(self.collection.url(self.selector), headers)
                     if listed.status == 200:
                         self._begin(listed.json, listed.outcome)
                 self._stopped.wait(_PAUSE)
@@ -116,8 +120,7 @@ class Watcher(Follower):
         params = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": self._habits.timeout or 3600}
         with contextlib.closing(self._stage.sidecar.connect(timeout=None)) as connection:
             url = self.collection.url(self.selector, **params, **start)
-            # Without one of its own, a forwarded watch looks like the informer's to the hop.
-            connection.request("GET", url, headers={"User-Agent": "soak"})
+            connection.request("GET", url, headers=PROGRAM)
             self._socket = connection.sock
             with contextlib.suppress(ConnectionError, http.client.IncompleteRead):
                 response = connection.getresponse()
