@@ -17,7 +17,7 @@ class Origin(Struct, frozen=True, gc=False):
     version: int
     age: int  # In seconds.
     disconnected: bool
-    # What a merged view lacks, or shows stale.
+    # The apiserver's own, and which members a merged view shows stale.
     warnings: tuple[str, ...] = ()
 
 
@@ -74,3 +74,7 @@ class Pending(Struct):
     """The answer needs a wait, a request or long work. Nothing begins until it is awaited."""
 
     answer: Callable[[], Awaitable[Answer]]
+
+
+async def settled(answer: Answer | Pending) -> Answer:
+    return await answer.answer() if isinstance(answer, Pending) else answer

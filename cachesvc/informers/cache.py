@@ -4,7 +4,7 @@ from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted
+from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted, settled
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.record import record
 from cachesvc.informers.manager.declared import Added, NoRoomError
@@ -25,7 +25,7 @@ from cachesvc.informers.merged.reads import MergedReads
 from cachesvc.informers.merged.refusals import refusal
 from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reads import hits
-from cachesvc.informers.reads.confirming import confirm
+from cachesvc.informers.reads.confirming import confirm, refusal_of_update
 from cachesvc.informers.reads.decision import AwaitSync, Confirm, Serve
 from cachesvc.informers.reads.feeds import Feeds
 from cachesvc.informers.reads.fenced import FencedRead, Found
@@ -85,6 +85,8 @@ class Cache:
         decision = self._decider.decide(read, arrived)
         if type(decision) is Serve:
             return self._hit(read, decision, arrived)
+        if self._manager.may_come_to_merge(read):
+            return Pending(partial(self._resolve_after_discovery, read, arrived))
         if isinstance(decision, Forward | Reject) and not self._decider.may_become_hit(read, decision):
             return decision
         return Pending(partial(self._conclude, read, arrived))
@@ -99,6 +101,7 @@ class Cache:
             now = clock.now()
             for informer in self._registry.routes.concerned_by(resource, namespace_of(observation)):
                 record(informer, resource, observation, now)
+            self._views.record(resource, observation, now)
 
     def subscribe(self, entry: ResourceConfig) -> Feeds:
         """For one of the config's `entries`. Its receiver must run it."""
@@ -110,13 +113,17 @@ class Cache:
         """For a namespace that has just entered or left a merged view."""
         return self._views.pauses.refusal_of(Write(method, target, content_type), clock.now())
 
+    async def refusal_of_update(self, read: Read, update: bytes) -> Status | None:
+        """409 for a PUT that would erase a field which a pruned event hid."""
+        return await refusal_of_update(read, update, self._registry)
+
     def catch_up_with_cluster(self) -> None:
         """From now on, every read shows all that anyone has written so far."""
         fence_every_informer(self._registry)
 
     def follows(self, resource: Resource) -> bool:
         """True if an informer holds these objects, in whichever API version, so that `record` matters."""
-        return self._registry.routes.follow(resource)
+        return self._registry.routes.follow(resource) or bool(self._views.showing(resource))
 
     def has_informer_for(self, target: Target) -> bool:
         is_merged = not target.namespace and target.resource in self._views.by_resource
@@ -177,22 +184,31 @@ class Cache:
         self._manager.on_demand.note_use(read.target.resource)
         answer = self._merged.resolve(read, arrived)
         if isinstance(answer, Reject) and self._decider.may_start_informer(answer):
-            return Pending(partial(self._conclude, read, arrived))
+            return Pending(partial(self._start_view, read, arrived))
         return answer
 
     async def _resolve_after_names(self, read: Read) -> Answer:
         if not await self._opening.wait_for_names():
             return refusal(read, Reason.NOT_SYNCED, "the apiserver's discovery has not answered yet")
-        answer = self.resolve(read, clock.now())
-        return await answer.answer() if isinstance(answer, Pending) else answer
+        return await settled(self.resolve(read, clock.now()))
+
+    async def _resolve_after_discovery(self, read: Read, arrived: float) -> Answer:
+        if not await self._manager.merge_if_namespaced(read):
+            return refusal(read, Reason.NOT_SYNCED, "the apiserver's discovery has not answered")
+        if self._merged.concerns(read):
+            return await settled(self._merged.resolve(read, arrived))
+        return await self._conclude(read, arrived)
+
+    async def _start_view(self, read: Read, arrived: float) -> Answer:
+        await self._manager.on_demand.start_for(read)
+        return await settled(self._merged.resolve(read, arrived))
 
     async def _conclude(self, read: Read, arrived: float) -> Answer:
         # The event loop may have turned since the first decision, and the awaited event have come.
         first = self._decider.decide(read, arrived)
         final = await self._decider.conclude(read, first)
         if self._merged.concerns(read):  # The read may have started a view, or a reload may have.
-            answer = self._merged.resolve(read, arrived)
-            return await answer.answer() if isinstance(answer, Pending) else answer
+            return await settled(self._merged.resolve(read, arrived))
         return await self._answer(read, final)
 
     async def _after_sync(self, read: Read, accepted: AwaitSync) -> Answer | None:
@@ -202,8 +218,7 @@ class Cache:
     async def _answer(self, read: Read, final: Final) -> Answer:
         match final:
             case Serve():
-                hit = self._hit(read, final, clock.now())
-                return await hit.answer() if isinstance(hit, Pending) else hit
+                return await settled(self._hit(read, final, clock.now()))
             case AwaitSync(_, informer):
                 after_sync = partial(self._after_sync, read, final)
                 return WatchAccepted(hits.origin_of(informer, clock.now()), after_sync)

@@ -131,12 +131,6 @@ class ListWatch:
             raise
         return True
 
-    async def list_nothing(self, version: int, timeout: float) -> None:
-        """A round trip. Given a version, the apiserver first waits for its watch cache to reach that."""
-        selector = Selector(self.scope.selector.namespace, fields=self._names() or (Term(NAME, "-"),))
-        target = self._target(selector, **({"resourceVersion": version} if version else {}))
-        await self._list(Purpose.CONFIRM, target, metadata_only=True, timeout=timeout)
-
     async def server_version(self) -> ServerVersion:
         try:
             body = await self._upstream.fetch(Purpose.INFORMER, "/version", negotiation.JSON)

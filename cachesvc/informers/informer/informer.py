@@ -44,8 +44,6 @@ class Counts:
     relists: int = 0
     events: int = 0
     mismatches: int = 0
-    # The objects that its lookups have brought.
-    listed: int = 0
     dropped_watchers: int = 0
     watchers_awaiting_sync: int = 0
 

@@ -32,11 +32,6 @@ class Lag:
         self._measures: list[float] = []
         self._last_event_at = -math.inf
 
-    @property
-    def awaited_write(self) -> int:
-        """The version of a recent write whose event has not come, or 0."""
-        return next((mark.version for mark in reversed(self._marks) if mark.is_write), 0)
-
     def copy(self) -> "Lag":
         """For a successor, whose own watch will give it measures of its own."""
         lag = Lag()

@@ -13,14 +13,14 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.informer import State
 from cachesvc.informers.manager.held_selections import HeldSelections
-from cachesvc.informers.manager.meanings import Meanings
+from cachesvc.informers.manager.meanings import Meanings, may_be_custom
 from cachesvc.informers.manager.namespaces import NAMESPACES
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Selection
 from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.manager.vetting import Vetting
 from cachesvc.informers.manager.wants import Source, Want
-from cachesvc.kube import Scope
+from cachesvc.kube import Resource, Scope
 from cachesvc.kube.resources import ResourceName
 from cachesvc.upstream.discovery import Discovery
 
@@ -111,14 +111,14 @@ class Declared:
 
     def check_room(self, config: Config) -> None:
         """Raises ConfigError if this file would pass its maxInformers, beside the other sources."""
-        own = {scope.id for entry in config.entries for scope in self._scopes_of(entry)}
+        wants = (want for entry in config.entries for want in self._wants(entry, Source.FILE, ""))
+        own = {want.scope.id for want in wants if want.is_counted}
         if any(self.selection_of(entry).selector is not None for entry in config.entries):
             own.add(NAMESPACES.id)
-        # Members that do not fit are left out, which is no mistake in the file.
         others = {
             informer_id
             for informer_id, each in self._registry.registered.items()
-            if any(want.source is not Source.FILE and not want.selection for want in each.wants)
+            if any(want.source is not Source.FILE and want.is_counted for want in each.wants)
         } - own
         if len(own) + len(others) > config.max_informers:
             raise ConfigError(
@@ -137,7 +137,8 @@ class Declared:
             raise ConfigError(str(error)) from None
         is_plain = _needs_no_discovery(entry) and not entry.resource.other_reading
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._meanings.vet([entry]), _ADD_TIMEOUT / (8 if is_plain else 1))
+            async with asyncio.timeout(_ADD_TIMEOUT / (8 if is_plain else 1)):
+                await self._meanings.vet([entry])
         self._publish_new_meanings()
         if (selection := self.selection_of(entry, Source.API, holder)).entry.has_members:
             return self._add_selection(entry, selection)
@@ -168,6 +169,21 @@ class Declared:
             self._meanings.placed(entry), self._meanings.resource_of(entry.resource), source, holder
         )
 
+    def would_merge(self, resource: Resource) -> bool:
+        """True if an entry would merge this cluster-scoped resource, should its CRD become namespaced."""
+        entries = (
+            (*self._file, *(hold.entry for hold in self._all_holds())) if may_be_custom(resource) else ()
+        )
+        return any(
+            each.merges
+            and self._meanings.resource_of(each.resource).group_resource == resource.group_resource
+            for each in entries
+        )
+
+    def note_namespaced(self, resource: Resource) -> None:
+        self._meanings.note_namespaced(resource)
+        self._publish_new_meanings()
+
     def current_id(self, informer_id: str) -> str:
         if informer_id in self._registry.registered:
             return informer_id
@@ -175,10 +191,7 @@ class Declared:
         return next(renamed, informer_id)
 
     def _add_selection(self, entry: ResourceConfig, selection: Selection) -> Added:
-        limit, held = self._registry.config.max_informers, self.held_selections
-        needed = [*selection.named.values(), *([] if selection.selector is None else [NAMESPACES])]
-        if not self._registry.has_room_for(needed):
-            raise NoRoomError(f"this would exceed maxInformers ({limit}); remove some, or raise it")
+        held = self.held_selections
         if len(held) >= _MOST_HELD_SELECTIONS and not held.holds(entry, selection.holder):
             raise NoRoomError(f"there are already {len(held)} holds on selectors; remove some")
         held.add(entry, selection.holder)
@@ -205,6 +218,7 @@ class Declared:
                 trusts_absence=entry.not_found == "trust",
                 required=source is Source.FILE and not entry.optional,
                 may_be_forwarded=forwardable,
+                is_counted=not self._meanings.placed(entry).has_members,
                 plain_reads=entry.plain_reads,
             )
             for scope in self._scopes_of(entry)
@@ -237,21 +251,30 @@ class Declared:
         renamed = self._meanings.take_changes()
         if any(entry.resource in renamed for entry in self._file):
             self._publish_file()
-        if renamed:
-            self.tenants.replace(Source.API, self.held_selections.selections)
         if not renamed.isdisjoint(self._held_names):
             old = [hold for hold in self._all_holds() if hold.entry.resource in renamed]
-            new = [replace(it, want=self._wants(it.entry, Source.API, it.want.holder)[0]) for it in old]
-            self._update_holds(new, old)
+            self._update_holds([new for hold in old for new in self._renewed(hold)], old)
+        if renamed:
+            self.tenants.replace(Source.API, self.held_selections.selections)
+
+    def _renewed(self, hold: _Hold) -> list[_Hold]:
+        """Under its name's new meaning, by which `defaults` may give it namespaces or members."""
+        entry, holder = hold.entry, hold.want.holder
+        if self._meanings.placed(entry).has_members:
+            self.held_selections.add(entry, holder)
+            return []
+        parts = zip(self._parts_of(entry), self._wants(entry, Source.API, holder), strict=True)
+        return [replace(hold, entry=part, want=want) for part, want in parts]
 
     def _names_to_resolve(self) -> set[ResourceName]:
         missing = {it.scope.resource for it in self._registry.refused if it.health.state is State.MISSING}
         entries = (*self._file, *self.held_selections.entries)
         names = {entry.resource for entry in entries}
         # While such an entry has no member, no informer would find its resource missing.
-        selecting = {it.resource for it in entries if it.has_members and it.depends_on_being_namespaced}
+        lacking = {it.entry.resource for it, members in self.tenants.entries.items() if not members.wants}
+        selecting = {it.resource for it in entries if it.depends_on_being_namespaced} & lacking
         unsettled = self._meanings.unsettled(names.union(self._held_names), missing)
-        return unsettled | self._meanings.unresolved(selecting)
+        return unsettled | self._meanings.unconfirmed(selecting)
 
 
 def _needs_no_discovery(entry: ResourceConfig) -> bool:

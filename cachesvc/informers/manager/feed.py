@@ -5,9 +5,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.consistency.unknown_outcomes import Subject
-from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.informer.record import record
+from cachesvc.informers.manager.last_state import LastState, Stub
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Scope
@@ -49,10 +49,12 @@ class Feed:
         self.registry = registry
         self.scope = scope
         # As the handler has been told. They are the store's own objects, so each costs only a reference.
+        # Once the informer has dropped them, they may become `Stub`s.
         self.told: dict[str, StoredObject] = {}
         self.has_synced = self.has_left = False
         self.subscription: Subscription | None = None
         self.wire_format: WireFormat | None = None
+        self.last_state = LastState(self._note_news)
         self._on_news = on_news
         self._host: Informer | None = None
         self._shares_with = self._reached = 0
@@ -74,13 +76,6 @@ class Feed:
         return self.has_synced and (host := self.host) is not None and _may_serve(host)
 
     @property
-    def blocks_every_read(self) -> bool:
-        if not (self.is_readable and (host := self.host)):
-            return True
-        whole = (Subject(self.scope.selector.namespace), Subject(""))
-        return host.fences.known.holds_every_read or any(host.fences.unknown.standing_at(clock.now(), whole))
-
-    @property
     def kind(self) -> str | None:
         """None if only discovery can tell."""
         host = self.host
@@ -93,12 +88,29 @@ class Feed:
             yield from self._attach(handle)
         if self.subscription:
             yield from self._tell(self.subscription, handle)
+        elif self.count_last_state():
+            yield from self.last_state.shrink(self.told)
         if (host := self.host) and id(host) != self._shares_with and host.health.may_serve:
             self._shares_with = id(host)
             yield from self._share_objects(host)
 
+    def count_last_state(self) -> bool:
+        """For a feed with no subscription. True if memory is too short to keep what it has told."""
+        found = self.registry.registered.get(self.scope.id)
+        if found is None or found.informer.replica is None:
+            self.last_state.count(self.told)
+        if found and found.informer.health.state is State.OVERSIZED:
+            self.last_state.give_way()
+        return self.last_state.must_shrink
+
+    def forget(self) -> None:
+        """Drops what it has told. Its next load is a first one."""
+        self.told, self.has_synced = {}, False
+        self.last_state.close()
+
     def detach(self) -> None:
         """An ended subscription would keep its informer's history alive."""
+        self.last_state.close()
         if subscription := self.subscription:
             self._reached, self.subscription, self._host = subscription.version, None, None
             subscription.end()
@@ -140,6 +152,7 @@ class Feed:
         if (informer := serving_informer(self.registry, self.scope)) is None:
             return
         assert informer.replica and informer.schema
+        self.last_state.close()
         if informer.version < self._reached:
             # It may only be lagging, and then what it lacks has not been deleted.
             record(informer, self.scope.resource, Unknown(self.scope.selector.namespace), clock.now())
@@ -209,4 +222,4 @@ def _may_serve(informer: Informer) -> bool:
 
 def _are_same(old: StoredObject, new: StoredObject) -> bool:
     """An etcd restore may give one version to another state."""
-    return old is new or (old.version == new.version and old.body() == new.body())
+    return old is new or (old.version == new.version and (isinstance(old, Stub) or old.body() == new.body()))

@@ -5,15 +5,17 @@ import logging
 from collections.abc import Coroutine
 
 from cachesvc.config.schema import Config
-from cachesvc.informers.informer import State
+from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.manager.declared import Declared
-from cachesvc.informers.manager.on_demand_members import OnDemandMembers
+from cachesvc.informers.manager.on_demand import DISCOVERY_TIMEOUT, OnDemand
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selector_status import SelectorStatus
 from cachesvc.informers.manager.verifying import verify_now_and_then
 from cachesvc.informers.manager.wants import Registration, Source
+from cachesvc.kube import MalformedError, Read, Resource
 from cachesvc.upstream.client import Upstream
-from cachesvc.upstream.discovery import Discovery
+from cachesvc.upstream.discovery import Discovery, NotServedError, check_cacheable
+from cachesvc.upstream.errors import UpstreamError
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +30,9 @@ class Manager:
         self.discovery = Discovery(upstream)
         self.declared = Declared(self.registry, self.discovery)
         self.tenants = self.declared.tenants
-        self.on_demand = OnDemandMembers(self.registry, self.discovery, self.tenants)
+        self.on_demand = OnDemand(self.registry, self.discovery, self.tenants)
         self._was_ready = False
+        self.registry.shared.survey_listeners.append(self._note_survey)
 
     def chores(self) -> list[Coroutine[None, None, None]]:
         declared = self.declared.run(self.registry.config.entries)
@@ -52,8 +55,35 @@ class Manager:
             if state is not State.SYNCED:
                 optional = "" if each.is_required else " (not required)"
                 lines.append(f"{each.scope}{optional} is {state}{f': {error}' if error else ''}")
-        left_out = sorted(set().union(*(each.left_out for each in self.tenants.entries.values())))
-        return [*lines, *(f"the namespace {name} is left out: maxInformers is reached" for name in left_out)]
+        errors = (f"{it.selection.scope}: {it.error}" for it in self.tenants.entries.values() if it.error)
+        return [*lines, *errors]
+
+    def may_come_to_merge(self, read: Read) -> bool:
+        """For a read that no view takes. True if discovery must say first whether it may be forwarded."""
+        target = read.target
+        if target.namespace or target.name:
+            return False
+        informers = self.registry.routes.find(target.resource, "").informers
+        if any(each.health.state is State.SYNCED for each in informers):
+            return False
+        is_unclaimed = all(self.on_demand.has_started(each.scope) for each in informers)
+        return self.declared.would_merge(target.resource) or (
+            is_unclaimed and self.on_demand.would_merge(target.resource)
+        )
+
+    async def merge_if_namespaced(self, read: Read) -> bool:
+        """False if discovery gave no answer."""
+        try:
+            async with asyncio.timeout(DISCOVERY_TIMEOUT):
+                check_cacheable(info := await self.discovery.describe(read.target.resource), "")
+        except NotServedError:
+            return True
+        except (UpstreamError, MalformedError, TimeoutError):
+            return False
+        if info.namespaced:
+            self._note_namespaced(info.resource)
+            await self.on_demand.start_for(read)
+        return True
 
     def find(self, informer_id: str) -> Registration | None:
         return self.registry.registered.get(self.declared.current_id(informer_id))
@@ -77,6 +107,15 @@ class Manager:
         self.declared.release_selection(status.id, holder)
         if holder is None:
             self.on_demand.stop_entry(status.id)
+
+    def _note_survey(self, informer: Informer) -> None:
+        if informer.schema and informer.schema.namespaced and not informer.scope.selector.namespace:
+            self._note_namespaced(informer.scope.resource)
+
+    def _note_namespaced(self, resource: Resource) -> None:
+        """If it was cluster-scoped before, the defaults about namespaces have passed it by."""
+        self.declared.note_namespaced(resource)
+        self.on_demand.note_namespaced(resource)
 
     def _lacks_memory(self) -> bool:
         """For a queue's source or a merged view. Unlike an outage, that needs someone to act."""

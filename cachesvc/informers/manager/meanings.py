@@ -1,12 +1,15 @@
 """What the entries' resource names mean on this cluster, as far as discovery has said."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
 from cachesvc.upstream.discovery import Discovery, NotServedError
+
+_TRUSTED_FOR = 60.0
 
 
 class Meanings:
@@ -15,6 +18,7 @@ class Meanings:
         self._resolved: dict[ResourceName, ResourceInfo] = {}
         self._taken: dict[ResourceName, ResourceInfo] = {}
         self._asked_at: dict[ResourceName, float] = {}
+        self._resolved_at: dict[ResourceName, float] = {}
 
     def resource_of(self, name: ResourceName) -> Resource:
         return info.resource if (info := self._resolved.get(name)) else name.best_guess
@@ -28,8 +32,23 @@ class Meanings:
         before, self._taken = self._taken, dict(self._resolved)
         return {name for name, info in self._resolved.items() if before.get(name) != info}
 
-    def unresolved(self, names: set[ResourceName]) -> set[ResourceName]:
-        return names - self._resolved.keys()
+    def note_namespaced(self, resource: Resource) -> None:
+        """A cluster-scoped CRD may have been made again."""
+        for name, info in self._resolved.items():
+            if info.resource.group_resource == resource.group_resource and not info.namespaced:
+                self._resolved[name] = replace(info, namespaced=True)
+
+    def unconfirmed(self, names: set[ResourceName]) -> set[ResourceName]:
+        """Of names for which no informer runs, and so none would notice a change of their CRD."""
+        self._resolved_at = {name: at for name, at in self._resolved_at.items() if name in self._resolved}
+        return {
+            name
+            for name in names
+            if name not in self._resolved
+            or (
+                may_be_custom(self.resource_of(name)) and clock.now() - self._resolved_at[name] > _TRUSTED_FOR
+            )
+        }
 
     def unsettled(self, names: set[ResourceName], missing: set[Resource]) -> set[ResourceName]:
         """Those that a CRD or its versions may give another meaning. Forgets all but `names`."""
@@ -62,7 +81,13 @@ class Meanings:
     async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
         answers = await self._discovery.resolve_all(names)
         self._resolved |= {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
+        self._resolved_at |= dict.fromkeys(answers, clock.now())
         return answers
+
+
+def may_be_custom(resource: Resource) -> bool:
+    """A CRD's group must have a dot."""
+    return "." in resource.group
 
 
 def check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:

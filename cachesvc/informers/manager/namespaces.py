@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.feed import Feed, Update
+from cachesvc.informers.manager.feed import Feed, Update, serving_informer
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Selection
 from cachesvc.informers.manager.wants import Want
 from cachesvc.kube import Resource, Scope, Selector
+from cachesvc.kube.wire import parse_envelope
 
 NAMESPACES = Scope(Resource("", "v1", "namespaces"), metadata_only=True)
 
@@ -17,14 +18,17 @@ class Namespaces:
         self._registry = registry
         self._on_news = on_news
         self._wants: set[Want] = set()
-        self._feed = Feed(registry, NAMESPACES, lambda _: on_news())
+        self.feed = Feed(registry, NAMESPACES, lambda _: on_news())
         # The highest version that it has seen, which is the cluster's at some time since the start.
         self.version = 0
+        self.terminating: set[str] = set()
+        # Those of them in which the sidecar has lost its rights, and so will hear of nothing more.
+        self.abandoned: set[str] = set()
 
     @property
     def are_known(self) -> bool:
         """Once true, it stays so in an outage: an error never takes a member away."""
-        return self._feed.has_synced
+        return self.feed.has_synced
 
     @property
     def informer(self) -> Informer | None:
@@ -32,11 +36,18 @@ class Namespaces:
         return found.informer if found else None
 
     @property
+    def has_news(self) -> bool:
+        """Its informer has more than `catch_up` has told."""
+        if (subscription := self.feed.subscription) and not subscription.ended:
+            return not subscription.caught_up
+        return bool(self._wants and serving_informer(self._registry, NAMESPACES))
+
+    @property
     def names(self) -> Iterable[str]:
-        return self._feed.told
+        return self.feed.told
 
     def matches(self, selector: Selector | None, name: str) -> bool:
-        stored = self._feed.told.get(name)
+        stored = None if name in self.abandoned else self.feed.told.get(name)
         return selector is not None and stored is not None and selector.matches(stored)
 
     def serve(self, selections: Iterable[Selection]) -> None:
@@ -55,19 +66,26 @@ class Namespaces:
         }
         if wants != self._wants:
             if not wants:
-                self._feed.detach()
-                self._feed = Feed(self._registry, NAMESPACES, lambda _: self._on_news())
+                self.feed.detach()
+                self.terminating, self.abandoned = set(), set()
+                self.feed = Feed(self._registry, NAMESPACES, lambda _: self._on_news())
             before, self._wants = self._wants, wants
             self._registry.update(wants - before, before - wants)
 
     def catch_up(self, on_change: Callable[[str], None]) -> Iterator[None]:
         def handle(update: Update) -> Iterable[None]:
-            old, new = update.old, update.new
-            if not (old and new and old.labels == new.labels):
-                on_change(update.key)
+            name, old, new = update[:3]
+            is_same = old and new and old.uid == new.uid
+            if not is_same:
+                self.terminating.discard(name)
+                self.abandoned.discard(name)
+            if new and parse_envelope(new.body()).metadata.deletion_timestamp:
+                self.terminating.add(name)
+            if not (old and new and is_same and old.labels == new.labels):
+                on_change(name)
             return ()
 
         if self._wants:
-            yield from self._feed.catch_up(handle)
-            if self._feed.subscription:
-                self.version = self._feed.subscription.version
+            yield from self.feed.catch_up(handle)
+            if self.feed.subscription:
+                self.version = self.feed.subscription.version

@@ -1,4 +1,7 @@
-"""Starts informers for the reads that `onDemand` allows, and stops them when they fall idle."""
+"""Starts informers for the reads that `onDemand` allows, and stops them when they fall idle.
+
+Under `defaults` that select or merge namespaces, a read of a namespaced resource starts a whole entry.
+"""
 
 import asyncio
 import logging
@@ -9,7 +12,10 @@ from fnmatch import fnmatchcase
 
 from cachesvc import clock
 from cachesvc.config.schema import ResourceConfig
+from cachesvc.informers.informer import State
 from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.selections import Members, Selection
+from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.kube import Form, MalformedError, Read, Scope, Selector, Verb
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource
@@ -18,7 +24,7 @@ from cachesvc.upstream.errors import UnreachableError, UpstreamError
 
 log = logging.getLogger(__name__)
 
-IDLE_SECONDS = 600.0
+_IDLE_SECONDS = 600.0
 _SWEEP_INTERVAL = 5.0
 DISCOVERY_TIMEOUT = 2.0
 _MOST_POSTPONED = 128
@@ -32,10 +38,14 @@ def is_allowed(resource: Resource, patterns: Iterable[str]) -> bool:
 
 
 class OnDemand:
-    def __init__(self, registry: Registry, discovery: Discovery) -> None:
+    def __init__(self, registry: Registry, discovery: Discovery, tenants: Tenants) -> None:
         self._registry = registry
         self._discovery = discovery
+        self._tenants = tenants
         self._needed_at: dict[Scope, float] = {}
+        # The whole entries, and when their resources were last read.
+        self._selections: list[Selection] = []
+        self._read_at: dict[Resource, float] = {}
         # Both are emptied at each sweep. The second spares discovery a request for each hopeless read.
         self._recent: dict[tuple[Resource, str, Form | None], Read] = {}
         self._declined: set[Scope] = set()
@@ -48,64 +58,58 @@ class OnDemand:
         """For each read that meets an informer."""
         if self._needed_at:
             self._recent[read.target.resource, read.target.namespace, read.form] = read
+        if self._read_at:
+            self.note_use(read.target.resource)
+
+    def note_use(self, resource: Resource) -> None:
+        if resource in self._read_at:
+            self._read_at[resource] = clock.now()
+
+    def note_namespaced(self, resource: Resource) -> None:
+        """An informer from when the resource was cluster-scoped would hold more than `defaults` allow."""
+        self._namespaced_at[resource] = clock.now()
+        if not self._registry.config.defaults.is_cluster_wide:
+            self._declined = {each for each in self._declined if each.resource != resource}
+            for scope in [each for each in self._needed_at if each.resource == resource]:
+                if not scope.selector.namespace:
+                    self.stop(scope)
+
+    def would_merge(self, resource: Resource) -> bool:
+        """True if a read of all namespaces would start a merged view, should the resource be namespaced."""
+        config = self._registry.config
+        return (
+            config.defaults.merges
+            and is_allowed(resource, config.on_demand)
+            and _is_well_formed(Scope(resource))
+        )
 
     def has_started(self, scope: Scope) -> bool:
         return scope in self._needed_at
 
     async def start_for(self, read: Read) -> None:
-        registry, resource, namespace = self._registry, read.target.resource, read.target.namespace
-        if not is_allowed(resource, registry.config.on_demand):
+        config, resource, namespace = self._registry.config, read.target.resource, read.target.namespace
+        if not is_allowed(resource, config.on_demand):
             return
-        need = Scope(resource, Selector(namespace), metadata_only=needs_only_metadata(read.scope))
-        if need.id in registry.registered or need in self._declined:
+        need = Scope(resource, Selector(namespace), metadata_only=_needs_only_metadata(read.scope))
+        if need in self._declined or not (_is_well_formed(need) and self._may_help(read, need)):
             return
-        if not is_well_formed(need) or not registry.has_room_for([need]):
-            return
-        # Discovery is not asked if `defaults` rules the read out whatever the answer.
-        is_namespaced = namespace or clock.now() - self._namespaced_at.get(resource, -math.inf) < IDLE_SECONDS
-        possible = (True,) if is_namespaced else (True, False)
-        if not any(self._within_defaults(read, each, need.metadata_only) for each in possible):
-            self._declined.add(need)
-            return
-        try:
-            async with asyncio.timeout(DISCOVERY_TIMEOUT):
-                info = await self._discovery.describe(resource)
-            check_cacheable(info, namespace)
-        except (UpstreamError, MalformedError, TimeoutError) as error:
-            self._declined.add(need)
-            is_unanswered = isinstance(error, UnreachableError | TimeoutError)
-            if is_unanswered and read.verb is Verb.WATCH and len(self._postponed) < _MOST_POSTPONED:
-                self._postponed[need] = read
-            return
-        if info.namespaced:
-            self._namespaced_at[resource] = clock.now()
+        is_namespaced = await self._is_namespaced(read, need)
         # A name without a namespace is a malformed read, not a wish to cache the whole cluster.
-        if info.namespaced and read.target.name and not namespace:
+        if is_namespaced is None or (is_namespaced and read.target.name and not namespace):
             return
-        scope = self._within_defaults(read, info.namespaced, need.metadata_only)
-        if scope is None or scope.id in registry.registered:
-            self._declined.add(need)
-        elif registry.has_room_for([scope]):
-            log.info("a read starts %s on demand", scope)
-            self._needed_at[scope] = clock.now()
-            registry.update(add=[Want(scope, Source.ON_DEMAND)])
-
-    def _within_defaults(self, read: Read, namespaced: bool, metadata_only: bool) -> Scope | None:
-        """None if no informer that `defaults` allows could answer the read."""
-        keys = {"resource": str(read.target.resource), "metadataOnly": metadata_only}
-        try:
-            entry = ResourceConfig.model_validate(keys).with_defaults(self._registry.config.defaults)
-        except ValueError:  # The path names nothing that could be configured.
-            return None
-        entry, namespace = entry.for_resource(namespaced), read.target.namespace
-        scope = entry.scope_in(read.target.resource, namespace)
-        if scope is None or (entry.namespaces and namespace not in entry.namespaces):
-            return None
-        return scope if read.verb is Verb.GET or scope.selector.covers(read.selector) else None
+        if is_namespaced and self._registry.config.defaults.has_members:
+            self._start_entry(read, need)
+        else:
+            self._start_scope(read, need, is_namespaced)
 
     def stop(self, scope: Scope) -> None:
         if self._needed_at.pop(scope, None) is not None:
             self._registry.update(remove=[Want(scope, Source.ON_DEMAND)])
+
+    def stop_entry(self, selection_id: str) -> None:
+        self._selections = [each for each in self._selections if each.id != selection_id]
+        self._read_at = {each.resource: self._read_at[each.resource] for each in self._selections}
+        self._tenants.replace(Source.ON_DEMAND, self._selections)
 
     async def run(self) -> None:
         while True:
@@ -119,6 +123,7 @@ class OnDemand:
 
     def sweep(self, now: float) -> Iterator[None]:
         self._declined.clear()
+        self._sweep_entries(now)
         if not self._needed_at:
             return
         needs, self._recent = [read.scope for read in self._recent.values()], {}
@@ -133,10 +138,108 @@ class OnDemand:
             yield
         for scope in list(self._needed_at):
             allowed = is_allowed(scope.resource, self._registry.config.on_demand)
-            if now - self._needed_at.get(scope, now) > IDLE_SECONDS or not allowed:
+            if now - self._needed_at.get(scope, now) > _IDLE_SECONDS or not allowed:
                 log.info("%s is no longer in demand", scope)
                 self.stop(scope)
             yield
+
+    def _may_help(self, read: Read, need: Scope) -> bool:
+        """Discovery is not asked if `defaults` rules the read out whatever the answer."""
+        if self._registry.config.defaults.has_members:
+            return True
+        if need.id in self._registry.registered or not self._registry.has_room_for([need]):
+            return False
+        is_namespaced = need.selector.namespace or self._was_namespaced(need.resource, _IDLE_SECONDS)
+        possible = (True,) if is_namespaced else (True, False)
+        if not (may_help := any(self._within_defaults(read, need, each) for each in possible)):
+            self._declined.add(need)
+        return may_help
+
+    def _was_namespaced(self, resource: Resource, within: float) -> bool:
+        return clock.now() - self._namespaced_at.get(resource, -math.inf) < within
+
+    async def _is_namespaced(self, read: Read, need: Scope) -> bool | None:
+        """None if it cannot be cached, or discovery did not say."""
+        if self._was_namespaced(need.resource, _SWEEP_INTERVAL):
+            return True
+        try:
+            async with asyncio.timeout(DISCOVERY_TIMEOUT):
+                info = await self._discovery.describe(need.resource)
+            check_cacheable(info, need.selector.namespace)
+        except (UpstreamError, MalformedError, TimeoutError) as error:
+            self._declined.add(need)
+            is_unanswered = isinstance(error, UnreachableError | TimeoutError)
+            if is_unanswered and read.verb is Verb.WATCH and len(self._postponed) < _MOST_POSTPONED:
+                self._postponed[need] = read
+            return None
+        if info.namespaced:
+            self._namespaced_at[need.resource] = clock.now()
+        return info.namespaced
+
+    def _entry_for(self, need: Scope) -> ResourceConfig | None:
+        keys = {"resource": str(need.resource), "metadataOnly": need.metadata_only}
+        try:
+            return ResourceConfig.model_validate(keys).with_defaults(self._registry.config.defaults)
+        except ValueError:  # The path names nothing that could be configured.
+            return None
+
+    def _within_defaults(self, read: Read, need: Scope, namespaced: bool) -> Scope | None:
+        """None if no informer that `defaults` allows could answer the read."""
+        if (entry := self._entry_for(need)) is None:
+            return None
+        entry, namespace = entry.for_resource(namespaced), need.selector.namespace
+        scope = entry.scope_in(need.resource, namespace)
+        if scope is None or (entry.namespaces and namespace not in entry.namespaces):
+            return None
+        return scope if read.verb is Verb.GET or scope.selector.covers(read.selector) else None
+
+    def _start_scope(self, read: Read, need: Scope, namespaced: bool) -> None:
+        scope = self._within_defaults(read, need, namespaced)
+        if scope is None or scope.id in self._registry.registered or not self._registry.has_room_for([scope]):
+            self._declined.add(need)
+        else:
+            log.info("a read starts %s on demand", scope)
+            self._needed_at[scope] = clock.now()
+            self._registry.update(add=[Want(scope, Source.ON_DEMAND)])
+
+    def _start_entry(self, read: Read, need: Scope) -> None:
+        if (entry := self._entry_for(need)) is None:
+            return
+        selection, namespaces = Selection(entry, need.resource, Source.ON_DEMAND), self._tenants.namespaces
+        helps = entry.merges
+        if namespace := read.target.namespace:
+            is_unknown = selection.selector is not None and not namespaces.are_known
+            helps = (
+                is_unknown
+                or namespace in selection.named
+                or namespaces.matches(selection.selector, namespace)
+            )
+        if helps and not any(each.scope.covers(selection.scope) for each in self._selections):
+            log.info("a read starts %s on demand, in each member namespace", selection.scope)
+            self._selections.append(selection)
+            self._read_at[need.resource] = clock.now()
+            self._tenants.replace(Source.ON_DEMAND, self._selections)
+
+    def _sweep_entries(self, now: float) -> None:
+        for selection in self._selections:
+            if self._has_watchers(self._tenants.entries[selection]):
+                self.note_use(selection.resource)
+        for selection in self._selections:
+            resource, wants = selection.resource, self._tenants.entries[selection].wants.values()
+            # Its CRD may come back cluster-scoped.
+            healths = (self._tenants.health_of(want.scope) for want in wants)
+            is_gone = any(each.state is State.MISSING and each.lasting_refusal for each in healths)
+            is_idle = now - self._read_at.get(resource, now) > _IDLE_SECONDS
+            if is_gone or is_idle or not is_allowed(resource, self._registry.config.on_demand):
+                log.info("%s is no longer in demand", resource)
+                self.stop_entry(selection.id)
+
+    def _has_watchers(self, members: Members) -> bool:
+        """Of one member's namespace. A merged view has a subscription of its own to each."""
+        own = members.selection.entry.merges
+        found = (self._registry.registered[want.scope.id] for want in members.wants.values())
+        replicas = (each.informer.replica for each in found if not each.is_shared)
+        return any(each and len(each.broadcaster.subscriptions) > own for each in replicas)
 
     def _selector_needed(self, scope: Scope) -> Selector:
         """A GET names no shard, and keeps alive the informer that it started."""
@@ -148,7 +251,7 @@ class OnDemand:
             each
             for each in registered
             if self._selector_needed(each.scope).covers(need.selector)
-            and each.scope.metadata_only <= needs_only_metadata(need)
+            and each.scope.metadata_only <= _needs_only_metadata(need)
         ]
 
         def preference(each: Registration) -> tuple[bool, ...]:
@@ -159,11 +262,11 @@ class OnDemand:
             self._needed_at[needed] = now
 
 
-def needs_only_metadata(need: Scope) -> bool:
+def _needs_only_metadata(need: Scope) -> bool:
     return need.metadata_only and all(term.path.startswith("metadata.") for term in need.selector.fields)
 
 
-def is_well_formed(scope: Scope) -> bool:
+def _is_well_formed(scope: Scope) -> bool:
     group, version, plural = scope.resource
     labels = (version, plural, scope.selector.namespace or "all")
     return all(len(each) <= 63 and DNS_LABEL.fullmatch(each) for each in labels) and (

@@ -14,6 +14,7 @@ from cachesvc.informers.manager.handover import version_to_reach
 from cachesvc.informers.manager.running import Running
 from cachesvc.informers.manager.sharing import Progress, Sharing, must_linger
 from cachesvc.informers.manager.wants import Registration, Source, Want
+from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import Scope
 from cachesvc.memory import BUDGET
@@ -33,6 +34,8 @@ class Registry:
         self._running = Running(upstream)
         self.routes, self.shared = self._running.routes, self._running.shared
         self._wants: dict[Scope, list[Want]] = {}
+        # The wanted scopes that count towards maxInformers.
+        self._counted: set[Scope] = set()
         self._sharing = Sharing()
         # These run only until a wider informer is ready to take over.
         self._lingering: set[Scope] = set()
@@ -48,12 +51,18 @@ class Registry:
     def refused(self) -> list[Informer]:
         return [self._running.by_scope[scope] for scope in self._sharing.refused]
 
+    def runs(self, informer: Informer) -> bool:
+        return self._running.by_scope.get(informer.scope) is informer
+
+    def reflector_of(self, informer: Informer) -> Reflector:
+        return self._running.reflectors[informer]
+
     def resolver_of(self, informer: Informer) -> Resolver:
         return self._running.reflectors[informer].resolver
 
     def has_room_for(self, scopes: Iterable[Scope]) -> bool:
-        new = {scope for scope in scopes if scope not in self._wants}
-        return not new or len(self._wants) + len(new) <= self.config.max_informers
+        new = set(scopes) - self._counted
+        return not new or len(self._counted) + len(new) <= self.config.max_informers
 
     def update(self, add: Iterable[Want] = (), remove: Iterable[Want] = ()) -> None:
         """Each added scope is registered when this returns."""
@@ -113,6 +122,7 @@ class Registry:
             (self._sharing.add if wants else self._sharing.remove)(scope)
             self._marked |= self._sharing.may_be_covered_by(scope)
         self._wants[scope] = wants
+        (self._counted.add if any(want.is_counted for want in wants) else self._counted.discard)(scope)
         if not wants:
             del self._wants[scope]
             if registration := self.registered.pop(scope.id, None):

@@ -11,6 +11,9 @@ from cachesvc.informers.manager.wants import Source, Want
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.labels import parse_labels
 
+# Each costs a watch for each entry, and a look whenever an entry changes.
+MOST_MEMBERS = 10_000
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -77,6 +80,7 @@ class Selection:
             trusts_absence=entry.not_found == "trust",
             may_be_forwarded=not (isinstance(entry, SourceConfig) or entry.merges),
             selection=self.id,
+            is_counted=False,
             plain_reads=entry.plain_reads,
         )
 
@@ -88,8 +92,10 @@ class Members:
         self.wants: dict[str, Want] = {}
         # Those of them that views and queues show.
         self.entered: set[str] = set()
-        # Selected, but past maxInformers.
-        self.left_out: set[str] = set()
+        # Those of the others that a merged view began with, until a refusal there has proved to last.
+        self.first: set[str] = set()
+        # Selected, but past the limit. They have no informer.
+        self.excess: set[str] = set()
         # Until its first members have entered, or have been waited for long enough.
         self.is_starting = True
         self.began = clock.now()
@@ -97,8 +103,33 @@ class Members:
         self.is_retired = False
 
     def includes(self, namespace: str) -> bool:
-        return namespace in self.wants or namespace in self.left_out
+        return namespace in self.wants or namespace in self.excess
 
     @property
     def waiting(self) -> set[str]:
-        return self.wants.keys() - self.entered
+        return self.wants.keys() - self.entered if len(self.wants) > len(self.entered) else set()
+
+    @property
+    def error(self) -> str | None:
+        if not self.excess:
+            return None
+        count = f"{len(self.wants) + len(self.excess):,} namespaces, and the limit is {MOST_MEMBERS:,}"
+        return f"the entry selects {count}; narrow namespaceSelector, or divide them by shardSelector"
+
+    def add(self, namespace: str) -> Want | None:
+        """Returns its new want, if it gets one."""
+        if (want := self.selection.want_in(namespace)) is None:
+            return None
+        if len(self.wants) >= MOST_MEMBERS:
+            self.excess.add(namespace)
+            return None
+        self.excess.discard(namespace)
+        self.wants[namespace] = want
+        if self.is_starting and self.selection.entry.merges:
+            self.first.add(namespace)
+        return want
+
+    def remove(self, namespace: str) -> Want | None:
+        for each in (self.entered, self.first, self.excess):
+            each.discard(namespace)
+        return self.wants.pop(namespace, None)

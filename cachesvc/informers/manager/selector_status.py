@@ -45,18 +45,17 @@ class SelectorStatus:
     required: bool
     # Its first members have entered, but for those that are refused or late.
     has_started: bool
-    # Why the Namespaces cannot be followed.
+    # Why the Namespaces cannot be followed, or that too many are selected.
     error: str | None
+    is_over_limit: bool
     members: list[MemberStatus]
-    # Selected, but past maxInformers.
-    left_out: list[str]
     is_merged: bool
     view: ViewStatus | None = None
 
     @property
     def is_whole(self) -> bool:
         """Every namespace that it selects has entered."""
-        return self.has_started and not self.left_out and all(each.has_entered for each in self.members)
+        return self.has_started and not self.is_over_limit and all(each.has_entered for each in self.members)
 
     @property
     def refused(self) -> list[MemberStatus]:
@@ -81,6 +80,7 @@ def _status_of(alike: list[Members], tenants: Tenants) -> SelectorStatus:
         members.append(
             MemberStatus(namespace, want.scope.id, health.state, health.error, health.refused, has_entered)
         )
+    trouble = namespaces.health.error if namespaces and selection.selector is not None else None
     return SelectorStatus(
         id=selection.id,
         scope=selection.scope,
@@ -90,8 +90,8 @@ def _status_of(alike: list[Members], tenants: Tenants) -> SelectorStatus:
         holders=sorted({each.selection.holder for each in alike} - {""}),
         required=any(each.selection.is_required for each in alike),
         has_started=not all(each.is_starting for each in alike),
-        error=namespaces.health.error if namespaces and selection.selector is not None else None,
+        error=alike[0].error or trouble,
+        is_over_limit=bool(alike[0].excess),
         members=members,
-        left_out=sorted(set().union(*(each.left_out for each in alike)) - wants.keys()),
         is_merged=selection.entry.merges,
     )

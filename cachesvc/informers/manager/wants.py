@@ -29,6 +29,8 @@ class Want:
     may_be_forwarded: bool = True
     # The id of the entry with a selector or a merged view for whose sake it is wanted.
     selection: str = ""
+    # Towards maxInformers. An entry with members is bounded by memory instead.
+    is_counted: bool = True
     # What a read has started has no entry, so it follows `defaults`, across reloads too.
     plain_reads: PlainReads | None = None
 

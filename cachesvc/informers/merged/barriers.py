@@ -1,99 +1,179 @@
-"""What a merged read must wait for: its members' fences, and the minimum version that it names."""
+"""What one merged read waits for in each member: its fences, and proof that it is as fresh as was asked."""
 
-from weakref import WeakKeyDictionary
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from cachesvc.informers.consistency.fences import Barrier, Fences
-from cachesvc.informers.consistency.unknown_outcomes import Subject
-from cachesvc.informers.informer import Informer, State
+from cachesvc.informers.informer import Health, Informer
 from cachesvc.informers.manager.registry import Registry
-from cachesvc.kube import Selector
+from cachesvc.informers.manager.tenants import Tenants
+from cachesvc.informers.merged.survey import MEMBERSHIP, PATIENCE, Holdup, informers_of
+from cachesvc.informers.merged.view import View
+from cachesvc.informers.reads.waiting import EVENT_HEAD_START, LONGEST_WAIT
+from cachesvc.informers.reflector.resolver import Confirmation
+from cachesvc.kube import Read, Reason, Selector
+from cachesvc.kube.fields import NAME, NAMESPACE
+from cachesvc.store import Objects
+
+# A second watch loses no event, so it gets this long before a list takes its place.
+_RELIST_AFTER = 1.0
+# Lookups run a few at a time, so more than this in one round would only wait in line.
+_MOST_ASKED = 64
+# A second watch keeps its place among the lookups for a second.
+_MOST_OVERTAKEN = 4
 
 
-class Progress:
-    """What earlier reads have found out about members' informers."""
-
-    def __init__(self, registry: Registry) -> None:
-        # A consistent list showed no difference at this version. A reloaded informer starts afresh.
-        self.passed: WeakKeyDictionary[Fences, int] = WeakKeyDictionary()
-        self._registry = registry
-        # The barrier on which a read gave up, and its selector.
-        self._stuck: dict[Informer, tuple[Barrier, Selector]] = {}
-
-    def note_stuck(self, host: Informer, barrier: Barrier, selector: Selector) -> None:
-        self._stuck[host] = (barrier, selector)
-        self._registry.shared.lookups.set_aside(host.scope.resource, host.scope.selector.namespace)
-
-    def is_stuck(self, host: Informer) -> bool:
-        """Until it has passed the barrier on which a read gave up."""
-        if host not in self._stuck:
-            return False
-        so_far, selector = self._stuck[host]
-        # One that is no longer wanted may still run, until another can take over.
-        running = self._registry.routes.find(host.scope.resource, host.scope.selector.namespace).informers
-        if host in running and (barrier := _barrier_of(host, selector, so_far)):
-            self._stuck[host] = (barrier, selector)
-            return True
-        del self._stuck[host]
-        self._registry.shared.lookups.take_back(host.scope.resource, host.scope.selector.namespace)
-        return False
-
-    def tidy(self) -> None:
-        """No read waits for a stuck member, so none would ask on its behalf."""
-        for host in filter(self.is_stuck, list(self._stuck)):
-            self._registry.resolver_of(host).resolve(self._stuck[host][0].unknown, is_urgent=False)
+class _Wait(NamedTuple):
+    informer: Informer
+    fences: Fences
+    # None while it has yet to be confirmed.
+    barrier: Barrier | None
+    since: float
 
 
 class Barriers:
-    """For one read. Fences that are raised after it has arrived do not concern it."""
+    """Fences that are raised after the read has arrived do not concern it."""
 
-    def __init__(self, selector: Selector, least_version: int, arrived: float, progress: Progress) -> None:
-        self.held: dict[Informer, Barrier] = {}
+    def __init__(
+        self, view: View, tenants: Tenants, registry: Registry, read: Read, is_live: bool, arrived: float
+    ) -> None:
+        self.view = view
+        # By namespace: when the confirmations on which the read relies were asked for.
+        self.confirmed: dict[str, float] = {}
         # The highest version that a member or a consistent list has shown the cluster to have reached.
         self.reached = 0
-        self._selector = selector
-        self._least = least_version
+        self._tenants = tenants
+        self._registry = registry
+        self._read = read
+        self._is_live = is_live
         self._arrived = arrived
-        self._progress = progress
-        # Those that are behind the minimum version, and were given an unknown outcome to resolve.
-        self._asked: set[Informer] = set()
-        self._given_up: set[Informer] = set()
+        self._waits: dict[str, _Wait] = {}
+        self._passed: dict[str, Fences] = {}
 
-    def review(self, hosts: list[Informer], now: float) -> None:
-        """Leaves in `held` those of `hosts` that cannot answer yet."""
-        before, self.held = self.held, {}
-        for host in hosts if self._least else [each for each in hosts if each.fences.pending]:
-            so_far = before.get(host) or Barrier(self._arrived)
-            if host not in self._asked and self._is_behind(host):
-                if self._progress.is_stuck(host):  # Another fence would only put off its recovery.
-                    self.held[host] = so_far
-                    continue
-                self._asked.add(host)
-                host.fences.unknown.add(Subject(host.scope.selector.namespace), now)
-                so_far = Barrier(now)
-            if barrier := _barrier_of(host, self._selector_for(host), so_far):
-                self.held[host] = barrier
-            elif host in self._asked:
-                self._progress.passed[host.fences] = max(host.version, host.fences.known.highest)
-            self.reached = max(self.reached, host.version, host.fences.known.highest)
+    @property
+    def awaited(self) -> list[Informer]:
+        return [each.informer for each in self._waits.values()]
 
-    def may_be_healthy(self, host: Informer) -> bool:
-        is_stuck = host in self._given_up or self._progress.is_stuck(host)
-        return host.health.state is State.SYNCED and not is_stuck
+    def review(self, now: float) -> list[Holdup]:
+        before, self._waits = self._waits, {}
+        read, namespaces = self._read, self._tenants.namespaces.informer
+        is_plain = not (self._is_live or read.query.version or read.freshness.max_age is not None)
+        if is_plain and not self.view.has_fences and not (namespaces and len(namespaces.fences)):
+            return []
+        members = informers_of(self.view, self._tenants, read.selector)
+        return [holdup for each in members if (holdup := self._review(*each, before.get(each[0]), now))]
 
-    def give_up_on(self, host: Informer) -> None:
-        self._given_up.add(host)
-        self._progress.note_stuck(host, self.held[host], self._selector_for(host))
+    def hasten(self, now: float) -> None:
+        """Starts the requests that would end the wait."""
+        waits = [each for each in self._waits.values() if self._registry.runs(each.informer)]
+        late = [each for each in waits if each.barrier and each.barrier.version]
+        for informer, fences, barrier, since in waits[:_MOST_ASKED]:
+            if barrier is None:
+                self._registry.resolver_of(informer).confirm()
+            elif now - since >= EVENT_HEAD_START or not fences.unknown.events_would_resolve(barrier.unknown):
+                self._registry.resolver_of(informer).resolve(barrier.unknown)
+        for informer, fences, _, since in late[:_MOST_OVERTAKEN]:
+            if now - since >= LONGEST_WAIT:
+                self._registry.resolver_of(informer).catch_up(fences.known.highest)
+            if now - since >= _RELIST_AFTER:
+                self._registry.reflector_of(informer).relist()
 
-    def _selector_for(self, host: Informer) -> Selector:
-        return Selector() if host in self._asked else self._selector
+    def _review(
+        self, namespace: str, informer: Informer, health: Health, earlier: _Wait | None, now: float
+    ) -> Holdup | None:
+        fences = informer.fences
+        if reason := self._why_unconfirmed(namespace, informer, now):
+            if not self._is_refused(namespace, informer, health):
+                self._waits[namespace] = _Wait(informer, fences, None, now)
+                patience = 0 if self._read.freshness.only_if_cached else PATIENCE
+                return Holdup(
+                    namespace, reason, _with_cause("could not be confirmed in time", health), patience
+                )
+            # Only a read that sets its own limit fails for a refusal, or one tenant could stop all.
+            if self._read.freshness.live or self._is_too_old(informer, now):
+                return Holdup(
+                    namespace, Reason.TOO_STALE, _with_cause("is refused, so it may be stale", health)
+                )
+        self.reached = max(self.reached, informer.version, fences.known.highest)
+        if not len(fences) or self._passed.get(namespace) is fences:
+            return None
+        so_far, since = Barrier(self._arrived), now
+        if earlier and earlier.fences is fences and earlier.barrier:
+            so_far, since = earlier.barrier, earlier.since
+        is_refused = self._is_refused(namespace, informer, health)
+        barriers = (
+            self._barrier(fences, *each, so_far, is_refused) for each in self._selections(namespace, informer)
+        )
+        if (barrier := next(filter(None, barriers), None)) is None:
+            if not reason:  # A stream of other reads' confirmations must not hold it again.
+                self._passed[namespace] = fences
+            return None
+        self._waits[namespace] = _Wait(informer, fences, barrier, since)
+        cure = "; permit it again, or take it out of the entry" if is_refused else ""
+        problem = _with_cause(f"is behind what a client has written or seen{cure}", health)
+        return Holdup(namespace, Reason.FENCE, problem, PATIENCE)
 
-    def _is_behind(self, host: Informer) -> bool:
-        has_reached = host.replica is None or host.replica.position.has_reached(self._least)
-        return not has_reached and self._progress.passed.get(host.fences, 0) < self._least
+    def _why_unconfirmed(self, namespace: str, informer: Informer, now: float) -> Reason | None:
+        """A confirmation raises fences for all that differs, so the read must pass those afterwards."""
+        least = self._read.query.version or 0
+        is_behind = least and not (informer.replica and informer.replica.position.has_reached(least))
+        is_too_old = self._is_too_old(informer, now)
+        if namespace in self.confirmed or not (self._is_live or is_behind or is_too_old):
+            return None
+        found = self._registry.resolver_of(informer).confirmation if self._registry.runs(informer) else None
+        if found and self._will_do(found, is_too_old, now):
+            self.confirmed[namespace] = found.at
+            self._passed.pop(namespace, None)
+            return None
+        return Reason.TOO_STALE if self._is_live or is_too_old else Reason.VERSION_AHEAD
+
+    def _will_do(self, found: Confirmation, is_too_old: bool, now: float) -> bool:
+        if found.at >= self._arrived:
+            return True
+        is_recent = not is_too_old or int(now - found.at) <= (self._read.freshness.max_age or 0)
+        return not self._is_live and is_recent and found.version >= (self._read.query.version or 0)
+
+    def _is_too_old(self, informer: Informer, now: float) -> bool:
+        max_age = self._read.freshness.max_age
+        return max_age is not None and int(informer.age(now)) > max_age
+
+    def _is_refused(self, namespace: str, informer: Informer, health: Health) -> bool:
+        """A watch stays open when its permission is taken away, so a lookup may be the first to tell."""
+        lookups, scope = self._registry.shared.lookups, informer.scope
+        return health.refused or any(
+            lookups.are_forbidden(scope.resource, it) for it in (namespace, scope.selector.namespace)
+        )
+
+    def _selections(self, namespace: str, informer: Informer) -> Iterator[tuple[Selector, Objects]]:
+        """What the read takes from this informer."""
+        if namespace != MEMBERSHIP:
+            selector = self._read.selector._replace(namespace=namespace).within(informer.scope.selector)
+            yield (
+                selector,
+                informer.replica.store.objects if informer.replica else self.view.feeds[namespace].told,
+            )
+            return
+        objects = informer.replica.store.objects if informer.replica else self._tenants.namespaces.feed.told
+        terms = tuple(
+            term._replace(path=NAME) for term in self._read.selector.fields if term.path == NAMESPACE
+        )
+        for members in self.view.entries:
+            if members.selection.selector is not None:
+                yield members.selection.selector._replace(fields=terms), objects
+
+    def _barrier(
+        self, fences: Fences, selector: Selector, objects: Objects, so_far: Barrier, is_refused: bool
+    ) -> Barrier | None:
+        barrier = fences.barrier_for_list(selector, objects, so_far)
+        if barrier is None or not is_refused:
+            return barrier
+        # Nothing can settle a mere doubt there, so only a change that is certain counts.
+        is_deleted = any(
+            fences.unknown.events_would_resolve([it]) and not fences.unknown.is_from_lists(it)
+            for it in barrier.unknown
+        )
+        return barrier if is_deleted or fences.known.block_list(selector, objects, self._arrived) else None
 
 
-def _barrier_of(host: Informer, selector: Selector, so_far: Barrier) -> Barrier | None:
-    if host.replica is None or not host.fences.pending:
-        return None
-    selector = selector._replace(namespace=host.scope.selector.namespace).within(host.scope.selector)
-    return host.fences.barrier_for_list(selector, host.replica.store.objects, so_far)
+def _with_cause(problem: str, health: Health) -> str:
+    return f"{problem}: {health.error}" if health.error else problem

@@ -12,12 +12,12 @@ class Footprint:
 
     @property
     def bytes(self) -> int:
-        return self._log_bytes + self._state.snapshots.bytes
+        return self._log_bytes + self._state.snapshots.bytes + self._state.orphaned_bytes
 
     def give_way(self) -> None:
         self._state.snapshots.give_way()
         if watchers := self._state.watchers:
-            watchers.evict(clock.now(), most=watchers.log.bytes // 2)
+            watchers.evict(clock.now(), most=0 if self._state.orphaned_bytes else watchers.log.bytes // 2)
 
     def close(self) -> None:
         BUDGET.remove(self)

@@ -17,7 +17,7 @@ def answer(view: View, read: Read, survey: Survey, now: float) -> Answer | Pendi
     reader = Reader(read.program, read.scope)
     # A version is given out only with the state that it stands for.
     version = watchers.give_version(reader, now) if takes_current_state(read) else watchers.log.version
-    origin = Origin(view.id, version, int(survey.age), survey.is_disconnected, survey.warnings)
+    origin = Origin(view.id, version, survey.age(now), survey.is_disconnected, survey.warnings)
     if read.verb is Verb.LIST:
         if takes_current_state(read):
             return hits.list_of(state, read, origin, wire_format, now)

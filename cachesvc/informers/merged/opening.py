@@ -24,7 +24,7 @@ class Opening:
 
     def may_yet_concern(self, read: Read) -> bool:
         self.awaits_names = self.awaits_names and not self._declared.file_is_published
-        return self.awaits_names and not (read.target.namespace or read.target.name or read.freshness.live)
+        return self.awaits_names and not (read.target.namespace or read.target.name)
 
     async def wait_for_names(self) -> bool:
         deadline = clock.now() + FIRST_MEMBERS_TIMEOUT
@@ -36,22 +36,8 @@ class Opening:
         """One that the cluster has reached, for a view that has no member to tell."""
         return 0 if view.hosts else self._tenants.namespaces.version
 
-    async def attempt(self, view: View, may_wait: bool) -> tuple[Reason, str] | None:
-        """Returns why it cannot open. With None, it is open or worth another attempt."""
-        if not view.has_started:
-            namespaces = self._tenants.namespaces.informer
-            if namespaces and namespaces.health.lasting_refusal and not self._tenants.namespaces.are_known:
-                return (
-                    Reason.FORBIDDEN,
-                    f"namespaceSelector needs to list and watch Namespaces: {namespaces.health.error}",
-                )
-            if missing := next(filter(None, map(self._tenants.missing_for, view.entries)), None):
-                return (
-                    Reason.MISSING,
-                    f"no namespace can enter without {missing[0].resource}: {missing[1].error}",
-                )
-            await asyncio.sleep(_POLL)
-            return None if may_wait else (Reason.NOT_SYNCED, "no member has synced yet")
+    async def attempt(self, view: View) -> tuple[Reason, str] | None:
+        """For a view that has started. Returns why it cannot open."""
         if view.wire_format is None and (trouble := await self._describe(view)):
             return trouble
         view.catch_up()

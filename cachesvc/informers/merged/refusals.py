@@ -10,7 +10,8 @@ from cachesvc.kube.status import not_cached, try_again
 _FIXES = {
     Reason.FORMAT: "ask for JSON (with kubectl, -o json), or for one namespace",
     Reason.OTHER_IDENTITY: "send no credentials or impersonation, or ask for one namespace",
-    Reason.PARAMETER: "ask for no exact version, check the parameters, and that each field is under indexes",
+    Reason.PARAMETER: "check the parameters, and that each field is under indexes",
+    Reason.UNCOVERED_VERSION: "add an entry for this API version, or ask for the one that is configured",
     Reason.UNCOVERED_SELECTOR: "add its entry's selectors to the request, or remove them from the entry",
     Reason.METADATA_ONLY: "ask for metadata alone, or remove metadataOnly from its entry",
 }
@@ -29,6 +30,12 @@ def refusal(read: Read, reason: Reason, cause: str = "") -> Reject:
 
 def too_old(version: int) -> Reject:
     problem = f"the merged view does not know what a client at version {version} has seen; list again"
+    return Reject(Reason.VERSION_TOO_OLD, Status(410, problem))
+
+
+def not_exact(version: int) -> Reject:
+    """As for a version that was compacted away, on which client-go lists again with none."""
+    problem = f"the merged view cannot show exactly version {version}; list again with no resourceVersion"
     return Reject(Reason.VERSION_TOO_OLD, Status(410, problem))
 
 

@@ -4,7 +4,7 @@ from cachesvc.informers.merged.log import MergedLog
 from cachesvc.informers.merged.objects import MergedObjects
 from cachesvc.informers.merged.watchers import Watchers
 from cachesvc.kube import Scope, Selector, Status
-from cachesvc.store import Change, StoredObject
+from cachesvc.store import Change, Objects, StoredObject
 from cachesvc.store.snapshots import Snapshots
 
 
@@ -16,6 +16,12 @@ class MergedState:
         self.watchers: Watchers | None = None
         self.dropped_watchers = 0
         self._scope = scope
+        # Of dropped objects, which the log keeps alive until it begins at this position.
+        self._orphaned_bytes = self._orphaned_until = 0
+
+    @property
+    def orphaned_bytes(self) -> int:
+        return self._orphaned_bytes if self.watchers and self.watchers.log.start < self._orphaned_until else 0
 
     def open(self, version: int) -> None:
         self.watchers = Watchers(self._scope, MergedLog(version), self._count_drop)
@@ -24,7 +30,7 @@ class MergedState:
         """Ends every watch and paged list, and forgets each version that it gave out."""
         if self.watchers:
             self.watchers.end_all(reason)
-        self.watchers, self.snapshots = None, Snapshots()
+        self.watchers, self.snapshots, self._orphaned_until = None, Snapshots(), 0
 
     def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
         return self.objects.select(selector.within(self._scope.selector))
@@ -37,6 +43,15 @@ class MergedState:
         """`last` is the body for its DELETED event."""
         if old := self.objects.remove(last.key):
             self._publish(Change(version, last, None), old, now)
+
+    def drop(self, objects: Objects) -> None:
+        """With no event, since they still exist. No client may go on from here once they are back."""
+        self.snapshots.note_change([old for key in objects if (old := self.objects.remove(key))])
+        if log := self.watchers and self.watchers.log:
+            logged = (each.new for each in log.since(log.start) if isinstance(each, Change) and each.new)
+            size = sum(each.size for each in logged if objects.get(each.key) is each)
+            if size:
+                self._orphaned_bytes, self._orphaned_until = self.orphaned_bytes + size, log.end
 
     def tidy(self, now: float) -> None:
         self.snapshots.evict(now)

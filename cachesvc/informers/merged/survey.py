@@ -1,72 +1,205 @@
-"""Which members a merged answer lacks or shows stale, and how old the rest may be."""
+"""Which of a view's members keep it from a whole answer, and how old that answer would be. No I/O."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from cachesvc.informers.informer import State
-from cachesvc.informers.manager.tenants import Tenants
+from cachesvc.informers.informer import Health, Informer, State
+from cachesvc.informers.manager.selections import Members
+from cachesvc.informers.manager.tenants import FIRST_MEMBERS_TIMEOUT, Tenants
 from cachesvc.informers.merged.view import View
+from cachesvc.kube import Reason, Scope, Selector, Status
+from cachesvc.kube.fields import NAMESPACE
 
+# In place of a member's name: the Namespaces, which say who the members are.
+MEMBERSHIP = ""
+# For trouble that may be over in a moment, counted from the last time that another member passed.
+PATIENCE = 5.0
 # Some clients refuse headers of more than 16 KiB in all. The admin API names the rest.
 _MOST_NAMED = 25
+_NO_ROOM = "does not fit in maxMemory; raise that or narrow the entry, and send SIGHUP"
+
+
+class Holdup(NamedTuple):
+    """Why a merged answer would not be whole."""
+
+    namespace: str
+    reason: Reason
+    problem: str
+    # How long it is worth waiting.
+    patience: float = 0
+    # What the apiserver would answer too.
+    status: Status | None = None
+
+    def __str__(self) -> str:
+        return f"the {f'namespace {self.namespace}' if self.namespace else 'set of members'} {self.problem}"
 
 
 class Survey(NamedTuple):
     at: float
-    hosts_lost: int
+    losses: int
+    holdups: list[Holdup]
+    # When the member that is furthest behind was current.
+    as_of: float
     warnings: tuple[str, ...]
-    # Members that a warning names do not count, unless there are no others.
-    age: float
+    # No member is in touch with the apiserver; and none has been for maxStaleness.
     is_disconnected: bool
-    # Every member is out of touch for longer than maxStaleness, so it is no one tenant's trouble.
     is_too_stale: bool
 
+    def age(self, now: float) -> int:
+        return int(now - self.as_of)
 
-def survey(view: View, tenants: Tenants, now: float, max_staleness: float) -> Survey:
-    absent, stale = _absent(view, tenants), defaultdict(list)
-    ages = []
-    troubled_ages: list[float] = []
-    # Of those that are refused or loading again. They keep their last state past maxStaleness.
-    lost_ages: list[float] = []
+
+def may_return(selector: Selector, namespace: str) -> bool:
+    terms = (term for term in selector.fields if term.path == NAMESPACE)
+    in_shard = not selector.shard or selector.shard.may_hold(f"{namespace}/")
+    return in_shard and all(term.accepts(namespace) for term in terms)
+
+
+def names_namespaces(selector: Selector) -> bool:
+    return bool(selector.shard) or any(term.path == NAMESPACE for term in selector.fields)
+
+
+def informers_of(view: View, tenants: Tenants, selector: Selector) -> Iterator[tuple[str, Informer, Health]]:
+    """Those on which a read depends, by namespace."""
+    if any(each.selection.selector is not None for each in view.entries) and (
+        informer := tenants.namespaces.feed.host or tenants.namespaces.informer
+    ):
+        yield MEMBERSHIP, informer, informer.health
+    is_narrow = names_namespaces(selector)
     for namespace, feed in view.feeds.items():
-        host = view.hosts.get(namespace)
-        if host and host.health.state is State.SYNCED:
-            ages.append(host.age(now))
+        if is_narrow and not may_return(selector, namespace):
             continue
-        found = feed.registry.registered.get(feed.scope.id)
-        state = found.informer.health.state if found else State.SYNCING
-        stale[State.SYNCING if state is State.SYNCED else state].append(namespace)
-        if found:
-            (troubled_ages if found.informer.health.may_serve else lost_ages).append(found.informer.age(now))
-    warnings = [
-        *(warning("leaves out", names, why) for why, names in absent.items()),
-        *(warning("shows the last known state of", names, why) for why, names in stale.items()),
-    ]
-    if any(each.selection.selector is not None for each in view.entries):
+        if host := view.hosts.get(namespace):
+            yield namespace, host, host.health
+        else:
+            health = tenants.health_of(feed.scope)
+            yield (
+                namespace,
+                view.stand_ins[namespace],
+                Health(State.SYNCING) if health.state is State.SYNCED else health,
+            )
+
+
+def survey(
+    view: View,
+    tenants: Tenants,
+    selector: Selector,
+    confirmed: Mapping[str, float],
+    now: float,
+    max_staleness: float,
+) -> Survey:
+    """`confirmed` says when a consistent list last found a member to be current."""
+    holdups = [each for members in view.entries for each in _outside(view, tenants, members, selector)]
+    oldest, stale, synced, cut_off_for = 0.0, defaultdict(list), 0, math.inf
+    for namespace, informer, health in informers_of(view, tenants, selector):
+        oldest = max(oldest, min(informer.age(now), now - confirmed.get(namespace, -math.inf)))
+        silence = now - informer.heard_at
+        if health.state is State.SYNCED and silence <= max_staleness:
+            synced += namespace != MEMBERSHIP
+            continue
+        stale[health.state].append(namespace)
+        if health.may_serve and namespace != MEMBERSHIP:
+            cut_off_for = min(cut_off_for, silence)
+        if holdup := _troubled(view, tenants, namespace, health, silence > max_staleness):
+            holdups.append(holdup)
+    if not view.feeds and not holdups:
+        holdups += _none_permitted(view, tenants, selector)
+    is_cut_off = not synced and cut_off_for < math.inf
+    sample = view.sample
+    warnings = (
+        *(sample.warnings if sample else ()),
+        *(it for each in stale.items() for it in _warnings(*each)),
+    )
+    return Survey(
+        now,
+        view.losses,
+        holdups,
+        now - oldest,
+        warnings,
+        is_cut_off,
+        is_cut_off and cut_off_for > max_staleness,
+    )
+
+
+def _outside(view: View, tenants: Tenants, members: Members, selector: Selector) -> Iterator[Holdup]:
+    """For the namespaces that an entry selects, and that the view does not show."""
+    if members.is_retired:
+        return
+    if members.selection.selector is not None and not tenants.namespaces.are_known:
         informer = tenants.namespaces.informer
-        if informer and informer.health.state is not State.SYNCED:
-            warnings.append(f"cachesvc cannot follow which namespaces are members ({informer.health.state})")
-    is_cut_off = not ages and bool(troubled_ages)
-    is_too_stale = is_cut_off and min(troubled_ages) > max_staleness
-    age = max(ages or troubled_ages or lost_ages, default=0)
-    return Survey(now, view.hosts_lost, tuple(warnings), age, is_cut_off, is_too_stale)
+        health = informer.health if informer else Health(State.SYNCING)
+        if health.lasting_refusal:
+            yield Holdup(MEMBERSHIP, Reason.FORBIDDEN, f"needs list and watch on Namespaces: {health.error}")
+        else:
+            yield _loading(MEMBERSHIP, health, "Namespaces")
+    if members.error:
+        yield Holdup(MEMBERSHIP, Reason.OVERSIZED, f"is too large: {members.error}")
+    for namespace in sorted(members.waiting):
+        if namespace in view.feeds or not may_return(selector, namespace):
+            continue
+        scope, health = tenants.holdup_of(members, namespace)
+        if health.state is State.MISSING:
+            yield _missing(view, namespace, scope, health)
+        elif health.state is State.OVERSIZED:
+            yield Holdup(namespace, Reason.OVERSIZED, _NO_ROOM)
+        elif not tenants.is_forbidden(members, namespace):
+            yield _loading(namespace, health, str(scope.resource))
+        elif namespace in members.selection.named:
+            problem = f"is refused; permit it, or remove it from the entry: {health.error}"
+            yield Holdup(namespace, Reason.FORBIDDEN, problem)
 
 
-def warning(what: str, namespaces: list[str], why: str) -> str:
-    named, more = sorted(namespaces)[:_MOST_NAMED], len(namespaces) - _MOST_NAMED
-    rest = f" and {more} more" if more > 0 else ""
-    return f"cachesvc {what} the namespace{'s' * (len(named) > 1)} {', '.join(named)}{rest} ({why})"
-
-
-def _absent(view: View, tenants: Tenants) -> dict[str, list[str]]:
-    reasons: dict[str, str] = {}
+def _none_permitted(view: View, tenants: Tenants, selector: Selector) -> Iterator[Holdup]:
+    """An empty list would hide that the sidecar's own rights are at fault."""
     for members in view.entries:
-        reasons |= dict.fromkeys(members.left_out, "maxInformers")
-        for namespace in members.waiting:
-            holdup = tenants.holdup_of(members, namespace)
-            reasons[namespace] = f"{holdup[0].resource} is {holdup[1].state}" if holdup else "maxInformers"
-    absent = defaultdict(list)
-    for namespace, why in reasons.items():
-        if namespace not in view.feeds:
-            absent[why].append(namespace)
-    return absent
+        if waiting := [each for each in members.waiting if may_return(selector, each)]:
+            error = tenants.holdup_of(members, min(waiting))[1].error
+            yield Holdup(min(waiting), Reason.FORBIDDEN, f"is refused, and no other is permitted: {error}")
+
+
+def _troubled(
+    view: View, tenants: Tenants, namespace: str, health: Health, is_too_stale: bool
+) -> Holdup | None:
+    """None if its last state will do."""
+    feed = tenants.namespaces.feed if namespace == MEMBERSHIP else view.feeds[namespace]
+    if health.state is State.OVERSIZED or namespace in view.dropped:
+        return Holdup(namespace, Reason.OVERSIZED, _NO_ROOM)
+    if health.state is State.MISSING and health.lasting_refusal:
+        return _missing(view, namespace, feed.scope, health)
+    if is_too_stale and feed.has_synced and not health.refused:
+        cause = f": {health.error}" if health.error else ""
+        return Holdup(
+            namespace, Reason.TOO_STALE, f"has been out of touch for longer than maxStaleness{cause}"
+        )
+    # Without their informer, the Namespaces have no fences either.
+    if namespace == MEMBERSHIP and feed.has_synced and feed.host is None and not health.refused:
+        return _loading(namespace, health, "Namespaces")
+    return (
+        None
+        if feed.has_synced or namespace == MEMBERSHIP
+        else _loading(namespace, health, str(feed.scope.resource))
+    )
+
+
+def _loading(namespace: str, health: Health, what: str) -> Holdup:
+    cause = f": {health.error}" if health.error else ""
+    is_failing = health.error and not health.refused
+    patience = PATIENCE if is_failing else FIRST_MEMBERS_TIMEOUT
+    return Holdup(namespace, Reason.NOT_SYNCED, f"has yet to load {what}{cause}", patience)
+
+
+def _missing(view: View, namespace: str, scope: Scope, health: Health) -> Holdup:
+    is_gone = scope.resource == view.scope.resource and not view.hosts
+    problem = f"cannot be read without {scope.resource}: {health.error}"
+    return Holdup(namespace, Reason.MISSING, problem, status=health.lasting_refusal if is_gone else None)
+
+
+def _warnings(state: State, namespaces: list[str]) -> Iterator[str]:
+    if MEMBERSHIP in namespaces:
+        yield f"cachesvc cannot follow which namespaces are members ({state})"
+    if names := sorted(filter(None, namespaces)):
+        rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        named = f"namespace{'s' * (len(names) > 1)} {', '.join(names[:_MOST_NAMED])}{rest}"
+        yield f"cachesvc shows the last known state of the {named} ({state})"

@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
 from cachesvc import clock
 from cachesvc.informers.consistency.raised import RAISED
 from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer.informer import Settings
 from cachesvc.informers.manager.feed import Cause, Feed, Update, serving_informer
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Members
 from cachesvc.informers.manager.selector_status import ViewStatus
-from cachesvc.informers.merged.controls import Controls
 from cachesvc.informers.merged.state import MergedState
 from cachesvc.kube import Scope, Status
 from cachesvc.kube.encoding import WireFormat
@@ -30,14 +31,17 @@ class View:
         self.scope = scope
         self.id = f"merged-{scope.id}"
         self.state = MergedState(scope)
-        self.controls = Controls()
         # The entries whose members it shows.
         self.entries: list[Members] = []
         self.feeds: dict[str, Feed] = {}
-        # The informer of each member that is being followed. The others keep their last state.
+        # The informer of each member that is being followed.
         self.hosts: dict[str, Informer] = {}
-        # How often a member has been left without one.
-        self.hosts_lost = 0
+        # For each of the others, an empty informer that keeps the age and the fences of its last state.
+        self.stand_ins: dict[str, Informer] = {}
+        # The members whose last state has given way to the memory budget.
+        self.dropped: set[str] = set()
+        # How often a member has lost its informer or its last state.
+        self.losses = 0
         self.wire_format: WireFormat | None = None
         # Its first members have entered.
         self.has_started = False
@@ -48,7 +52,7 @@ class View:
         self._newest: dict[str, int] = {}
         self._behind_since: dict[str, float] = {}
         self._was_rewound = False
-        # The count of raised fences at which no member had one pending.
+        # The count of raised fences at which no member had one.
         self._unfenced_at: int | None = None
 
     @property
@@ -61,16 +65,15 @@ class View:
         return next(iter(self.hosts.values()), None)
 
     @property
-    def distinct_hosts(self) -> list[Informer]:
-        return list(dict.fromkeys(self.hosts.values()))
-
-    @property
     def has_fences(self) -> bool:
         if self._unfenced_at != RAISED.count:
-            if any(host.fences.pending for host in self.hosts.values()):
+            if any(len(each.fences) for each in chain(self.hosts.values(), self.stand_ins.values())):
                 return True
             self._unfenced_at = RAISED.count
         return False
+
+    def informer_of(self, namespace: str) -> Informer:
+        return self.hosts.get(namespace) or self.stand_ins[namespace]
 
     def status(self) -> ViewStatus:
         state, watchers = self.state, self.state.watchers
@@ -94,7 +97,7 @@ class View:
         self.state.close(reason)
         for feed in self.feeds.values():
             feed.detach()
-        self.feeds, self.hosts, self._marked, self.wire_format = {}, {}, {}, None
+        self.feeds, self.hosts, self.stand_ins, self._marked, self.wire_format = {}, {}, {}, {}, None
 
     def join(self, namespace: str, version: int) -> None:
         scope = replace(self.scope, selector=self.scope.selector._replace(namespace=namespace))
@@ -107,9 +110,10 @@ class View:
         feed, watchers = self.feeds.pop(namespace), self.state.watchers
         for _ in feed.leave(self._apply, max(version, watchers.log.version if watchers else 0)):
             pass
-        for by_namespace in (self.hosts, self._newest, self._behind_since):
+        for by_namespace in (self.hosts, self.stand_ins, self._newest, self._behind_since):
             by_namespace.pop(namespace, None)
         self._note_new_members(version)
+        self._end_drop(namespace)
 
     def catch_up(self) -> None:
         """Afterwards it has every event that its members have."""
@@ -119,16 +123,23 @@ class View:
                 if self.feeds.get(feed.scope.selector.namespace) is feed:
                     self._catch_up(feed)
 
-    def tidy(self, now: float) -> None:
-        if len(self.hosts) < len(self.feeds):
-            self._marked |= {feed: None for name, feed in self.feeds.items() if name not in self.hosts}
+    def refresh(self) -> None:
+        """Also looks for the informers that members have lost."""
+        if self.stand_ins:
+            self._marked |= {self.feeds[name]: None for name in self.stand_ins}
         self.catch_up()
+
+    def tidy(self, now: float) -> None:
+        self.refresh()
         if (watchers := self.state.watchers) and now >= self._versions_due_at:
             self._versions_due_at = now + len(self.hosts) / _VERSIONS_READ_A_SECOND
             watchers.log.note_bookmark(max((host.version for host in self.hosts.values()), default=0))
         self.state.tidy(now)
 
     def _note_news(self, feed: Feed) -> None:
+        is_member = self.feeds.get(feed.scope.selector.namespace) is feed
+        if is_member and feed.subscription and feed.subscription.ended:
+            self._lose_host(feed)  # Now, since its informer may be about to forget its fences.
         if not self._marked:
             asyncio.get_running_loop().call_soon(self.catch_up)
         self._marked[feed] = None
@@ -145,7 +156,9 @@ class View:
             for _ in feed.catch_up(self._apply):
                 pass
         if (host := feed.host) is None:
-            self.hosts_lost += self.hosts.pop(namespace, None) is not None
+            self._lose_host(feed)
+            if feed.subscription is None and feed.count_last_state():
+                self._drop(feed)
         elif self.hosts.get(namespace) is not host or not is_attached:
             self._adopt(feed, host)
         if self._was_rewound:
@@ -159,7 +172,8 @@ class View:
     def _may_attach(self, feed: Feed, namespace: str) -> bool:
         if feed.subscription and feed.subscription.error and feed.subscription.error.code == 410:
             self._behind_since[namespace] = -_LONGEST_LAG
-        feed.detach()
+        if feed.subscription:
+            feed.detach()
         if (informer := serving_informer(self._registry, feed.scope)) is None:
             return False
         if informer.version < self._newest.get(namespace, 0):
@@ -170,8 +184,33 @@ class View:
             self._was_rewound, self._newest[namespace] = True, informer.version
         return True
 
+    def _lose_host(self, feed: Feed) -> None:
+        namespace = feed.scope.selector.namespace
+        if namespace not in self.stand_ins:
+            stand_in = self.stand_ins[namespace] = Informer(feed.scope, Settings())
+            self.losses += 1
+            if host := self.hosts.pop(namespace, None):
+                stand_in.fences, stand_in.heard_at, stand_in.lag = host.fences, host.heard_at, host.lag.copy()
+
+    def _drop(self, feed: Feed) -> None:
+        self.state.drop(feed.told)
+        feed.forget()
+        self.dropped.add(feed.scope.selector.namespace)
+        self.losses += 1
+
+    def _end_drop(self, namespace: str) -> None:
+        """The view cannot tell its clients what has changed there."""
+        if namespace in self.dropped and (watchers := self.state.watchers):
+            reason = Status(
+                410, f"the objects of the namespace {namespace} did not fit in maxMemory; list again"
+            )
+            watchers.forget_all(reason, clock.now())
+        self.dropped.discard(namespace)
+
     def _adopt(self, feed: Feed, host: Informer) -> None:
-        self.hosts[feed.scope.selector.namespace] = host
+        self.hosts[namespace := feed.scope.selector.namespace] = host
+        self.stand_ins.pop(namespace, None)
+        self._end_drop(namespace)
         self._unfenced_at = None
         self.state.objects.by_key.update(feed.told)  # These are the new informer's copies.
         if feed.wire_format != self.wire_format and not (self.scope.metadata_only and self.wire_format):

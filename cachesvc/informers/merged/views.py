@@ -1,52 +1,76 @@
 """The merged views that the entries call for, and how a namespace joins or leaves them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from cachesvc import clock
+from cachesvc.informers.informer.record import record
 from cachesvc.informers.manager.feed import serving_informer
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.selections import Members
 from cachesvc.informers.manager.selector_status import SelectorStatus
 from cachesvc.informers.manager.tenants import Tenants
-from cachesvc.informers.merged.barriers import Progress
 from cachesvc.informers.merged.footprint import Footprint
 from cachesvc.informers.merged.ownership import owned_first
 from cachesvc.informers.merged.pauses import Pauses
-from cachesvc.informers.merged.survey import Survey, survey
+from cachesvc.informers.merged.survey import Survey, names_namespaces, survey
 from cachesvc.informers.merged.view import View
 from cachesvc.kube import Resource, Scope, Selector, Status
+from cachesvc.kube.observations import Observation, Present, namespace_of, subjects_of
 from cachesvc.store import StoredObject
 
 # A survey looks at every member, which would double the cost of a small list.
 _SURVEY_LIFETIME = 0.1
+_EVERYTHING = Selector()
 
 
 class Views:
     def __init__(self, registry: Registry, tenants: Tenants, note_use: Callable[[Resource], None]) -> None:
         # Those that hold the most come first.
         self.by_resource: dict[Resource, list[View]] = {}
-        self.progress = Progress(registry)
         self.pauses = Pauses(self._is_absent)
         self._registry = registry
         self._tenants = tenants
         self._note_use = note_use
         self._views: dict[Scope, tuple[View, Footprint]] = {}
+        # By group and resource, under each name that the objects have.
+        self._by_subject: dict[str, list[View]] = {}
         self._surveys: dict[View, Survey] = {}
         tenants.listeners.append(self)
 
     def with_view(self, status: SelectorStatus) -> SelectorStatus:
         return replace(status, view=self._views[status.scope][0].status()) if status.is_merged else status
 
-    def survey_of(self, view: View, now: float, is_exact: bool = False) -> Survey:
-        found = self._surveys.get(view)
-        # No read waits for a member without an informer, so only a warning tells of its writes.
-        is_recent = found and now - found.at <= _SURVEY_LIFETIME and found.hosts_lost == view.hosts_lost
-        if found is None or is_exact or found.is_too_stale or not is_recent:
-            found = self._surveys[view] = survey(
-                view, self._tenants, now, self._registry.config.max_staleness
+    def showing(self, resource: Resource) -> Sequence[View]:
+        """In whichever API version."""
+        return self._by_subject.get(resource.group_resource, ())
+
+    def survey_of(
+        self,
+        view: View,
+        now: float,
+        selector: Selector = _EVERYTHING,
+        confirmed: Mapping[str, float] | None = None,
+    ) -> Survey:
+        is_shared = confirmed is None and not names_namespaces(selector)
+        found = self._surveys.get(view) if is_shared else None
+        if not found or found.holdups or found.losses != view.losses or now - found.at > _SURVEY_LIFETIME:
+            found = survey(
+                view, self._tenants, selector, confirmed or {}, now, self._registry.config.max_staleness
             )
+            if is_shared:
+                self._surveys[view] = found
         return found
+
+    def record(self, resource: Resource, observation: Observation, now: float) -> None:
+        """For the namespaces in which no informer would: a member that has lost its own, or one to come."""
+        namespace = namespace_of(observation)
+        for view in self.showing(resource):
+            if stand_in := view.stand_ins.get(namespace):
+                record(stand_in, resource, observation, now)
+            elif namespace not in view.feeds and isinstance(observation, Present) and observation.written:
+                for members in view.entries:
+                    self._tenants.note_write(members, namespace, now)
 
     def note_entries(self) -> None:
         wanted: dict[Scope, list[Members]] = {}
@@ -58,7 +82,7 @@ class Views:
             view, footprint = self._views.pop(scope)
             view.close(Status(410, f"the merged view of {scope} was removed or changed; list again"))
             footprint.close()
-        self.by_resource, self._surveys = {}, {}
+        self.by_resource, self._by_subject, self._surveys = {}, {}, {}
         for scope in sorted(wanted, key=_narrowness):
             if scope not in self._views:
                 view = View(scope, self._registry)
@@ -71,13 +95,14 @@ class Views:
                 self._follow([view], namespace)
             view.has_started = view.has_started or not any(each.is_starting for each in view.entries)
             self.by_resource.setdefault(scope.resource, []).append(view)
+            for name in subjects_of(scope.resource):
+                self._by_subject.setdefault(name, []).append(view)
 
     def note_namespace(self, namespace: str) -> None:
         self._surveys.clear()
         self._follow([view for view, _ in self._views.values()], namespace)
 
     def tidy(self, now: float) -> None:
-        self.progress.tidy()
         for view, _ in self._views.values():
             view.tidy(now)
             watchers = view.state.watchers
@@ -117,12 +142,9 @@ class Views:
         return 0 if view.scope.resource.plural == "events" else self._tenants.namespaces.version
 
     def _is_absent(self, resource: Resource, key: str) -> bool:
-        views = (
-            it
-            for it, _ in self._views.values()
-            if it.scope.resource.group_resource == resource.group_resource
-        )
-        found = [key in it.state.objects.by_key for it in views if key.partition("/")[0] in it.feeds]
+        namespace = key.partition("/")[0]
+        views = (it for it in self.showing(resource) if namespace in it.feeds and namespace not in it.dropped)
+        found = [key in it.state.objects.by_key for it in views]
         return bool(found) and not any(found)
 
 

@@ -157,7 +157,7 @@ class Feeds:
             self._detached.add(namespace)
 
     def _belongs(self, namespace: str, is_inside: bool) -> bool:
-        """Only its labels take a namespace out, and never an informer's trouble."""
+        """Only its labels or its deletion take a namespace out, and never an informer's trouble alone."""
         selection, members = self._selection, self._members
         if namespace in selection.named or (members and namespace in members.entered):
             return True

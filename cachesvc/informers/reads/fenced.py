@@ -10,6 +10,7 @@ from cachesvc.informers.consistency.fences import Barrier, Fences
 from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.feed import Feed
+from cachesvc.informers.manager.last_state import Stub
 from cachesvc.informers.reads.waiting import EVENT_HEAD_START
 from cachesvc.kube.encoding import WireFormat, metadata_of
 from cachesvc.store import Objects, StoredObject
@@ -29,8 +30,8 @@ class Found(NamedTuple):
 
     def render(self) -> bytes:
         assert self.stored
-        body = self.stored.body()
-        return self.wire_format.to_object(body) if self.wire_format else metadata_of(body)
+        body, is_whole = self.stored.body(), not isinstance(self.stored, Stub)
+        return self.wire_format.to_object(body) if self.wire_format and is_whole else metadata_of(body)
 
 
 _GONE = Found(None, None)

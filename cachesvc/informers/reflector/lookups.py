@@ -33,10 +33,9 @@ class Lookup(NamedTuple):
 
 @dataclass
 class _Trouble:
-    is_throttled: bool = False
+    # Of the last failure; 0 if there was no answer.
+    code: int = 0
     not_before: float = 0
-    # Those whose lookups have failed.
-    namespaces: set[str] = field(default_factory=set)
     backoff: clock.Backoff = field(default_factory=lambda: clock.Backoff(first=0.25, longest=5.0))
 
 
@@ -45,11 +44,8 @@ class Lookups:
         self._waiting: dict[Resource, dict[Lookup, Callable[[], Awaitable[None]]]] = {}
         self._running: dict[Lookup, asyncio.Task[None]] = {}
         self._running_for: Counter[Resource] = Counter()
-        self._running_in: Counter[tuple[Resource, str]] = Counter()
         # By resource, and by namespace too for a refusal, which may be that namespace's alone.
         self._troubles: dict[tuple[Resource, str | None], _Trouble] = {}
-        # By resource and namespace: the running lookups of those that are set aside, which take no place.
-        self._aside: dict[tuple[Resource, str], set[Lookup]] = {}
 
     def may_ask(self, resource: Resource, namespace: str) -> bool:
         return all(clock.now() >= each.not_before for each in self._troubles_of(resource, namespace))
@@ -57,36 +53,16 @@ class Lookups:
     def are_failing(self, resource: Resource, namespace: str) -> bool:
         """For another cause than load, to which a relist would only add."""
         troubles = self._troubles_of(resource, namespace)
-        return bool(troubles) and not any(each.is_throttled for each in troubles)
+        return bool(troubles) and not any(each.code == 429 for each in troubles)
 
-    def has_asked(self, resource: Resource, namespace: str) -> bool:
-        """True if a lookup there is running or has failed, so that it is not merely waiting its turn."""
-        return (resource, namespace) in self._running_in or any(
-            namespace in each.namespaces for each in self._troubles_of(resource, namespace)
-        )
-
-    def set_aside(self, resource: Resource, namespace: str) -> None:
-        """Its trouble has proved to be its own. It gets one lookup at a time, and delays no other's."""
-        if (place := (resource, namespace)) in self._aside:
-            return
-        self._aside[place] = {each for each in self._running if each[:2] == place}
-        self._running_for -= Counter({resource: len(self._aside[place])})
-        if (trouble := self._troubles.get((resource, None))) and namespace in trouble.namespaces:
-            trouble.namespaces.remove(namespace)
-            self._troubles[place] = _Trouble(trouble.is_throttled, trouble.not_before, {namespace})
-            if not trouble.namespaces:
-                del self._troubles[resource, None]
-        self._fill()
-
-    def take_back(self, resource: Resource, namespace: str) -> None:
-        self._running_for += Counter({resource: len(self._aside.pop((resource, namespace), ()))})
+    def are_forbidden(self, resource: Resource, namespace: str) -> bool:
+        """The last one there got 403, and it is too soon for another."""
+        trouble = self._troubles.get((resource, namespace))
+        return trouble is not None and trouble.code == 403 and not self.may_ask(resource, namespace)
 
     def start(self, lookup: Lookup, request: Callable[[], Awaitable[None]], is_urgent: bool = False) -> None:
         """Returns at once. It may be dropped, or fail: whoever still needs the answer asks again."""
         if lookup in self._running or not self.may_ask(*lookup[:2]):
-            return
-        if lookup[:2] in self._aside:
-            self._begin(lookup, request)
             return
         waiting = self._waiting.setdefault(lookup.resource, {})
         # The last one in goes first.
@@ -105,12 +81,10 @@ class Lookups:
     def note_failure(self, resource: Resource, namespace: str, error: Exception) -> None:
         code = error.status.code if isinstance(error, ApiError) else 0
         is_refusal = 400 <= code < 500 and code != 429 and not retry_after(error)
-        is_its_own = is_refusal or (resource, namespace) in self._aside
-        trouble = self._troubles.setdefault((resource, namespace if is_its_own else None), _Trouble())
-        trouble.namespaces.add(namespace)
+        trouble = self._troubles.setdefault((resource, namespace if is_refusal else None), _Trouble())
         delay = trouble.backoff.next_delay() if clock.now() >= trouble.not_before else 0
         trouble.not_before = max(trouble.not_before, clock.now() + max(delay, retry_after(error)))
-        trouble.is_throttled = code == 429
+        trouble.code = code
 
     def stop(self) -> None:
         self._waiting.clear()
@@ -126,29 +100,15 @@ class Lookups:
             most = 1 if (resource, None) in self._troubles else MOST_FOR_A_RESOURCE
             while waiting and self._running_for[resource] < most and self._running_for.total() < MOST_AT_ONCE:
                 lookup, request = waiting.popitem()
-                if self.may_ask(*lookup[:2]):
-                    self._begin(lookup, request)
+                if self.may_ask(*lookup[:2]) and lookup not in self._running:
+                    self._running[lookup] = asyncio.create_task(self._run(lookup, request))
+                    self._running_for[resource] += 1
             if not waiting:
                 del self._waiting[resource]
 
-    def _begin(self, lookup: Lookup, request: Callable[[], Awaitable[None]]) -> None:
-        aside = self._aside.get(lookup[:2])
-        if aside or lookup in self._running:
-            return
-        self._running[lookup] = asyncio.create_task(self._run(lookup, request))
-        self._running_in[lookup[:2]] += 1
-        if aside is None:
-            self._running_for[lookup.resource] += 1
-        else:
-            aside.add(lookup)
-
     def _end(self, lookup: Lookup) -> None:
         del self._running[lookup]
-        self._running_in -= Counter([lookup[:2]])
-        if lookup[:2] in self._aside:
-            self._aside[lookup[:2]].remove(lookup)
-        else:
-            self._running_for -= Counter([lookup.resource])
+        self._running_for -= Counter([lookup.resource])
         self._fill()
 
     async def _run(self, lookup: Lookup, request: Callable[[], Awaitable[None]]) -> None:

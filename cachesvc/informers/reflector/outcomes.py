@@ -35,7 +35,7 @@ async def resolve_for(informers: Sequence[Informer], subject: Subject, listwatch
     wondering = [each for each in informers if any(each.fences.unknown.standing_at(math.inf, among))]
     if len(wondering) > (1 if subject.name else _MOST_LISTED_APART):
         try:
-            await _resolve(wondering, subject, Selector(subject.namespace), listwatch)
+            await list_for(wondering, subject, Selector(subject.namespace), listwatch)
             return
         except ApiError as error:
             if error.status.code != 403:  # RBAC may allow only a name, or a node's own pods.
@@ -43,7 +43,7 @@ async def resolve_for(informers: Sequence[Informer], subject: Subject, listwatch
     for each in wondering:
         selector = each.scope.selector
         namespace = subject.namespace or selector.namespace
-        await _resolve([each], subject, selector._replace(namespace=namespace), listwatch)
+        await list_for([each], subject, selector._replace(namespace=namespace), listwatch)
 
 
 def _needs_bodies(informer: Informer, subject: Subject) -> bool:
@@ -53,9 +53,10 @@ def _needs_bodies(informer: Informer, subject: Subject) -> bool:
     return bool(subject.name) or may_be_pruned
 
 
-async def _resolve(
+async def list_for(
     informers: list[Informer], subject: Subject, selector: Selector, listwatch: ListWatch
-) -> None:
+) -> int:
+    """Fences all in which the informers differ from a consistent list, and returns its version."""
     began, keys = clock.now(), set()
     metadata_only = all(each.scope.metadata_only or not _needs_bodies(each, subject) for each in informers)
 
@@ -63,7 +64,6 @@ async def _resolve(
         listed = of_item(item, metadata_only)
         keys.add(listed.key)
         for each in informers:
-            each.counts.listed += 1
             record_listed(each, listed, len(informers) == 1, clock.now())
 
     if subject.name:
@@ -81,3 +81,4 @@ async def _resolve(
             each.fences.known.add(KnownVersion(object_key(*subject), version))
         each.fences.unknown.resolve(subject, began)
         each.notify()
+    return version

@@ -82,6 +82,18 @@ class Reflector:
         elif self.informer.health.may_serve:
             self._reindexing.keep_up()
 
+    def relist(self) -> None:
+        """For a watch that is too late for a read which cannot be forwarded. The watch stays open."""
+        if isinstance(self._phase, Watch) and self.resolver.may_ask and not self._stuck_fences.is_listing:
+            self._reindexing.stop()
+            self._stuck_fences.list_behind_watch()
+
+    def retry_now(self) -> None:
+        """For a first load that was forbidden, and may have a long wait for its turn."""
+        if self.informer.health.state is State.FORBIDDEN and self.informer.replica is None:
+            self.informer.mark(Health(State.SYNCING))
+            self._reload()
+
     def note_reconfigured(self) -> None:
         if self.informer.health.state is State.OVERSIZED:
             self._reload()
@@ -151,6 +163,8 @@ class Reflector:
         upgraded = before and informer.schema and before.server_version != informer.schema.server_version
         if upgraded or informer.replica is None:
             self._phase = Load()
+        for listener in self._shared.survey_listeners:
+            listener(informer)
         return cluster_version
 
     async def _list_and_watch(self, cluster_version: int, passage: Passage) -> None:

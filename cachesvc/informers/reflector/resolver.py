@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from cachesvc import clock
+from cachesvc.informers.consistency.fences import Fences
 from cachesvc.informers.consistency.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.reflector.lookups import TIMEOUT, Lookup
-from cachesvc.informers.reflector.outcomes import can_share_list, resolve_for
+from cachesvc.informers.reflector.outcomes import can_share_list, list_for, resolve_for
 from cachesvc.informers.reflector.shared import LAG_INTERVAL, Shared
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Resource, Status
@@ -22,12 +24,21 @@ _LEFTOVER_AGE = 2.0
 _BUSY_EVENTS = 3
 
 
+class Confirmation(NamedTuple):
+    """A read that has passed `fences` shows all that the cluster had at this time and version."""
+
+    at: float
+    version: int
+    fences: Fences
+
+
 class Resolver:
     def __init__(self, informer: Informer, listwatch: ListWatch, shared: Shared) -> None:
         self.listwatch = listwatch
         self.failing_since: float | None = None
         # A catch-up watch has shown that no event is missing up to this version.
         self.quiet_until = 0
+        self._confirmation: Confirmation | None = None
         self._informer = informer
         self._shared = shared
         self._place = (informer.scope.resource, informer.scope.selector.namespace)
@@ -41,8 +52,10 @@ class Resolver:
         return self._shared.lookups.may_ask(*self._place)
 
     @property
-    def has_asked(self) -> bool:
-        return self._shared.lookups.has_asked(*self._place)
+    def confirmation(self) -> Confirmation | None:
+        """The last one, unless the informer has started afresh since."""
+        found = self._confirmation
+        return found if found and found.fences is self._informer.fences else None
 
     def note_failure(self, error: Exception) -> None:
         self._shared.lookups.note_failure(*self._place, error)
@@ -54,8 +67,15 @@ class Resolver:
             subjects = [Subject(namespaces.pop() if len(namespaces) == 1 else "")]
         for subject in subjects:
             is_shared = can_share_list(self._informer, subject)
-            lookup = Lookup(*self._place_of(subject), (subject, is_shared or self._informer))
+            lookup = Lookup(
+                *self._place_of(subject), (subject, is_shared or self._informer), not subject.name
+            )
             self._shared.lookups.start(lookup, partial(self._resolve, subject, is_shared), is_urgent)
+
+    def confirm(self) -> None:
+        """Compares its whole scope with the cluster. Unlike a fence, a failure holds back no other read."""
+        lookup = Lookup(*self._place, ("confirm", self._informer), is_paged=True)
+        self._shared.lookups.start(lookup, self._confirm, is_urgent=True)
 
     def verify_start(self, subscription: Subscription) -> None:
         """After an etcd restore, a watch from a version that no longer exists would just stay silent."""
@@ -122,6 +142,11 @@ class Resolver:
         # A read that asked while this ran may need another.
         for each in (self._informer, *covering):
             each.notify()
+
+    async def _confirm(self) -> None:
+        informer, fences, began = self._informer, self._informer.fences, clock.now()
+        version = await list_for([informer], Subject(self._place[1]), informer.scope.selector, self.listwatch)
+        self._confirmation = Confirmation(began, version, fences)
 
     async def _mark_lag(self) -> None:
         version = (await self.listwatch.probe(TIMEOUT)).version

@@ -26,6 +26,8 @@ class Shared:
         self.reopening = Door(WIDTH // 4)
         self.lookups = Lookups()
         self.surveys = Surveys()
+        # They hear what an informer's resource is before it loads anything, and may stop it.
+        self.survey_listeners: list[Callable[[Informer], None]] = []
         self.refused_turns = RefusedTurns()
         self.verifying = asyncio.Semaphore(_VERIFIED_AT_ONCE)
         self._concerned_by = concerned_by

@@ -75,7 +75,10 @@ class StuckFences:
             # A custom resource's watch would go on pruning by the old schema.
             self._task = asyncio.create_task(self._list(replacing_watch=self._informer.is_custom))
         elif global_stays or unknown_stays:
-            self._global_since, self._task = None, asyncio.create_task(self._list(replacing_watch=False))
+            self.list_behind_watch()
+
+    def list_behind_watch(self) -> None:
+        self._global_since, self._task = None, asyncio.create_task(self._list(replacing_watch=False))
 
     def stop(self) -> None:
         self._global_since = None

@@ -79,10 +79,8 @@ def _members(selectors: Sequence[SelectorStatus]) -> GaugeMetricFamily:
         "cachesvc_selector_members", "Namespaces of an entry, by state.", labels=labels
     )
     for each in selectors:
-        counts = Counter[str](member.state for member in each.members) + Counter(
-            {"left-out": len(each.left_out)}
-        )
-        for state in (*State, "left-out"):
+        counts = Counter(member.state for member in each.members)
+        for state in State:
             family.add_metric([each.id, *each.scope.resource, state], counts[state])
     return family
 

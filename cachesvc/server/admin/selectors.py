@@ -41,10 +41,9 @@ class SelectorView(View):
     source: Source
     holders: list[str]
     started: bool = Field(description="Its first members have entered, but for refused or late ones.")
-    error: str | None = Field(description="Why the Namespaces cannot be followed.")
+    error: str | None = Field(description="Why the Namespaces cannot be followed, or that they are too many.")
     members: list[MemberView]
     refused: list[str] = Field(description="The members that are forbidden, missing or oversized.")
-    left_out: list[str] = Field(description="Selected, but past maxInformers.")
     merged: MergedView | None
 
     @classmethod
@@ -79,7 +78,6 @@ class SelectorView(View):
             error=status.error,
             members=list(members),
             refused=[each.namespace for each in status.refused],
-            left_out=status.left_out,
             merged=merged,
         )
 

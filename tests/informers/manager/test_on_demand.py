@@ -6,6 +6,7 @@ from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.manager.on_demand import OnDemand, is_allowed
 from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.kube.resources import Resource
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
@@ -28,7 +29,7 @@ def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
     async def namespaces_left_after_each_sweep():
         upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
         registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"]}))
-        on_demand = OnDemand(registry, Discovery(upstream))
+        on_demand = OnDemand(registry, Discovery(upstream), Tenants(registry))
         while len(registry.registered) < 2:
             list(on_demand.sweep(clock.now()))
             await on_demand.start_for(in_default)
@@ -63,7 +64,9 @@ def test_read_that_defaults_rule_out_does_not_keep_asking_discovery(cluster, pat
     async def read_after_each_sweep():
         upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
         config = Config.model_validate({"onDemand": ["pods"], "defaults": {"namespaces": ["mine"]}})
-        on_demand = OnDemand(registry := Registry(upstream, config), CountingDiscovery(upstream))
+        on_demand = OnDemand(
+            registry := Registry(upstream, config), CountingDiscovery(upstream), Tenants(registry)
+        )
         for _ in range(3):
             await on_demand.start_for(read_of(f"/api/v1/{path}"))
             list(on_demand.sweep(clock.now()))
@@ -73,7 +76,8 @@ def test_read_that_defaults_rule_out_does_not_keep_asking_discovery(cluster, pat
     assert (asyncio.run(read_after_each_sweep()), len(asked)) == ({}, requests)
 
 
-def test_watch_gets_its_informer_once_discovery_answers_again(cluster):
+@pytest.mark.parametrize("defaults", [{}, {"namespaceSelector": "a=b"}])
+def test_watch_gets_its_informer_once_discovery_answers_again(cluster, defaults):
     class FailingOnce(Discovery):
         has_failed = False
 
@@ -85,9 +89,9 @@ def test_watch_gets_its_informer_once_discovery_answers_again(cluster):
 
     async def informers_before_and_after():
         upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
-        registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"]}))
-        on_demand = OnDemand(registry, FailingOnce(upstream))
-        await on_demand.start_for(read_of("/api/v1/pods?watch=1&resourceVersion=5"))
+        registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"], "defaults": defaults}))
+        on_demand = OnDemand(registry, FailingOnce(upstream), Tenants(registry))
+        await on_demand.start_for(read_of("/api/v1/namespaces/default/pods?watch=1&resourceVersion=5"))
         before = len(registry.registered)
         list(on_demand.sweep(clock.now()))
         await on_demand.start_postponed()

@@ -1,6 +1,7 @@
 """A view over real informers that lose their place, and its share of the memory budget."""
 
 import asyncio
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -9,24 +10,26 @@ from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.consistency.known_versions import KnownVersion
 from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.informer import Health, State
+from cachesvc.informers.manager import last_state
+from cachesvc.informers.manager.feed import Feed
 from cachesvc.informers.manager.routing import Routes
 from cachesvc.informers.manager.wants import Registration
-from cachesvc.informers.merged.barriers import Barriers, Progress
 from cachesvc.informers.merged.footprint import Footprint
 from cachesvc.informers.merged.holders import Reader
 from cachesvc.informers.merged.view import View
 from cachesvc.informers.merged.views import Views
-from cachesvc.informers.reflector.lookups import Lookups
+from cachesvc.informers.reads.fenced import Found
 from cachesvc.kube import Scope, Status
+from cachesvc.kube.observations import Present
+from cachesvc.memory import Budget
 from tests.support.parts import PODS, drained, selector, synced_informer, tell
 from tests.support.strategies import pod_at
 
 
 class Stage:
     def __init__(self):
-        self.registry = SimpleNamespace(
-            registered={}, routes=Routes(), config=Config(), shared=SimpleNamespace(lookups=Lookups())
-        )
+        self.registry = SimpleNamespace(registered={}, routes=Routes(), config=Config())
         self.view = View(Scope(PODS), self.registry)
         self.a, self.b = self.load("a", 10, pod_at("a", "p", 9)), self.load("b", 10)
         for namespace in "ab":
@@ -46,7 +49,13 @@ class Stage:
 
 
 @pytest.fixture
-def stage(monkeypatch):
+def budget(monkeypatch):
+    monkeypatch.setattr(last_state, "BUDGET", budget := Budget(lambda: 1))
+    return budget
+
+
+@pytest.fixture
+def stage(monkeypatch, budget):
     # Only the test makes the view catch up.
     monkeypatch.setattr(asyncio, "get_running_loop", lambda: SimpleNamespace(call_soon=lambda _: None))
     return Stage()
@@ -95,14 +104,15 @@ def test_its_history_gives_way_to_the_memory_budget(stage):
 
 
 def _changed_body(fences):
-    fences.bodies.compare(SimpleNamespace(key="b/p", body=lambda: b"{}"), shown=0, now=0)
+    stored = SimpleNamespace(key="b/p", body=lambda: b"{}")
+    fences.bodies.compare(stored, Present("b/p", 10, b'{"other":1}'), now=0)
 
 
 @pytest.mark.parametrize(
     "raise_fence",
     [
         lambda fences: fences.known.add(KnownVersion("b/p", 11)),
-        lambda fences: fences.known.add_list("b", 11, [], []),
+        lambda fences: fences.known.add_list("b", 11, [], ["b/p"]),
         lambda fences: fences.unknown.add(Subject("b", "p"), 0),
         lambda fences: fences.unknown.add_for_every_read(Subject("b"), 0),
         _changed_body,
@@ -120,28 +130,56 @@ def test_a_member_brings_its_fences_into_the_view_until_their_events_come(stage)
     stage.view.join("c", 0)
     assert stage.view.has_fences
     tell(newcomer, "ADDED", "c/p", 11)
-    tell(newcomer, "MODIFIED", "c/p", 12)
+    newcomer.tidy(clock.now())
     assert not stage.view.has_fences
 
 
-def test_a_member_that_has_lost_its_informer_is_named_at_once(stage):
-    views, now = Views(stage.registry, SimpleNamespace(listeners=[]), print), clock.now()
+def test_a_member_that_loses_its_informer_keeps_its_age_and_its_fences(stage):
+    tenants = SimpleNamespace(listeners=[], health_of=lambda _: Health(State.FORBIDDEN))
+    views, now = Views(stage.registry, tenants, print), clock.now()
     assert views.survey_of(stage.view, now).warnings == ()
-    stage.a.forget(None)
+    stage.a.heard_at, stage.a.lag.seconds = now - 20, 10.5
+    stage.a.fences.known.add(KnownVersion("a/p", 11))
+    stage.a.forget(Status(403, "no"))
     stage.view.catch_up()
-    assert views.survey_of(stage.view, now).warnings == (
-        "cachesvc shows the last known state of the namespace a (syncing)",
+    survey = views.survey_of(stage.view, now)
+    assert survey.warnings == ("cachesvc shows the last known state of the namespace a (forbidden)",)
+    assert (survey.age(now), survey.holdups, stage.view.has_fences) == (30, [], True)
+
+
+def test_a_refused_members_last_state_counts_and_gives_way_with_no_deletion(stage, budget):
+    tell(stage.a, "MODIFIED", "a/p", 11)
+    assert stage.told() == [("MODIFIED", "a/p", 11)]
+    stage.a.forget(Status(403, "no"))
+    assert (stage.told(), list(stage.view.state.objects.by_key)) == ([], ["a/p"])
+    budget.set_limit(1)
+    assert (stage.told(), stage.view.state.objects.by_key, stage.view.dropped) == ([], {}, {"a"})
+
+    # Only the history still holds the object.
+    footprint = Footprint(stage.view.state)
+    footprint.close()
+    assert stage.view.state.orphaned_bytes > 0
+    footprint.give_way()
+    assert (stage.view.state.orphaned_bytes, stage.view.state.watchers.log.bytes) == (0, 0)
+
+    stage.view.leave("a", 12)
+    assert (stage.watch.error.code, stage.view.dropped) == (410, set())
+
+
+def test_a_feed_whose_informer_does_not_fit_keeps_just_enough_to_tell_of_deletions(stage):
+    informer = stage.load("c", 10, pod_at("c", "gone", 8), pod_at("c", "same", 9))
+    feed, updates = Feed(stage.registry, informer.scope, lambda _: None), []
+    list(feed.catch_up(lambda _: ()))
+    informer.mark(Health(State.OVERSIZED))
+    informer.forget(None)
+    list(feed.catch_up(lambda _: ()))
+    stage.load("c", 20, pod_at("c", "same", 9))
+    list(feed.catch_up(lambda update: updates.append(update) or ()))
+    [(key, old, new, *_)] = updates
+    last = json.loads(Found.as_told(feed, old).render())
+    assert (key, new, last["metadata"]["name"], last.keys()) == (
+        "c/gone",
+        None,
+        "gone",
+        {"kind", "apiVersion", "metadata"},
     )
-
-
-@pytest.mark.parametrize("still_runs", [True, False])
-def test_a_read_gives_up_for_good_on_an_informer_that_is_no_longer_wanted(stage, still_runs):
-    progress, now = Progress(stage.registry), clock.now()
-    barriers = Barriers(selector(), 20, now, progress)
-    barriers.review([stage.a], now)
-    del stage.registry.registered[stage.a.scope.id]
-    if not still_runs:
-        stage.registry.routes.remove(stage.a)
-    assert barriers.may_be_healthy(stage.a)
-    barriers.give_up_on(stage.a)
-    assert (barriers.may_be_healthy(stage.a), progress.is_stuck(stage.a)) == (False, still_runs)

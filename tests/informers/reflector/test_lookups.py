@@ -53,33 +53,7 @@ def test_throttling_pauses_the_resource_and_a_refusal_only_its_namespace():
     places = [(PODS, "a"), (PODS, "b"), (NODES, "a"), (NODES, "b")]
     assert [scheduler.may_ask(*each) for each in places] == [False, True, False, False]
     assert [scheduler.are_failing(*each) for each in places] == [True, False, False, False]
-
-
-def test_a_namespace_that_is_set_aside_frees_its_places_and_takes_its_failures_along():
-    async def run():
-        scheduler, log = Lookups(), []
-
-        def start(namespace, names):
-            for name in names:
-                request = lambda: log.append(namespace) or asyncio.Event().wait()  # noqa: E731
-                scheduler.start(Lookup(PODS, namespace, name), request)
-
-        start("hanging", range(20))
-        start("healthy", range(20))
-        assert (scheduler.has_asked(PODS, "hanging"), scheduler.has_asked(PODS, "healthy")) == (True, False)
-        scheduler.note_failure(PODS, "hanging", TimeoutError())
-        assert not scheduler.may_ask(PODS, "healthy")
-        scheduler.set_aside(PODS, "hanging")
-        scheduler.note_failure(PODS, "hanging", TimeoutError())
-        assert (scheduler.may_ask(PODS, "hanging"), scheduler.may_ask(PODS, "healthy")) == (False, True)
-        await settle()
-        scheduler.take_back(PODS, "hanging")
-        scheduler.stop()
-        await settle()
-        assert not scheduler._running_for
-        return log
-
-    assert asyncio.run(run()) == ["hanging"] * 8 + ["healthy"] * 8
+    assert [scheduler.are_forbidden(*each) for each in places] == [True, False, False, False]
 
 
 def test_refused_informers_take_turns_by_group_and_one_that_heals_lets_two_more_go(monkeypatch):

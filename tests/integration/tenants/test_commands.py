@@ -59,33 +59,30 @@ def test_check_refuses_what_serve_refuses_for_a_cluster_scoped_resource(cluster,
     half = "shardRange(object.metadata.namespace, '0x0000000000000000', '0x8000000000000000')"
     keys = {"namespaces": ["a"], "namespaceSelector": "a=b", "shardSelector": half}
     entries = [{"resource": "v1/nodes", "optional": True, key: value} for key, value in keys.items()]
-    (config := tmp_path / "config.json").write_text(json.dumps({"resources": [*entries, "leases"]}))
+    (config := tmp_path / "config.json").write_text(json.dumps({"resources": entries}))
     done = cachesvc(tmp_path, "check", "--config", config, "--kubeconfig", cluster.kubeconfig)
     assert done.returncode == 2
     assert re.findall(r"FAILED +(\w+): v1/nodes is cluster-scoped", done.stdout) == list(keys)
-    assert re.search(r"^warning .*Lease", done.stdout, re.MULTILINE)
 
 
 def test_status_and_metrics_show_all_members_as_one(api, stage, tenancy, tmp_path):
     leaving, staying = tenancy.create("a"), tenancy.create("b")
     refused = tenancy.create("c", granted=False)
-    sidecar = stage.merge("v1/configmaps", maxInformers=4)
+    sidecar = stage.merge("v1/configmaps")
     wait_until(lambda: entered(sidecar) == [[leaving, staying]])
-    late = tenancy.create("d")
     for namespace in (leaving, staying):
         api.post(f"/api/v1/namespaces/{namespace}/configmaps", configmap("a")).ok()
 
     def metric(name, **labels):
         return sidecar.metric(f"cachesvc_{name}", resource="configmaps", **labels)
 
-    wait_until(lambda: metric("informer_objects") == 2 and metric("selector_members", state="left-out") == 1)
+    wait_until(lambda: metric("informer_objects") == 2 and metric("selector_members", state="forbidden"))
     assert [metric("selector_members", state=state) for state in ("synced", "forbidden")] == [2, 1]
     assert (metric("informer_state"), metric("informer_state", state="synced", namespace="")) == (1, 1)
     lines = cachesvc(tmp_path, "status", "--url", sidecar.url).stdout.splitlines()
     [row] = (line for line in lines if line.startswith("v1/configmaps "))
-    assert row.split()[1:7] == [f"[{tenancy.selector}]", "merged", "-", "2/4", "synced", "2"]
+    assert row.split()[1:7] == [f"[{tenancy.selector}]", "merged", "-", "2/3", "synced", "2"]
     assert any(f"is forbidden in {refused}" in line for line in lines)
-    assert any(f"leaves out {late}: raise maxInformers" in line for line in lines)
 
     events = metric("informer_events_total")
     tenancy.leave(leaving)

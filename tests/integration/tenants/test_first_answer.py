@@ -34,11 +34,11 @@ def test_a_refused_cluster_wide_informer_is_no_refusal_of_the_members(api, stage
     assert stage.merge("v1/configmaps", whole_cluster).get(MAPS).ok().names == ["a"]
 
 
-def test_a_reload_at_max_informers_gives_no_empty_list(api, stage, tenancy):
+def test_a_reload_that_replaces_the_view_gives_no_empty_list(api, stage, tenancy):
     member = filled(api, tenancy, "a")
-    assert stage.merge("v1/configmaps", maxInformers=2).get(MAPS).ok().names == ["a"]
+    assert stage.merge("v1/configmaps").get(MAPS).ok().names == ["a"]
     stage.hop.on(lambda seen: seen.from_sidecar and seen.path == member.path, delay=0.5)
-    sidecar = stage.merge({"resource": "v1/configmaps", "dropManagedFields": True}, maxInformers=2)
+    sidecar = stage.merge({"resource": "v1/configmaps", "dropManagedFields": True})
     assert sidecar.get(MAPS).ok().names == ["a"]
 
 

@@ -3,18 +3,23 @@
 from tests.support.hop import informer_watch
 from tests.support.objects import configmap
 from tests.support.parity import url
-from tests.support.tenants import entered, selectors_of, warnings_of
+from tests.support.tenants import selectors_of, warnings_of
 from tests.support.versions import version_of
 from tests.support.waiting import wait_until
 from tests.support.watching import Collection
 
 MAPS, PODS = "/api/v1/configmaps", "/api/v1/pods"
+# The program that the tests' watches belong to.
+WATCHER = {"User-Agent": "watcher"}
 
 
 def follow(sidecar, path=MAPS, version=None, **params):
-    return sidecar.watch(
-        url(path, watch=1, resourceVersion=version or sidecar.get(path).ok().version, **params)
-    )
+    version = version or sidecar.get(path, WATCHER).ok().version
+    return sidecar.watch(url(path, watch=1, resourceVersion=version, **params))
+
+
+def in_namespace(namespace, path=MAPS):
+    return url(path, fieldSelector=f"metadata.namespace={namespace}")
 
 
 def changes(watch):
@@ -41,15 +46,13 @@ def test_a_namespace_enters_and_leaves_all_views_together_and_writes_pause(api, 
         assert sidecar.patch(f"{first.path}/a", {"data": {"first": "member"}}).status == 200
         tenancy.join(later.namespace)
         wait_until(lambda: sidecar.get(later.path).outcome == "hit")
-        # A view works out its warnings now and then, not for each read.
-        left_out = f"leaves out the namespace {later.namespace} (v1/pods is syncing)"
-        wait_until(lambda: left_out in warnings_of(sidecar.get(MAPS).ok()))
-        assert sidecar.get(MAPS).ok().names == ["a"]
+        assert sidecar.get(in_namespace(first.namespace)).ok().names == ["a"]
+        assert changes(maps) == [("MODIFIED", "a")]
 
         slow.held = False
         pods.wait_for(1)
         paused = sidecar.post(later.path, configmap("paused"))
-        assert (paused.status, paused.headers["Retry-After"]) == (503, None)
+        assert (paused.status, paused.headers["Retry-After"]) == (403, None)
         assert sidecar.get(MAPS).names == ["a", "b"]
         wait_until(lambda: maps.summary[-2:] == [("ADDED", "b"), ("BOOKMARK", None)])
         wait_until(lambda: sidecar.patch(f"{later.path}/b", {"data": {"now": "allowed"}}).ok())
@@ -62,7 +65,7 @@ def test_a_namespace_enters_and_leaves_all_views_together_and_writes_pause(api, 
     assert pods.summary == [("ADDED", "p"), ("DELETED", "p")]
     added, deleted = (event["object"] for event in pods.events)
     assert version_of(deleted) > version_of(added) and deleted["spec"] == added["spec"]
-    assert sidecar.post(later.path, configmap("paused")).status == 503
+    assert sidecar.post(later.path, configmap("paused")).status == 403
     assert sidecar.post(first.path, configmap("elsewhere")).status == 201
     assert api.get(later.path).names == ["b"]
 
@@ -93,11 +96,12 @@ def test_a_resume_loses_nothing_when_events_came_out_of_order(api, stage, tenanc
 
 def test_a_refused_member_is_named_and_never_looks_deleted(api, stage, tenancy, operator):
     good, revoked = filled(api, tenancy, "a"), filled(api, tenancy, "b")
-    never = filled(api, tenancy, "c", granted=False)
     sidecar = stage.merge("v1/configmaps")
+    sidecar.get(MAPS).ok()
+    never = filled(api, tenancy, "c", granted=False)
+    wait_until(lambda: selectors_of(sidecar)[0]["refused"])
     listed = sidecar.get(MAPS).ok()
-    assert listed.names == ["a", "b"]
-    assert f"leaves out the namespace {never.namespace} (v1/configmaps is forbidden)" in warnings_of(listed)
+    assert (listed.names, warnings_of(listed)) == (["a", "b"], "")
     with follow(sidecar) as watch:
         operator.revoke(revoked.namespace)
         stage.hop.cut(lambda seen: informer_watch(seen) and revoked.namespace in seen.path)
@@ -115,16 +119,12 @@ def test_a_refused_member_is_named_and_never_looks_deleted(api, stage, tenancy, 
     wait_until(lambda: warnings_of(sidecar.get(MAPS)) == "")
 
 
-def test_members_past_max_informers_are_named_and_enter_when_there_is_room(api, stage, tenancy):
-    first, second, third = (filled(api, tenancy, suffix).namespace for suffix in "abc")
-    sidecar = stage.merge("v1/configmaps", "v1/pods", maxInformers=6)
-    listed = sidecar.get(MAPS).ok()
-    assert listed.names == ["a", "b"]
-    assert f"{third} (maxInformers)" in warnings_of(listed)
-    assert [each["leftOut"] for each in selectors_of(sidecar)] == [[third]] * 2
-    tenancy.leave(first)
-    wait_until(lambda: entered(sidecar) == [[second, third]] * 2)
-    wait_until(lambda: warnings_of(sidecar.get(MAPS)) == "")
+def test_members_do_not_count_towards_max_informers(api, stage, tenancy, namespace):
+    for suffix in "abc":
+        filled(api, tenancy, suffix)
+    sidecar = stage.merge("v1/configmaps", "v1/pods", maxInformers=2)
+    assert sidecar.get(MAPS).ok().names == ["a", "b", "c"]
+    sidecar.remove(sidecar.add("v1/secrets", namespace, wait=False, allNamespaces="forward"))
 
 
 def test_a_reload_that_edits_the_entry_changes_only_the_members_that_differ(api, stage, tenancy):
@@ -161,7 +161,7 @@ def test_members_share_a_cluster_wide_informer_and_outlive_it(api, start_sidecar
 def test_an_outage_deletes_nothing_and_ends_in_503(api, stage, tenancy):
     maps = filled(api, tenancy, "a")
     sidecar = stage.merge("v1/configmaps")
-    version = sidecar.get(MAPS).ok().version
+    version = sidecar.get(MAPS, WATCHER).ok().version
     with follow(sidecar) as watch:
         stage.hop.go_down()
         try:

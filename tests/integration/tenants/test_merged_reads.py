@@ -3,16 +3,17 @@
 import json
 import uuid
 
+import pytest
 from websockets.sync.client import connect
 
-from tests.support.objects import configmap, crd, custom, install_crd, pod
+from tests.integration.tenants.test_membership import MAPS, PODS, WATCHER
+from tests.support.objects import crd, custom, install_crd, pod
 from tests.support.parity import METADATA_LIST, url
 from tests.support.sidecar import LIVE
 from tests.support.tenants import SELECTORS, selectors_of, warnings_of
-from tests.support.waiting import wait_until
 from tests.support.watching import STREAMING_LIST, Collection
 
-MAPS, PODS = "/api/v1/configmaps", "/api/v1/pods"
+SCALERS = "/apis/autoscaling/v{}/horizontalpodautoscalers"
 
 
 def test_lists_equal_the_apiservers_without_the_other_namespaces(api, stage, tenancy):
@@ -51,19 +52,24 @@ def test_lists_equal_the_apiservers_without_the_other_namespaces(api, stage, ten
     assert first["items"] + rest["items"] == whole
 
 
-def test_only_a_live_read_is_forwarded(stage, tenancy):
+def test_no_read_of_all_namespaces_is_forwarded(stage, tenancy):
     tenancy.create("a")
-    sidecar = stage.merge({"resource": "v1/configmaps", "labelSelector": "app=web"})
+    sidecar = stage.merge({"resource": "v1/configmaps", "labelSelector": "app=web"}, SCALERS.format(2)[6:])
     covered = url(MAPS, labelSelector="app=web")
     assert sidecar.get(covered).ok().outcome == "hit"
-    assert (live := sidecar.get(covered, LIVE)).status == 403 and live.outcome == "live"
+    assert (
+        sidecar.get(covered, LIVE).ok().outcome
+        == sidecar.get(f"/cachesvc/live{covered}").ok().outcome
+        == "hit"
+    )
     table = {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}
     for path, headers, reason, fix in [
         (MAPS, None, "uncovered-selector", "selectors"),
         (covered, table, "format", "-o json"),
         (covered, {"Impersonate-User": "someone"}, "other-identity", "impersonation"),
         (f"{covered}&fieldSelector=data.x=y", None, "parameter", "indexes"),
-        (f"{covered}&resourceVersion=5&resourceVersionMatch=Exact", None, "parameter", "exact version"),
+        (covered, table | LIVE, "format", "-o json"),
+        (SCALERS.format(1), None, "uncovered-version", "API version"),
     ]:
         response = sidecar.get(path, headers)
         assert (response.status, response.outcome) == (400, reason)
@@ -75,11 +81,13 @@ def test_streaming_lists_websockets_and_predicates_work_across_members(api, stag
     one.create("x")
     two.create("y")
     sidecar = stage.merge("v1/configmaps")
-    version = sidecar.get(MAPS).ok().version
+    version = sidecar.get(MAPS, {"User-Agent": "socket"}).ok().version
     by_labels = url(MAPS, watch=1, resourceVersion=version, **{"cachesvc.predicate": "labels"})
     with (
         sidecar.watch(url(MAPS, watch=1, allowWatchBookmarks="true", **STREAMING_LIST)) as streamed,
-        connect(sidecar.url.replace("http", "ws", 1) + by_labels, proxy=None) as socket,
+        connect(
+            sidecar.url.replace("http", "ws", 1) + by_labels, proxy=None, user_agent_header="socket"
+        ) as socket,
     ):
         streamed.wait_for(3)
         one.edit("x", annotations={"only": "this"})
@@ -106,7 +114,7 @@ def test_a_view_with_no_members_is_empty_and_its_watch_gets_the_first(api, stage
         ),
     )
     widgets, sidecar = f"/apis/{group}/v1/widgets", stage.merge(f"{group}/v1/widgets")
-    empty = sidecar.get(widgets).ok()
+    empty = sidecar.get(widgets, WATCHER).ok()
     assert {**empty.json, "metadata": None} == {**api.get(widgets).json, "metadata": None}
     with sidecar.watch(url(widgets, watch=1, resourceVersion=empty.version)) as watch:
         namespace = tenancy.create("a", joined=False)
@@ -121,55 +129,46 @@ def test_a_view_with_no_members_is_empty_and_its_watch_gets_the_first(api, stage
     assert by_color == [["x"], []]
 
 
-def test_a_read_shows_earlier_writes_and_one_stuck_member_holds_up_no_other(api, stage, tenancy):
-    stuck, healthy = tenancy.create("a"), tenancy.create("b")
-    tap, sidecar = stage.tap(stuck), stage.merge("v1/configmaps")
-    sidecar.get(MAPS).ok()
-    for count in range(1, 21):
-        sidecar.post(
-            f"/api/v1/namespaces/{(stuck, healthy)[count % 2]}/configmaps", configmap(f"m{count}")
-        ).ok()
-        assert len(sidecar.get(MAPS).ok().names) == count
-
-    tap.held = True
-    sidecar.post(f"/api/v1/namespaces/{stuck}/configmaps", configmap("late", {"late": "yes"})).ok()
-    assert warnings_of(sidecar.get(url(MAPS, labelSelector="!late")).ok()) == ""
-    without = sidecar.get(MAPS).ok()
-    assert "late" not in without.names and stuck in warnings_of(without)
-    waits = sidecar.metric("cachesvc_fence_wait_seconds_count")
-    assert stuck in warnings_of(sidecar.get(MAPS).ok())
-    assert sidecar.metric("cachesvc_fence_wait_seconds_count") == waits
-    sidecar.post(f"/api/v1/namespaces/{healthy}/configmaps", configmap("other")).ok()
-    assert "other" in sidecar.get(MAPS).ok().names
-
-    tap.held = False
-    wait_until(lambda: "late" in sidecar.get(MAPS).ok().names)
-    assert warnings_of(sidecar.get(MAPS)) == ""
+@pytest.mark.parametrize("params", [{"limit": 500}, {"resourceVersionMatch": "Exact"}])
+def test_a_list_of_an_exact_version_gets_410_as_if_that_were_compacted(stage, tenancy, params):
+    tenancy.create("a")
+    sidecar = stage.merge("v1/configmaps")
+    response = sidecar.get(url(MAPS, resourceVersion=sidecar.get(MAPS).ok().version, **params))
+    assert (response.status, response.json["reason"]) == (410, "Expired")
 
 
-def test_a_minimum_version_is_met_by_every_member_that_no_warning_names(api, stage, tenancy):
-    quiet, busy = (Collection(api, "v1/configmaps", tenancy.create(suffix)) for suffix in "ab")
-    tap, sidecar = stage.tap(quiet.namespace), stage.merge("v1/configmaps")
-    sidecar.get(MAPS).ok()
+def test_a_watch_without_initial_events_gets_only_what_follows(api, stage, tenancy):
+    (maps := Collection(api, "v1/configmaps", tenancy.create("a"))).create("before")
+    sidecar = stage.merge("v1/configmaps")
+    path = url(MAPS, watch=1, sendInitialEvents="false", resourceVersionMatch="NotOlderThan")
+    with sidecar.watch(path) as watch:
+        version = maps.create("first")
+        maps.create("second")
+        watch.wait_for(2)
+    with sidecar.watch(f"{path}&resourceVersion={version}") as resumed:
+        resumed.wait_for(1)
+    assert (
+        watch.summary == [("ADDED", "first"), *resumed.summary] == [("ADDED", "first"), ("ADDED", "second")]
+    )
 
-    def at_least(version):
-        return sidecar.get(url(MAPS, resourceVersion=version, resourceVersionMatch="NotOlderThan"))
 
-    # No event ever takes the quiet member to this version.
-    met = at_least(version := busy.create("x")).ok()
-    assert (met.names, met.version >= version) == (["x"], True)
+def test_a_hit_carries_the_apiservers_deprecation_warning(api, stage, tenancy, group):
+    install_crd(api, crd(group, deprecated=True, deprecationWarning="use v2"))
+    tenancy.create("a")
+    widgets, sidecar = f"/apis/{group}/v1/widgets", stage.merge(f"{group}/v1/widgets")
+    assert warnings_of(sidecar.get(widgets).ok()) == warnings_of(api.get(widgets)) != ""
 
-    tap.held = True
-    quiet.create("y")
-    behind = at_least(version := busy.create("z"))
-    assert behind.ok().names == ["x", "z"]
-    assert f"namespace {quiet.namespace} (behind a write or a version)" in warnings_of(behind)
-    tap.held = False
-    wait_until(lambda: not warnings_of(at_least(version).ok()))
-    assert at_least(version).ok().names == ["y", "x", "z"]
 
-    future = at_least(version + 10**6)
-    assert (future.status, future.json["details"]["causes"][0]["reason"]) == (504, "ResourceVersionTooLarge")
+def test_a_read_that_could_start_a_view_is_not_forwarded_while_discovery_fails(api, stage, tenancy):
+    Collection(api, "v1/configmaps", tenancy.create("a")).create("x")
+    sidecar = stage.merge(onDemand=["configmaps", "pods"])
+    stage.hop.on(lambda seen: seen.path == "/api/v1", times=1, answer=(500, {}, b"{}"))
+    assert sidecar.get(MAPS).status == 503
+    assert sidecar.get(MAPS, LIVE).ok().names == ["x"]
+    assert sidecar.get(PODS, {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}).status == 400
+    stage.reload()
+    for selector in selectors_of(sidecar):
+        sidecar.delete(f"{SELECTORS}/{selector['id']}")
 
 
 def test_a_read_that_comes_before_discovery_is_not_forwarded(api, hop, start_behind_hop, tenancy):

@@ -61,7 +61,7 @@ def test_the_admin_api_adds_and_removes_a_selector_for_its_holders(api, stage, t
 
     url = f"{SELECTORS}/{added.json['selector']['id']}"
     assert sidecar.delete(f"{url}?holder=a").status == 204
-    listed = sidecar.get("/api/v1/configmaps").ok()
+    listed = sidecar.get("/api/v1/configmaps", {"User-Agent": "watcher"}).ok()
     assert listed.names == ["x"]
     with sidecar.watch(f"/api/v1/configmaps?watch=1&resourceVersion={listed.version}") as watch:
         assert sidecar.delete(f"{url}?holder=b").status == 204
