@@ -76,6 +76,17 @@ class Feed:
         return self.has_synced and (host := self.host) is not None and _may_serve(host)
 
     @property
+    def quiet_host(self) -> Informer | None:
+        """One that ended the subscription after maxStaleness of silence, and has had no news since."""
+        found = self.registry.registered.get(self.scope.id) if self.has_synced else None
+        if not (
+            found and (replica := found.informer.replica) and found.informer.health.state is State.SYNCED
+        ):
+            return None
+        reached = self.subscription.version if self.subscription else self._reached
+        return found.informer if replica.history.version == reached else None
+
+    @property
     def kind(self) -> str | None:
         """None if only discovery can tell."""
         host = self.host

@@ -1,16 +1,16 @@
 """What one merged read waits for in each member: its fences, and proof that it is as fresh as was asked."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cachesvc.informers.consistency.fences import Barrier, Fences
-from cachesvc.informers.informer import Health, Informer
+from cachesvc.informers.informer import Health, Informer, State
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.merged.survey import MEMBERSHIP, PATIENCE, Holdup, informers_of
 from cachesvc.informers.merged.view import View
 from cachesvc.informers.reads.waiting import EVENT_HEAD_START, LONGEST_WAIT
-from cachesvc.informers.reflector.resolver import Confirmation
 from cachesvc.kube import Read, Reason, Selector
 from cachesvc.kube.fields import NAME, NAMESPACE
 from cachesvc.store import Objects
@@ -56,11 +56,9 @@ class Barriers:
 
     def review(self, now: float) -> list[Holdup]:
         before, self._waits = self._waits, {}
-        read, namespaces = self._read, self._tenants.namespaces.informer
-        is_plain = not (self._is_live or read.query.version or read.freshness.max_age is not None)
-        if is_plain and not self.view.has_fences and not (namespaces and len(namespaces.fences)):
+        if self._has_nothing_to_pass():
             return []
-        members = informers_of(self.view, self._tenants, read.selector)
+        members = informers_of(self.view, self._tenants, self._read.selector)
         return [holdup for each in members if (holdup := self._review(*each, before.get(each[0]), now))]
 
     def hasten(self, now: float) -> None:
@@ -78,11 +76,22 @@ class Barriers:
             if now - since >= _RELIST_AFTER:
                 self._registry.reflector_of(informer).relist()
 
+    def _has_nothing_to_pass(self) -> bool:
+        """As for most reads, which then need no look at each member."""
+        read, view, namespaces = self._read, self.view, self._tenants.namespaces
+        if self._is_live or read.query.version or read.freshness.max_age is not None:
+            return False
+        if view.stand_ins or view.has_fences:
+            return False
+        return (informer := namespaces.informer) is None or bool(
+            namespaces.feed.host and not len(informer.fences)
+        )
+
     def _review(
         self, namespace: str, informer: Informer, health: Health, earlier: _Wait | None, now: float
     ) -> Holdup | None:
-        fences = informer.fences
-        if reason := self._why_unconfirmed(namespace, informer, now):
+        fences, was_confirmed = informer.fences, namespace in self.confirmed
+        if reason := self._why_unconfirmed(namespace, informer, health, now):
             if not self._is_refused(namespace, informer, health):
                 self._waits[namespace] = _Wait(informer, fences, None, now)
                 patience = 0 if self._read.freshness.only_if_cached else PATIENCE
@@ -90,7 +99,7 @@ class Barriers:
                     namespace, reason, _with_cause("could not be confirmed in time", health), patience
                 )
             # Only a read that sets its own limit fails for a refusal, or one tenant could stop all.
-            if self._read.freshness.live or self._is_too_old(informer, now):
+            if self._read.freshness.live or _exceeds(informer.age(now), self._read.freshness.max_age):
                 return Holdup(
                     namespace, Reason.TOO_STALE, _with_cause("is refused, so it may be stale", health)
                 )
@@ -98,7 +107,12 @@ class Barriers:
         if not len(fences) or self._passed.get(namespace) is fences:
             return None
         so_far, since = Barrier(self._arrived), now
-        if earlier and earlier.fences is fences and earlier.barrier:
+        if (
+            earlier
+            and earlier.fences is fences
+            and earlier.barrier
+            and was_confirmed == (namespace in self.confirmed)
+        ):
             so_far, since = earlier.barrier, earlier.since
         is_refused = self._is_refused(namespace, informer, health)
         barriers = (
@@ -113,29 +127,26 @@ class Barriers:
         problem = _with_cause(f"is behind what a client has written or seen{cure}", health)
         return Holdup(namespace, Reason.FENCE, problem, PATIENCE)
 
-    def _why_unconfirmed(self, namespace: str, informer: Informer, now: float) -> Reason | None:
+    def _why_unconfirmed(
+        self, namespace: str, informer: Informer, health: Health, now: float
+    ) -> Reason | None:
         """A confirmation raises fences for all that differs, so the read must pass those afterwards."""
-        least = self._read.query.version or 0
+        least, max_age = self._read.query.version or 0, self._read.freshness.max_age
+        # A healthy watch may be silent for longer than a short maxStaleness.
+        max_silence = informer.settings.max_staleness if health.state is State.SYNCED else math.inf
+        is_too_old = _exceeds(informer.age(now), max_age) or now - informer.heard_at > max_silence
         is_behind = least and not (informer.replica and informer.replica.position.has_reached(least))
-        is_too_old = self._is_too_old(informer, now)
         if namespace in self.confirmed or not (self._is_live or is_behind or is_too_old):
             return None
-        found = self._registry.resolver_of(informer).confirmation if self._registry.runs(informer) else None
-        if found and self._will_do(found, is_too_old, now):
-            self.confirmed[namespace] = found.at
-            self._passed.pop(namespace, None)
-            return None
+        if self._registry.runs(informer) and (found := self._registry.resolver_of(informer).confirmation):
+            is_recent = not is_too_old or not (
+                _exceeds(now - found.at, max_age) or now - found.at > max_silence
+            )
+            if found.at >= self._arrived or (is_recent and found.version >= least and not self._is_live):
+                self.confirmed[namespace] = found.at
+                self._passed.pop(namespace, None)
+                return None
         return Reason.TOO_STALE if self._is_live or is_too_old else Reason.VERSION_AHEAD
-
-    def _will_do(self, found: Confirmation, is_too_old: bool, now: float) -> bool:
-        if found.at >= self._arrived:
-            return True
-        is_recent = not is_too_old or int(now - found.at) <= (self._read.freshness.max_age or 0)
-        return not self._is_live and is_recent and found.version >= (self._read.query.version or 0)
-
-    def _is_too_old(self, informer: Informer, now: float) -> bool:
-        max_age = self._read.freshness.max_age
-        return max_age is not None and int(informer.age(now)) > max_age
 
     def _is_refused(self, namespace: str, informer: Informer, health: Health) -> bool:
         """A watch stays open when its permission is taken away, so a lookup may be the first to tell."""
@@ -173,6 +184,10 @@ class Barriers:
             for it in barrier.unknown
         )
         return barrier if is_deleted or fences.known.block_list(selector, objects, self._arrived) else None
+
+
+def _exceeds(age: float, max_age: int | None) -> bool:
+    return max_age is not None and int(age) > max_age
 
 
 def _with_cause(problem: str, health: Health) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from cachesvc.informers.informer import Health, Informer, State
+from cachesvc.informers.manager.feed import Feed
 from cachesvc.informers.manager.selections import Members
 from cachesvc.informers.manager.tenants import FIRST_MEMBERS_TIMEOUT, Tenants
 from cachesvc.informers.merged.view import View
@@ -63,23 +64,26 @@ def names_namespaces(selector: Selector) -> bool:
 
 def informers_of(view: View, tenants: Tenants, selector: Selector) -> Iterator[tuple[str, Informer, Health]]:
     """Those on which a read depends, by namespace."""
-    if any(each.selection.selector is not None for each in view.entries) and (
-        informer := tenants.namespaces.feed.host or tenants.namespaces.informer
-    ):
-        yield MEMBERSHIP, informer, informer.health
+    namespaces = tenants.namespaces
+    if any(each.selection.selector is not None for each in view.entries) and namespaces.informer:
+        yield MEMBERSHIP, *_source_of(namespaces.feed, namespaces.feed.host, namespaces.informer, tenants)
     is_narrow = names_namespaces(selector)
     for namespace, feed in view.feeds.items():
-        if is_narrow and not may_return(selector, namespace):
-            continue
-        if host := view.hosts.get(namespace):
-            yield namespace, host, host.health
-        else:
-            health = tenants.health_of(feed.scope)
+        if not is_narrow or may_return(selector, namespace):
             yield (
                 namespace,
-                view.stand_ins[namespace],
-                Health(State.SYNCING) if health.state is State.SYNCED else health,
+                *_source_of(feed, view.hosts.get(namespace), view.stand_ins.get(namespace), tenants),
             )
+
+
+def _source_of(
+    feed: Feed, host: Informer | None, stand_in: Informer | None, tenants: Tenants
+) -> tuple[Informer, Health]:
+    if host := host or feed.quiet_host:
+        return host, host.health
+    assert stand_in
+    health = tenants.health_of(feed.scope)
+    return stand_in, Health(State.SYNCING) if health.state is State.SYNCED else health
 
 
 def survey(
@@ -96,7 +100,7 @@ def survey(
     for namespace, informer, health in informers_of(view, tenants, selector):
         oldest = max(oldest, min(informer.age(now), now - confirmed.get(namespace, -math.inf)))
         silence = now - informer.heard_at
-        if health.state is State.SYNCED and silence <= max_staleness:
+        if health.state is State.SYNCED:
             synced += namespace != MEMBERSHIP
             continue
         stale[health.state].append(namespace)

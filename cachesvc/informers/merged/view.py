@@ -72,9 +72,6 @@ class View:
             self._unfenced_at = RAISED.count
         return False
 
-    def informer_of(self, namespace: str) -> Informer:
-        return self.hosts.get(namespace) or self.stand_ins[namespace]
-
     def status(self) -> ViewStatus:
         state, watchers = self.state, self.state.watchers
         return ViewStatus(

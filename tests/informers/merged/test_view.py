@@ -135,7 +135,7 @@ def test_a_member_brings_its_fences_into_the_view_until_their_events_come(stage)
 
 
 def test_a_member_that_loses_its_informer_keeps_its_age_and_its_fences(stage):
-    tenants = SimpleNamespace(listeners=[], health_of=lambda _: Health(State.FORBIDDEN))
+    tenants = SimpleNamespace(listeners=[], namespaces=None, health_of=lambda _: Health(State.FORBIDDEN))
     views, now = Views(stage.registry, tenants, print), clock.now()
     assert views.survey_of(stage.view, now).warnings == ()
     stage.a.heard_at, stage.a.lag.seconds = now - 20, 10.5

@@ -166,13 +166,14 @@ def test_a_member_past_max_staleness_fails_lists_while_watches_go_on(api, stage,
     with follow(sidecar) as watch:
         stage.hop.on(lambda seen: seen.path == cut.path, answer=(500, {}, b"{}"))
         stage.hop.cut(lambda seen: seen.path == cut.path)
-        stage.merge("v1/configmaps", maxStaleness="2s", watchIdleTimeout="300ms")
-        # The others must reopen their watches, to take up the new timeout.
-        stage.hop.cut()
+        stage.merge("v1/configmaps", maxStaleness="500ms")
         refused = wait_until(
-            lambda: cut.namespace in (it := sidecar.get(MAPS)).json.get("message", "") and it
+            lambda: "maxStaleness" in (it := sidecar.get(MAPS)).json.get("message", "") and it
         )
+        assert cut.namespace in refused.json["message"]
         assert (refused.status, refused.outcome) == (503, "too-stale")
+        # This one has been as silent, but a list can confirm it.
+        assert sidecar.get(in_namespace(healthy.namespace)).ok().names == ["a"]
         healthy.create("x")
         watch.wait_for(1)
     assert watch.summary == [("ADDED", "x")]
