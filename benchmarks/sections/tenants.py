@@ -66,7 +66,7 @@ def _merging(stage: Stage, size: int, shares: bool = False) -> Iterator[Sidecar]
     merged = {"namespaceSelector": _label(size), "allNamespaces": "merge"}
     entries = [{"resource": each} | merged for each in _RESOURCES]
     entries += [{"resource": each} for each in _RESOURCES if shares]
-    config = {"resources": entries, "maxInformers": 2 * _MANY * len(_RESOURCES)}
+    config = {"resources": entries}
     with Sidecar(stage.cluster.folder / f"tenants-{size}", stage.cluster.kubeconfig, config) as sidecar:
         sidecar.wait_ready(_PATIENCE)
 

@@ -15,7 +15,9 @@ WEBSOCKET = {
 
 
 def head(method, target, headers=None):
-    headers = {"Host": "localhost", "User-Agent": "tests"} | (headers or {})
+    # As in `Client`, a watch is another program's, or the test's plain reads would be forwarded.
+    agent = "watcher" if "watch=" in target else "tests"
+    headers = {"Host": "localhost", "User-Agent": agent} | (headers or {})
     fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode("latin-1")
 

@@ -87,9 +87,10 @@ def test_a_thousand_clients_that_vanish_leave_nothing_behind(new_case):
         *[(resumed, WEBSOCKET)] * 20,
         *[(f"{syncing.path}?watch=1", {})] * 20,
         *[(f"{live}?watch=1&resourceVersion={version}", {})] * 3,
-        *[(f"{live}?labelSelector=none", {})] * 3,
     ]
     unanswered = [(f"{path}/unanswered", {}) for path in (live, case.path)]
+    # A forwarded list is not answered until its version has come.
+    unanswered += [(f"{live}?labelSelector=none", {})] * 3
     unanswered += [(case.path, {"Half": "a head"}, False)] * 2
     for batch in range(10):
         clients = [ask_without_reading(sidecar, *request) for request in answered + unanswered]
