@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Pri
 from cachesvc.config.section import Section
 from cachesvc.kube import Scope, Selector
 from cachesvc.kube.fields import OWNER, parse_fields
-from cachesvc.kube.freshness import PlainReads
 from cachesvc.kube.labels import parse_labels
+from cachesvc.kube.request import PlainReads
 from cachesvc.kube.resources import DNS_LABEL, Resource, ResourceName, parse_resource_name
 from cachesvc.kube.shards import Shard, parse_shard
 

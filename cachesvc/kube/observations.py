@@ -1,5 +1,7 @@
 """What a forwarded response or event reveals about the cluster."""
 
+import re
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,13 +9,24 @@ import msgspec
 
 from cachesvc.kube import encoding
 from cachesvc.kube.fields import NAME
-from cachesvc.kube.list_heads import version_of_list
 from cachesvc.kube.objects import MalformedError, parse_version
 from cachesvc.kube.paths import Target
 from cachesvc.kube.query import Query
 from cachesvc.kube.resources import Resource, object_key
 from cachesvc.kube.scope import Selector
 from cachesvc.kube.wire import Envelope, parse_envelope, parse_event
+
+_HEAD_BYTES = 1024
+_GZIP = b"\x1f\x8b"
+_HEADS = (
+    re.compile(
+        rb'\{\s*"kind":\s*"\w+",\s*"apiVersion":\s*"[^"]+",\s*"metadata":\s*\{\s*"resourceVersion":\s*"(\d{1,20})"'
+    ),
+    # Protobuf: the magic, the type, and then a ListMeta that begins with an empty selfLink.
+    re.compile(
+        rb"k8s\0\n.\n.[-\w./]+\x12.\w+\x12[\x80-\xff]*+.\n[\x80-\xff]*+.\n\0\x12.(\d{1,20})\x1a", re.DOTALL
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -191,3 +204,16 @@ def _details(body: bytes) -> _Details:
         return msgspec.json.decode(body, type=_StatusDetails).details
     except (ValueError, RecursionError):
         return _Details()
+
+
+def version_of_list(beginning: bytes, is_whole: bool) -> int | None:
+    """In any encoding. None if it does not say: a custom resource's list tells its version last."""
+    try:
+        if beginning.startswith(_GZIP):
+            beginning, is_whole = zlib.decompressobj(wbits=31).decompress(beginning, _HEAD_BYTES), False
+        for head in _HEADS:
+            if found := head.match(beginning):
+                return int(found[1])
+        return parse_version(parse_envelope(beginning).metadata.resource_version) if is_whole else None
+    except (MalformedError, zlib.error):
+        return None

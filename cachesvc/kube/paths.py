@@ -16,6 +16,15 @@ _SEPARATOR_IN_HIDING = re.compile(r"[%\\;]")
 _LONGEST_REMEMBERED = 512
 _ODD_SEGMENTS = frozenset({"", ".", ".."})
 
+# These ask who the caller is, or what it may do. They are POSTs, but store nothing.
+_SELF_REVIEWS = frozenset(
+    {
+        b"/apis/authentication.k8s.io/v1/selfsubjectreviews",
+        b"/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        b"/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+    }
+)
+
 
 class Target(Struct, frozen=True, gc=False):
     resource: Resource
@@ -107,3 +116,8 @@ def _names_tunnel(target: Target | None) -> bool:
     subresource = target.subresource.partition(";")[0].strip().lower()
     # Old apiservers took proxy as a prefix: /api/v1/proxy/nodes/NAME.
     return subresource in _TUNNELS or (target.resource.plural.lower() == "proxy" and bool(target.name))
+
+
+def is_self_review(method: str, raw_path: bytes) -> bool:
+    """Only as spelt here: a server on the way might read any other spelling as another path."""
+    return method == "POST" and raw_path in _SELF_REVIEWS

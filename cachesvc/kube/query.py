@@ -1,19 +1,22 @@
-"""The query string of a read."""
+"""The query string of a read, and the `continue` tokens of lists that the cache serves."""
 
+import base64
 import contextlib
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote_plus
 
 from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.fields import Term, parse_fields
 from cachesvc.kube.labels import Requirement, parse_labels
 from cachesvc.kube.memo import memoize_short
-from cachesvc.kube.paging import PageToken, parse_page_token
 from cachesvc.kube.predicates import Predicate, parse_predicate
 from cachesvc.kube.shards import Shard, parse_shard
+
+_PREFIX = "cachesvc."
+_TOKEN = re.compile(r"cachesvc\.([0-9a-f]*)\.([0-9]{1,9})\.([-\w]+)", re.ASCII)
 
 PREDICATE = "cachesvc.predicate"
 
@@ -31,6 +34,34 @@ _NUMBER = re.compile(r"[0-9]{1,20}")
 _VERSION_BITS, _COUNT_BITS = 64, 63
 # Apiserver versions differ on whether a value set may end in empty values.
 _DISPUTED_LABELS = re.compile(r",\s*,\s*\)")
+
+
+class PageToken(NamedTuple):
+    """Where a list goes on: in a snapshot or, with none, after `last_key` in the current state."""
+
+    snapshot_id: str = ""
+    offset: int = 0
+    last_key: str = ""
+
+    @property
+    def in_current_state(self) -> bool:
+        return bool(self.last_key) and not self.snapshot_id
+
+    def __str__(self) -> str:
+        key = base64.urlsafe_b64encode(self.last_key.encode()).decode().rstrip("=")
+        return f"{_PREFIX}{self.snapshot_id}.{self.offset}.{key}"
+
+
+def parse_page_token(text: str) -> PageToken | None:
+    """None for the apiserver's own. A damaged one of ours leads nowhere."""
+    if not text.startswith(_PREFIX):
+        return None
+    parts = _TOKEN.fullmatch(text)
+    try:
+        key = base64.urlsafe_b64decode(parts[3] + "==").decode() if parts else ""
+    except ValueError:
+        return PageToken()
+    return PageToken(parts[1], int(parts[2]), key) if parts else PageToken()
 
 
 @dataclass(slots=True)

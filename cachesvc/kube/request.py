@@ -1,11 +1,14 @@
-"""A read, parsed once into a value."""
+"""A read, parsed once into a value, with how fresh its answer must be."""
 
+import re
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
 from cachesvc.kube.fields import NAME, Term
-from cachesvc.kube.freshness import Freshness, PlainReads
+from cachesvc.kube.memo import memoize_short
 from cachesvc.kube.negotiation import Accept, Form
 from cachesvc.kube.paths import Target
 from cachesvc.kube.predicates import CHOICES
@@ -14,6 +17,50 @@ from cachesvc.kube.reasons import Reason
 from cachesvc.kube.resources import LEASES
 from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.status import Status
+
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_DIRECTIVE = re.compile(r"([-!#$%&'*+.^_`|~0-9a-z]+)(?:=([-!#$%&'*+.^_`|~0-9a-z]+))?")
+_FOREVER = 2**31
+
+
+# What becomes of a GET or LIST that names no resourceVersion. The last one is the strictest.
+PlainReads = Literal["cached", "auto", "live"]
+
+
+def strictest(choices: Iterable[PlainReads]) -> PlainReads:
+    return max(choices, key=get_args(PlainReads).index, default="auto")
+
+
+class Freshness(NamedTuple):
+    live: bool = False
+    only_if_cached: bool = False
+    max_age: int | None = None
+
+
+@memoize_short
+def parse_cache_control(header: bytes) -> Freshness:
+    """RFC 9111. Unknown directives are ignored, the strictest repeat wins, and malformed means live."""
+    live = only_if_cached = False
+    ages = []
+    for part in _QUOTED.sub(_as_token, header.decode("latin-1").lower()).split(","):
+        directive = _DIRECTIVE.fullmatch(part.strip(" \t"))
+        if directive is None:
+            live = live or bool(part.strip(" \t"))
+            continue
+        name, value = directive[1], directive[2] or ""
+        if name == "max-age" and value.isdigit():
+            ages.append(min(int(value.lstrip("0")[:11] or 0), _FOREVER))
+        elif name in ("no-cache", "max-age"):
+            live = True
+        elif name == "only-if-cached":
+            only_if_cached = True
+    return Freshness(live, only_if_cached, min(ages, default=None))
+
+
+def _as_token(quoted: re.Match[str]) -> str:
+    """Only numbers matter among quoted values, and others may hide commas."""
+    content = quoted[0][1:-1]
+    return content if content.isascii() and content.isdigit() else "text"
 
 
 class Verb(StrEnum):

@@ -5,9 +5,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from cachesvc.informers.answers import Answer, Confirmed, Forward, ListHit, ObjectHit, Pending, Reject
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Reason
-from cachesvc.kube.freshness import parse_cache_control
 from cachesvc.kube.paths import Target, is_plain_tunnel, parse_path
-from cachesvc.kube.request import Read, Verb
+from cachesvc.kube.request import Read, Verb, parse_cache_control
 from cachesvc.kube.status import Status, not_cached
 from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
@@ -21,7 +20,7 @@ from cachesvc.server.proxy.tunnels import Tunnels
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues import claimed
 from cachesvc.server.queues.workers import Workers
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 from cachesvc.server.watches import Watches
 from cachesvc.upstream.client import Upstream
 

@@ -6,17 +6,16 @@ from msgspec import Struct
 
 from cachesvc.informers.answers import Answer, ListHit, ObjectHit, Pending
 from cachesvc.informers.cache import Cache
-from cachesvc.kube.freshness import Freshness, parse_cache_control
 from cachesvc.kube.negotiation import Accept, parse_accept
 from cachesvc.kube.paths import Target, parse_path
 from cachesvc.kube.query import Query, parse_query
-from cachesvc.kube.request import Read, parse_read
+from cachesvc.kube.request import Freshness, Read, parse_cache_control, parse_read
 from cachesvc.server import guards
 from cachesvc.server.cached.reads import object_reply, short_list_reply
 from cachesvc.server.http import prefixes
 from cachesvc.server.http.exchange import Headers, Reply, by_name, is_human
 from cachesvc.server.programs import Programs, program_of
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 
 _NO_QUERY = parse_query(b"")

@@ -18,8 +18,7 @@ from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.http.sinks import Sink, sink_for
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.watch import ForwardedWatch
-from cachesvc.server.read_stats import ReadStats
-from cachesvc.server.read_stats.watchers import Watcher
+from cachesvc.server.stats import ReadStats, Watcher
 
 
 class Watches:

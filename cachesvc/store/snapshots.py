@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from cachesvc.kube import Selector
-from cachesvc.kube.paging import PageToken
+from cachesvc.kube.query import PageToken
 from cachesvc.store.stored import StoredObject
 
 # As long as the apiserver's own tokens last.

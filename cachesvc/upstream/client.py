@@ -11,10 +11,10 @@ from importlib.metadata import version
 
 from cachesvc import clock, descriptors, metrics
 from cachesvc.kube.paths import parse_path
-from cachesvc.upstream.admission import Admission, Kind
 from cachesvc.upstream.auth.credentials import Credentials
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.errors import UnreachableError
+from cachesvc.upstream.flow_control import FlowControl, Priority
 from cachesvc.upstream.http.pool import Message, Pool
 from cachesvc.upstream.http.response import REQUEST_TIMEOUT as REQUEST_TIMEOUT
 from cachesvc.upstream.http.response import Response as Response
@@ -56,27 +56,27 @@ class _Opening:
         self,
         send: Callable[[Request], Coroutine[None, None, Response]],
         request: Request,
-        admission: Admission,
+        flow_control: FlowControl,
     ) -> None:
         self._send = send
         self._request = request
-        self._admission = admission
+        self._flow_control = flow_control
         # Informers and Leases are few, and never wait.
-        self._kind = Kind.of(request.target) if request.purpose in _FOR_CLIENTS else None
+        self._priority = Priority.of(request.target) if request.purpose in _FOR_CLIENTS else None
 
     async def __aenter__(self) -> Response:
-        request, admission, kind = self._request, self._admission, self._kind
-        if kind and not admission.try_enter(kind):
+        request, flow_control, priority = self._request, self._flow_control, self._priority
+        if priority and not flow_control.try_enter(priority):
             agent = next((value for name, value in request.headers if name == "user-agent"), "")
-            await admission.enter(kind, agent, is_write=request.method not in ("GET", "HEAD"))
+            await flow_control.enter(priority, agent, is_write=request.method not in ("GET", "HEAD"))
         try:
             self._response = await self._send(request)
         except BaseException:
             self._leave()
             raise
         finally:
-            if kind:
-                admission.note_answer()
+            if priority:
+                flow_control.note_answer()
         return self._response
 
     async def __aexit__(self, *_: object) -> None:
@@ -84,15 +84,15 @@ class _Opening:
         self._leave()
 
     def _leave(self) -> None:
-        if self._kind:
-            self._admission.leave(self._kind)
+        if self._priority:
+            self._flow_control.leave(self._priority)
 
 
 class Upstream:
     def __init__(self, credentials: RotatingCredentials) -> None:
         self.credentials = credentials
         self._succeeded_at, self._success = -math.inf, asyncio.Event()
-        self._admission = Admission()
+        self._flow_control = FlowControl()
         self._pooled = Pool(descriptors.Use.FORWARDING, idle_seconds=20)
         # An informer reconnects because a connection may be dead, so it takes only one that has just worked.
         self._short_lived = Pool(descriptors.Use.INFORMER, idle_seconds=0.5)
@@ -118,7 +118,7 @@ class Upstream:
 
     def open(self, request: Request) -> contextlib.AbstractAsyncContextManager[Response, None]:
         """A request with an Upgrade header gets a connection of its own, and may be answered with 101."""
-        return _Opening(self._send_renewing, request, self._admission)
+        return _Opening(self._send_renewing, request, self._flow_control)
 
     async def _send_renewing(self, request: Request) -> Response:
         """A 401 or a TLS failure may mean rotated credentials. Only a read is then sent again."""

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachesvc.kube.durations import parse_duration
-from cachesvc.kube.freshness import Freshness, parse_cache_control
 from cachesvc.kube.negotiation import Form, parse_accept
 from cachesvc.kube.paths import opens_tunnel, parse_path
 from cachesvc.kube.query import parse_query, without_params
+from cachesvc.kube.request import Freshness, parse_cache_control
 from cachesvc.kube.resources import ResourceName, parse_resource_name
 
 

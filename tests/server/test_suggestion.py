@@ -15,9 +15,9 @@ from cachesvc.kube import Form, Reason, Resource, Selector, Verb
 from cachesvc.kube.negotiation import METADATA, METADATA_LIST
 from cachesvc.kube.objects import key_field
 from cachesvc.kube.resources import ResourceInfo
-from cachesvc.server.admin.suggestion.facts import Facts, MayWatch, name_of
-from cachesvc.server.admin.suggestion.plan import suggest
-from cachesvc.server.read_stats import ReadStats, traffic
+from cachesvc.server.stats import ReadStats, traffic
+from cachesvc.server.suggest.facts import Facts, MayWatch, name_of
+from cachesvc.server.suggest.plan import suggest
 from tests.support.parts import read_of
 
 FEWER = settings(max_examples=settings().max_examples // 4)

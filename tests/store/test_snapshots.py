@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.kube.paging import parse_page_token
+from cachesvc.kube.query import parse_page_token
 from cachesvc.kube.scope import Selector
 from cachesvc.store.snapshots import MAX_BYTES, MOST_SEARCHED, Snapshots
 

@@ -6,13 +6,12 @@ from cachesvc.informers.informer.schema import Schema
 from cachesvc.informers.manager.routing import Route
 from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.fields import parse_fields, selectable_fields
-from cachesvc.kube.freshness import parse_cache_control
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.negotiation import parse_accept
 from cachesvc.kube.paths import parse_path
 from cachesvc.kube.query import parse_query
 from cachesvc.kube.reasons import Reason
-from cachesvc.kube.request import parse_read
+from cachesvc.kube.request import parse_cache_control, parse_read
 from cachesvc.kube.resources import Resource
 from cachesvc.kube.scope import Scope, Selector
 from cachesvc.kube.wire import Event, parse_page

@@ -23,7 +23,7 @@ from cachesvc.queues.queues import Queues
 from cachesvc.server.admin.deferred import Deferred
 from cachesvc.server.admin.probes import Probes
 from cachesvc.server.app import App
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
 
@@ -103,8 +103,8 @@ def _admin_api(cache: Cache, stats: ReadStats, upstream: Upstream, queues: Queue
     """Nothing else that `serve` imports may import FastAPI, which most pods never need."""
     from cachesvc.server.admin.application import app_of
     from cachesvc.server.admin.routes import OPENAPI_URL, admin_routes
-    from cachesvc.server.admin.suggestion.routes import suggestion_routes
     from cachesvc.server.queues.described import queue_routes
+    from cachesvc.server.suggest.routes import suggestion_routes
 
     routers = admin_routes(cache, stats), suggestion_routes(cache, stats, upstream), queue_routes(queues)
     return app_of(*routers, openapi_url=OPENAPI_URL)

@@ -21,8 +21,8 @@ from cachesvc.informers.informer.replica import Replica
 from cachesvc.informers.informer.schema import Schema
 from cachesvc.kube import Reason, Scope, Selector, Status
 from cachesvc.kube.fields import Field, is_selectable, selectable_fields
-from cachesvc.kube.freshness import PlainReads
 from cachesvc.kube.objects import parse_version
+from cachesvc.kube.request import PlainReads
 from cachesvc.kube.wire import Event, parse_envelope
 from cachesvc.memory import BUDGET
 from cachesvc.store import Change, History, Store, StoredObject

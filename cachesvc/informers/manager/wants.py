@@ -7,7 +7,7 @@ from enum import StrEnum
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer.informer import Informer, Settings
 from cachesvc.kube import Scope
-from cachesvc.kube.freshness import PlainReads, strictest
+from cachesvc.kube.request import PlainReads, strictest
 
 
 class Source(StrEnum):

@@ -21,8 +21,7 @@ from cachesvc.informers.merged.view import View
 from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reads.misses import index_in
 from cachesvc.kube import Read, Reason, Verb
-from cachesvc.kube.freshness import strictest
-from cachesvc.kube.request import misused_parameter
+from cachesvc.kube.request import misused_parameter, strictest
 
 _POLL = 0.02
 _STARTING = Holdup(MEMBERSHIP, Reason.NOT_SYNCED, "has yet to load", FIRST_MEMBERS_TIMEOUT)

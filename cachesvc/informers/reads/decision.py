@@ -10,7 +10,7 @@ from cachesvc.informers.manager.routing import Route
 from cachesvc.informers.reads.misses import UNREADY, index_in, without_cache
 from cachesvc.kube import Read, Reason, Status
 from cachesvc.kube.negotiation import FULL
-from cachesvc.kube.paging import PageToken
+from cachesvc.kube.query import PageToken
 from cachesvc.kube.request import GET, LIST, WATCH, misused_parameter
 from cachesvc.kube.resources import object_key
 from cachesvc.store import StoredObject

@@ -10,9 +10,8 @@ from pydantic import Field
 from cachesvc.informers.cache import Cache, Verification
 from cachesvc.kube import Reason, Resource, Verb
 from cachesvc.server.admin.views import View
-from cachesvc.server.read_stats import RECENT_SECONDS, ReadStats
-from cachesvc.server.read_stats.misses import Seen
-from cachesvc.server.read_stats.watchers import Watcher
+from cachesvc.server.stats import RECENT_SECONDS, ReadStats, Watcher
+from cachesvc.server.stats.misses import Seen
 
 _Result = Literal["match", "mismatch", "unchecked"]
 

@@ -7,7 +7,7 @@ from cachesvc import metrics
 from cachesvc.informers.cache import Cache, Source
 from cachesvc.kube import Status
 from cachesvc.server.admin.collector import InformerCollector
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 
 _METHODS = {"/metrics": ("GET",)} | dict.fromkeys(("/livez", "/healthz", "/readyz"), ("GET", "HEAD"))
 _TEXT = b"text/plain; charset=utf-8"

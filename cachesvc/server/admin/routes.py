@@ -16,7 +16,7 @@ from cachesvc.server.admin.diagnosis import diagnosis_routes
 from cachesvc.server.admin.selectors import AddedList, SelectorView, find_selector, selector_routes
 from cachesvc.server.admin.views import InformerList, InformerView, StatusView
 from cachesvc.server.http.exchange import DisconnectedError, TooLargeError, read_body
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 
 OPENAPI_URL = "/cachesvc/v1/openapi.json"
 MAX_BODY = 64 << 10

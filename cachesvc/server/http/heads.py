@@ -7,7 +7,7 @@ from cachesvc.kube.status import try_again
 from cachesvc.memory import LEFT_FOR_HEADS, Allowance
 from cachesvc.server.http.backlog import size_of_request
 from cachesvc.server.http.exchange import Headers
-from cachesvc.upstream.admission import Kind
+from cachesvc.upstream.flow_control import Priority
 
 NO_ROOM = try_again(429, "cachesvc has no memory for another request now; raise maxMemory if this lasts")
 _TASKS = 6 << 10
@@ -15,9 +15,9 @@ _TASKS = 6 << 10
 _USUAL = 40 << 10
 
 _HEADS = {
-    Kind.URGENT: Allowance(512 << 10),
-    Kind.STREAM: Allowance(1 << 20),
-    Kind.ORDINARY: Allowance(1 << 20),
+    Priority.URGENT: Allowance(512 << 10),
+    Priority.STREAM: Allowance(1 << 20),
+    Priority.ORDINARY: Allowance(1 << 20),
 }
 _LARGE = Allowance(1 << 20)
 
@@ -26,8 +26,8 @@ def count_head(target: bytes, headers: Headers, copies: int = 1) -> Callable[[],
     """Returns what ends the count, or None if the budget has no room."""
     # It is kept a second time, by name or as it goes upstream.
     size = _TASKS + 2 * copies * size_of_request(target, headers)
-    kind = Kind.of(target.decode("latin-1"))
-    allowance = _LARGE if size > _USUAL else _HEADS[kind]
+    priority = Priority.of(target.decode("latin-1"))
+    allowance = _LARGE if size > _USUAL else _HEADS[priority]
     # What is large or lasting must not take the room of what is neither.
-    leaving = LEFT_FOR_HEADS if size > _USUAL or kind is Kind.STREAM else 0
+    leaving = LEFT_FOR_HEADS if size > _USUAL or priority is Priority.STREAM else 0
     return partial(allowance.give_back, size) if allowance.take(size, leaving) else None

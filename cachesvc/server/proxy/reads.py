@@ -6,7 +6,7 @@ from cachesvc.kube.status import unreachable
 from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange
 from cachesvc.server.proxy import relay, streaming
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.errors import UnreachableError
 

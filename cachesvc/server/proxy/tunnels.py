@@ -12,7 +12,7 @@ from cachesvc.server.http.pipe import Pipe
 from cachesvc.server.http.wrappers import log_switch
 from cachesvc.server.proxy import relay, streaming
 from cachesvc.server.proxy.writes import MAX_BODY, status_of_failure
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 from cachesvc.upstream.client import Request, Response, Upstream
 from cachesvc.upstream.errors import UnreachableError
 

@@ -17,7 +17,7 @@ from cachesvc.server.http.exchange import Headers
 from cachesvc.server.http.sinks import Sink
 from cachesvc.server.proxy import relay, streaming
 from cachesvc.server.proxy.reads import Forwarder
-from cachesvc.server.read_stats.watchers import Watcher
+from cachesvc.server.stats import Watcher
 from cachesvc.upstream.client import Request, Response
 from cachesvc.upstream.errors import UnreachableError
 

@@ -7,8 +7,7 @@ from typing import Protocol
 from cachesvc import clock
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import observations
-from cachesvc.kube.paths import Target
-from cachesvc.kube.reviews import is_self_review
+from cachesvc.kube.paths import Target, is_self_review
 from cachesvc.kube.status import Status, try_again
 from cachesvc.server import cache_status
 from cachesvc.server.http.exchange import Exchange, TooLargeError

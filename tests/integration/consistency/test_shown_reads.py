@@ -2,7 +2,7 @@
 
 import pytest
 
-from cachesvc.kube.list_heads import version_of_list
+from cachesvc.kube.observations import version_of_list
 from tests.support.cached import CachedCollection
 from tests.support.managed import LIVE, configmaps_in, managed_sidecar
 from tests.support.objects import configmap, custom

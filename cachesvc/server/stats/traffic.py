@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cachesvc.kube import Form, Read, Resource, Selector, Verb
 from cachesvc.kube.paths import Target
-from cachesvc.server.read_stats.misses import LONGEST_TEXT
+from cachesvc.server.stats.misses import LONGEST_TEXT
 
 # Stands for the namespaces of a resource beyond the first MOST_NAMESPACES.
 OTHER_NAMESPACES = "*"

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import MalformedError, Reason
-from cachesvc.server.admin.suggestion.inquiry import Inquiry
-from cachesvc.server.admin.suggestion.plan import one_line
 from cachesvc.server.admin.views import StatusView, View
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
+from cachesvc.server.suggest.inquiry import Inquiry
+from cachesvc.server.suggest.plan import one_line
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.errors import UpstreamError
 

@@ -8,7 +8,7 @@ import pytest
 
 from cachesvc.memory import BUDGET
 from cachesvc.server.proxy.streaming import ONE_OBJECT, Beginning
-from cachesvc.upstream import admission
+from cachesvc.upstream import flow_control
 from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.errors import UnreachableError
 from tests.support.scripted import OK, Scripted, on_uvloop
@@ -42,7 +42,7 @@ async def forwarding(*answers):
 
 @on_uvloop
 async def test_crowds_of_watches_and_gets_hold_up_neither_each_other_nor_a_lease(monkeypatch):
-    monkeypatch.setattr(admission, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(flow_control, "WAIT_SECONDS", 0.05)
     async with forwarding(*[OPEN_ENDED] * 48, OK) as (server, ask):
         for target, assured in (("/api/v1/pods?watch=1", 16), ("/api/v1/pods", 32)):
             await asyncio.gather(*(ask(target) for _ in range(assured)))

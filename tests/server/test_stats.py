@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, Histogram
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Reason
-from cachesvc.server.read_stats import ReadStats
+from cachesvc.server.stats import ReadStats
 from tests.support.parts import read_of
 
 

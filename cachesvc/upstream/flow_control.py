@@ -19,45 +19,45 @@ _STREAM = re.compile(r"[?&](watch|follow)=|/watch/|/(exec|attach|portforward)\b"
 _URGENT = re.compile(r"/leases\b|^/(livez|healthz|readyz|metrics|cachesvc/v1/claims/)")
 
 
-class Kind(Enum):
-    """Each is assured of some memory, so that no crowd of one kind holds up another."""
+class Priority(Enum):
+    """Each is assured of some memory, so that no crowd of one priority holds up another."""
 
     URGENT = "a Lease, a claim or a probe"
     STREAM = "a watch, a followed log or a tunnel"
     ORDINARY = "any other request"
 
     @staticmethod
-    def of(target: str) -> "Kind":
+    def of(target: str) -> "Priority":
         return (
-            Kind.STREAM
+            Priority.STREAM
             if _STREAM.search(target)
-            else Kind.URGENT
+            else Priority.URGENT
             if _URGENT.search(target)
-            else Kind.ORDINARY
+            else Priority.ORDINARY
         )
 
 
-class Admission:
+class FlowControl:
     def __init__(self) -> None:
         self._allowances = {
-            Kind.URGENT: Allowance(4 * COST),
+            Priority.URGENT: Allowance(4 * COST),
             # Waiting does not help one of these, since those before it may never end.
-            Kind.STREAM: Allowance(16 * COST),
-            Kind.ORDINARY: Allowance(32 * COST, displaces=False),
+            Priority.STREAM: Allowance(16 * COST),
+            Priority.ORDINARY: Allowance(32 * COST, displaces=False),
         }
         # Their responses have yet to take their memory.
         self._unanswered = 0
         # Each program's reads and its writes take turns, so that no burst delays another's request.
-        self._waiting: dict[tuple[Kind, str, bool], deque[asyncio.Future[None]]] = {}
+        self._waiting: dict[tuple[Priority, str, bool], deque[asyncio.Future[None]]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def try_enter(self, kind: Kind) -> bool:
-        return not self._waiting and self._take(kind)
+    def try_enter(self, priority: Priority) -> bool:
+        return not self._waiting and self._take(priority)
 
-    async def enter(self, kind: Kind, program: str, is_write: bool) -> None:
+    async def enter(self, priority: Priority, program: str, is_write: bool) -> None:
         """Raises UnreachableError. Otherwise `note_answer` must follow, and then `leave`."""
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault((kind, program, is_write), deque()).append(turn)
+        self._waiting.setdefault((priority, program, is_write), deque()).append(turn)
         self._admit()
         try:
             async with asyncio.timeout(_WRITE_WAIT_SECONDS if is_write else WAIT_SECONDS):
@@ -65,7 +65,7 @@ class Admission:
         except BaseException as error:
             if not turn.cancelled():
                 self.note_answer()
-                self.leave(kind)
+                self.leave(priority)
             if isinstance(error, TimeoutError):
                 problem = "cachesvc has no memory for another request to the apiserver; raise maxMemory"
                 raise UnreachableError(problem, maybe_sent=False) from None
@@ -74,31 +74,31 @@ class Admission:
     def note_answer(self) -> None:
         self._unanswered -= 1
 
-    def leave(self, kind: Kind) -> None:
-        self._allowances[kind].give_back(COST)
+    def leave(self, priority: Priority) -> None:
+        self._allowances[priority].give_back(COST)
         if self._waiting:
             self._admit()
 
-    def _take(self, kind: Kind) -> bool:
-        fits = self._allowances[kind].take(COST, leaving=LEFT_FOR_HEADS + self._unanswered * COST)
+    def _take(self, priority: Priority) -> bool:
+        fits = self._allowances[priority].take(COST, leaving=LEFT_FOR_HEADS + self._unanswered * COST)
         self._unanswered += fits
         return fits
 
     def _admit(self) -> None:
-        lines, full = deque(self._waiting), set[Kind]()
+        lines, full = deque(self._waiting), set[Priority]()
         while lines:
-            kind, *_ = line = lines.popleft()
+            priority, *_ = line = lines.popleft()
             turns = self._waiting[line]
             while turns and turns[0].done():
                 turns.popleft()
             if not turns:
                 del self._waiting[line]
-            elif kind not in full and self._take(kind):
+            elif priority not in full and self._take(priority):
                 turns.popleft().set_result(None)
                 self._waiting[line] = self._waiting.pop(line)
                 lines.append(line)
             else:
-                full.add(kind)
+                full.add(priority)
         if self._waiting and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._retry)
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,12 +10,11 @@ from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Read, Reason, Resource, Verb
 from cachesvc.kube.negotiation import FULL
+from cachesvc.kube.paths import is_self_review
 from cachesvc.kube.reasons import UNCOVERED
-from cachesvc.kube.reviews import is_self_review
 from cachesvc.server.http.exchange import Exchange
-from cachesvc.server.read_stats.misses import NO_RESOURCE, Misses
-from cachesvc.server.read_stats.traffic import Traffic, Usage, is_short
-from cachesvc.server.read_stats.watchers import Watcher
+from cachesvc.server.stats.misses import LONGEST_TEXT, NO_RESOURCE, Misses, user_agent_of
+from cachesvc.server.stats.traffic import Traffic, Usage, is_short
 
 RECENT_SECONDS = 300
 _SLICE_SECONDS = 10
@@ -170,3 +169,16 @@ def _is_forwarded_as_watched(read: Read, reason: Reason) -> bool:
     if not read.is_watched or read.bypass or not (reason is Reason.LIVE or reason in UNCOVERED):
         return False
     return read.means_current_state("auto") and not read.means_current_state("cached")
+
+
+class Watcher:
+    def __init__(self, exchange: Exchange, read: Read) -> None:
+        self.path = exchange.path[:LONGEST_TEXT]
+        self.label_selector = read.query.params.get("labelSelector", "")[:LONGEST_TEXT]
+        self.field_selector = read.query.params.get("fieldSelector", "")[:LONGEST_TEXT]
+        self.user_agent = user_agent_of(exchange)
+        self.forwarded_for: Reason | None = None
+        # Where it started or, if forwarded, its last event's. 0 is unknown.
+        self.version = read.query.version or 0
+        # A cached watch is asked instead, which costs its events nothing.
+        self.position: Callable[[], int] | None = None

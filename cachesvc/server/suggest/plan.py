@@ -12,9 +12,9 @@ from cachesvc.config.advice import ABOUT_WATCHED_READS
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import Resource
 from cachesvc.kube.resources import ResourceInfo
-from cachesvc.server.admin.suggestion.entries import Advice, Adviser, Entry
-from cachesvc.server.admin.suggestion.facts import Facts, name_of
-from cachesvc.server.read_stats.traffic import Traffic
+from cachesvc.server.stats.traffic import Traffic
+from cachesvc.server.suggest.entries import Advice, Adviser, Entry
+from cachesvc.server.suggest.facts import Facts, name_of
 
 # An entry that sets no other key says nothing that the traffic does not.
 _PLAIN_KEYS = {"resource", "namespaces", "labelSelector", "fieldSelector", "metadataOnly"}

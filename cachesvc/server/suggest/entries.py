@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from cachesvc.config.resources import Defaults, ResourceConfig
 from cachesvc.kube import Resource, Selector
-from cachesvc.kube.freshness import PlainReads, strictest
+from cachesvc.kube.request import PlainReads, strictest
 from cachesvc.kube.resources import ResourceInfo
-from cachesvc.server.admin.suggestion.facts import Facts
-from cachesvc.server.admin.suggestion.narrowest import SECRETS, Group, Narrowest
-from cachesvc.server.admin.suggestion.needs import Need, entry_holds, namespaces_of, needs_of
-from cachesvc.server.read_stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
+from cachesvc.server.stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
+from cachesvc.server.suggest.facts import Facts
+from cachesvc.server.suggest.narrowest import SECRETS, Group, Narrowest
+from cachesvc.server.suggest.needs import Need, entry_holds, namespaces_of, needs_of
 
 _NAMESPACES_SHOWN = 5
 

@@ -9,9 +9,9 @@ from cachesvc.informers.cache import Cache
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.negotiation import JSON
 from cachesvc.kube.resources import ResourceInfo, parse_resource_name
-from cachesvc.server.admin.suggestion.facts import Facts, MayWatch, Question, Selects, name_of
-from cachesvc.server.admin.suggestion.plan import Suggestion, suggest
-from cachesvc.server.read_stats.traffic import Traffic
+from cachesvc.server.stats.traffic import Traffic
+from cachesvc.server.suggest.facts import Facts, MayWatch, Question, Selects, name_of
+from cachesvc.server.suggest.plan import Suggestion, suggest
 from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.discovery import Discovery
 from cachesvc.upstream.errors import ApiError

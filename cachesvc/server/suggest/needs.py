@@ -7,8 +7,8 @@ from cachesvc.config.schema import ResourceConfig
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.fields import NAME, Term, is_selectable
 from cachesvc.kube.resources import DNS_LABEL, ResourceInfo
-from cachesvc.server.admin.suggestion.facts import Facts
-from cachesvc.server.read_stats.traffic import OTHER_NAMESPACES, Listing, Usage, needs_body
+from cachesvc.server.stats.traffic import OTHER_NAMESPACES, Listing, Usage, needs_body
+from cachesvc.server.suggest.facts import Facts
 
 
 class Need(NamedTuple):
