@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cachesvc.config.advice import ABOUT_WATCHED_READS
 from cachesvc.kube import Resource
 from cachesvc.kube.reasons import UNCOVERED, Reason
+from cachesvc.kube.request import ABOUT_WATCHED_READS
 
 _ADVICE = {
     Reason.NOT_SYNCED: "it came before the first sync; start the controller once /readyz answers 200",

@@ -1,12 +1,12 @@
-"""Reads YAML as people save it, and refuses YAML that is built to hurt."""
+"""Reads YAML as Kubernetes' own tools do and as people save it, and refuses YAML that is built to hurt."""
 
 import codecs
 import re
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
-from cachesvc.config.dialect import Loader
 from cachesvc.config.errors import ConfigError
 
 MAX_BYTES = 1 << 20
@@ -21,6 +21,32 @@ _ENCODINGS = [
 ]
 
 
+class GoLoader(Composer, yaml.CSafeLoader):
+    """Go's parser is a port of libyaml, which unlike PyYAML's own takes a tab wherever it is not indentation.
+
+    Nodes are composed in Python, because deep nesting would overflow the C stack.
+    """
+
+    def __init__(self, stream: str | bytes) -> None:
+        yaml.CSafeLoader.__init__(self, stream)
+        Composer.__init__(self)
+
+
+def first_document(content: bytes) -> object:
+    """As client-go reads a file: whatever follows a `---` is not looked at."""
+    return next(yaml.load_all(content, _GoValues), None)
+
+
+class _GoValues(GoLoader):
+    """To Go, a date, a lone `=` and a time such as 12:30 are text."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
+        kind = node.tag.removeprefix("tag:yaml.org,2002:")
+        if kind in ("timestamp", "value") or (kind in ("int", "float") and ":" in node.value):
+            return node.value
+        return super().construct_object(node, deep)
+
+
 def parse_document(content: bytes) -> object:
     """None for a file with nothing in it."""
     if len(content) > MAX_BYTES:
@@ -32,7 +58,7 @@ def parse_document(content: bytes) -> object:
         raise ConfigError("is not valid UTF-8; save it as UTF-8") from None
     try:
         _refuse_bombs(text)
-        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+        documents = [document for document in yaml.load_all(text, _UniqueKeys) if document is not None]
     except yaml.MarkedYAMLError as error:
         raise ConfigError(_describe(error, text)) from None
     except yaml.YAMLError:
@@ -72,7 +98,7 @@ def _refuse_bombs(text: str) -> None:
     sizes: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []
     count = 0
-    for event in yaml.parse(text, Loader):
+    for event in yaml.parse(text, GoLoader):
         if isinstance(event, yaml.AliasEvent):
             recursive = any(anchor == event.anchor for anchor, _ in open_nodes)
             count += _MAX_NODES if recursive else sizes.get(event.anchor, 1)
@@ -88,7 +114,7 @@ def _refuse_bombs(text: str) -> None:
             raise ConfigError(f"expands to more than {_MAX_NODES} values; check its anchors and aliases")
 
 
-class _Loader(Loader):
+class _UniqueKeys(GoLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():

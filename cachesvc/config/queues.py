@@ -8,7 +8,7 @@ from cachesvc.config.resources import Defaults, ResourceConfig, index_path
 from cachesvc.config.section import Section, duration, duration_or_never
 from cachesvc.kube.labels import Operator, parse_labels
 from cachesvc.kube.predicates import CHOICES, Predicate, parse_predicate
-from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN
+from cachesvc.kube.resources import is_dns_label, is_dns_subdomain
 
 MAX_QUEUES = 100
 
@@ -26,14 +26,13 @@ class LeaseName(NamedTuple):
 
 def _lease(value: object) -> LeaseName:
     namespace, slash, name = value.rpartition("/") if isinstance(value, str) else ("", "", "")
-    has_valid_namespace = not slash or (len(namespace) <= 63 and DNS_LABEL.fullmatch(namespace))
-    if not (has_valid_namespace and len(name) <= 253 and DNS_SUBDOMAIN.fullmatch(name)):
+    if (slash and not is_dns_label(namespace)) or not is_dns_subdomain(name):
         raise ValueError(f"{value!r} does not name a Lease; write NAMESPACE/NAME or NAME, like ops/rollouts")
     return LeaseName(namespace, name)
 
 
 def _name(name: str) -> str:
-    if len(name) > 63 or not DNS_LABEL.fullmatch(name):
+    if not is_dns_label(name):
         raise ValueError(f"{name[:100]!r} is not a queue name; use up to 63 of a-z, 0-9 and -")
     return name
 

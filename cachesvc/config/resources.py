@@ -10,7 +10,7 @@ from cachesvc.kube import Scope, Selector
 from cachesvc.kube.fields import OWNER, parse_fields
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.request import PlainReads
-from cachesvc.kube.resources import DNS_LABEL, Resource, ResourceName, parse_resource_name
+from cachesvc.kube.resources import Resource, ResourceName, is_dns_label, parse_resource_name
 from cachesvc.kube.shards import Shard, parse_shard
 
 _ALL_NAMESPACES = "*"
@@ -25,7 +25,7 @@ def _resource_name(value: object) -> ResourceName:
 
 
 def _namespace(name: str) -> str:
-    if name != _ALL_NAMESPACES and (len(name) > 63 or not DNS_LABEL.fullmatch(name)):
+    if name != _ALL_NAMESPACES and not is_dns_label(name):
         hint = "use a-z, 0-9 and -" if name else 'write ["*"] for all'
         raise ValueError(f"{name!r} is not a namespace name; {hint}")
     return name

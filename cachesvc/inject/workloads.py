@@ -24,7 +24,7 @@ class Injected(NamedTuple):
     notes: list[str]
 
 
-class _Object(NamedTuple):
+class _Manifest(NamedTuple):
     document: Document
     api_version: str
     kind: str
@@ -68,7 +68,7 @@ def _inject(stream: list[Document], sidecar: Sidecar, only: Sequence[str]) -> In
     return Injected(documents.join(stream), notes)
 
 
-def _objects(document: Document, content: Fields, version: str = "", kind: str = "") -> Iterator[_Object]:
+def _objects(document: Document, content: Fields, version: str = "", kind: str = "") -> Iterator[_Manifest]:
     """The items of a DeploymentList may leave out their apiVersion and kind."""
     version, kind = text_at(content, "apiVersion") or version, text_at(content, "kind") or kind
     if kind.endswith("List") and isinstance(items := content.get("items"), list):
@@ -76,10 +76,10 @@ def _objects(document: Document, content: Fields, version: str = "", kind: str =
             if isinstance(item, dict):
                 yield from _objects(document, item, version, kind.removesuffix("List"))
     else:
-        yield _Object(document, version, kind, content)
+        yield _Manifest(document, version, kind, content)
 
 
-def _chosen(objects: Sequence[_Object], only: Sequence[str]) -> list[_Object]:
+def _chosen(objects: Sequence[_Manifest], only: Sequence[str]) -> list[_Manifest]:
     workloads = [each for each in objects if each.api_version == "apps/v1" and each.kind in _KINDS]
     if not workloads:
         raise ConfigError("has no workload: no Deployment, StatefulSet or DaemonSet of apps/v1")
@@ -91,7 +91,7 @@ def _chosen(objects: Sequence[_Object], only: Sequence[str]) -> list[_Object]:
     return [each for each in workloads if not only or each.name in only]
 
 
-def _edit(workload: _Object, objects: list[_Object], sidecar: Sidecar) -> list[str]:
+def _edit(workload: _Manifest, objects: list[_Manifest], sidecar: Sidecar) -> list[str]:
     if not workload.name:
         raise ConfigError("has no metadata.name")
     template = fields_at(workload.content, "spec", "template")
@@ -102,12 +102,12 @@ def _edit(workload: _Object, objects: list[_Object], sidecar: Sidecar) -> list[s
     return notes
 
 
-def _account_name(workload: _Object) -> str:
+def _account_name(workload: _Manifest) -> str:
     spec = fields_at(workload.content, "spec", "template", "spec")
     return text_at(spec, "serviceAccountName") or text_at(spec, "serviceAccount") or "default"
 
 
-def _account(workload: _Object, objects: Sequence[_Object]) -> Fields:
+def _account(workload: _Manifest, objects: Sequence[_Manifest]) -> Fields:
     accounts = _find(objects, "ServiceAccount", _account_name(workload))
     same = [each for each in accounts if each.namespace == workload.namespace]
     # A chart may write the release's namespace on one object and leave it off another.
@@ -115,11 +115,11 @@ def _account(workload: _Object, objects: Sequence[_Object]) -> Fields:
     return next((each.content for each in reversed(same or likely)), {})
 
 
-def _find(objects: Sequence[_Object], kind: str, name: str) -> list[_Object]:
+def _find(objects: Sequence[_Manifest], kind: str, name: str) -> list[_Manifest]:
     return [each for each in objects if (each.api_version, each.kind) == ("v1", kind) and each.name == name]
 
 
-def _config_map_name(workload: _Object) -> str:
+def _config_map_name(workload: _Manifest) -> str:
     """The workload's own, so that releases can share a namespace. It stays, so a new config is reloaded."""
     name, suffix = str(workload.name), f"-{workload.kind.lower()}-{NAME}"
     if len(name + suffix) > _LONGEST_NAME:
@@ -127,7 +127,7 @@ def _config_map_name(workload: _Object) -> str:
     return name[: _LONGEST_NAME - len(suffix)] + suffix
 
 
-def _put_config_map(workload: _Object, objects: list[_Object], config_text: str) -> None:
+def _put_config_map(workload: _Manifest, objects: list[_Manifest], config_text: str) -> None:
     name = _config_map_name(workload)
     found = [each for each in _find(objects, "ConfigMap", name) if each.namespace == workload.namespace]
     for earlier in found:
@@ -148,10 +148,10 @@ def _put_config_map(workload: _Object, objects: list[_Object], config_text: str)
         content["metadata"] = fields_of({key: value for key, value in metadata.items() if value})
         content["data"] = fields_of({CONFIG_KEY: config_text})
         workload.document.preceded_by.append(content)
-        objects.append(_Object(workload.document, "v1", "ConfigMap", content))
+        objects.append(_Manifest(workload.document, "v1", "ConfigMap", content))
 
 
-def _lifecycle_of(workload: _Object) -> dict[str, object]:
+def _lifecycle_of(workload: _Manifest) -> dict[str, object]:
     annotations = fields_at(workload.content, "metadata", "annotations")
     copied: dict[str, object] = {
         key: annotations[key] for key in _LIFECYCLE_ANNOTATIONS if key in annotations

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from cachesvc.kube.resources import DNS_SUBDOMAIN
+from cachesvc.kube.resources import is_dns_subdomain
 
 _TOKEN = re.compile(r"==|!=|[=!<>(),]|[^ \t\r\n=!<>(),]+")
 _END = ""
@@ -127,7 +127,7 @@ def _value_set(tokens: list[str]) -> tuple[str, ...]:
 def _key(tokens: list[str]) -> str:
     key = tokens[-1]
     prefix, slash, name = key.rpartition("/")
-    if not _WORD.fullmatch(name) or (slash and not (len(prefix) <= 253 and DNS_SUBDOMAIN.fullmatch(prefix))):
+    if not _WORD.fullmatch(name) or (slash and not is_dns_subdomain(prefix)):
         raise ValueError(f"{key!r} is not a valid label key")
     return tokens.pop()
 

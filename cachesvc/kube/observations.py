@@ -8,7 +8,6 @@ from functools import cached_property
 import msgspec
 
 from cachesvc.kube import encoding
-from cachesvc.kube.fields import NAME
 from cachesvc.kube.objects import MalformedError, parse_version
 from cachesvc.kube.paths import Target
 from cachesvc.kube.query import Query
@@ -149,8 +148,7 @@ def of_list(selector: Selector, code: int, beginning: bytes, is_whole: bool) -> 
     """A list shows absences too, so its version says all that its items could."""
     if code != 200:
         return None
-    name = next((term.value for term in selector.fields if term.path == NAME and not term.negated), "")
-    return Unknown(selector.namespace, name, version_of_list(beginning, is_whole), listed=True)
+    return Unknown(selector.namespace, selector.only_name, version_of_list(beginning, is_whole), listed=True)
 
 
 def of_event(target: Target, filtered: bool, line: bytes) -> Observation | None:

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from enum import Flag, auto
 from typing import Protocol
 
-import msgspec
-
-from cachesvc.kube.depth import at_any_depth
+from cachesvc.kube.objects import MalformedError
+from cachesvc.kube.wire import parse_envelope
 
 
 class Versioned(Protocol):
@@ -49,19 +48,8 @@ def parse_predicate(text: str) -> Predicate:
     return predicate
 
 
-class _Metadata(msgspec.Struct):
-    annotations: dict[str, str] | None = None
-
-
-class _Annotated(msgspec.Struct):
-    metadata: _Metadata
-
-
-_ANNOTATED = msgspec.json.Decoder(_Annotated)
-
-
 def _annotations(stored: Versioned) -> object:
     try:
-        return at_any_depth(_ANNOTATED.decode, stored.body()).metadata.annotations or {}
-    except ValueError:
+        return parse_envelope(stored.body()).metadata.annotations or {}
+    except MalformedError:
         return object()  # Equal to nothing, so the update passes.

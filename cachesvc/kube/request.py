@@ -26,6 +26,13 @@ _FOREVER = 2**31
 # What becomes of a GET or LIST that names no resourceVersion. The last one is the strictest.
 PlainReads = Literal["cached", "auto", "live"]
 
+# `status`, `suggest` and `run` all say this, since only the user may set the key.
+ABOUT_WATCHED_READS = (
+    "a program that watches a resource gets its plain GETs and LISTs of it live, since it may be checking"
+    " before a step that cannot be undone. `plainReads: cached` on the entry makes them hits. Set it only if"
+    " that program does no such check: a stale answer can make it adopt or delete the wrong objects"
+)
+
 
 def strictest(choices: Iterable[PlainReads]) -> PlainReads:
     return max(choices, key=get_args(PlainReads).index, default="auto")

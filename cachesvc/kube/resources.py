@@ -49,6 +49,11 @@ class ResourceInfo:
     verbs: frozenset[str]
     aliases: frozenset[str] = frozenset()
 
+    @property
+    def lacking_verbs(self) -> str:
+        """Those that an informer needs, as in `list or watch`. Empty if it can be cached."""
+        return " or ".join(sorted({"list", "watch"} - self.verbs))
+
 
 @dataclass(frozen=True)
 class ResourceName:
@@ -129,6 +134,14 @@ def parse_resource_name(text: str) -> ResourceName:
             f"{text!r} is not a resource name; write it like v1/pods, apps/v1/deployments or deployments.apps"
         )
     return ResourceName(name, group, version, exact="/" in text and "." in (group or ""))
+
+
+def is_dns_label(text: str) -> bool:
+    return len(text) <= 63 and DNS_LABEL.fullmatch(text) is not None
+
+
+def is_dns_subdomain(text: str) -> bool:
+    return len(text) <= 253 and DNS_SUBDOMAIN.fullmatch(text) is not None
 
 
 def object_key(namespace: str, name: str) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from cachesvc.kube import fields, labels
-from cachesvc.kube.fields import FieldValue, Term
+from cachesvc.kube.fields import NAME, FieldValue, Term
 from cachesvc.kube.labels import Requirement
 from cachesvc.kube.objects import key_field
 from cachesvc.kube.resources import Resource
@@ -48,6 +48,11 @@ class Selector(NamedTuple):
     @property
     def shard_text(self) -> str:
         return str(self.shard or "")
+
+    @property
+    def only_name(self) -> str:
+        """The name that it asks for, if any. RBAC can allow a list and a watch of one name."""
+        return next((term.value for term in self.fields if term.path == NAME and not term.negated), "")
 
     def spans(self, key: str) -> bool:
         return not self.namespace or key.startswith(f"{self.namespace}/")

@@ -3,9 +3,18 @@
 A dictionary holds object contents: never log one.
 """
 
+import itertools
+import random
+import weakref
+from functools import cached_property
+from typing import ClassVar
+
 import zstandard
 
-from cachesvc.store.samples import LONGEST_SAMPLE, Samples
+_MOST_SAMPLES = 80
+_LONGEST_SAMPLE = 19 << 10
+# Samples outlive their objects, so those of all packers together are bounded.
+MAX_SAMPLE_BYTES = 3 << 20
 
 _LEVEL = 3
 # Below this many objects, a dictionary and its contexts cost more than they save.
@@ -46,13 +55,63 @@ def unpack(blob: bytes, codec: Codec | None) -> bytes:
     return codec.unpack(blob) if codec else blob
 
 
+class Samples:
+    """A fair choice among the objects that a packer has seen, to learn its next dictionary from."""
+
+    _all: ClassVar[weakref.WeakSet["Samples"]] = weakref.WeakSet()
+    _ticks = itertools.count()
+    _unchecked_bytes = 0
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._kept: list[Packed] = []
+        self._grew_at = 0
+
+    @cached_property
+    def _random(self) -> random.Random:
+        """It takes 2.5 KiB, and most of a thousand tenants never have enough objects to need it."""
+        return random.Random(0)
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def offer(self, body: bytes, packed: Packed, seen: int) -> None:
+        """`seen` counts the offers, with this one."""
+        place = len(self._kept) if len(self._kept) < _MOST_SAMPLES else int(self._random.random() * seen)
+        if place >= _MOST_SAMPLES:
+            return
+        sample = packed if len(packed[0]) <= _LONGEST_SAMPLE else (body[:_LONGEST_SAMPLE], None)
+        self.bytes += len(sample[0]) - sum(len(blob) for blob, _ in self._kept[place : place + 1])
+        self._kept[place : place + 1] = [sample]
+        self._grew_at = next(self._ticks)
+        self._all.add(self)
+        Samples._unchecked_bytes += len(sample[0])
+        if Samples._unchecked_bytes > MAX_SAMPLE_BYTES // 8:
+            self._clear_stalest()
+
+    def shuffled(self) -> list[Packed]:
+        return self._random.sample(self._kept, len(self._kept))
+
+    def clear(self) -> None:
+        self._kept, self.bytes = [], 0
+        self._all.discard(self)
+
+    @classmethod
+    def _clear_stalest(cls) -> None:
+        cls._unchecked_bytes = total = 0
+        for samples in sorted(cls._all, key=lambda each: -each._grew_at):
+            total += samples.bytes
+            if total > MAX_SAMPLE_BYTES * 7 // 8:
+                samples.clear()
+
+
 class Packer:
     """Watches how well objects compress, and learns a new dictionary when they have drifted."""
 
     def __init__(self) -> None:
         self._codec = _PLAIN_CODEC
         self._compressor = _PLAIN_COMPRESSOR
-        self._samples: Samples[Codec] = Samples()
+        self._samples = Samples()
         self._window = _FIRST_REVIEW
         self._seen = self._raw_bytes = self._packed_bytes = 0
         # The share of their size that objects kept when a dictionary was last tried.
@@ -93,7 +152,7 @@ class Packer:
         self._samples.clear()
 
     def _try_new_dictionary(self) -> None:
-        bodies = [unpack(*sample)[:LONGEST_SAMPLE] for sample in self._samples.shuffled()]
+        bodies = [unpack(*sample)[:_LONGEST_SAMPLE] for sample in self._samples.shuffled()]
         held_out, training = bodies[:_HELD_OUT], bodies[_HELD_OUT:]
         while sum(map(len, training)) > _TRAINING_BYTES:
             training.pop()

@@ -1,10 +1,9 @@
-"""What decoded labels and fields cost in CPython, for the byte gauges and the memory budget."""
+"""What labels and fields cost in CPython, for the gauges and the budget, and a form that costs less."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from cachesvc.kube.fields import FieldValue
-from cachesvc.store.folded_labels import FoldedLabels
 
 # One entry of a dictionary, with its share of the spare room.
 ENTRY = 40
@@ -12,6 +11,9 @@ POINTER = 8
 # The allocator rounds up to 16 bytes.
 _ROUNDING = 8
 _TEXT = sys.getsizeof("") + _ROUNDING
+
+# Fewer labels would fold into a string small enough to be scattered too.
+_MANY = 24
 
 
 def of_text(text: str) -> int:
@@ -42,3 +44,46 @@ def of_values(values: Iterable[FieldValue]) -> int:
     for each in values:
         size += _TEXT + (len(each) if isinstance(each, str) else of_values(each))
     return size
+
+
+class FoldedLabels(Mapping[str, str]):
+    """The labels of a replaced object as one string, where they are many.
+
+    Hundreds of small strings for each version in a history would be scattered among longer-lived ones, and
+    Python could then return none of their memory.
+    """
+
+    __slots__ = ("_text",)
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __getitem__(self, key: str) -> str:
+        if (start := self._text.find(f"\n{key}\t")) < 0:
+            raise KeyError(key)
+        start += len(key) + 2
+        return self._text[start : self._text.index("\n", start)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._unfolded())
+
+    def __len__(self) -> int:
+        return self._text.count("\t")
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._unfolded()
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self._text.__sizeof__()
+
+    def _unfolded(self) -> dict[str, str]:
+        return dict(line.split("\t") for line in self._text[1:-1].split("\n"))
+
+
+def folded(labels: Mapping[str, str]) -> Mapping[str, str]:
+    if len(labels) < _MANY or isinstance(labels, FoldedLabels):
+        return labels
+    text = "\n".join(["", *map("\t".join, labels.items()), ""])
+    # No valid label holds a separator, but an aggregated API need not validate.
+    is_plain = text.count("\t") == text.count("\n") - 1 == len(labels)
+    return FoldedLabels(text) if is_plain else labels

@@ -11,8 +11,8 @@ from cachesvc.kube.objects import FieldExtractor
 from cachesvc.kube.resources import object_key
 from cachesvc.store import indexes, sizes
 from cachesvc.store.indexes import Index, field_entries, label_entries
+from cachesvc.store.intake import INTERNER
 from cachesvc.store.packing import Codec, Packer
-from cachesvc.store.pool import POOL
 from cachesvc.store.stored import StoredObject
 
 _Shared = TypeVar("_Shared")
@@ -122,7 +122,7 @@ class Store:
         self._indexed = frozenset(extractor.places)
 
     def _reindex(self, stored: StoredObject, extractor: FieldExtractor) -> None:
-        values = POOL.values(extractor.read(stored.body()).values)
+        values = INTERNER.values(extractor.read(stored.body()).values)
         self._count(stored, -1)
         self._by_field.remove(stored.key, field_entries(stored))
         stored.extractor, stored.values = extractor, values

@@ -7,7 +7,6 @@ from itertools import zip_longest
 from cachesvc.kube.fields import Field, FieldValue
 from cachesvc.kube.objects import FieldExtractor, Head, extractor_of, key_field
 from cachesvc.store import sizes
-from cachesvc.store.folded_labels import folded
 from cachesvc.store.packing import Codec, Packed, Packer
 
 # What an object costs beside its body, key, labels and fields: itself, its uid, its version and some headers.
@@ -90,7 +89,7 @@ class StoredObject:
     def retire(self, successor: "StoredObject | None") -> None:
         """From now on only histories and snapshots hold it."""
         if successor is None or successor.labels is not self.labels:
-            self.labels = folded(self.labels)
+            self.labels = sizes.folded(self.labels)
 
     def is_well_packed(self, packer: Packer) -> bool:
         generation = self._codec.generation if self._codec else 0

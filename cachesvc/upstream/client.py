@@ -15,7 +15,7 @@ from cachesvc.upstream.auth.credentials import Credentials
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.errors import UnreachableError
 from cachesvc.upstream.flow_control import FlowControl, Priority
-from cachesvc.upstream.http.pool import Message, Pool
+from cachesvc.upstream.http.pool import ConnectionPool, Message
 from cachesvc.upstream.http.response import REQUEST_TIMEOUT as REQUEST_TIMEOUT
 from cachesvc.upstream.http.response import Response as Response
 from cachesvc.upstream.http.routes import Route, endpoint_of
@@ -93,9 +93,9 @@ class Upstream:
         self.credentials = credentials
         self._succeeded_at, self._success = -math.inf, asyncio.Event()
         self._flow_control = FlowControl()
-        self._pooled = Pool(descriptors.Use.FORWARDING, idle_seconds=20)
+        self._pooled = ConnectionPool(descriptors.Use.FORWARDING, idle_seconds=20)
         # An informer reconnects because a connection may be dead, so it takes only one that has just worked.
-        self._short_lived = Pool(descriptors.Use.INFORMER, idle_seconds=0.5)
+        self._short_lived = ConnectionPool(descriptors.Use.INFORMER, idle_seconds=0.5)
 
     async def close(self) -> None:
         self._pooled.close()

@@ -28,13 +28,9 @@ class Priority(Enum):
 
     @staticmethod
     def of(target: str) -> "Priority":
-        return (
-            Priority.STREAM
-            if _STREAM.search(target)
-            else Priority.URGENT
-            if _URGENT.search(target)
-            else Priority.ORDINARY
-        )
+        if _STREAM.search(target):
+            return Priority.STREAM
+        return Priority.URGENT if _URGENT.search(target) else Priority.ORDINARY
 
 
 class FlowControl:
@@ -47,7 +43,7 @@ class FlowControl:
         }
         # Their responses have yet to take their memory.
         self._unanswered = 0
-        # Each program's reads and its writes take turns, so that no burst delays another's request.
+        # Each program's reads and its writes alternate, so that no burst delays another's request.
         self._waiting: dict[tuple[Priority, str, bool], deque[asyncio.Future[None]]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -56,14 +52,14 @@ class FlowControl:
 
     async def enter(self, priority: Priority, program: str, is_write: bool) -> None:
         """Raises UnreachableError. Otherwise `note_answer` must follow, and then `leave`."""
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault((priority, program, is_write), deque()).append(turn)
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault((priority, program, is_write), deque()).append(waiter)
         self._admit()
         try:
             async with asyncio.timeout(_WRITE_WAIT_SECONDS if is_write else WAIT_SECONDS):
-                await turn
+                await waiter
         except BaseException as error:
-            if not turn.cancelled():
+            if not waiter.cancelled():
                 self.note_answer()
                 self.leave(priority)
             if isinstance(error, TimeoutError):
@@ -88,13 +84,13 @@ class FlowControl:
         lines, full = deque(self._waiting), set[Priority]()
         while lines:
             priority, *_ = line = lines.popleft()
-            turns = self._waiting[line]
-            while turns and turns[0].done():
-                turns.popleft()
-            if not turns:
+            waiters = self._waiting[line]
+            while waiters and waiters[0].done():
+                waiters.popleft()
+            if not waiters:
                 del self._waiting[line]
             elif priority not in full and self._take(priority):
-                turns.popleft().set_result(None)
+                waiters.popleft().set_result(None)
                 self._waiting[line] = self._waiting.pop(line)
                 lines.append(line)
             else:

@@ -10,13 +10,13 @@ from urllib.parse import urlencode
 from cachesvc import clock
 from cachesvc.kube import MalformedError, Scope, Selector, negotiation
 from cachesvc.kube.fields import NAME, Term
-from cachesvc.kube.pages import PageSplitter
 from cachesvc.kube.shards import Shard
 from cachesvc.kube.status import parse_status
 from cachesvc.kube.wire import (
     Event,
     LineSplitter,
     Page,
+    PageSplitter,
     ServerVersion,
     events_in_shard,
     is_in_shard,

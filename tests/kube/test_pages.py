@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.kube import MalformedError, pages
-from cachesvc.kube.pages import PageSplitter
+from cachesvc.kube import MalformedError, wire
+from cachesvc.kube.wire import PageSplitter
 
 TEXT = st.text('{}[],:"\\ é\n', max_size=6) | st.sampled_from(
     ["items", '"items":[', "\ud800", "a\udc00", "\U0001f600"]
@@ -40,7 +40,7 @@ def test_items_are_the_same_wherever_chunks_end_and_however_members_are_ordered(
 
 
 def test_items_come_out_while_the_page_is_arriving_with_no_slow_scan(monkeypatch):
-    monkeypatch.delattr(pages, "end_of_value")
+    monkeypatch.delattr(wire, "end_of_value")
     items = [b'{"n":%d,"data":"%s"}' % (number, b"x" * 5000) for number in range(100)]
     early, page = split(list_of(items), 1000)
     assert [bytes(item) for item in [*early, *page.items]] == items

@@ -16,7 +16,7 @@ from cachesvc.kube.negotiation import METADATA, METADATA_LIST
 from cachesvc.kube.objects import key_field
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats import ReadStats, traffic
-from cachesvc.server.suggest.facts import Facts, MayWatch, name_of
+from cachesvc.server.suggest.needs import Facts, MayWatch, name_of
 from cachesvc.server.suggest.plan import suggest
 from tests.support.parts import read_of
 

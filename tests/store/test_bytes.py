@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from cachesvc.kube.wire import Event
-from cachesvc.store import pool, samples
+from cachesvc.store import intake, packing
 from cachesvc.store.packing import Packer
 from tests.support.parts import synced_informer
 from tests.support.strategies import encoded, pod_at
@@ -25,7 +25,7 @@ CONTENTS = {
 @pytest.mark.parametrize("versions", [1, 3])
 @pytest.mark.parametrize("content", CONTENTS)
 def test_store_and_history_count_what_they_allocate(monkeypatch, content, versions):
-    monkeypatch.setattr("cachesvc.store.intake.POOL", shared := pool.Pool())
+    monkeypatch.setattr("cachesvc.store.intake.INTERNER", shared := intake.Interner())
     # A dictionary is allocated where Python cannot see it.
     monkeypatch.setattr(Packer, "pack", lambda _, body: (bytes(memoryview(body)), None))
     informer = synced_informer(indexes=frozenset({NOTE}))
@@ -56,8 +56,8 @@ def test_history_shrinks_to_what_it_is_told_and_keeps_the_newest():
     assert history.at(history.end - 1).version == 101
 
 
-def test_pool_is_bounded_in_bytes():
-    shared = pool.Pool()
+def test_interner_is_bounded_in_bytes():
+    shared = intake.Interner()
     first = shared.values(("x" * 1000,))[0]
     assert shared.values(("".join(["x"] * 1000),))[0] is first
     shared.values(tuple(f"{n}" * 100_000 for n in range(30)))
@@ -65,9 +65,9 @@ def test_pool_is_bounded_in_bytes():
 
 
 def test_samples_of_all_packers_together_are_bounded():
-    body, everyone = random.Random(0).randbytes(1_000_000), [samples.Samples() for _ in range(10)]
+    body, everyone = random.Random(0).randbytes(1_000_000), [packing.Samples() for _ in range(10)]
     for each in everyone:
         for seen in range(1, 61):
             each.offer(body, (body, None), seen)
-    assert sum(len(blob) for each in everyone for blob, _ in each.shuffled()) <= samples.MAX_BYTES
+    assert sum(len(blob) for each in everyone for blob, _ in each.shuffled()) <= packing.MAX_SAMPLE_BYTES
     assert len(everyone[-1]) == 60

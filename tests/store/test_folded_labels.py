@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from cachesvc.kube.wire import Event
 from cachesvc.store.diff import event_of
-from cachesvc.store.folded_labels import folded
+from cachesvc.store.sizes import folded
 from tests.support.parts import selector, synced_informer
 from tests.support.strategies import encoded, pod_at
 

@@ -9,7 +9,7 @@ import uvloop
 from msgspec.structs import replace
 
 from cachesvc.descriptors import Use
-from cachesvc.upstream.http.pool import Message, Pool
+from cachesvc.upstream.http.pool import ConnectionPool, Message
 from cachesvc.upstream.http.routes import Route, endpoint_of
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -30,7 +30,7 @@ class Scripted:
     def __init__(self, *answers, tls=None, trust=None, idle_seconds=20):
         self._answers, self._tls, self._writers = list(answers), tls, []
         self._trust = trust or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self.pool = Pool(Use.FORWARDING, idle_seconds)
+        self.pool = ConnectionPool(Use.FORWARDING, idle_seconds)
         self.heads = []
         self.hung_up = asyncio.Event()
 

@@ -89,11 +89,11 @@ async def _check_members(upstream: Upstream, entry: ResourceConfig, resource: Re
     names = [parse_envelope(bytes(item)).metadata.name async for page in pages for item in page.items or ()]
     scopes = [it for name in names if name not in entry.namespaces and (it := entry.scope_in(resource, name))]
     print(printable(f"ok       {resource} follows {len(scopes)} namespaces by {selector.label_text!r}"))
-    turns = asyncio.Semaphore(_MEMBERS_AT_ONCE)
+    slots = asyncio.Semaphore(_MEMBERS_AT_ONCE)
 
     async def verdict(scope: Scope) -> str:
         try:
-            async with turns:
+            async with slots:
                 await _list_and_watch(upstream, scope)
         except (ApiError, MalformedError) as error:
             return f"refused  {scope}: {error}"

@@ -12,8 +12,8 @@ import yaml
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.kube import MalformedError
-from cachesvc.kube.fields import NAME, parse_fields
+from cachesvc.kube import MalformedError, Selector
+from cachesvc.kube.fields import parse_fields
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
 from cachesvc.queues.lease import LEASES
 from cachesvc.upstream.discovery import Discovery
@@ -113,8 +113,7 @@ async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[Resou
 def _grants(entries: Iterable[ResourceConfig], resolved: dict[ResourceName, Resource]) -> Iterator[_Grant]:
     for entry in entries:
         resource = resolved.get(entry.resource, entry.resource.best_guess)
-        terms = parse_fields(entry.field_selector)
-        name = next((term.value for term in terms if term.path == NAME and not term.negated), "")
+        name = Selector(fields=parse_fields(entry.field_selector)).only_name
         namespaces = [scope.selector.namespace for scope in entry.scopes(resource)]
         if entry.namespace_selector is not None:
             namespaces.append(_EACH_TENANT)

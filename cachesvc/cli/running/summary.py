@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cachesvc.cli.status_report import resource_of
-from cachesvc.config.advice import ABOUT_WATCHED_READS
+from cachesvc.kube.request import ABOUT_WATCHED_READS
 
 _MISSES_SHOWN = 3
 

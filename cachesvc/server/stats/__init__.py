@@ -26,7 +26,7 @@ _MAX_REMEMBERED = 2048
 _BOUNDS = tuple(map(float, metrics.READ_BUCKETS))
 
 
-class Kind(NamedTuple):
+class ReadResult(NamedTuple):
     resource: Resource
     result: str
     # A miss can be refused instead, as with only-if-cached.
@@ -35,7 +35,7 @@ class Kind(NamedTuple):
 
 @dataclass(slots=True)
 class _Series:
-    kind: Kind
+    kind: ReadResult
     durations: metrics.Durations
     before_this_slice: int = 0
 
@@ -52,7 +52,9 @@ class ReadStats:
         self._series: dict[tuple[Resource, Verb, Reason, bool], _Series] = {}
         # Kinds of hit that `traffic` knows already, so that the next one costs a single lookup.
         self._hits: dict[tuple[object, ...], tuple[metrics.Durations, Usage]] = {}
-        self._slices: deque[tuple[float, Counter[Kind]]] = deque(maxlen=RECENT_SECONDS // _SLICE_SECONDS)
+        self._slices: deque[tuple[float, Counter[ReadResult]]] = deque(
+            maxlen=RECENT_SECONDS // _SLICE_SECONDS
+        )
         self._slice_ends = 0.0
 
     def count_hit(self, arrived: float, read: Read, origin: Origin) -> None:
@@ -118,7 +120,7 @@ class ReadStats:
             counts[resource, reason] += sum(series.durations.buckets)
         return +counts
 
-    def recent(self) -> Counter[Kind]:
+    def recent(self) -> Counter[ReadResult]:
         """The reads of the last RECENT_SECONDS, give or take a slice."""
         since = clock.now() - RECENT_SECONDS
         slices = [*self._slices, (self._slice_ends, self._this_slice())]
@@ -136,8 +138,8 @@ class ReadStats:
             self._hits[key] = known
         return known
 
-    def _this_slice(self) -> Counter[Kind]:
-        counts: Counter[Kind] = Counter()
+    def _this_slice(self) -> Counter[ReadResult]:
+        counts: Counter[ReadResult] = Counter()
         for series in self._series.values():
             if count := sum(series.durations.buckets) - series.before_this_slice:
                 counts[series.kind] += count
@@ -158,7 +160,7 @@ class ReadStats:
             resource = _OTHER
         if (key := (resource, verb, reason, is_forwarded)) not in self._series:
             self._series[key] = _Series(
-                Kind(resource, reason.result, is_forwarded),
+                ReadResult(resource, reason.result, is_forwarded),
                 metrics.READS.add(*resource, verb.value, reason.result, reason.value),
             )
         return self._series[key]

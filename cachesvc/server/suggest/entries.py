@@ -9,9 +9,8 @@ from cachesvc.kube import Resource, Selector
 from cachesvc.kube.request import PlainReads, strictest
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
-from cachesvc.server.suggest.facts import Facts
 from cachesvc.server.suggest.narrowest import SECRETS, Group, Narrowest
-from cachesvc.server.suggest.needs import Need, entry_holds, namespaces_of, needs_of
+from cachesvc.server.suggest.needs import Facts, Need, entry_holds, namespaces_of, needs_of
 
 _NAMESPACES_SHOWN = 5
 

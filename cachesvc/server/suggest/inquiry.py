@@ -10,7 +10,7 @@ from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.negotiation import JSON
 from cachesvc.kube.resources import ResourceInfo, parse_resource_name
 from cachesvc.server.stats.traffic import Traffic
-from cachesvc.server.suggest.facts import Facts, MayWatch, Question, Selects, name_of
+from cachesvc.server.suggest.needs import Facts, MayWatch, Question, Selects, name_of
 from cachesvc.server.suggest.plan import Suggestion, suggest
 from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.discovery import Discovery

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.labels import Operator
 from cachesvc.server.stats.traffic import OTHER_NAMESPACES, Listing
-from cachesvc.server.suggest.facts import Facts
-from cachesvc.server.suggest.needs import Need, by_name, holds
+from cachesvc.server.suggest.needs import Facts, Need, by_name, holds
 
 SECRETS = Resource("", "v1", "secrets")
 # Each namespace, and each name, costs a watch.

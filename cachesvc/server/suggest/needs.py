@@ -1,14 +1,63 @@
-"""The recorded reads of one resource, as what an entry must hold to answer each."""
+"""What an entry must hold to answer each recorded read, and what must be known of the cluster to tell."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.fields import NAME, Term, is_selectable
-from cachesvc.kube.resources import DNS_LABEL, ResourceInfo
+from cachesvc.kube.resources import ResourceInfo, ResourceName, is_dns_label
 from cachesvc.server.stats.traffic import OTHER_NAMESPACES, Listing, Usage, needs_body
-from cachesvc.server.suggest.facts import Facts
+
+
+class MayWatch(NamedTuple):
+    """May the sidecar list and watch these objects?"""
+
+    resource: Resource
+    namespace: str = ""
+    name: str = ""
+
+
+class Selects(NamedTuple):
+    """Does the object exist, and match the selector?"""
+
+    resource: Resource
+    selector: Selector
+    name: str
+
+
+Question = MayWatch | Selects
+
+
+@dataclass
+class Facts:
+    """Which questions matter depends on the answers, so a suggestion is made again until none is open."""
+
+    # What discovery says of each name, or why it says nothing.
+    served: dict[ResourceName, ResourceInfo | str] = field(default_factory=dict)
+    # The namespaces that each running `namespaceSelector` selects.
+    members: dict[str, set[str]] = field(default_factory=dict)
+    answers: dict[Question, bool] = field(default_factory=dict)
+    open: set[Question] = field(default_factory=set)
+
+    def may_watch(self, resource: Resource, namespace: str, name: str = "") -> bool:
+        return self._ask(MayWatch(resource, namespace, name))
+
+    def selects(self, resource: Resource, selector: Selector, name: str) -> bool:
+        return self._ask(Selects(resource, selector, name))
+
+    def exists(self, resource: Resource, namespace: str, name: str) -> bool:
+        return self.selects(resource, Selector(namespace), name)
+
+    def _ask(self, question: Question) -> bool:
+        if question not in self.answers:
+            self.open.add(question)
+        return self.answers.get(question, True)
+
+
+def name_of(resource: Resource) -> ResourceName:
+    return ResourceName(resource.plural, resource.group, resource.version, exact=True)
 
 
 class Need(NamedTuple):
@@ -19,15 +68,13 @@ class Need(NamedTuple):
 
     @property
     def only_name(self) -> str:
-        """RBAC can allow a list and a watch of one name."""
-        terms = self.listing.selector.fields
-        return next((term.value for term in terms if term.path == NAME and not term.negated), "")
+        return self.listing.selector.only_name
 
 
 def needs_of(info: ResourceInfo, usages: Mapping[str, Usage]) -> Iterator[Need]:
     """Leaves out reads that name no place where such an object could be."""
     for namespace, usage in sorted(usages.items()):
-        is_valid = namespace == OTHER_NAMESPACES or (len(namespace) <= 63 and DNS_LABEL.fullmatch(namespace))
+        is_valid = namespace == OTHER_NAMESPACES or is_dns_label(namespace)
         if namespace and not (info.namespaced and is_valid):
             continue
         for listing in usage.listings:

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from cachesvc.config.advice import ABOUT_WATCHED_READS
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import Resource
+from cachesvc.kube.request import ABOUT_WATCHED_READS
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats.traffic import Traffic
 from cachesvc.server.suggest.entries import Advice, Adviser, Entry
-from cachesvc.server.suggest.facts import Facts, name_of
+from cachesvc.server.suggest.needs import Facts, name_of
 
 # An entry that sets no other key says nothing that the traffic does not.
 _PLAIN_KEYS = {"resource", "namespaces", "labelSelector", "fieldSelector", "metadataOnly"}
@@ -88,8 +88,8 @@ def _advise(
         why = info
     elif info.resource != resource:
         why = f"it is served as {info.resource}"
-    elif lacking := sorted({"list", "watch"} - info.verbs):
-        why = f"the apiserver cannot {' or '.join(lacking)} it"
+    elif info.lacking_verbs:
+        why = f"the apiserver cannot {info.lacking_verbs} it"
     else:
         own = [it.for_resource(info.namespaced) for it in kept if facts.served.get(it.resource) == info]
         return Adviser(info, traffic.usages[resource], config.defaults, own, facts).advise()

@@ -1,4 +1,4 @@
-"""Turns a kubeconfig selection into what a connection needs."""
+"""Turns a kubeconfig's context into what a connection needs. The sole importer of `kubernetes`."""
 
 import base64
 import contextlib
@@ -12,11 +12,9 @@ from urllib.parse import quote, urlsplit
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import is_loopback
-from cachesvc.upstream.auth import files
 from cachesvc.upstream.auth.addresses import is_host, proxy_of, server_of
-from cachesvc.upstream.auth.kubeconfig import Selection, Stanza
+from cachesvc.upstream.auth.kubeconfig import KubeContext, Stanza, is_pipe, read_file
 from cachesvc.upstream.auth.plugin import run_plugin
-from cachesvc.upstream.auth.settings import settings_of
 from cachesvc.upstream.auth.tls import as_file, certificates_in, present_certificate, verifying_context
 
 _CERTIFICATE_KEYS = {"client-certificate", "client-certificate-data"}
@@ -37,10 +35,10 @@ class Credentials:
     expires: float  # Unix time.
 
 
-def load_credentials(selection: Selection, environ: Mapping[str, str]) -> Credentials:
+def load_credentials(context: KubeContext, environ: Mapping[str, str]) -> Credentials:
     """Blocks: it reads files, and may run an exec plugin."""
     try:
-        return _load(selection, environ)
+        return _load(context, environ)
     except ConfigError as error:
         problem = str(error)
     except OSError as error:
@@ -48,11 +46,11 @@ def load_credentials(selection: Selection, environ: Mapping[str, str]) -> Creden
     except Exception as error:
         # The library's messages can quote a whole entry, tokens included.
         problem = f"its cluster or user is malformed ({type(error).__name__}); check it with kubectl"
-    raise ConfigError(f"{selection.origin}: {problem}") from None
+    raise ConfigError(f"{context.origin}: {problem}") from None
 
 
-def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
-    cluster, user = selection.cluster | {"server": server_of(selection)}, dict(selection.user)
+def _load(context: KubeContext, environ: Mapping[str, str]) -> Credentials:
+    cluster, user = context.cluster | {"server": server_of(context)}, dict(context.user)
     _check_verification(cluster)
     expires = _resolve_user(user, cluster, environ)
     with contextlib.ExitStack() as open_files:
@@ -64,16 +62,16 @@ def _load(selection: Selection, environ: Mapping[str, str]) -> Credentials:
         ):
             if data := entry.pop(f"{key}-data", None):
                 entry[key] = open_files.enter_context(as_file(_decoded(data, f"{key}-data")))
-            elif key in entry and files.is_pipe(Path(entry[key])):
-                entry[key] = open_files.enter_context(as_file(files.read(Path(entry[key]))))
+            elif key in entry and is_pipe(Path(entry[key])):
+                entry[key] = open_files.enter_context(as_file(read_file(Path(entry[key]))))
             elif key in entry:
                 Path(entry[key]).open("rb").close()  # The library's error would not name the file.
-        settings = settings_of(cluster, user)
-        tls, anonymous_tls = verifying_context(settings), verifying_context(settings)
-        authority = Path(settings.ca_file).read_bytes() if settings.ca_file else b""
-        if settings.cert_file:
-            present_certificate(tls, settings.cert_file, settings.key_file)
-    authorization = settings.authorization
+        identity = _identity_of(cluster, user)
+        tls, anonymous_tls = (verifying_context(cluster, identity.ca_file) for _ in range(2))
+        authority = Path(identity.ca_file).read_bytes() if identity.ca_file else b""
+        if identity.cert_file:
+            present_certificate(tls, identity.cert_file, identity.key_file)
+    authorization = identity.authorization
     if authorization and not re.fullmatch(r"[ -~]+", authorization := authorization.strip()):
         raise ConfigError("its token holds a line break or another character that a header cannot")
     url = urlsplit(cluster["server"])
@@ -121,7 +119,7 @@ def _resolve_user(user: Stanza, cluster: Stanza, environ: Mapping[str, str]) -> 
 def _token(file: Path, inline: str | None) -> str:
     """kubectl prefers the file, which may be rotated, and does without it if there is an inline token."""
     try:
-        token = files.read(file).decode().strip() or inline
+        token = read_file(file).decode().strip() or inline
     except OSError:
         if not (token := inline):
             raise
@@ -158,3 +156,36 @@ def _impersonation(user: Stanza) -> tuple[tuple[str, str], ...]:
     if any(re.search(r"[\x00-\x08\n-\x1f\x7f]", str(value)) for _, value in headers):
         raise ConfigError("what it impersonates holds a line break or another character that a header cannot")
     return tuple((name, str(value)) for name, value in headers)
+
+
+@dataclass(frozen=True)
+class _Identity:
+    ca_file: str | None
+    authorization: str | None = field(repr=False)
+    cert_file: str | None = None
+    key_file: str | None = None
+
+
+def _identity_of(cluster: Stanza, user: Stanza) -> _Identity:
+    """Certificates and keys must be named by path, and tokens given inline."""
+    if user.keys() == {"token"} and isinstance(user["token"], str):
+        # As every pod has it. This leaves the library nothing to work out, and importing it takes 9 MiB.
+        ca_file = cluster.get("certificate-authority") if cluster["server"].startswith("https") else None
+        return _Identity(ca_file, f"Bearer {user['token']}")
+
+    from kubernetes.client import Configuration
+    from kubernetes.config.kube_config import KubeConfigLoader
+
+    loaded = Configuration()
+    KubeConfigLoader(_single_context(cluster, user)).load_and_set(loaded)
+    authorization = loaded.get_api_key_with_prefix("BearerToken", alias="authorization")
+    return _Identity(loaded.ssl_ca_cert, authorization, loaded.cert_file, loaded.key_file)
+
+
+def _single_context(cluster: Stanza, user: Stanza) -> Stanza:
+    return {
+        "current-context": "only",
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": cluster}],
+        "users": [{"name": "only", "user": user}],
+    }

@@ -1,6 +1,8 @@
-"""Finds the cluster and user to connect as, by kubectl's rules."""
+"""Finds the cluster and user to connect as, by kubectl's rules, and reads the files that they name."""
 
+import contextlib
 import os
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +10,8 @@ from typing import Any
 
 import yaml
 
-from cachesvc.config.dialect import first_document
+from cachesvc.config.document import first_document
 from cachesvc.config.errors import ConfigError, did_you_mean
-from cachesvc.upstream.auth import files
 
 SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 
@@ -19,13 +20,17 @@ _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 
 Stanza = dict[str, Any]
 
+Stamp = tuple[int, int, int] | None
+
+_from_pipes: dict[Path, bytes] = {}
+
 
 @dataclass(frozen=True)
-class Selection:
+class KubeContext:
     """One context's cluster and user, with absolute paths."""
 
     origin: str
-    context: str | None
+    name: str | None
     cluster: Stanza
     user: Stanza
     kubeconfigs: tuple[Path, ...] = ()
@@ -37,8 +42,12 @@ class Selection:
         named = (entry.get(key) for entry in (self.cluster, self.user) for key in _PATH_KEYS)
         return (*self.kubeconfigs, *(Path(path) for path in named if path))
 
+    def stamps(self) -> list[Stamp]:
+        """They change when the files do."""
+        return list(map(_stamp, self.files))
 
-def select(kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> Selection:
+
+def select(kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> KubeContext:
     if kubeconfig:
         paths = [_expanded(kubeconfig)]
     elif environ.get("KUBECONFIG"):
@@ -70,14 +79,16 @@ def select(kubeconfig: str | None, context: str | None, environ: Mapping[str, st
         str(cluster.get("server")).startswith("http://") and str(chosen.get("user")) not in entries["user"]
     )
     user = lookup("user", chosen["user"]) if chosen.get("user") and not needless else {}
-    return Selection(origin, context, cluster, user, tuple(paths), str(chosen.get("namespace") or "default"))
+    return KubeContext(
+        origin, context, cluster, user, tuple(paths), str(chosen.get("namespace") or "default")
+    )
 
 
 def _expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises if there is no such home)
 
 
-def _in_cluster(environ: Mapping[str, str]) -> Selection:
+def _in_cluster(environ: Mapping[str, str]) -> KubeContext:
     folder = Path(environ.get("CACHESVC_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR).absolute()
     if not os.path.exists(folder / "token"):  # noqa: PTH110
         raise ConfigError(
@@ -92,7 +103,7 @@ def _in_cluster(environ: Mapping[str, str]) -> Selection:
     except (OSError, ValueError):
         namespace = ""
     user = {"tokenFile": str(folder / "token")}
-    return Selection("the pod's service account", None, cluster, user, namespace=namespace or "default")
+    return KubeContext("the pod's service account", None, cluster, user, namespace=namespace or "default")
 
 
 def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Stanza]]]:
@@ -101,7 +112,7 @@ def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Stanza]]]:
     entries: dict[str, dict[str, Stanza]] = {kind: {} for kind in _SECTIONS.values()}
     for path in paths:
         try:
-            document: Any = first_document(files.read(path)) or {}
+            document: Any = first_document(read_file(path)) or {}
             current = current or str(document.get("current-context") or "")
             for section, kind in _SECTIONS.items():
                 for named in filter(None, document.get(section) or ()):
@@ -130,3 +141,25 @@ def _anchored(entry: Stanza, folder: Path) -> Stanza:
     if "/" in (entry.get("exec", {}).get("command") or ""):
         entry["exec"] = entry["exec"] | {"command": str(folder / entry["exec"]["command"])}
     return entry
+
+
+def read_file(path: Path) -> bytes:
+    """It may be a pipe, as in `--kubeconfig <(…)`. One that has nothing more gives what it gave last."""
+    if not is_pipe(path):
+        return path.read_bytes()
+    # Only the first read waits for a writer: there may never be another.
+    with os.fdopen(os.open(path, os.O_NONBLOCK if path in _from_pipes else os.O_RDONLY), "rb") as pipe:
+        os.set_blocking(pipe.fileno(), True)
+        _from_pipes[path] = pipe.read() or _from_pipes.get(path, b"")
+    return _from_pipes[path]
+
+
+def is_pipe(path: Path) -> bool:
+    return stat.S_ISFIFO(path.stat().st_mode)
+
+
+def _stamp(path: Path) -> Stamp:
+    with contextlib.suppress(OSError, ValueError):
+        if not stat.S_ISFIFO((status := path.stat()).st_mode):
+            return status.st_ino, status.st_mtime_ns, status.st_size
+    return None

@@ -14,10 +14,9 @@ from typing import Any
 
 import yaml
 
-from cachesvc.config.dialect import first_document
+from cachesvc.config.document import first_document
 from cachesvc.config.errors import ConfigError
-from cachesvc.upstream.auth import files
-from cachesvc.upstream.auth.kubeconfig import Stanza
+from cachesvc.upstream.auth.kubeconfig import Stanza, read_file
 
 _TIMEOUT = 60
 
@@ -97,7 +96,7 @@ def _cluster_info(cluster: Stanza) -> Stanza:
     info = {key: cluster[key] for key in keys if key in cluster}
     if "certificate-authority" in cluster:
         info.setdefault(
-            "certificate-authority-data", _base64(files.read(Path(cluster["certificate-authority"])))
+            "certificate-authority-data", _base64(read_file(Path(cluster["certificate-authority"])))
         )
     for extension in cluster.get("extensions") or ():
         if extension.get("name") == "client.authentication.k8s.io/exec":

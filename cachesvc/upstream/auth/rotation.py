@@ -12,9 +12,8 @@ from pathlib import Path
 
 from cachesvc import clock
 from cachesvc.config.errors import ConfigError
-from cachesvc.upstream.auth import files
 from cachesvc.upstream.auth.credentials import Credentials, load_credentials
-from cachesvc.upstream.auth.kubeconfig import Selection, select
+from cachesvc.upstream.auth.kubeconfig import KubeContext, select
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +27,15 @@ _MOST_TOKENS = 16_384
 
 
 class RotatingCredentials:
-    def __init__(self, kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> None:
+    def __init__(self, kubeconfig: str | None, context_name: str | None, environ: Mapping[str, str]) -> None:
         """Blocks for the first load. Raises ConfigError."""
         self._kubeconfig = kubeconfig
         self._environ = environ
-        self._selection = select(kubeconfig, context, environ)
+        self._context = select(kubeconfig, context_name, environ)
         # Fixed at the start, so that an edited kubeconfig cannot move a Lease.
-        self.namespace = self._selection.namespace
-        self._stamps = _stamps(self._selection.files)
-        self.current = load_credentials(self._selection, environ)
+        self.namespace = self._context.namespace
+        self._stamps = self._context.stamps()
+        self.current = load_credentials(self._context, environ)
         # By digest, so that looking one up reveals nothing through its timing.
         self._own_until = {digest(self.current.authorization or ""): math.inf}
         # Likewise for the tokens that the client folder has held, before a restart too.
@@ -55,7 +54,7 @@ class RotatingCredentials:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return self._selection.files
+        return self._context.files
 
     async def follow(self) -> None:
         while True:
@@ -65,7 +64,7 @@ class RotatingCredentials:
 
     async def renew(self, failed: Credentials) -> bool:
         """Reloads, unless that has just been done. True if there are now other credentials than `failed`."""
-        due = clock.now() >= self._next_reload or _stamps(self._selection.files) != self._tried_stamps
+        due = clock.now() >= self._next_reload or self._context.stamps() != self._tried_stamps
         if self._reloading is None and self.current is failed and due:
             self._reloading = asyncio.create_task(self._reload())
         if self._reloading:
@@ -73,16 +72,16 @@ class RotatingCredentials:
         return self.current is not failed
 
     def _files_changed(self) -> bool:
-        return _stamps(self._selection.files) != self._stamps
+        return self._context.stamps() != self._stamps
 
     async def _reload(self) -> None:
-        stamps = self._tried_stamps = _stamps(self._selection.files)
+        stamps = self._tried_stamps = self._context.stamps()
         pause = _RELOAD_INTERVAL
         try:
-            selection = await asyncio.to_thread(self._select_again)
-            fresh = await asyncio.to_thread(load_credentials, selection, self._environ)
+            context = await asyncio.to_thread(self._select_again)
+            fresh = await asyncio.to_thread(load_credentials, context, self._environ)
             if fresh.server != self.current.server:
-                raise ConfigError(f"{selection.origin} now names another server; restart to use it")
+                raise ConfigError(f"{context.origin} now names another server; restart to use it")
         except ConfigError as error:
             if str(error) != self._problem:
                 log.error("keeping the previous credentials: %s", error)
@@ -90,25 +89,25 @@ class RotatingCredentials:
         else:
             self._backoff.reset()
             self._remember_token(fresh.authorization or "")
-            self._selection, self._stamps, self.current, self._problem = selection, stamps, fresh, ""
+            self._context, self._stamps, self.current, self._problem = context, stamps, fresh, ""
             self.reloaded.set()
         finally:
             self._reloading, self._next_reload = None, clock.now() + pause
 
-    def _select_again(self) -> Selection:
+    def _select_again(self) -> KubeContext:
         """Without the kubeconfig, the plugin or the token file that it named can still renew the token."""
         try:
             # The context stays as first chosen: `kubectl config use-context` must not move the cache.
-            selection = select(self._kubeconfig, self._selection.context, self._environ)
+            context = select(self._kubeconfig, self._context.name, self._environ)
         except ConfigError as error:
-            if not self._selection.user.keys() & {"exec", "tokenFile", "client-certificate"}:
+            if not self._context.user.keys() & {"exec", "tokenFile", "client-certificate"}:
                 raise
             if str(error) != self._kubeconfig_problem:
                 log.error("keeping the previous kubeconfig: %s", error)
             self._kubeconfig_problem = str(error)
-            return self._selection
+            return self._context
         self._kubeconfig_problem = ""
-        return selection
+        return context
 
     def _remember_token(self, authorization: str) -> None:
         replaced = self.current.authorization or ""
@@ -136,7 +135,3 @@ def jwt_expiry(authorization: str) -> float:
         return float(json.loads(base64.urlsafe_b64decode(authorization.split(".")[1] + "=="))["exp"])
     except (ValueError, LookupError, TypeError):
         return math.inf
-
-
-def _stamps(paths: tuple[Path, ...]) -> list[files.Stamp]:
-    return list(map(files.stamp, paths))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.upstream.auth.settings import Settings
+from cachesvc.upstream.auth.kubeconfig import Stanza
 
 _KEY_SIZE = "an RSA key needs 2048 bits or more"
 _CLIENT_PROBLEMS = {
@@ -28,20 +28,20 @@ _SERVER_HINTS = {
 }
 
 
-def verifying_context(settings: Settings) -> ssl.SSLContext:
+def verifying_context(cluster: Stanza, ca_file: str | None) -> ssl.SSLContext:
     # Not create_default_context: since Python 3.13 it refuses cluster CAs that kubectl accepts.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # Like Go, trust a configured intermediate CA without its root.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not settings.verifies:
+    if cluster.get("insecure-skip-tls-verify"):
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-    elif settings.ca_file:
+    elif ca_file:
         try:
-            context.load_verify_locations(settings.ca_file)
+            context.load_verify_locations(ca_file)
         except ssl.SSLError:
             raise ConfigError("its certificate-authority is not valid PEM, or holds no certificate") from None
-    elif settings.server.startswith("https"):
+    elif cluster["server"].startswith("https"):
         context.load_default_certs()
     return context
 

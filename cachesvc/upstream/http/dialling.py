@@ -1,8 +1,12 @@
-"""Opens a connection along a route: TCP, then the proxy's tunnel, then TLS."""
+"""Opens a connection to the apiserver: its addresses, then TCP, then the proxy's tunnel, then TLS."""
 
 import asyncio
+import errno
 import math
+import os
+import socket
 import ssl
+from typing import Any
 
 from cachesvc import clock, descriptors
 from cachesvc.upstream.auth.tls import explain_refusal
@@ -10,16 +14,43 @@ from cachesvc.upstream.errors import UnreachableError
 from cachesvc.upstream.http.connection import Connection
 from cachesvc.upstream.http.response import Response
 from cachesvc.upstream.http.routes import Endpoint, Route, connect_head
-from cachesvc.upstream.http.sockets import Resolver, connect_to_any
 
 CONNECT_TIMEOUT = 5.0
 
+_AddressInfo = tuple[Any, ...]  # An item of getaddrinfo's.
 
-async def dial(route: Route, resolver: Resolver, use: descriptors.Use, timeout: float) -> Connection:
+_LOOKUP_LIFETIME = 10.0
+# An address that is silent for this long is joined by the next, as in RFC 8305.
+_HEAD_START = 0.25
+# A forwarded watch may be silent for good reason, so only TCP can tell that its peer has gone.
+_TCP_OPTIONS = (("TCP_NODELAY", 1), ("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3))
+
+
+class DnsCache:
+    """Hundreds of informers reconnect together, and share one lookup."""
+
+    def __init__(self) -> None:
+        self._lookups: dict[tuple[str, int], tuple[float, asyncio.Task[Any]]] = {}
+
+    async def addresses(self, host: str, port: int) -> list[_AddressInfo]:
+        try:
+            return [*socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)]
+        except socket.gaierror:
+            pass
+        expires, lookup = self._lookups.get((host, port), (0.0, None))
+        if lookup is None or clock.now() > expires or _has_failed(lookup):
+            loop = asyncio.get_running_loop()
+            lookup = asyncio.ensure_future(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            lookup.add_done_callback(_has_failed)  # Its error is not logged if all have stopped waiting.
+            self._lookups[host, port] = (clock.now() + _LOOKUP_LIFETIME, lookup)
+        return list(await asyncio.shield(lookup))
+
+
+async def dial(route: Route, dns: DnsCache, use: descriptors.Use, timeout: float) -> Connection:
     """Raises UnreachableError, and never one that is `maybe_sent`."""
     try:
         async with asyncio.timeout(min(timeout, CONNECT_TIMEOUT)):
-            return await _dial(route, resolver, use)
+            return await _dial(route, dns, use)
     except OSError as error:
         cause = "timed out" if isinstance(error, TimeoutError) else str(error)
         if isinstance(error, ssl.SSLError):
@@ -29,11 +60,11 @@ async def dial(route: Route, resolver: Resolver, use: descriptors.Use, timeout: 
         raise UnreachableError(message, maybe_sent=False) from error
 
 
-async def _dial(route: Route, resolver: Resolver, use: descriptors.Use) -> Connection:
+async def _dial(route: Route, dns: DnsCache, use: descriptors.Use) -> Connection:
     nearest = route.proxy or route.server
-    untried = await resolver.addresses(nearest.host, nearest.port)
+    untried = await dns.addresses(nearest.host, nearest.port)
     while True:
-        connection = await connect_to_any(untried, use)
+        connection = await _connect_to_any(untried, use)
         try:
             await _negotiate(connection, route)
         except BaseException as error:
@@ -71,3 +102,59 @@ async def _open_tunnel(connection: Connection, server: Endpoint, proxy: Endpoint
 def _require_open(connection: Connection) -> None:
     if not connection.is_open:
         raise ConnectionResetError("it closed the connection at once")
+
+
+async def _connect_to_any(untried: list[_AddressInfo], use: descriptors.Use) -> Connection:
+    """Removes from `untried` each address that it tries. Raises the last one's OSError."""
+    attempts: set[asyncio.Task[socket.socket]] = set()
+    try:
+        while True:
+            if untried:
+                attempts.add(asyncio.create_task(_connected_socket(untried.pop(0), use)))
+            done, _ = await asyncio.wait(
+                attempts, timeout=_HEAD_START if untried else None, return_when=asyncio.FIRST_COMPLETED
+            )
+            for attempt in done:
+                attempts.remove(attempt)
+                if not _has_failed(attempt) or not (attempts or untried):
+                    return await _adopt(attempt.result())
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+            attempt.add_done_callback(_close_unused)
+
+
+async def _connected_socket(address: _AddressInfo, use: descriptors.Use) -> socket.socket:
+    opened = socket.socket(*address[:3])
+    try:
+        if descriptors.is_reserved(opened.fileno(), use):
+            raise OSError(errno.EMFILE, descriptors.report_shortage())
+        opened.setblocking(False)
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _TCP_OPTIONS:
+            if hasattr(socket, name):
+                opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        try:
+            await asyncio.get_running_loop().sock_connect(opened, address[4])
+        except OSError as error:
+            # The loop's own message has the address, but only a number for the cause.
+            cause = os.strerror(error.errno) if error.errno else error
+            raise OSError(error.errno, f"{cause} at {address[4][0]} port {address[4][1]}") from None
+    except BaseException:
+        opened.close()
+        raise
+    return opened
+
+
+async def _adopt(connected: socket.socket) -> Connection:
+    _, connection = await asyncio.get_running_loop().create_connection(Connection, sock=connected)
+    return connection
+
+
+def _has_failed(task: asyncio.Task[Any]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
+def _close_unused(attempt: asyncio.Task[socket.socket]) -> None:
+    if not _has_failed(attempt):
+        attempt.result().close()

@@ -8,10 +8,9 @@ from msgspec import Struct
 from cachesvc import clock, descriptors
 from cachesvc.upstream.errors import SilenceError, UnreachableError
 from cachesvc.upstream.http.connection import Connection
-from cachesvc.upstream.http.dialling import dial
+from cachesvc.upstream.http.dialling import DnsCache, dial
 from cachesvc.upstream.http.response import Response
 from cachesvc.upstream.http.routes import Headers, Route, request_head
-from cachesvc.upstream.http.sockets import Resolver
 
 # A body up to this size shares its head's TLS record and packet.
 _JOINED_BODY = 16 << 10
@@ -38,11 +37,11 @@ class Message(Struct):
         return self.method in ("GET", "HEAD") and not self.asks_upgrade
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self, use: descriptors.Use, idle_seconds: float) -> None:
         self._use = use
         self._idle_seconds = idle_seconds
-        self._resolver = Resolver()
+        self._dns = DnsCache()
         self._is_closed = False
         self._slow_until = -math.inf
         self._open: set[Connection] = set()
@@ -88,7 +87,7 @@ class Pool:
             connection.close()
 
     async def _dial(self, route: Route, timeout: float) -> Connection:
-        connection = await dial(route, self._resolver, self._use, timeout)
+        connection = await dial(route, self._dns, self._use, timeout)
         connection.on_idle = functools.partial(self._keep, route)
         connection.on_close = functools.partial(self._forget, route)
         self._open.add(connection)

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.upstream.auth.credentials import load_credentials
-from cachesvc.upstream.auth.kubeconfig import Selection
+from cachesvc.upstream.auth.kubeconfig import KubeContext
 from tests.support.identities import Plugin
 from tests.support.pki import Authority, as_data
 
@@ -22,7 +22,7 @@ def load(cluster=None, user=None, environ=None):
         cluster or {}
     )
     cluster = {key: value for key, value in cluster.items() if value is not None}
-    return load_credentials(Selection("kubeconfig", "only", cluster, user or {}), environ or {})
+    return load_credentials(KubeContext("kubeconfig", "only", cluster, user or {}), environ or {})
 
 
 def shake_hands(client, server, name):

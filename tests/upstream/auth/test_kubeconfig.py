@@ -71,13 +71,13 @@ def test_context_cluster_and_user_may_each_come_from_another_file(tmp_path):
 def test_first_file_to_name_an_entry_wins_it_whole(tmp_path):
     later = {"current-context": "b"} | named("user", a={"token": "second", "as": "someone"})
     chosen = select(None, None, files(tmp_path, CONTEXT | CLUSTER | USER, later))
-    assert (chosen.context, chosen.user) == ("a", {"token": "first"})
+    assert (chosen.name, chosen.user) == ("a", {"token": "first"})
 
 
 def test_context_flag_beats_current_context(tmp_path):
     other = named("context", b={"cluster": "a"})
     chosen = select(None, "b", files(tmp_path, CONTEXT | CLUSTER | USER, other))
-    assert (chosen.context, chosen.user) == ("b", {})
+    assert (chosen.name, chosen.user) == ("b", {})
 
 
 def test_relative_paths_count_from_the_file_that_names_them(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cachesvc.upstream.auth.proxies import proxy_for
+from cachesvc.upstream.auth.addresses import proxy_for
 
 PROXY = "http://127.0.0.1:3128"
 
