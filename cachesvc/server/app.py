@@ -38,7 +38,7 @@ class App:
         self._stats = stats
         self._own_routes = own_routes
         self._forwarder = Forwarder(upstream, cache, stats)
-        self._writes = claimed.ClaimedWrites(Writes(upstream, cache), queues)
+        self._writes = claimed.ClaimedWrites(Writes(upstream, cache, self._parse_read), queues)
         self._workers = Workers(queues)
         self._tunnels = Tunnels(upstream, stats)
         self.hits = Hits(cache, upstream.credentials, stats)

@@ -1,5 +1,7 @@
 """Asks the apiserver where the cache alone could cost data: before a 404, and before a doubtful update."""
 
+from msgspec import structs
+
 from cachesvc import clock
 from cachesvc.informers.answers import Confirmed, Forward
 from cachesvc.informers.informer import Informer
@@ -45,11 +47,13 @@ async def confirm(read: Read, informer: Informer, registry: Registry) -> Confirm
 async def refusal_of_update(read: Read, update: bytes, registry: Registry) -> Status | None:
     """409 for a PUT that would erase a field which a pruned event hid. `read` is a GET of its object."""
     target, key = read.target, object_key(read.target.namespace, read.target.name)
+    if read.bypass is Reason.OTHER_IDENTITY:  # The cache has shown it nothing.
+        return None
     for informer in registry.routes.find(target.resource, target.namespace).informers:
         doubt = informer.fences.bodies.doubts.get(key)
         # The apiserver would have sent a watching program the same event, so that costs it no request.
         if doubt and (doubt.has_sign or not read.is_watched) and _version_in(update) == doubt.stored.version:
-            answer = await confirm(read, informer, registry)
+            answer = await confirm(structs.replace(read, form=Form.FULL), informer, registry)
             stored = answer.result if isinstance(answer, Confirmed) else None
             if isinstance(stored, bytes) and would_erase(update, doubt.stored.body(), stored):
                 problem = f"{target.name} has fields that were hidden just after an edit of its CRD"

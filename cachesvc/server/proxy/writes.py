@@ -2,11 +2,12 @@
 
 import logging
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 from cachesvc import clock
 from cachesvc.informers.cache import Cache
-from cachesvc.kube import observations
+from cachesvc.kube import Read, observations
 from cachesvc.kube.paths import Target, is_self_review
 from cachesvc.kube.status import Status, try_again
 from cachesvc.server import cache_status
@@ -33,7 +34,8 @@ class Condition(Protocol):
 
 
 class Writes:
-    def __init__(self, upstream: Upstream, cache: Cache) -> None:
+    def __init__(self, upstream: Upstream, cache: Cache, read_of: Callable[[Exchange, Target], Read]) -> None:
+        self._read_of = read_of
         self._upstream = upstream
         self._cache = cache
         self._logged_refusal_at = -math.inf
@@ -53,6 +55,10 @@ class Writes:
             return
         content_type = exchange.headers.get(b"content-type", b"")
         refusal = self._cache.refusal_of_write(exchange.method, target, content_type) if target else None
+        if not refusal and exchange.method == "PUT" and target and self._cache.follows(target.resource):
+            refusal = await self._cache.refusal_of_update(
+                self._read_of(exchange, target._replace(subresource="")), body
+            )
         if refusal := refusal or (condition.before_sending() if condition else None):
             await exchange.refuse(refusal, [cache_status.REFUSED])
             return

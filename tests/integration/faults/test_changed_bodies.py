@@ -99,6 +99,41 @@ def test_write_made_elsewhere_straight_after_the_edit_is_never_read_pruned(widge
     assert got.json["spec"]["b"] == listed.json["items"][0]["spec"]["b"] == "2"
 
 
+@pytest.mark.parametrize("is_relisted", [False, True], ids=["at-once", "after-the-relist"])
+def test_update_from_a_pruned_body_with_no_sign_erases_nothing(widgets, upgrade, is_relisted):
+    sidecar, path, steps = widgets.sidecar, f"{widgets.path}/new", [{"old": "1", "new": "2"}]
+    upgrade()
+    relist = written_elsewhere(widgets, steps=steps)
+    body = sidecar.get(path).ok().json
+    relist.held = False
+    if is_relisted:
+        widgets.assert_converges()
+
+    def add_label(body):
+        return sidecar.put(path, body | {"metadata": body["metadata"] | {"labels": {"seen": "yes"}}}).status
+
+    if body["spec"]["steps"] != steps:  # On a busy machine, the watch may have closed first.
+        assert add_label(body) == 409
+        body = sidecar.get(path).ok().json
+    assert add_label(body) == 200
+    assert widgets.api.get(path).json["spec"]["steps"] == steps
+
+
+def test_update_is_checked_only_after_anothers_event_and_for_a_program_with_no_watch(widgets):
+    def checks_for_update(agent):
+        before, path = len(widgets.seen(lambda seen: seen.from_sidecar)), f"{widgets.path}/old"
+        body = widgets.sidecar.get(f"{path}?resourceVersion=0").ok().json
+        body["spec"]["a"] += "1"
+        widgets.sidecar.put(path, body, {"User-Agent": agent}).ok()
+        return len(widgets.seen(lambda seen: seen.from_sidecar)) - before
+
+    widgets.watch()
+    widgets.sidecar.catch_up(widgets.path, widgets.modify("old"))
+    assert [checks_for_update("reader"), checks_for_update("reader")] == [1, 0]
+    widgets.sidecar.catch_up(widgets.path, widgets.modify("old"))
+    assert checks_for_update("watcher") == 0
+
+
 def test_outdated_managed_fields_cost_one_request_however_many_events_bear_them(widgets):
     entry = {"manager": "m", "operation": "Update", "apiVersion": "other/v0", "fieldsType": "FieldsV1"}
     managed = json.dumps([entry | {"fieldsV1": {"f:spec": {"f:dropped": {}}}}])[:-1].encode()
