@@ -5,6 +5,7 @@ from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.informer import Settings
 from cachesvc.informers.merged.view import View
 from cachesvc.kube import Form, Read, Reason, Status
+from cachesvc.kube.fields import NAME, NAMESPACE
 from cachesvc.kube.status import not_cached, try_again
 
 _FIXES = {
@@ -59,7 +60,7 @@ def why_uncovered(view: View, read: Read) -> Reason | None:
 
 def why_unselectable(view: View, read: Read) -> tuple[Reason | None, list[str]]:
     """For the read's fields. Also gives those that only the apiserver can judge."""
-    if not read.selector.within(view.scope.selector).fields:
+    if all(term.path in (NAME, NAMESPACE) for term in read.selector.within(view.scope.selector).fields):
         return None, []
     # A member may share an informer that holds more, which must not change what the view can select by.
     indexes = frozenset(path for each in view.entries for path in each.selection.entry.indexes)
