@@ -57,7 +57,7 @@ class Writes:
         refusal = self._cache.refusal_of_write(exchange.method, target, content_type) if target else None
         if not refusal and exchange.method == "PUT" and target and self._cache.follows(target.resource):
             refusal = await self._cache.refusal_of_update(
-                self._read_of(exchange, target._replace(subresource="")), body
+                self._read_of(exchange, Target(target.resource, target.namespace, target.name)), body
             )
         if refusal := refusal or (condition.before_sending() if condition else None):
             await exchange.refuse(refusal, [cache_status.REFUSED])

@@ -14,14 +14,9 @@ from tests.support.waiting import wait_until
 
 TEXT = {"type": "string"}
 
-
-def list_of(*names):
-    """It is atomic, so `managedFields` names nothing inside it."""
-    return {"type": "array", "items": {"type": "object", "properties": dict.fromkeys(names, TEXT)}}
-
-
-FIRST = {"a": TEXT, "steps": list_of("old")}
-UPGRADED = {"a": TEXT, "b": TEXT, "c": TEXT | {"default": "new"}, "steps": list_of("old", "new")}
+# An atomic list, so `managedFields` names nothing inside it.
+FIRST = {"a": TEXT, "steps": {"type": "array", "items": {"type": "object", "properties": {"name": TEXT}}}}
+UPGRADED = FIRST | {"b": TEXT, "c": TEXT | {"default": "new"}}
 
 
 def schema(fields):
@@ -100,22 +95,21 @@ def test_write_made_elsewhere_straight_after_the_edit_is_never_read_pruned(widge
 
 
 @pytest.mark.parametrize("is_relisted", [False, True], ids=["at-once", "after-the-relist"])
-def test_update_from_a_pruned_body_with_no_sign_erases_nothing(widgets, upgrade, is_relisted):
-    sidecar, path, steps = widgets.sidecar, f"{widgets.path}/new", [{"old": "1", "new": "2"}]
-    upgrade()
-    relist = written_elsewhere(widgets, steps=steps)
-    body = sidecar.get(path).ok().json
-    relist.held = False
+def test_update_from_a_pruned_body_with_no_sign_erases_nothing(widgets, is_relisted):
+    sidecar, path, steps = widgets.sidecar, f"{widgets.path}/new", [{"name": "kept"}]
+    # As the old schema would, but for longer than its one second.
+    widgets.stream.edit = lambda line: line.replace(b'"name":"kept"', b"")
+    sidecar.catch_up(widgets.path, widgets.create("new", spec={"steps": steps}))
+    pruned = sidecar.get(path).ok().json
+    assert pruned["spec"]["steps"] == [{}]
     if is_relisted:
+        widgets.end()
         widgets.assert_converges()
 
     def add_label(body):
         return sidecar.put(path, body | {"metadata": body["metadata"] | {"labels": {"seen": "yes"}}}).status
 
-    if body["spec"]["steps"] != steps:  # On a busy machine, the watch may have closed first.
-        assert add_label(body) == 409
-        body = sidecar.get(path).ok().json
-    assert add_label(body) == 200
+    assert [add_label(pruned), add_label(sidecar.get(path).ok().json)] == [409, 200]
     assert widgets.api.get(path).json["spec"]["steps"] == steps
 
 
