@@ -43,11 +43,10 @@ def forwarded_gets(trial: Trial) -> None:
     trial.start_tight(resources=[{"resource": "v1/configmaps", "namespaces": [trial.namespace]}])
     expected = trial.api.get(path).ok().body
     for sidecar in trial.sidecars:
-        connections = [sidecar.connect() for _ in range(count)]
-        for connection in connections:
-            trial.callback(connection.close)
-            connection.request("GET", path, headers=LIVE | {"User-Agent": "crowd"})
-        with ThreadPoolExecutor(count) as readers:
+        with contextlib.ExitStack() as stack, ThreadPoolExecutor(count) as readers:
+            connections = [stack.enter_context(contextlib.closing(sidecar.connect())) for _ in range(count)]
+            for connection in connections:
+                connection.request("GET", path, headers=LIVE | {"User-Agent": "crowd"})
             is_right = readers.map(lambda each: each.getresponse().read() == expected, connections)
             require(all(is_right), "A forwarded GET was refused or wrong.")
 
