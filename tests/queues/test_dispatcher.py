@@ -3,8 +3,8 @@
 import asyncio
 
 from cachesvc import clock
-from cachesvc.informers.consistency.known_versions import KnownVersion
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.known_versions import KnownVersion
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from tests.support.replicas import with_world
 
 MANY = [f"a/p{number:02}" for number in range(40)]

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.consistency.fences import Fences
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.fences import Fences
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer.fields import Fields
 from cachesvc.informers.informer.health import Health, State
 from cachesvc.informers.informer.lag import Lag

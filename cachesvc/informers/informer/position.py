@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cachesvc.informers.consistency.changed_bodies import SCHEMA_OVERLAP
+from cachesvc.informers.fences.changed_bodies import SCHEMA_OVERLAP
 
 
 @dataclass(slots=True)

@@ -2,8 +2,8 @@
 
 import math
 
-from cachesvc.informers.consistency.known_versions import KnownVersion
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.known_versions import KnownVersion
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer.informer import Informer
 from cachesvc.kube import MalformedError, Resource
 from cachesvc.kube.fields import is_selectable

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cachesvc.informers.consistency.fences import Barrier, Fences
+from cachesvc.informers.fences.fences import Barrier, Fences
 from cachesvc.informers.informer import Health, Informer, State
 from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.manager.tenants import Tenants

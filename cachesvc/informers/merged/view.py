@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from cachesvc import clock
-from cachesvc.informers.consistency.raised import RAISED
+from cachesvc.informers.fences.raised import RAISED
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.informer import Settings
 from cachesvc.informers.manager.feed import Cause, Feed, Update, serving_informer

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from cachesvc.informers.answers import Forward, Reject
-from cachesvc.informers.consistency.fences import Barrier
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.fences import Barrier
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer, Replica, State
 from cachesvc.informers.manager.routing import Route
 from cachesvc.informers.reads.misses import UNREADY, index_in, without_cache

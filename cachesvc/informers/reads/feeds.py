@@ -7,7 +7,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from cachesvc import clock
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.feed import Feed, Update
 from cachesvc.informers.manager.registry import Registry

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.consistency.fences import Barrier, Fences
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.fences import Barrier, Fences
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.manager.feed import Feed
 from cachesvc.informers.manager.last_state import Stub

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from cachesvc import clock
-from cachesvc.informers.consistency.known_versions import KnownVersion
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.known_versions import KnownVersion
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.record import record_listed
 from cachesvc.informers.reflector.load import visit_items

@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.consistency.fences import Fences
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.fences import Fences
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.reflector.lookups import TIMEOUT, Lookup
 from cachesvc.informers.reflector.outcomes import can_share_list, list_for, resolve_for

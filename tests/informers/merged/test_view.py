@@ -8,8 +8,8 @@ import pytest
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.consistency.known_versions import KnownVersion
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.known_versions import KnownVersion
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.manager import last_state
 from cachesvc.informers.manager.feed import Feed

@@ -4,8 +4,8 @@ import pytest
 
 from cachesvc import clock
 from cachesvc.informers.answers import Reject
-from cachesvc.informers.consistency.known_versions import KnownVersion
-from cachesvc.informers.consistency.unknown_outcomes import Subject
+from cachesvc.informers.fences.known_versions import KnownVersion
+from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.reads.decision import decide
 from cachesvc.informers.reads.hits import list_hit

@@ -1,7 +1,7 @@
 import asyncio
 
 from cachesvc import clock
-from cachesvc.informers.consistency.unknown_outcomes import MAX_UNKNOWN_OUTCOMES, Subject
+from cachesvc.informers.fences.unknown_outcomes import MAX_UNKNOWN_OUTCOMES, Subject
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.informers.reflector.shared import Shared

@@ -2,7 +2,7 @@ import asyncio
 from unittest.mock import AsyncMock, Mock
 
 from cachesvc import clock
-from cachesvc.informers.consistency.known_versions import MAX_KNOWN_VERSIONS
+from cachesvc.informers.fences.known_versions import MAX_KNOWN_VERSIONS
 from cachesvc.informers.reads.decision import Serve, Wait, decide
 from cachesvc.informers.reflector import upkeep
 from tests.support.parts import read_of, route_of, store_of, synced_informer, tell

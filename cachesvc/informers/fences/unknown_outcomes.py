@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cachesvc.informers.consistency.known_versions import KnownVersions
-from cachesvc.informers.consistency.raised import RAISED
+from cachesvc.informers.fences.known_versions import KnownVersions
+from cachesvc.informers.fences.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.resources import object_key
 

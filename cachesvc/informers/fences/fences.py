@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from cachesvc.informers.consistency.changed_bodies import ChangedBodies
-from cachesvc.informers.consistency.known_versions import KnownVersions
-from cachesvc.informers.consistency.unknown_outcomes import Subject, UnknownOutcomes
+from cachesvc.informers.fences.changed_bodies import ChangedBodies
+from cachesvc.informers.fences.known_versions import KnownVersions
+from cachesvc.informers.fences.unknown_outcomes import Subject, UnknownOutcomes
 from cachesvc.kube import Selector
 from cachesvc.kube.resources import object_key
 from cachesvc.store import Change, Objects

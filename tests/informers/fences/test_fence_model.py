@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from cachesvc import clock
-from cachesvc.informers.consistency import known_versions, unknown_outcomes
+from cachesvc.informers.fences import known_versions, unknown_outcomes
 from cachesvc.informers.informer.record import record
 from cachesvc.informers.manager.routing import Route, Routes
 from cachesvc.informers.reads import waiting

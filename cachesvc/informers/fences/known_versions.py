@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from cachesvc.informers.consistency.raised import RAISED
+from cachesvc.informers.fences.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.fields import FieldValue
 from cachesvc.kube.objects import key_field

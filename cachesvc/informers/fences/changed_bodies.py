@@ -5,7 +5,7 @@ For a second after a CRD is edited, an open watch still prunes and defaults by t
 
 from typing import NamedTuple
 
-from cachesvc.informers.consistency.raised import RAISED
+from cachesvc.informers.fences.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.encoding import fingerprint
 from cachesvc.kube.observations import Present
