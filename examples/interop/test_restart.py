@@ -95,7 +95,6 @@ def test_schedulers_watches_return_to_the_cache_after_a_restart(tmp_path, declar
         api.post("/api/v1/namespaces/default/configmaps", {"metadata": {"name": "meanwhile"}}).ok()
         second = stack.enter_context(Sidecar(tmp_path / "second", cluster.kubeconfig, config))
         wait_until(lambda: sorted(each["path"] for each in watchers_of(second)) == watches, timeout=90)
-        assert second.metric("cachesvc_reads_total", verb="watch", result="miss") > len(watches) / 2
 
         def has_moved_at_its_event():
             assert_schedules(api, f"p{next(numbers)}")
@@ -103,12 +102,13 @@ def test_schedulers_watches_return_to_the_cache_after_a_restart(tmp_path, declar
 
         numbers = itertools.count()
         wait_until(has_moved_at_its_event, timeout=90, interval=1)
+        assert second.metric("cachesvc_reads_total", verb="watch", result="miss") > len(watches) / 2
         assert second.metric("cachesvc_reads_total", verb="list") == 0
         assert_schedules(api, "after")
     assert "Traceback" not in first.log + second.log
 
 
-def test_watch_that_only_gets_additions_moves_and_then_follows_its_informer(api, start_sidecar, namespace):
+def test_watch_that_has_moved_keeps_its_predicate_and_follows_its_informer(api, start_sidecar, namespace):
     maps, sidecar, names = Collection(api, "v1/configmaps", namespace), start_sidecar(), []
 
     def add_one():
@@ -116,7 +116,9 @@ def test_watch_that_only_gets_additions_moves_and_then_follows_its_informer(api,
         maps.create(names[-1])
         return True
 
-    with sidecar.watch(maps.watch_url(**{"cachesvc.predicate": "labels"})) as watch:
+    with sidecar.watch(
+        maps.watch_url(resourceVersion=maps.version(), **{"cachesvc.predicate": "labels"})
+    ) as watch:
         maps.cache_in(sidecar, dropManagedFields=True)
         wait_until(lambda: add_one() and cached_watches(sidecar), timeout=90, interval=0.1)
         maps.edit("n0", annotations={"passes": "no"})

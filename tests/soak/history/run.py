@@ -123,7 +123,8 @@ class History:
         self.counts[f"lists that got {response.status}"] += 1
         if response.status == 200:
             listed = Listed(began, time.monotonic(), int(response.headers["Age"]), response.json["items"])
-            assert not headers or listed.age <= _MAX_AGE, f"Age is {listed.age}, for {headers}"
+            # max-age counts from the request, and the answer grows older while it waits for a member.
+            assert not headers or listed.age < _MAX_AGE + 1 + listed.ended - began, f"Age is {listed.age}"
             with self._scene.lock:
                 for tenant in self._scene.tenants:
                     self.counts.update(f"{each} checked" for each in check(listed, tenant))
