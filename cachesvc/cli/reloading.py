@@ -20,16 +20,15 @@ log = logging.getLogger(__name__)
 _POLL_INTERVAL = 1.0
 # A file that is being written in place must hold still this long.
 _SETTLE_TIME = 0.2
-_MOST_UNCONFIRMED = 8
-_NEEDS_RESTART = {
-    "listen": "listen",
-    "metrics_listen": "metricsListen",
-    "tls_listen": "tlsListen",
-    "client_dir": "clientDir",
-    "tls_dir": "tlsDir",
-    "allow_remote": "allowRemote",
-    "allow_users": "allowUsers",
-}
+_NEEDS_RESTART = (
+    "listen",
+    "metrics_listen",
+    "tls_listen",
+    "client_dir",
+    "tls_dir",
+    "allow_remote",
+    "allow_users",
+)
 
 
 class _File(NamedTuple):
@@ -54,8 +53,8 @@ class Reloader:
         self._declared = declared
         self._asked = asyncio.Event()
         self._last_good = registry.config
-        # Applied while the apiserver was down, oldest first. The last one runs.
-        self._unconfirmed: list[_File] = []
+        # It runs, though the apiserver was down and has yet to confirm it.
+        self._unconfirmed: _File | None = None
         # Not applied until the apiserver confirms it.
         self._waiting: _File | None = None
 
@@ -75,7 +74,7 @@ class Reloader:
                     await self._apply_if_confirmed(self._waiting)
             with _reporting_failure():
                 if self._unconfirmed:
-                    await self._confirm_or_undo()
+                    await self._confirm_or_undo(self._unconfirmed)
 
     async def _poll(self) -> bytes | str | None:
         """None if there is nothing to reload."""
@@ -113,38 +112,38 @@ class Reloader:
             return
         self._waiting = None
         self._apply(config)
-        self._unconfirmed = [*self._unconfirmed, file][-_MOST_UNCONFIRMED:]
+        self._unconfirmed = file
 
     async def _apply_if_confirmed(self, file: _File) -> bool:
         self._waiting = None
         if confirmed := await file.vetting.confirm():
             self._apply(file.config)
-            self._last_good, self._unconfirmed = file.config, []
+            self._last_good, self._unconfirmed = file.config, None
         else:
             self._waiting = file
         return confirmed
 
-    async def _confirm_or_undo(self) -> None:
-        file = self._unconfirmed.pop()
+    async def _confirm_or_undo(self, file: _File) -> None:
+        self._unconfirmed = None
         try:
             if await file.vetting.confirm():
-                self._last_good, self._unconfirmed = file.config, []
+                self._last_good = file.config
             else:
-                self._unconfirmed.append(file)
+                self._unconfirmed = file
         except ConfigError as mistake:
-            earlier = self._unconfirmed[-1].config if self._unconfirmed else self._last_good
             try:
-                self._switch_to(earlier)
+                self._switch_to(self._last_good)
             except ConfigError as no_room:
-                self._unconfirmed = []
                 raise ConfigError(f"{mistake}\nthe reload cannot be undone\n{no_room}") from None
             raise
 
     def _apply(self, config: Config) -> None:
         self._switch_to(config)
-        for name, key in _NEEDS_RESTART.items():
+        for name in _NEEDS_RESTART:
             if getattr(config, name) != getattr(self._registry.config, name):
-                log.warning("%s has changed, and takes effect at the next start", key)
+                log.warning(
+                    "%s has changed, and takes effect at the next start", Config.model_fields[name].alias
+                )
         metrics.CONFIG_RELOADS.labels("ok").inc()
         metrics.CONFIG_VALID.set(1)
         log.info("reloaded %s", self._source.path)

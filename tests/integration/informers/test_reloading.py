@@ -154,11 +154,11 @@ def test_mistake_reloaded_in_an_outage_is_undone_when_the_apiserver_returns(
         counted(each, "ok", functools.partial(each.write_config, {"resources": resources}))
     hop.come_up()
 
-    for each, kept in [(starting, ["configmaps", "secrets"]), (running, ["configmaps"])]:
+    for each in (starting, running):
         wait_until(lambda each=each: "last good" in each.log or not each.process.running)
         assert "last good configuration: resource: the apiserver does not serve v1/podz" in each.log
         assert each.metric("cachesvc_config_valid") == 0
-        assert [informer["resource"] for informer in each.informers()] == kept
+        assert [informer["resource"] for informer in each.informers()] == ["configmaps"]
         wait_until(lambda each=each: each.wait_ready().get(maps).outcome == "hit")
     wait_until(lambda: not mistaken_from_the_start.process.running)
     assert mistaken_from_the_start.stop() == 2
