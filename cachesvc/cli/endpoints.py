@@ -36,6 +36,7 @@ class Endpoints:
         self._users = Users.of(config, in_pod)
         # Bound first, so that a second sidecar on the same ports leaves the first one's files alone.
         self._plain = bind(config.listen, "listen", self._users.socket_mode)
+        self.url = url_of(self._plain)
         self._metrics = bind(config.metrics_listen, "metricsListen") if config.metrics_listen else None
         self._secure = None
         self._client_folder = None
@@ -66,7 +67,7 @@ class Endpoints:
             log.info("metrics and probes on %s", url_of(self._metrics))
         if self._secure:
             log.info("serving TLS on https://%s", Address(*self._secure.getsockname()[:2]))
-        log.info("serving on %s for %s", url_of(self._plain), self._server)
+        log.info("serving on %s for %s", self.url, self._server)
         for address in (self._config.listen, self._config.tls_listen):
             if address and not address.is_local:
                 log.warning("whoever can reach %s acts with the sidecar's credentials", address)

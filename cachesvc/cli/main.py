@@ -57,7 +57,8 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     serve_flags = (flags.config_flags, flags.cluster_flags, flags.log_flags)
-    command("serve", "Run the sidecar.", *serve_flags)
+    serve = command("serve", "Run the sidecar.", *serve_flags)
+    serve.add_argument("--url-file", help=argparse.SUPPRESS)  # Tells `run` which free port was taken.
 
     run = command("run", "Run a command through a sidecar, and say how many reads were hits.", *serve_flags)
     run.usage = "%(prog)s [serve's flags] [--suggest FILE] -- COMMAND [ARGUMENT ...]"

@@ -28,26 +28,25 @@ def http_url(url: str) -> str:
     return f"http://{parts.netloc}"
 
 
-def ask_text(url: str, path: str, method: str = "GET", timeout: float = 10) -> str:
-    code, body = ask(url, path, timeout, method)
-    if code == 200:
-        return body
-    status = parse_status(body.encode(), code)
-    why = (
-        f": {status.message}" if status.reason and code != 404 else ", so it is not a sidecar's main listener"
-    )
-    raise NoAnswerError(f"{url} answers {code} for {path}{why}")
-
-
 def ask_json(url: str, path: str, method: str = "GET", timeout: float = 10) -> dict[str, Any]:
     """For the admin API's lists, which all have `items`."""
+    code, body = ask(url, path, timeout, method)
+    if code != 200:
+        status = parse_status(body.encode(), code)
+        is_ours = status.reason and code != 404
+        why = f": {status.message}" if is_ours else ", so it is not a sidecar's main listener"
+        raise NoAnswerError(f"{url} answers {code} for {path}{why}")
     try:
-        value = json.loads(ask_text(url, path, method, timeout))
+        value = json.loads(body)
     except ValueError:
         value = None
     if not isinstance(value, dict) or not isinstance(value.get("items"), list):
         raise NoAnswerError(f"what answers at {url} is not a sidecar")
     return value
+
+
+def ask_summary(url: str, timeout: float = 10) -> dict[str, Any]:
+    return ask_json(url, "/cachesvc/v1/summary", timeout=timeout)
 
 
 def ask_suggestion(url: str, timeout: float = 60) -> dict[str, Any]:

@@ -1,36 +1,40 @@
-"""Gathers what `cachesvc status` shows. The result is its `-o json`."""
+"""Gathers what `cachesvc status` shows, with a cure for each miss. The result is its `-o json`."""
 
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
-
-from cachesvc.cli.advice import advice_for
-from cachesvc.cli.remote import NoAnswerError, ask_json, ask_suggestion, ask_text
+from cachesvc.cli.remote import NoAnswerError, ask_json, ask_suggestion, ask_summary
 from cachesvc.kube import Resource
-from cachesvc.kube.reasons import UNCOVERED
+from cachesvc.kube.reasons import UNCOVERED, Reason
+from cachesvc.kube.request import ABOUT_WATCHED_READS
 
 Item = dict[str, Any]
 
 RESULTS = ("hit", "miss", "bypass")
 _SUGGESTION_TIMEOUT = 10.0
 
+# What would turn a miss into a hit. No cure may make an answer less true without saying so.
+_ADVICE = {
+    Reason.NOT_SYNCED: "it came before the first sync; start the controller once /readyz answers 200",
+    Reason.MISSING: "install the resource, or name a version that is served",
+    Reason.FORBIDDEN: "grant the roles that `cachesvc rbac` prints",
+    Reason.OVERSIZED: "it does not fit: narrow its entry, set metadataOnly, or raise maxMemory; then reload",
+    Reason.NOT_FOUND: "nothing to fix: only the apiserver can say that an object does not exist",
+    Reason.FENCE: "the watch was far behind a write; check the apiserver's load",
+    Reason.TOO_STALE: "the apiserver was out of reach, or max-age is under the minute between bookmarks",
+    Reason.VERSION_AHEAD: "no event had yet brought the version that it asked for",
+    Reason.VERSION_TOO_OLD: "it resumed from before the history, and hits again after its next list",
+    Reason.OTHER_IDENTITY: "only the apiserver can authorize another token, or impersonation",
+    Reason.FORMAT: "only JSON is cached, not Tables or protobuf; with kubectl, add -o json",
+}
+
 
 def gather(url: str) -> Item:
     names = ("informers", "selectors", "misses", "reads", "queues")
     informers, selectors, misses, recent, queues = (ask_json(url, f"/cachesvc/v1/{name}") for name in names)
-    try:
-        families = text_string_to_metric_families(ask_text(url, "/metrics"))
-        samples = [sample for family in families for sample in family.samples]
-    except ValueError:
-        raise NoAnswerError(f"what answers at {url} is not a sidecar") from None
-    total: Counter[str] = Counter()
-    by_resource: dict[Resource, Counter[str]] = {}
-    for sample in (each for each in samples if each.name == "cachesvc_reads_total"):
-        for counts in (total, by_resource.setdefault(resource_of(sample.labels), Counter())):
-            counts[sample.labels["result"]] += int(sample.value)
+    summary = ask_summary(url)
+    by_resource = {resource_of(each): each for each in summary["byResource"]}
     recent_by_resource = {resource_of(each): each for each in recent["items"]}
     reads = sum(recent[result] for result in RESULTS)
     views = {each["merged"]["id"]: each["merged"] for each in selectors["items"] if each["merged"]}
@@ -53,13 +57,13 @@ def gather(url: str) -> Item:
             for each in informers["items"]
         ],
         "selectors": [each | lately(each) for each in selectors["items"]],
-        "reads": {result: total[result] for result in RESULTS} | {"hitRatio": _hit_ratio(total)},
+        "reads": {result: summary[result] for result in RESULTS} | {"hitRatio": _hit_ratio(summary)},
         "recentReads": {key: recent[key] for key in ("windowSeconds", *RESULTS, "forwarded")}
         | {"hitRatio": _hit_ratio(recent), "forwardedRatio": recent["forwarded"] / reads if reads else None},
         "misses": list(map(with_cure, misses["items"])),
         "missesByResource": list(map(with_cure, misses["byResource"])),
-        "memory": _memory([*informers["items"], *views.values()], samples),
-        "forwardedWatches": _sum(samples, "cachesvc_forwarded_watches"),
+        "memory": summary["memory"] | _memory_of([*informers["items"], *views.values()]),
+        "forwardedWatches": summary["forwardedWatches"],
         "queues": queues["items"],
     }
 
@@ -76,20 +80,35 @@ def _suggested(url: str) -> dict[Resource, Item]:
         return {}
 
 
-def _memory(sources: list[Item], samples: list[Sample]) -> Item:
+def _memory_of(sources: list[Item]) -> Item:
     return {
-        "processBytes": _sum(samples, "process_resident_memory_bytes") or None,
-        "limitBytes": _sum(samples, "cachesvc_memory_limit_bytes") or None,
         "storeBytes": sum(each.get("bytes", 0) for each in sources),
         "historyBytes": sum(each["historyBytes"] for each in sources),
         "snapshotBytes": sum(each["snapshotBytes"] for each in sources),
-        "clientBytes": _sum(samples, "cachesvc_client_bytes"),
     }
-
-
-def _sum(samples: list[Sample], name: str) -> int:
-    return int(sum(each.value for each in samples if each.name == name))
 
 
 def _hit_ratio(counts: Mapping[str, int]) -> float | None:
     return counts["hit"] / asked if (asked := counts["hit"] + counts["miss"]) else None
+
+
+def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag: float) -> str:
+    """`miss` is from /cachesvc/v1/misses, and `suggested` its resource's item in /cachesvc/v1/suggestion."""
+    if miss["watched"] and miss["reason"] == Reason.LIVE:
+        return ABOUT_WATCHED_READS
+    if miss["reason"] == Reason.TOO_STALE and lag >= 1:
+        return f"its events arrive {lag:.0f}s late, which max-age counts; check the apiserver's load"
+    if miss["reason"] not in UNCOVERED:
+        return _ADVICE.get(Reason(miss["reason"]), "")
+    if suggested is None:
+        return "`cachesvc suggest` prints a config for it, or says why it cannot"
+    cures = [f"no entry can cure {each}" for each in suggested["leftOut"]]
+    if entries := suggested["entries"]:
+        caveat = (
+            "if the sidecar may hold these Secrets, " if resource_of(miss).group_resource == "secrets" else ""
+        )
+        lines = f"- {entries[0]}" if len(entries) == 1 else f"[{', '.join(entries)}]"
+        cures.append(f"{caveat}add under resources: {lines}")
+    if miss["watched"]:
+        cures.append(f"an entry is not enough: {ABOUT_WATCHED_READS}")
+    return "; ".join(cures)

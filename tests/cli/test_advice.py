@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from cachesvc.cli.advice import advice_for
+from cachesvc.cli.status_report import advice_for
 from cachesvc.kube import Reason
 
 SUGGESTED = {"entries": ["{resource: v1/pods}"], "leftOut": []}

@@ -2,8 +2,7 @@
 
 import pytest
 
-from cachesvc.cli.running import suggestion_file
-from cachesvc.cli.running.summary import summary_lines
+from cachesvc.cli.running.report import summary_lines, write_suggestion
 from cachesvc.config.errors import ConfigError
 
 QUIET = {"hit": 0, "miss": 0, "bypass": 0, "watched": 0, "writes": 0, "queues": 0, "items": []}
@@ -12,7 +11,7 @@ QUIET = {"hit": 0, "miss": 0, "bypass": 0, "watched": 0, "writes": 0, "queues": 
 def test_suggestion_replaces_an_empty_file_and_an_earlier_suggestion(tmp_path):
     (path := tmp_path / "c.yaml").touch()
     for config in ("resources: [pods]\n", "resources: [nodes]\n"):
-        suggestion_file.write(path, config)
+        write_suggestion(path, config)
         assert path.read_text().partition("\n")[2] == config
 
 
@@ -20,12 +19,12 @@ def test_suggestion_replaces_an_empty_file_and_an_earlier_suggestion(tmp_path):
 def test_suggestion_never_replaces_what_someone_wrote(tmp_path, was_suggested):
     path = tmp_path / "c.yaml"
     if was_suggested:
-        suggestion_file.write(path, "resources: [pods]\n")
+        write_suggestion(path, "resources: [pods]\n")
     with path.open("a") as file:
         file.write("maxStaleness: 1m\n")
     before = path.read_text()
     with pytest.raises(ConfigError, match="remove it, or name another file"):
-        suggestion_file.write(path, "resources: []\n")
+        write_suggestion(path, "resources: []\n")
     assert path.read_text() == before
 
 

@@ -32,7 +32,7 @@ class Stage:
     async def __call__(self, scope, receive, send):
         exchange = Exchange(scope, receive, send)
         if exchange.path.startswith("/cachesvc/"):
-            await app_of(admin_routes(Mock(), Mock()))(scope, receive, send)
+            await app_of(admin_routes(Mock()))(scope, receive, send)
             return
         with contextlib.suppress(DisconnectedError):
             body = b""

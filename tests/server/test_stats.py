@@ -20,7 +20,7 @@ def test_recent_reads_are_those_of_the_last_five_minutes(monkeypatch):
         monkeypatch.setattr(clock, "now", lambda: 1000 + seconds)
 
     def recent():
-        return {kind.result: count for kind, count in stats.recent().items()}
+        return {key.reason.result: count for key, count in stats.recent().items()}
 
     for seconds in range(200):
         at(seconds)

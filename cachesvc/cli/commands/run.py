@@ -14,18 +14,16 @@ from pathlib import Path
 import cachesvc
 from cachesvc.cli.commands.kubeconfig import kubeconfig_for
 from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask, ask_json, ask_suggestion
-from cachesvc.cli.running import suggestion_file
+from cachesvc.cli.remote import NoAnswerError, ask, ask_suggestion, ask_summary
 from cachesvc.cli.running.children import Children
 from cachesvc.cli.running.janitor import kubeconfig_in
+from cachesvc.cli.running.report import check_suggestion_file, has_content, summary_lines, write_suggestion
 from cachesvc.cli.running.sidecar_log import SidecarLog
-from cachesvc.cli.running.summary import summary_lines
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import variable_name
 from cachesvc.config.schema import Config
 
 _OWN_ARGUMENTS = ("command", "arguments", "suggest")
-_SUMMARY = "/cachesvc/v1/summary"
 # As env and timeout exit.
 _OWN_FAILURE, _CANNOT_EXECUTE, _NOT_FOUND = 125, 126, 127
 _POLL_SECONDS = 0.02
@@ -39,10 +37,10 @@ def run(args: Namespace) -> int:
     if (args.listen or "").startswith("unix:"):
         raise ConfigError("--listen: a kubeconfig cannot name a unix socket; write it like 127.0.0.1:8080")
     if args.suggest is not None:
-        suggestion_file.check(Path(args.suggest))
+        check_suggestion_file(Path(args.suggest))
     with Children() as children:
-        log = SidecarLog(args.log_level or ("info" if args.access_log else None))
-        children.start_sidecar(list(_sidecar_command(args)), log.writing_end)
+        log = SidecarLog(shows_all=bool(args.log_level or args.access_log))
+        children.start_sidecar(list(_sidecar_command(args, children.url_file)), log.writing_end)
         os.close(log.writing_end)
         status = _run_under_sidecar(args, command, children, log)
     log.finish()
@@ -51,13 +49,13 @@ def run(args: Namespace) -> int:
 
 def _run_under_sidecar(args: Namespace, command: list[str], children: Children, log: SidecarLog) -> int:
     """The exit status, which is below zero for a signal."""
-    url = _wait_until_ready(children, log)
+    url = _wait_until_ready(children)
     if number := children.pending_signal():
         return -number
     if url is None:
         return 2 if children.sidecar_status == 2 else _sidecar_ended(children, log)
     try:
-        namespace = ask_json(url, _SUMMARY, timeout=_LONGEST_WAIT)["namespace"]
+        namespace = ask_summary(url, _LONGEST_WAIT)["namespace"]
     except NoAnswerError as error:
         _say(str(error))
         return _OWN_FAILURE
@@ -79,15 +77,11 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children, 
     return status or (_OWN_FAILURE if has_failed else 0)
 
 
-def _sidecar_command(args: Namespace) -> Iterator[str]:
+def _sidecar_command(args: Namespace, url_file: Path) -> Iterator[str]:
     # Without -P, a yaml.py in the user's folder would be imported.
     is_in_this_folder = Path(cachesvc.__file__).parent.parent == Path.cwd()
     yield from (sys.executable, *([] if is_in_this_folder else ["-P"]), "-m", "cachesvc", "serve")
-    # The address is in a line at info.
-    own = {
-        "listen": args.listen or "127.0.0.1:0",
-        "log_level": "debug" if args.log_level == "debug" else "info",
-    }
+    own = {"listen": args.listen or "127.0.0.1:0", "url_file": url_file}
     for key, value in (vars(args) | own).items():
         flag = key.replace("_", "-")
         if key in _OWN_ARGUMENTS or value is None:
@@ -98,12 +92,11 @@ def _sidecar_command(args: Namespace) -> Iterator[str]:
             yield from (f"--{flag}={each}" for each in (value if isinstance(value, list) else [value]))
 
 
-def _wait_until_ready(children: Children, log: SidecarLog) -> str | None:
+def _wait_until_ready(children: Children) -> str | None:
     """The sidecar's address. None if it has ended, or a signal has come."""
     began, has_explained = time.monotonic(), False
     while not (children.pending_signal() or children.sidecar_has_ended()):
-        if log.url:
-            url = log.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        if url := children.sidecar_url():
             with contextlib.suppress(NoAnswerError):
                 code, body = ask(url, "/readyz", timeout=2)
                 if code == 200:
@@ -133,7 +126,7 @@ def _environment(args: Namespace) -> dict[str, str]:
 
 def _summarize(url: str, log: SidecarLog) -> None:
     try:
-        for line in summary_lines(ask_json(url, _SUMMARY, timeout=_LONGEST_WAIT)):
+        for line in summary_lines(ask_summary(url, _LONGEST_WAIT)):
             _say(line)
     except NoAnswerError as error:
         _say(str(error))
@@ -146,11 +139,11 @@ def _suggest(url: str, path: Path) -> bool:
     config = ""
     try:
         suggestion = ask_suggestion(url)
-        if not suggestion["items"] and suggestion_file.has_content(path):
+        if not suggestion["items"] and has_content(path):
             _say(f"left {path} as it is, since no read could be cached")
             return True
         config = suggestion["config"]
-        suggestion_file.write(path, config)
+        write_suggestion(path, config)
     except (NoAnswerError, ConfigError, OSError) as error:
         _say(f"{path} was not written: {error}")
         # The command may have run for hours to get it.

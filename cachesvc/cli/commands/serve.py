@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import uvloop
 from starlette.types import ASGIApp
@@ -42,6 +43,8 @@ def run(args: Namespace) -> int:
         log.warning("nothing is cached yet: pass --resource or --config, or add informers by the admin API")
     credentials = RotatingCredentials(args.kubeconfig, args.context, os.environ)
     endpoints = Endpoints(config, credentials)
+    if args.url_file:
+        Path(args.url_file).write_text(f"{endpoints.url}\n")
     runtime.tune()
     loop = uvloop.new_event_loop()
     exit_status = loop.run_until_complete(_serve(source, content, config, credentials, endpoints))
@@ -102,9 +105,14 @@ async def _serve(
 def _admin_api(cache: Cache, stats: ReadStats, upstream: Upstream, queues: Queues) -> ASGIApp:
     """Nothing else that `serve` imports may import FastAPI, which most pods never need."""
     from cachesvc.server.admin.application import app_of
-    from cachesvc.server.admin.routes import OPENAPI_URL, admin_routes
+    from cachesvc.server.admin.diagnosis import diagnosis_routes
+    from cachesvc.server.admin.routes import admin_routes
     from cachesvc.server.queues.described import queue_routes
     from cachesvc.server.suggest.routes import suggestion_routes
 
-    routers = admin_routes(cache, stats), suggestion_routes(cache, stats, upstream), queue_routes(queues)
-    return app_of(*routers, openapi_url=OPENAPI_URL)
+    return app_of(
+        admin_routes(cache),
+        diagnosis_routes(cache, stats, upstream.credentials.namespace),
+        suggestion_routes(cache, stats, upstream),
+        queue_routes(queues),
+    )

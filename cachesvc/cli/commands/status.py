@@ -117,11 +117,10 @@ def _queues(report: Item) -> Iterator[str]:
 
 def _totals(report: Item) -> Iterator[str]:
     memory, recent = report["memory"], report["recentReads"]
-    process = _size(memory["processBytes"]) if memory["processBytes"] else "unknown"
     limit = f"maxMemory is {_size(memory['limitBytes'])}" if memory["limitBytes"] else "no maxMemory"
     parts = {"stores": "store", "histories": "history", "paged lists": "snapshot", "clients": "client"}
     sizes = ", ".join(f"{name} {_size(memory[f'{key}Bytes'])}" for name, key in parts.items())
-    yield f"Memory: {process} resident, {limit}. Of that: {sizes}."
+    yield f"Memory: {_size(memory['processBytes'])} resident, {limit}. Of that: {sizes}."
     if report["forwardedWatches"]:
         yield f"Watches open at the apiserver for clients: {report['forwardedWatches']}."
     if not any(report["reads"][result] for result in RESULTS):

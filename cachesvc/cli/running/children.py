@@ -32,6 +32,7 @@ while asked := os.read(0, 1):
 class Children:
     def __init__(self) -> None:
         self.folder = Path(tempfile.gettempdir()).absolute() / f"cachesvc-run-{secrets.token_hex(8)}"
+        self.url_file = self.folder / "url"
         # Each is 0 unless it is running.
         self._command = self._sidecar = 0
         # As `subprocess` gives it: below zero for a signal.
@@ -84,6 +85,13 @@ class Children:
         )
         self._sidecar = self._sidecar_process.pid
         self._tell_janitor()
+
+    def sidecar_url(self) -> str | None:
+        """None until the sidecar has written the whole line."""
+        with contextlib.suppress(FileNotFoundError):
+            if (line := self.url_file.read_text()).endswith("\n"):
+                return line.strip().replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        return None
 
     def start_command(self, arguments: list[str], environment: Mapping[str, str]) -> None:
         """It stays in this process group, and so keeps the terminal. Raises OSError."""

@@ -1,25 +1,22 @@
-"""Reads the sidecar's log, for its address and for the few lines that are worth showing."""
+"""Reads the sidecar's log, for the few lines that are worth showing."""
 
 import contextlib
 import json
-import logging
 import os
 import re
 import threading
 
 _TEXT_RECORD = re.compile(r"\S+Z (DEBUG|INFO|WARNING|ERROR|CRITICAL) +(.*)")
-_ADDRESS = re.compile(r"serving on (http://\S+) for ")
 # The usual state of a first run.
 _EXPECTED = "nothing is cached yet"
 _MOST_SHOWN = 10
 
 
 class SidecarLog:
-    def __init__(self, level: str | None) -> None:
-        """With no level, each cause of a warning or error shows once."""
-        self.url: str | None = None
+    def __init__(self, shows_all: bool) -> None:
+        """Otherwise each cause of a warning or error shows once."""
         self.hidden = 0
-        self._level = level
+        self._shows_all = shows_all
         self._causes: set[str] = set()
         reading_end, self.writing_end = os.pipe()
         self._reader = threading.Thread(target=self._read, args=[reading_end], daemon=True)
@@ -32,7 +29,7 @@ class SidecarLog:
     def _read(self, pipe: int) -> None:
         with os.fdopen(pipe, "rb") as lines:
             for line in lines:
-                if self._should_show(line.decode(errors="replace")):
+                if self._shows_all or self._should_show(line.decode(errors="replace")):
                     with contextlib.suppress(OSError):
                         os.write(2, line)
 
@@ -40,14 +37,7 @@ class SidecarLog:
         if (record := _parse(line)) is None:
             return True  # A mistake in the configuration, or a traceback.
         level, message = record
-        if self.url is None and (address := _ADDRESS.match(message)):
-            self.url = address[1]
-        levels = logging.getLevelNamesMapping()
-        if levels.get(level, logging.ERROR) < levels[(self._level or "warning").upper()]:
-            return False
-        if self._level:
-            return True
-        if message.startswith(_EXPECTED):
+        if level in ("DEBUG", "INFO") or message.startswith(_EXPECTED):
             return False
         cause = message.rpartition(": ")[2]
         if cause in self._causes or len(self._causes) >= _MOST_SHOWN:

@@ -9,19 +9,19 @@ from pydantic import Field
 
 from cachesvc.informers.cache import Cache, Verification
 from cachesvc.kube import Reason, Resource, Verb
-from cachesvc.server.admin.views import View
-from cachesvc.server.stats import RECENT_SECONDS, ReadStats, Watcher
+from cachesvc.memory import BUDGET, resident_bytes
+from cachesvc.server.admin.application import v1_router
+from cachesvc.server.admin.collector import client_bytes
+from cachesvc.server.admin.views import Body, OfResource, ResourceVersion, resource_fields
+from cachesvc.server.stats import RECENT_SECONDS, ReadKey, ReadStats, Watcher
 from cachesvc.server.stats.misses import Seen
 
 _Result = Literal["match", "mismatch", "unchecked"]
 
 
-class MissView(View):
+class MissView(OfResource):
     path: str
     verb: Verb
-    group: str
-    version: str
-    resource: str
     namespace: str
     label_selector: str
     field_selector: str
@@ -33,8 +33,8 @@ class MissView(View):
 
     @classmethod
     def of(cls, seen: Seen, **more: object) -> Self:
-        when = {"count": seen.count, "last_seen": datetime.fromtimestamp(int(seen.last_seen), UTC)}
-        return cls.model_validate(seen.latest._asdict() | _named(seen.latest.resource) | when | more)
+        when, named = datetime.fromtimestamp(int(seen.last_seen), UTC), resource_fields(seen.latest.resource)
+        return cls.copy_of(seen.latest, **named, count=seen.count, last_seen=when, **more)
 
 
 class MissGroup(MissView):
@@ -44,22 +44,20 @@ class MissGroup(MissView):
     namespaces: list[str] = Field(description="Those that were read. Empty for all, or more than ten.")
 
 
-class MissList(View):
+class MissList(Body):
     items: list[MissView]
     by_resource: list[MissGroup]
 
 
-class ReadCounts(View):
+class ReadCounts(Body):
     hit: int
     miss: int
     bypass: int
     forwarded: int = Field(description="The misses and bypasses that were sent to the apiserver.")
 
 
-class ResourceReads(ReadCounts):
-    group: str
-    version: str
-    resource: str
+class ResourceReads(ReadCounts, OfResource):
+    pass
 
 
 class RecentReads(ReadCounts):
@@ -67,38 +65,62 @@ class RecentReads(ReadCounts):
     items: list[ResourceReads]
 
 
-class WatcherView(View):
+class ReasonCount(OfResource):
+    reason: Reason
+    count: int
+
+
+class MemoryView(Body):
+    process_bytes: int
+    limit_bytes: int | None = Field(description="maxMemory.")
+    client_bytes: int = Field(description="Estimated memory held for clients.")
+
+
+class SummaryView(ReadCounts):
+    namespace: str = Field(description="The default one of the sidecar's kubeconfig or service account.")
+    watched: int = Field(description="The bypasses whose program watches what they read.")
+    writes: int = Field(description="Those that need allowWrites, whether or not they were refused.")
+    first_write: str
+    allow_writes: bool
+    queues: int = Field(description="How many are configured.")
+    items: list[ReasonCount] = Field(description="The misses, most frequent first.")
+    by_resource: list[ResourceReads]
+    forwarded_watches: int = Field(description="Open watches that the apiserver serves.")
+    memory: MemoryView
+
+
+class WatcherView(Body):
     path: str
     label_selector: str
     field_selector: str
     user_agent: str
     cached: bool
     reason: Reason | None = Field(description="Why it is forwarded.")
-    resource_version: str = Field(description="How far it has been sent. Empty if that is not known.")
+    resource_version: ResourceVersion = Field(
+        description="How far it has been sent. Empty if that is not known."
+    )
 
     @classmethod
     def of(cls, watcher: Watcher) -> Self:
         version = watcher.position() if watcher.position else watcher.version
         reason = watcher.forwarded_for
-        return cls.model_validate(
-            vars(watcher) | {"cached": not reason, "reason": reason, "resource_version": str(version or "")}
-        )
+        return cls.copy_of(watcher, cached=not reason, reason=reason, resource_version=version)
 
 
-class WatcherList(View):
+class WatcherList(Body):
     items: list[WatcherView]
 
 
-class MismatchView(View):
+class MismatchView(Body):
     key: str = Field(description="namespace/name, or the name alone.")
     cause: str
 
 
-class VerificationView(View):
+class VerificationView(Body):
     id: str
     scope: str
     result: _Result
-    resource_version: str
+    resource_version: ResourceVersion
     mismatches: list[MismatchView]
     changed_bodies: list[str] = Field(
         description="Keys that had the right uid and version, and another body."
@@ -107,24 +129,22 @@ class VerificationView(View):
 
     @classmethod
     def of(cls, found: Verification) -> Self:
-        return cls(
+        return cls.copy_of(
+            found,
             id=found.scope.id,
             scope=str(found.scope),
-            result=found.result,
-            resource_version=str(found.version or ""),
-            mismatches=[MismatchView(key=each.key, cause=each.cause) for each in found.mismatches],
-            changed_bodies=found.changed_bodies,
-            error=found.error,
+            resource_version=found.version,
+            mismatches=list(map(MismatchView.copy_of, found.mismatches)),
         )
 
 
-class VerificationList(View):
+class VerificationList(Body):
     result: _Result = Field(description="match only if there are informers, and all of them match.")
     items: list[VerificationView]
 
 
-def diagnosis_routes(cache: Cache, stats: ReadStats) -> APIRouter:
-    router = APIRouter()
+def diagnosis_routes(cache: Cache, stats: ReadStats, namespace: str) -> APIRouter:
+    router = v1_router()
 
     @router.get("/misses")
     async def list_misses() -> MissList:
@@ -142,14 +162,36 @@ def diagnosis_routes(cache: Cache, stats: ReadStats) -> APIRouter:
     @router.get("/reads")
     async def count_recent_reads() -> RecentReads:
         """The reads of the last five minutes, in all and by resource."""
-        total: Counter[str] = Counter()
-        by_resource: dict[Resource, Counter[str]] = {}
-        for kind, count in stats.recent().items():
-            for counts in (total, by_resource.setdefault(kind.resource, Counter())):
-                counts.update({kind.result: count, "forwarded": count * kind.is_forwarded})
-        items = [_named(resource) | _all_counts(counts) for resource, counts in sorted(by_resource.items())]
-        return RecentReads.model_validate(
-            _all_counts(total) | {"window_seconds": RECENT_SECONDS, "items": items}
+        total, by_resource = _counted(stats.recent())
+        return RecentReads.copy_of(total, window_seconds=RECENT_SECONDS, items=by_resource)
+
+    @router.get("/summary")
+    async def summarize() -> SummaryView:
+        """The reads and writes since the start, and the memory now."""
+        reads, misses = stats.totals(), Counter[tuple[Resource, Reason]]()
+        for each, count in reads.items():
+            if each.reason.result == "miss":
+                misses[each.resource, each.reason] += count
+        total, by_resource = _counted(reads)
+        return SummaryView.copy_of(
+            total,
+            namespace=namespace,
+            watched=stats.watched_reads,
+            writes=stats.traffic.writes,
+            first_write=stats.traffic.first_write,
+            allow_writes=cache.config.allow_writes,
+            queues=len(cache.config.queues),
+            items=[
+                ReasonCount(**resource_fields(resource), reason=reason, count=count)
+                for (resource, reason), count in misses.most_common()
+            ],
+            by_resource=by_resource,
+            forwarded_watches=sum(each.forwarded_for is not None for each in stats.watchers),
+            memory=MemoryView(
+                process_bytes=resident_bytes(),
+                limit_bytes=BUDGET.limit,
+                client_bytes=sum(client_bytes().values()),
+            ),
         )
 
     @router.get("/watchers")
@@ -169,9 +211,15 @@ def diagnosis_routes(cache: Cache, stats: ReadStats) -> APIRouter:
     return router
 
 
-def _named(resource: Resource) -> dict[str, object]:
-    return {"group": resource.group, "version": resource.version, "resource": resource.plural}
-
-
-def _all_counts(counts: Counter[str]) -> dict[str, object]:
-    return {name: counts[name] for name in ReadCounts.model_fields}
+def _counted(reads: Counter[ReadKey]) -> tuple[ReadCounts, list[ResourceReads]]:
+    """In all, and by resource."""
+    total = dict.fromkeys(ReadCounts.model_fields, 0)
+    by_resource = {resource: total.copy() for resource in sorted({each.resource for each in reads})}
+    for each, count in reads.items():
+        for counts in (total, by_resource[each.resource]):
+            counts[each.reason.result] += count
+            counts["forwarded"] += count * each.is_forwarded
+    items = [
+        ResourceReads(**(resource_fields(resource) | counts)) for resource, counts in by_resource.items()
+    ]
+    return ReadCounts(**total), items

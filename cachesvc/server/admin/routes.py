@@ -1,7 +1,7 @@
-"""The admin API: informers at run time."""
+"""The admin API: informers and selectors at run time."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -10,15 +10,25 @@ from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import parse_resource_config
 from cachesvc.config.schema import ResourceConfig
-from cachesvc.informers.cache import Cache, InformerStatus, NoRoomError, OwnedByFileError, State
+from cachesvc.informers.cache import (
+    Cache,
+    InformerStatus,
+    NoRoomError,
+    OwnedByFileError,
+    SelectorStatus,
+    State,
+)
 from cachesvc.kube.durations import parse_duration
-from cachesvc.server.admin.diagnosis import diagnosis_routes
-from cachesvc.server.admin.selectors import AddedList, SelectorView, find_selector, selector_routes
-from cachesvc.server.admin.views import InformerList, InformerView, StatusView
+from cachesvc.server.admin.application import v1_router
+from cachesvc.server.admin.views import (
+    AddedList,
+    InformerList,
+    InformerView,
+    SelectorList,
+    SelectorView,
+)
 from cachesvc.server.http.exchange import DisconnectedError, TooLargeError, read_body
-from cachesvc.server.stats import ReadStats
 
-OPENAPI_URL = "/cachesvc/v1/openapi.json"
 MAX_BODY = 64 << 10
 _LONGEST_WAIT = 300.0
 _SYNC_POLL = 0.01
@@ -29,19 +39,23 @@ _Holder = Annotated[
     Query(min_length=1, max_length=253, description="The informer stops when its last holder lets go."),
 ]
 _Wait = Annotated[str, Query(description="How long to wait for the sync, such as 10s. 5m at most.")]
-_ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": StatusView}}
 _ENTRY_BODY = {
     "required": True,
     "content": {"application/json": {"schema": ResourceConfig.model_json_schema()}},
 }
 
 
-def admin_routes(cache: Cache, stats: ReadStats) -> APIRouter:
-    router = APIRouter(prefix="/cachesvc/v1", responses=_ERRORS)
+def admin_routes(cache: Cache) -> APIRouter:
+    router = v1_router()
 
     def find(informer_id: str) -> InformerStatus:
         if (status := cache.informer(informer_id)) is None:
             raise HTTPException(404, f"there is no informer with the id {informer_id[:400]!r}")
+        return status
+
+    def find_selector(selector_id: str) -> SelectorStatus:
+        if (status := cache.selector(selector_id)) is None:
+            raise HTTPException(404, f"there is no selector with the id {selector_id[:400]!r}")
         return status
 
     @router.get("/informers")
@@ -69,7 +83,7 @@ def admin_routes(cache: Cache, stats: ReadStats) -> APIRouter:
         except NoRoomError as error:
             raise HTTPException(429, str(error)) from None
         while True:
-            selector = find_selector(cache, selector_id) if selector_id else None
+            selector = find_selector(selector_id) if selector_id else None
             states = (
                 [each.state for each in selector.members] if selector else [find(each).state for each in ids]
             )
@@ -97,8 +111,23 @@ def admin_routes(cache: Cache, stats: ReadStats) -> APIRouter:
         except OwnedByFileError as error:
             raise HTTPException(409, str(error)) from None
 
-    router.include_router(selector_routes(cache))
-    router.include_router(diagnosis_routes(cache, stats))
+    @router.get("/selectors")
+    async def list_selectors() -> SelectorList:
+        """Each entry with a namespaceSelector or a merged view, and its members."""
+        return SelectorList(items=list(map(SelectorView.of, cache.selectors())))
+
+    @router.get("/selectors/{id}")
+    async def get_selector(id: str) -> SelectorView:
+        return SelectorView.of(find_selector(id))
+
+    @router.delete("/selectors/{id}", status_code=204)
+    async def remove_selector(id: str, holder: _Holder = None) -> None:
+        """Releases one holder's hold or, with no holder, removes the entry whoever holds it."""
+        try:
+            cache.remove_selector(find_selector(id), holder)
+        except OwnedByFileError as error:
+            raise HTTPException(409, str(error)) from None
+
     return router
 
 

@@ -1,22 +1,35 @@
 """The admin API's response bodies."""
 
-from typing import Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from cachesvc.informers.cache import InformerStatus, Source, State
+from cachesvc.informers.cache import InformerStatus, SelectorStatus, Source, State
+from cachesvc.kube import Resource, Scope
+
+# A string, as in Kubernetes, which is empty if the version is not known.
+ResourceVersion = Annotated[str, BeforeValidator(lambda version: str(version or ""))]
 
 
-class View(BaseModel):
+class Body(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
 
+    @classmethod
+    def copy_of(cls, source: object, /, **given: object) -> Self:
+        """Each field that is not given is the attribute of the same name."""
+        copied = {name: getattr(source, name) for name in cls.model_fields if name not in given}
+        return cls.model_validate(copied | given)
 
-class InformerView(View):
-    id: str
+
+class OfResource(Body):
     group: str
     version: str
     resource: str
+
+
+class InformerView(OfResource):
+    id: str
     namespace: str = Field(description="Empty for all.")
     label_selector: str
     field_selector: str
@@ -33,7 +46,7 @@ class InformerView(View):
     bytes: int
     history_bytes: int
     snapshot_bytes: int
-    resource_version: str
+    resource_version: ResourceVersion
     age_seconds: float = Field(description="Since it last heard from the apiserver.")
     lag_seconds: float = Field(description="How far its watch is known to be behind.")
     watchers: int
@@ -41,41 +54,79 @@ class InformerView(View):
 
     @classmethod
     def of(cls, status: InformerStatus) -> Self:
-        scope = status.scope
-        return cls(
-            id=scope.id,
-            group=scope.resource.group,
-            version=scope.resource.version,
-            resource=scope.resource.plural,
-            namespace=scope.selector.namespace,
-            label_selector=scope.selector.label_text,
-            field_selector=scope.selector.field_text,
-            shard_selector=scope.selector.shard_text,
-            metadata_only=scope.metadata_only,
-            drop_managed_fields=scope.drop_managed_fields,
-            indexes=status.indexes,
-            source=status.source,
-            holders=status.holders,
-            selectors=status.selectors,
-            state=status.state,
-            error=status.error,
-            objects=status.objects,
-            bytes=status.bytes,
-            history_bytes=status.history_bytes,
-            snapshot_bytes=status.snapshot_bytes,
-            resource_version=str(status.version or ""),
+        return cls.copy_of(
+            status,
+            **_scope_fields(status.scope),
+            id=status.scope.id,
+            resource_version=status.version,
             age_seconds=round(status.age, 3),
             lag_seconds=round(status.lag, 3),
-            watchers=status.watchers,
-            shared_with=status.shared_with.id if status.shared_with else None,
+            shared_with=status.shared_with and status.shared_with.id,
         )
 
 
-class InformerList(View):
+class InformerList(Body):
     items: list[InformerView]
 
 
-class StatusView(View):
+class MemberView(Body):
+    namespace: str
+    informer: str = Field(description="The id of its informer.")
+    state: State
+    error: str | None
+    entered: bool = Field(description="Merged views and queues show it.")
+
+
+class MergedView(Body):
+    id: str
+    resource_version: ResourceVersion
+    objects: int
+    history_bytes: int
+    snapshot_bytes: int
+    watchers: int
+
+
+class SelectorView(OfResource):
+    id: str
+    namespace_selector: str | None
+    namespaces: list[str] = Field(description="Those that the entry names.")
+    label_selector: str
+    field_selector: str
+    metadata_only: bool
+    source: Source
+    holders: list[str]
+    started: bool = Field(description="Its first members have entered, but for refused or late ones.")
+    error: str | None = Field(description="Why the Namespaces cannot be followed, or that they are too many.")
+    members: list[MemberView]
+    refused: list[str] = Field(description="The members that are forbidden, missing or oversized.")
+    merged: MergedView | None
+
+    @classmethod
+    def of(cls, status: SelectorStatus) -> Self:
+        return cls.copy_of(
+            status,
+            **_scope_fields(status.scope),
+            started=status.has_started,
+            members=[
+                MemberView.copy_of(it, informer=it.informer_id, entered=it.has_entered)
+                for it in status.members
+            ],
+            refused=[each.namespace for each in status.refused],
+            merged=status.view and MergedView.copy_of(status.view, resource_version=status.view.version),
+        )
+
+
+class SelectorList(Body):
+    items: list[SelectorView]
+
+
+class AddedList(InformerList):
+    selector: SelectorView | None = Field(
+        default=None, description="Only for an entry with a selector or a merged view."
+    )
+
+
+class StatusView(Body):
     """A Kubernetes `Status`."""
 
     kind: str
@@ -84,3 +135,19 @@ class StatusView(View):
     message: str
     reason: str
     code: int
+
+
+def resource_fields(resource: Resource) -> dict[str, Any]:
+    return {"group": resource.group, "version": resource.version, "resource": resource.plural}
+
+
+def _scope_fields(scope: Scope) -> dict[str, Any]:
+    selector = scope.selector
+    return resource_fields(scope.resource) | {
+        "namespace": selector.namespace,
+        "label_selector": selector.label_text,
+        "field_selector": selector.field_text,
+        "shard_selector": selector.shard_text,
+        "metadata_only": scope.metadata_only,
+        "drop_managed_fields": scope.drop_managed_fields,
+    }

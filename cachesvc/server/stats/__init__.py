@@ -26,16 +26,18 @@ _MAX_REMEMBERED = 2048
 _BOUNDS = tuple(map(float, metrics.READ_BUCKETS))
 
 
-class ReadResult(NamedTuple):
+class ReadKey(NamedTuple):
+    """Reads with the same key are counted together."""
+
     resource: Resource
-    result: str
+    verb: Verb
+    reason: Reason
     # A miss can be refused instead, as with only-if-cached.
     is_forwarded: bool
 
 
 @dataclass(slots=True)
 class _Series:
-    kind: ReadResult
     durations: metrics.Durations
     before_this_slice: int = 0
 
@@ -49,12 +51,10 @@ class ReadStats:
         # Oldest first.
         self.watchers: dict[Watcher, None] = {}
         self._resources = {NO_RESOURCE, _OTHER}
-        self._series: dict[tuple[Resource, Verb, Reason, bool], _Series] = {}
+        self._series: dict[ReadKey, _Series] = {}
         # Kinds of hit that `traffic` knows already, so that the next one costs a single lookup.
         self._hits: dict[tuple[object, ...], tuple[metrics.Durations, Usage]] = {}
-        self._slices: deque[tuple[float, Counter[ReadResult]]] = deque(
-            maxlen=RECENT_SECONDS // _SLICE_SECONDS
-        )
+        self._slices: deque[tuple[float, Counter[ReadKey]]] = deque(maxlen=RECENT_SECONDS // _SLICE_SECONDS)
         self._slice_ends = 0.0
 
     def count_hit(self, arrived: float, read: Read, origin: Origin) -> None:
@@ -93,8 +93,8 @@ class ReadStats:
         if read and reason is Reason.NOT_FOUND and not read.freshness.only_if_cached:
             is_forwarded = True
         resource, verb = (read.target.resource, read.verb) if read else (NO_RESOURCE, Verb.GET)
-        key, now = (resource, verb, reason, is_forwarded), clock.now()
-        durations = (self._series.get(key) or self._series_for(*key, exists)).durations
+        key, now = ReadKey(resource, verb, reason, is_forwarded), clock.now()
+        durations = (self._series.get(key) or self._series_for(key, exists)).durations
         if now > self._slice_ends:
             self._begin_slice(now)
         durations.buckets[bisect_left(_BOUNDS, now - exchange.arrived)] += 1
@@ -109,18 +109,15 @@ class ReadStats:
     def prime(self, resources: Iterable[Resource]) -> None:
         """Gives a hit ratio both of its terms before the first read of each kind."""
         for resource in resources:
-            self._series_for(resource, Verb.GET, Reason.NOT_FOUND, True, exists=True)
+            self._series_for(ReadKey(resource, Verb.GET, Reason.NOT_FOUND, True), exists=True)
             for verb in Verb:
-                self._series_for(resource, verb, Reason.FRESH, False, exists=True)
+                self._series_for(ReadKey(resource, verb, Reason.FRESH, False), exists=True)
 
-    def totals(self) -> Counter[tuple[Resource, Reason]]:
+    def totals(self) -> Counter[ReadKey]:
         """The reads since the start."""
-        counts: Counter[tuple[Resource, Reason]] = Counter()
-        for (resource, _, reason, _), series in self._series.items():
-            counts[resource, reason] += sum(series.durations.buckets)
-        return +counts
+        return +Counter({key: sum(series.durations.buckets) for key, series in self._series.items()})
 
-    def recent(self) -> Counter[ReadResult]:
+    def recent(self) -> Counter[ReadKey]:
         """The reads of the last RECENT_SECONDS, give or take a slice."""
         since = clock.now() - RECENT_SECONDS
         slices = [*self._slices, (self._slice_ends, self._this_slice())]
@@ -130,7 +127,7 @@ class ReadStats:
         self, key: tuple[object, ...], read: Read, origin: Origin
     ) -> tuple[metrics.Durations, Usage]:
         reason = Reason.DISCONNECTED if origin.disconnected else Reason.FRESH
-        series = self._series_for(read.target.resource, read.verb, reason, False, exists=True)
+        series = self._series_for(ReadKey(read.target.resource, read.verb, reason, False), exists=True)
         known = series.durations, self.traffic.note(read, exists=True)
         if is_short(read):
             if len(self._hits) >= _MAX_REMEMBERED:
@@ -138,12 +135,9 @@ class ReadStats:
             self._hits[key] = known
         return known
 
-    def _this_slice(self) -> Counter[ReadResult]:
-        counts: Counter[ReadResult] = Counter()
-        for series in self._series.values():
-            if count := sum(series.durations.buckets) - series.before_this_slice:
-                counts[series.kind] += count
-        return counts
+    def _this_slice(self) -> Counter[ReadKey]:
+        counts = ((key, sum(it.durations.buckets) - it.before_this_slice) for key, it in self._series.items())
+        return Counter({key: count for key, count in counts if count})
 
     def _begin_slice(self, now: float) -> None:
         self._slices.append((self._slice_ends, self._this_slice()))
@@ -151,18 +145,14 @@ class ReadStats:
         for series in self._series.values():
             series.before_this_slice = sum(series.durations.buckets)
 
-    def _series_for(
-        self, resource: Resource, verb: Verb, reason: Reason, is_forwarded: bool, exists: bool
-    ) -> _Series:
+    def _series_for(self, key: ReadKey, exists: bool) -> _Series:
         if exists and len(self._resources) < _MAX_RESOURCES:
-            self._resources.add(resource)
-        if resource not in self._resources:
-            resource = _OTHER
-        if (key := (resource, verb, reason, is_forwarded)) not in self._series:
-            self._series[key] = _Series(
-                ReadResult(resource, reason.result, is_forwarded),
-                metrics.READS.add(*resource, verb.value, reason.result, reason.value),
-            )
+            self._resources.add(key.resource)
+        if key.resource not in self._resources:
+            key = key._replace(resource=_OTHER)
+        if key not in self._series:
+            labels = (*key.resource, key.verb.value, key.reason.result, key.reason.value)
+            self._series[key] = _Series(metrics.READS.add(*labels))
         return self._series[key]
 
 

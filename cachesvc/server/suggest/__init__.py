@@ -1,1 +1,1 @@
-"""The narrowest config for the traffic so far. Only `inquiry` and `routes` do I/O."""
+"""The narrowest config for the traffic so far. Only `routes` does I/O."""

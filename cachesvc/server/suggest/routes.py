@@ -1,29 +1,33 @@
-"""The admin routes behind `suggest` and `run`."""
+"""The route behind `suggest`, which asks the apiserver what a suggestion must know."""
 
 import asyncio
-from collections import Counter
+import copy
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
 from cachesvc.informers.cache import Cache
-from cachesvc.kube import MalformedError, Reason
-from cachesvc.server.admin.views import StatusView, View
+from cachesvc.kube import MalformedError, Resource, Scope
+from cachesvc.kube.negotiation import JSON
+from cachesvc.kube.resources import ResourceInfo, parse_resource_name
+from cachesvc.server.admin.views import Body, OfResource, StatusView, resource_fields
 from cachesvc.server.stats import ReadStats
-from cachesvc.server.suggest.inquiry import Inquiry
-from cachesvc.server.suggest.plan import one_line
-from cachesvc.upstream.client import Upstream
-from cachesvc.upstream.errors import UpstreamError
+from cachesvc.server.stats.traffic import Traffic
+from cachesvc.server.suggest.needs import Facts, MayWatch, Question, Selects, name_of
+from cachesvc.server.suggest.plan import Suggestion, one_line, suggest
+from cachesvc.upstream.client import Purpose, Request, Upstream
+from cachesvc.upstream.discovery import Discovery
+from cachesvc.upstream.errors import ApiError, UpstreamError
+from cachesvc.upstream.listwatch import ListWatch
 
 _TIMEOUT = 50.0
 _ERRORS: dict[int | str, dict[str, Any]] = {503: {"model": StatusView}}
 
-
-class OfResource(View):
-    group: str
-    version: str
-    resource: str
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_HEADERS = [("Accept", JSON), ("Content-Type", JSON)]
+_AT_ONCE = 8
 
 
 class AdviceView(OfResource):
@@ -31,27 +35,9 @@ class AdviceView(OfResource):
     left_out: list[str] = Field(description="The reads that they do not cover, and why.")
 
 
-class SuggestionView(View):
+class SuggestionView(Body):
     config: str = Field(description="A whole config file, with comments.")
     items: list[AdviceView]
-
-
-class ReasonCount(OfResource):
-    reason: Reason
-    count: int
-
-
-class SummaryView(View):
-    namespace: str = Field(description="The default one of the sidecar's kubeconfig or service account.")
-    hit: int
-    miss: int
-    bypass: int
-    watched: int = Field(description="The bypasses whose program watches what they read.")
-    writes: int = Field(description="Those that need allowWrites, whether or not they were refused.")
-    first_write: str
-    allow_writes: bool
-    queues: int = Field(description="How many are configured.")
-    items: list[ReasonCount] = Field(description="The misses, most frequent first.")
 
 
 def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> APIRouter:
@@ -64,15 +50,13 @@ def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> API
         """The narrowest config that makes the reads since the start hit."""
         try:
             async with asyncio.timeout(_TIMEOUT), one_at_a_time:
-                suggestion = await Inquiry(upstream).suggest(stats.traffic, cache)
+                suggestion = await _Inquiry(upstream).suggest(stats.traffic, cache)
         except (UpstreamError, MalformedError, TimeoutError) as error:
             cause = str(error) or f"it took more than {_TIMEOUT:.0f} s"
             raise HTTPException(503, f"cannot ask the apiserver what may be cached: {cause}") from None
         items = [
             AdviceView(
-                group=each.resource.group,
-                version=each.resource.version,
-                resource=each.resource.plural,
+                **resource_fields(each.resource),
                 entries=[one_line(entry.keys) for entry in each.entries],
                 left_out=each.left_out,
             )
@@ -80,28 +64,105 @@ def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> API
         ]
         return SuggestionView(config=suggestion.as_yaml(), items=items)
 
-    @router.get("/summary")
-    async def summarize() -> SummaryView:
-        """The reads and writes since the start."""
-        results: Counter[str] = Counter()
-        misses = []
-        for ((group, version, plural), reason), count in stats.totals().most_common():
-            results[reason.result] += count
-            if reason.result == "miss":
-                misses.append(
-                    ReasonCount(group=group, version=version, resource=plural, reason=reason, count=count)
-                )
-        return SummaryView(
-            namespace=upstream.credentials.namespace,
-            hit=results["hit"],
-            miss=results["miss"],
-            bypass=results["bypass"],
-            watched=stats.watched_reads,
-            writes=stats.traffic.writes,
-            first_write=stats.traffic.first_write,
-            allow_writes=cache.config.allow_writes,
-            queues=len(cache.config.queues),
-            items=misses,
-        )
-
     return router
+
+
+class _Verdict(msgspec.Struct):
+    allowed: bool = False
+
+
+class _Review(msgspec.Struct):
+    status: _Verdict
+
+
+class _Inquiry:
+    """For one suggestion, since RBAC and labels change. Raises UpstreamError or MalformedError."""
+
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self._facts = Facts()
+
+    async def suggest(self, traffic: Traffic, cache: Cache) -> Suggestion:
+        # Reads go on meanwhile, and could raise new questions without end.
+        traffic, config, facts = copy.deepcopy(traffic), cache.config, self._facts
+        for selector in cache.selectors():
+            if selector.namespace_selector is not None:
+                selected = {each.namespace for each in selector.members}.difference(selector.namespaces)
+                facts.members.setdefault(selector.namespace_selector, set()).update(selected)
+        names = [entry.resource for entry in config.entries]
+        for resource in traffic.usages:
+            if _can_be_named(resource):
+                names.append(name_of(resource))
+            else:
+                facts.served[name_of(resource)] = "no resource has such a name"
+        answers = await Discovery(self._upstream).resolve_all(dict.fromkeys(names))
+        for name, answer in answers.items():
+            facts.served[name] = answer if isinstance(answer, ResourceInfo) else "it is not served"
+        if names and not answers:
+            await self._upstream.fetch(Purpose.CONFIRM, "/api", JSON)  # Raises the cause.
+        while True:
+            suggestion = suggest(traffic, config, facts)
+            if not facts.open:
+                return suggestion
+            await self._answer_all(facts.open)
+
+    async def _answer_all(self, questions: set[Question]) -> None:
+        async def work() -> None:
+            while questions:
+                await self._answer(questions.pop())
+
+        for outcome in await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True):
+            if outcome:
+                raise outcome
+
+    async def _answer(self, question: Question) -> bool:
+        answers = self._facts.answers
+        if question not in answers:
+            asking = self._selects(question) if isinstance(question, Selects) else self._may_watch(question)
+            answers[question] = await asking
+        return answers[question]
+
+    async def _may_watch(self, question: MayWatch) -> bool:
+        """A review, unlike a trial, reads no Secret and leaves no 403 in the audit log."""
+        resource, namespace, name = question
+        wider = MayWatch(resource, namespace) if name else MayWatch(resource)
+        if wider != question and await self._answer(wider):
+            return True
+        return await self._review("list", question) and await self._review("watch", question)
+
+    async def _review(self, verb: str, question: MayWatch) -> bool:
+        (group, version, plural), namespace, name = question
+        subject = {"group": group, "version": version, "resource": plural, "namespace": namespace}
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": subject | {"name": name, "verb": verb}},
+        }
+        request = Request(Purpose.CONFIRM, _REVIEWS, _HEADERS, "POST", msgspec.json.encode(review))
+        async with self._upstream.open(request) as response:
+            if response.status != 201:
+                await response.raise_for_status()
+            answer = await response.read()
+        try:
+            return msgspec.json.decode(answer, type=_Review).status.allowed
+        except (ValueError, RecursionError):
+            raise MalformedError("the apiserver's answer is not a SelfSubjectAccessReview") from None
+
+    async def _selects(self, question: Selects) -> bool:
+        resource, selector, name = question
+        if not await self._answer(MayWatch(resource, selector.namespace, name)):
+            return False
+        try:
+            page = await ListWatch(self._upstream, Scope(resource)).lookup(selector, name, metadata_only=True)
+        except ApiError as error:
+            if error.status.code not in (400, 403, 404):
+                raise
+            return False
+        return bool(page.items)
+
+
+def _can_be_named(resource: Resource) -> bool:
+    try:
+        return parse_resource_name(str(resource)).best_guess == resource
+    except ValueError:
+        return False

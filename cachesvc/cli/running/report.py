@@ -1,9 +1,15 @@
-"""What `run` says when the command has ended."""
+"""What `run` says when the command has ended, and the file that it writes for `--suggest`."""
 
+import os
+import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from cachesvc.cli.logs import printable
 from cachesvc.cli.status_report import resource_of
+from cachesvc.config.document import MAX_BYTES
+from cachesvc.config.errors import ConfigError
 from cachesvc.kube.request import ABOUT_WATCHED_READS
 
 _MISSES_SHOWN = 3
@@ -38,3 +44,47 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 def _name_of(miss: Mapping[str, Any]) -> str:
     """A resource is counted as `other` until a read of it has succeeded."""
     return "of other resources" if miss["version"] == "other" else str(resource_of(miss))
+
+
+def check_suggestion_file(path: Path) -> None:
+    """Raises ConfigError. A suggestion replaces an earlier one, but nothing that someone wrote or edited."""
+    if not _is_writable(path):
+        raise ConfigError(f"--suggest: cannot write {printable(str(path))}; name a file in a writable folder")
+    if has_content(path) and not _is_unedited(path):
+        raise ConfigError(
+            f"--suggest: {printable(str(path))} exists, and is not a suggestion as it was written;"
+            " remove it, or name another file"
+        )
+
+
+def has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def write_suggestion(path: Path, config: str) -> None:
+    """Raises ConfigError or OSError."""
+    check_suggestion_file(path)
+    body = config.encode()
+    path.write_bytes(_heading(body) + body)
+
+
+def _heading(body: bytes) -> bytes:
+    return b"# From `cachesvc run --suggest`, which replaces it unless it is edited (%08x).\n" % zlib.crc32(
+        body
+    )
+
+
+def _is_writable(path: Path) -> bool:
+    try:
+        place = path if path.exists() else path.parent
+        return not path.is_dir() and path.parent.is_dir() and os.access(place, os.W_OK)
+    except OSError:
+        return False
+
+
+def _is_unedited(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.readline(MAX_BYTES) == _heading(file.read(MAX_BYTES))
+    except OSError:
+        return False
