@@ -174,7 +174,12 @@ def test_sidecars_own_credentials_are_never_overwritten(pod):
     assert [each.read_text() for each in account.iterdir()] == ["real\n"]
 
 
-def test_link_cannot_bring_the_key_into_the_folder(pod):
-    pod.folder.symlink_to(pod.private)
+@pytest.mark.parametrize("link", ["clientDir", "tlsDir"])
+def test_link_cannot_bring_the_key_into_the_folder(pod, link):
+    if link == "clientDir":
+        pod.folder.symlink_to(pod.private)
+    else:
+        pod.private.rename(pod.folder)
+        pod.private.symlink_to(pod.folder)
     with pytest.raises(ConfigError, match="holds tlsDir"):
         pod.start(token="real")

@@ -325,3 +325,13 @@ def test_record_of_the_traffic_is_bounded(monkeypatch):
     assert sum(1 + len(each.names) + len(each.listings) for each in usages) < 1300
     assert stats.traffic.is_incomplete
     assert Selector() in [each.selector for usage in usages for each in usage.listings]
+
+
+def test_one_resource_cannot_fill_the_record_with_its_names_or_namespaces():
+    record = traffic.Traffic()
+    for n in range(300):
+        for url in (f"/api/v1/namespaces/first/pods/p{n}", f"/api/v1/namespaces/n{n}/pods"):
+            record.note(read_of(url), exists=True)
+    (usages,) = record.usages.values()
+    assert len(usages.keys() - {traffic.OTHER_NAMESPACES}) == traffic.MOST_NAMESPACES
+    assert (len(usages["first"].names), usages["first"].has_more_names) == (traffic.MOST_NAMES, True)

@@ -60,8 +60,11 @@ def test_interner_is_bounded_in_bytes():
     shared = intake.Interner()
     first = shared.values(("x" * 1000,))[0]
     assert shared.values(("".join(["x"] * 1000),))[0] is first
+    labels = shared.labels({"app": "web"})
+    assert shared.labels({"app": "web"}) is labels
     shared.values(tuple(f"{n}" * 100_000 for n in range(30)))
     assert shared.values(("".join(["x"] * 1000),))[0] is not first
+    assert shared.labels({"app": "web"}) is not labels
 
 
 def test_samples_of_all_packers_together_are_bounded():

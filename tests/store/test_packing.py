@@ -39,6 +39,8 @@ def test_objects_that_do_not_compress_are_kept_as_they_are():
     packer, source = Packer(), random.Random(3)
     assert share_kept(packer, iter(lambda: source.randbytes(2000), None), 400) == 1
     assert packer.generation == 0
+    # Only a large one is tried without a dictionary.
+    assert packer.pack(large := source.randbytes(20_000)) == (large, None)
 
 
 def test_objects_stored_before_the_first_dictionary_shrink_too():

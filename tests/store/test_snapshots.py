@@ -96,6 +96,13 @@ def test_mangled_token_never_points_outside_its_list(kept, tail):
     assert page is None or 0 <= page[1] < 10
 
 
+def test_token_with_an_offset_past_its_list_leads_nowhere():
+    snapshots = Snapshots()
+    token = paged(snapshots, count=10)
+    assert snapshots.resume(token._replace(offset=9))[1] == 9
+    assert snapshots.resume(token._replace(offset=10)) is None
+
+
 def test_list_of_the_same_state_is_kept_once_and_its_time_starts_again():
     snapshots = Snapshots()
     token = paged(snapshots)

@@ -81,3 +81,15 @@ def test_index_added_while_objects_change_is_right_at_every_step(steps_before_a_
     assert [each.key for each in informer.replica.store.candidates(team_x)] == [
         f"a/{name}" for name in expected
     ]
+
+
+def test_index_that_a_new_object_lacks_is_used_no_more():
+    path = "metadata.annotations.team"
+    indexing, plain = synced_informer(indexes=frozenset({path})), synced_informer()
+    store = indexing.replica.store
+    for name, informer in (("p0", indexing), ("p1", plain)):
+        store.put(informer.admit(encoded(pod_at("a", name, 1, annotations={"team": "x"}))))
+    assert [each["metadata"]["name"] for each in selected(store, selector(fields=f"{path}=x"))] == [
+        "p0",
+        "p1",
+    ]

@@ -37,6 +37,9 @@ def test_many_names_and_bypasses_are_not_hidden_by_a_good_ratio(start_sidecar, a
         ("configmaps", "bypass", "format", 9),
     ]
     assert groups[0]["cure"].endswith(f"{{resource: v1/services, namespaces: [{first}, {second}]}}")
+    # The summary and /metrics count the same reads.
+    for result in ("hit", "miss", "bypass"):
+        assert report["reads"][result] == sidecar.metric("cachesvc_reads_total", result=result)
     assert [report["recentReads"][key] for key in ("hit", "miss", "bypass", "forwarded")] == [1, 621, 9, 629]
 
 
@@ -62,6 +65,7 @@ def test_watchers_are_listed_with_how_far_they_have_come(start_sidecar, api, nam
         assert (one[:4], int(one[4]) >= int(version)) == ((path, "one", True, None), True)
         assert two == (path, "two", False, "live", version)
         assert sidecar.metric("cachesvc_forwarded_watches") == 1
+        assert sidecar.get("/cachesvc/v1/summary").ok().json["forwardedWatches"] == 1
     wait_until(lambda: watchers() == [] and sidecar.metric("cachesvc_forwarded_watches") == 0)
 
 
