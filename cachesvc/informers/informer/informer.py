@@ -6,7 +6,7 @@ import copy
 import logging
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -70,6 +70,8 @@ class Informer:
         # The store that a load is building, and how much of it the current one holds too.
         self._draft: weakref.ref[Store] | None = None
         self._shared_bytes = 0
+        # Called when what it can serve has changed, and never for a mere event. It must only take note.
+        self.on_change: Callable[[], None] = _ignore
         self._waiters: set[asyncio.Future[None]] = set()
 
     @property
@@ -147,6 +149,7 @@ class Informer:
     def configure(self, settings: Settings) -> None:
         if settings != self.settings:
             self.settings, self.fields = settings, replace(self.fields, indexes=settings.indexes)
+            self._announce()
 
     def describe(self, schema: Schema, selectable: tuple[Field, ...]) -> None:
         """What the apiserver says of the resource now. A recreated CRD may be quite another."""
@@ -156,10 +159,11 @@ class Informer:
             self.forget(Status(410, f"{self.scope.resource} was redefined; list it again"))
         selectable = () if self.scope.metadata_only else selectable
         self.schema, self.fields = schema, Fields(selectable, self.settings.indexes, schema.namespaced)
+        self._announce()
 
     def learn_field(self, path: str, selectable: bool) -> None:
         self.fields = self.fields.with_answer(path, selectable)
-        self.notify()
+        self._announce()
 
     def learn_fields_of(self, other: "Informer") -> None:
         for field in other.fields.selectable if self.is_custom and other.is_custom else ():
@@ -171,11 +175,13 @@ class Informer:
             health = health._replace(state=State.SYNCING)
         before, self.health = self.health, health
         if health.state is State.SYNCED:
-            self.heard_at = clock.now()
+            self._hear(clock.now())
         if health.error and health[:2] != before[:2]:
             log.warning("%s is %s: %s", self.scope, health.state, health.error)
         elif health[:2] != before[:2] and self.replica:
             log.info("%s is %s, with %d objects", self.scope, health.state, len(self.replica.store.objects))
+        if health != before:
+            self.on_change()
         self.notify()
 
     def replace(self, store: Store, version: int, began: float, behind_watch: bool = False) -> None:
@@ -222,7 +228,7 @@ class Informer:
     def apply(self, event: Event) -> None:
         replica = self.replica
         assert replica
-        self.heard_at = now = clock.now()
+        self._hear(now := clock.now())
         if event.type == "BOOKMARK":
             replica.apply_bookmark(parse_version(parse_envelope(event.body).metadata.resource_version))
             self.lag.note_bookmark(replica.position.version, now)
@@ -242,7 +248,7 @@ class Informer:
         self.schema, self.replica, self._draft, self.fences, self.lag = None, None, None, Fences(), Lag()
         self.counts.relists += counts_as_relist
         self.health = self.health if self.health.refused else self.health._replace(state=State.SYNCING)
-        self.notify()
+        self._announce()
 
     def tidy(self, now: float, is_watching: bool = True) -> None:
         self.fences.sweep()
@@ -260,6 +266,15 @@ class Informer:
             if not waiter.done():
                 waiter.set_result(None)
 
+    def _announce(self) -> None:
+        self.on_change()
+        self.notify()
+
+    def _hear(self, now: float) -> None:
+        silence, self.heard_at = now - self.heard_at, now
+        if silence > self.settings.max_staleness:
+            self.on_change()
+
     def _begin(self, store: Store, position: Position, history: History) -> Replica:
         self.replica = Replica(self.scope, store, position, history, self.counts.note_drop)
         self.fences.known.advance(position.complete)
@@ -270,4 +285,8 @@ class Informer:
         self.counts.loads += 1
         self.fences.known.advance(self.replica.position.complete)
         self.fences.note_relist(self.replica.store.objects, began, clock.now())
-        self.notify()
+        self._announce()
+
+
+def _ignore() -> None:
+    pass
