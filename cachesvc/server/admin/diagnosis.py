@@ -220,6 +220,7 @@ def _counted(reads: Counter[ReadKey]) -> tuple[ReadCounts, list[ResourceReads]]:
             counts[each.reason.result] += count
             counts["forwarded"] += count * each.is_forwarded
     items = [
-        ResourceReads(**(resource_fields(resource) | counts)) for resource, counts in by_resource.items()
+        ResourceReads.model_validate(resource_fields(resource) | counts)
+        for resource, counts in by_resource.items()
     ]
     return ReadCounts(**total), items
