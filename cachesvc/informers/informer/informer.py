@@ -107,7 +107,9 @@ class Informer:
 
     def age(self, now: float) -> float:
         """How old its answers may be."""
-        return (now - self.heard_at if now > self.heard_at else 0) + self.lag.seconds
+        lag = self.lag
+        age = (now - self.heard_at if now > self.heard_at else 0) + lag.seconds
+        return age if now - lag.current_at < age else now - lag.current_at
 
     def new_draft(self) -> Store:
         draft = Store(self.fields.extractor)
@@ -238,6 +240,8 @@ class Informer:
             if change.new and self.is_custom and not self.scope.metadata_only:
                 self.fences.bodies.doubt(change.new, event.body, now)
             self.fences.note_change(change, not self.scope.selector.filtered, now)
+        if self.lag.current_at <= now:
+            self.lag.note_watching(replica.position.version, now)
         self.fences.known.advance(replica.position.complete)
         self.notify()
 
@@ -255,6 +259,7 @@ class Informer:
         if self.replica:
             if is_watching:
                 self.replica.position.trail(now)
+                self.lag.note_watching(self.version, now)
                 self.fences.bodies.note_watching(now)
             self.replica.broadcaster.evict(now)
             self.replica.snapshots.evict(now)

@@ -16,6 +16,8 @@ _WRITES_COMPARED = 3
 _QUIET_SECONDS = 15.0
 # Longer than the time between bookmarks, which a resource with no watch cache never gets.
 _SILENT_SECONDS = 90.0
+# Nothing marks the end of what a resumed watch replays, so this much silence must.
+_REPLAY_SECONDS = 2.0
 
 
 class _Mark(NamedTuple):
@@ -31,6 +33,9 @@ class Lag:
         self._marks: list[_Mark] = []
         self._measures: list[float] = []
         self._last_event_at = -math.inf
+        # While a watch replays what an outage held back: when the informer was last current.
+        self.current_at = math.inf
+        self._resumed = _Mark(0, -math.inf, is_write=False)
 
     def copy(self) -> "Lag":
         """For a successor, whose own watch will give it measures of its own."""
@@ -40,7 +45,17 @@ class Lag:
             self._measures.copy(),
             self._last_event_at,
         )
+        lag.current_at, lag._resumed = self.current_at, self._resumed
         return lag
+
+    def note_resumed(self, version: int, current_at: float, now: float) -> None:
+        """A watch has opened after an outage, with the cluster at `version`."""
+        self.current_at, self._resumed = current_at, _Mark(version, now, is_write=False)
+
+    def note_watching(self, reached: int, now: float) -> None:
+        resumed = self._resumed
+        if reached >= resumed.version or now - max(resumed.at, self._last_event_at) > _REPLAY_SECONDS:
+            self.current_at = math.inf
 
     def mark(self, version: int, reached: int, now: float, is_write: bool) -> None:
         """The cluster is at `version` now, and the informer at `reached`."""

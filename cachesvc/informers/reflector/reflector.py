@@ -181,8 +181,12 @@ class Reflector:
                 passage.leave()
                 if self._reopening:
                     self._reopening.leave()
+                is_after_outage = informer.health.state is not State.SYNCED or isinstance(self._phase, Verify)
                 if isinstance(self._phase, Verify) and informer.replica:
                     await self._verify(informer.replica, stream)
+                if is_after_outage and cluster_version > informer.version:
+                    now = clock.now()
+                    informer.lag.note_resumed(cluster_version, now - informer.age(now), now)
                 self._marks.set_later(_PROVEN_AFTER, SYNCED)
             await self._watch(stream)
 

@@ -1,4 +1,7 @@
+from cachesvc import clock
 from cachesvc.informers.informer.lag import Lag
+from cachesvc.kube import Scope
+from tests.support.parts import PODS, synced_informer, tell
 
 
 def stream(lag, behind, start, end):
@@ -63,3 +66,25 @@ def test_long_quiet_ends_it_where_no_bookmarks_come():
     assert lag.seconds == 5
     lag.note_time(200)
     assert lag.seconds == 0
+
+
+def resumed_after_30_s():
+    informer, now = synced_informer(Scope(PODS), [], 10), clock.now()
+    informer.lag.note_resumed(20, now - 30, now)
+    return informer
+
+
+def test_an_outage_counts_as_age_until_the_watch_has_replayed_it():
+    informer = resumed_after_30_s()
+    tell(informer, "ADDED", "a/p", 15)
+    assert informer.age(clock.now()) >= 30
+    tell(informer, "ADDED", "a/q", 20)
+    assert informer.age(clock.now()) < 30
+
+
+def test_a_silent_watch_has_no_more_to_replay_unless_it_has_broken_again():
+    informer, later = resumed_after_30_s(), clock.now() + 3
+    informer.tidy(later, is_watching=False)
+    assert informer.age(later) >= 30
+    informer.tidy(later)
+    assert informer.age(later) < 30
