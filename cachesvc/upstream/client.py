@@ -18,7 +18,7 @@ from cachesvc.upstream.flow_control import FlowControl, Priority
 from cachesvc.upstream.http.pool import ConnectionPool, Message
 from cachesvc.upstream.http.response import REQUEST_TIMEOUT as REQUEST_TIMEOUT
 from cachesvc.upstream.http.response import Response as Response
-from cachesvc.upstream.http.routes import Route, endpoint_of
+from cachesvc.upstream.http.routes import UpstreamRoute, endpoint_of
 
 _USER_AGENT = ("User-Agent", f"cachesvc/{version('cachesvc')}")
 # Reading pauses once this much of a body waits: little for a client, which may be slow and one of many.
@@ -157,8 +157,8 @@ class Upstream:
         return response
 
 
-def _route(request: Request, credentials: Credentials) -> Route:
-    return Route(
+def _route(request: Request, credentials: Credentials) -> UpstreamRoute:
+    return UpstreamRoute(
         endpoint_of(credentials.server),
         endpoint_of(credentials.proxy) if credentials.proxy else None,
         credentials.anonymous_tls if request.as_caller else credentials.tls,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cachesvc.descriptors import Use
 from cachesvc.upstream.http.pool import ConnectionPool, Message
-from cachesvc.upstream.http.routes import Route, endpoint_of
+from cachesvc.upstream.http.routes import UpstreamRoute, endpoint_of
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 READ_AHEAD = 64 << 10
@@ -42,7 +42,7 @@ class Scripted:
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self._tls)
         self.port = self._server.sockets[0].getsockname()[1]
         self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
-        self.route = Route(endpoint_of(self.url), None, self._trust, None)
+        self.route = UpstreamRoute(endpoint_of(self.url), None, self._trust, None)
         return self
 
     async def __aexit__(self, *_):

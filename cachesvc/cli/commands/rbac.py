@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
     for name in names:
         if name.in_full and not name.name.endswith("s"):
             _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
-    grants = set(_grants(_placed(args, config.entries), _meanings(args, names)))
+    grants = set(_grants(_placed(args, config.entries), _resolved_names(args, names)))
     grants |= {*_on_demand_grants(args, config), *_lease_grants(config, namespace)}
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
@@ -65,7 +65,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _meanings(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
+def _resolved_names(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
     partial = [name for name in names if not name.in_full]
     resolved = asyncio.run(_resolve(args, partial)) if partial else {}
     if ambiguous := [name for name in names if name.in_full and name.other_reading]:

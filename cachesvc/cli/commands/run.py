@@ -18,7 +18,6 @@ from cachesvc.cli.remote import NoAnswerError, ask, ask_suggestion, ask_summary
 from cachesvc.cli.running.children import Children
 from cachesvc.cli.running.janitor import kubeconfig_in
 from cachesvc.cli.running.report import check_suggestion_file, has_content, summary_lines, write_suggestion
-from cachesvc.cli.running.sidecar_log import SidecarLog
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import variable_name
 from cachesvc.config.schema import Config
@@ -38,22 +37,19 @@ def run(args: Namespace) -> int:
         raise ConfigError("--listen: a kubeconfig cannot name a unix socket; write it like 127.0.0.1:8080")
     if args.suggest is not None:
         check_suggestion_file(Path(args.suggest))
-    with Children() as children:
-        log = SidecarLog(shows_all=bool(args.log_level or args.access_log))
-        children.start_sidecar(list(_sidecar_command(args, children.url_file)), log.writing_end)
-        os.close(log.writing_end)
-        status = _run_under_sidecar(args, command, children, log)
-    log.finish()
+    with Children(shows_whole_log=bool(args.log_level or args.access_log)) as children:
+        children.start_sidecar(list(_sidecar_command(args, children.url_file)))
+        status = _run_under_sidecar(args, command, children)
     return _exit_as(status)
 
 
-def _run_under_sidecar(args: Namespace, command: list[str], children: Children, log: SidecarLog) -> int:
+def _run_under_sidecar(args: Namespace, command: list[str], children: Children) -> int:
     """The exit status, which is below zero for a signal."""
     url = _wait_until_ready(children)
     if number := children.pending_signal():
         return -number
     if url is None:
-        return 2 if children.sidecar_status == 2 else _sidecar_ended(children, log)
+        return 2 if children.sidecar_status == 2 else _sidecar_ended(children)
     try:
         namespace = ask_summary(url, _LONGEST_WAIT)["namespace"]
     except NoAnswerError as error:
@@ -71,8 +67,8 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children, 
         _say(f"cannot run {command[0]}: {'command not found' if is_missing else error.strerror}")
         return _NOT_FOUND if is_missing else _CANNOT_EXECUTE
     if (status := children.wait_for_command()) is None:
-        return _sidecar_ended(children, log)
-    _summarize(url, log)
+        return _sidecar_ended(children)
+    _summarize(url, children.log.hidden)
     has_failed = args.suggest is not None and not _suggest(url, Path(args.suggest))
     return status or (_OWN_FAILURE if has_failed else 0)
 
@@ -124,14 +120,14 @@ def _environment(args: Namespace) -> dict[str, str]:
     return environment
 
 
-def _summarize(url: str, log: SidecarLog) -> None:
+def _summarize(url: str, hidden_warnings: int) -> None:
     try:
         for line in summary_lines(ask_summary(url, _LONGEST_WAIT)):
             _say(line)
     except NoAnswerError as error:
         _say(str(error))
-    if log.hidden:
-        _say(f"the sidecar logged {log.hidden} more warnings; --log-level=warning shows them")
+    if hidden_warnings:
+        _say(f"the sidecar logged {hidden_warnings} more warnings; --log-level=warning shows them")
 
 
 def _suggest(url: str, path: Path) -> bool:
@@ -154,8 +150,8 @@ def _suggest(url: str, path: Path) -> bool:
     return True
 
 
-def _sidecar_ended(children: Children, log: SidecarLog) -> int:
-    log.finish()
+def _sidecar_ended(children: Children) -> int:
+    children.log.finish()
     status = children.sidecar_status or 0
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     _say(f"the sidecar {how}, so the command cannot go on")

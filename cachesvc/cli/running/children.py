@@ -1,18 +1,26 @@
 """The processes of one `run`. Each signal reaches the command once, and nothing outlives it for long."""
 
 import contextlib
+import json
 import os
+import re
 import secrets
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
 from cachesvc.cli.running import janitor
 from cachesvc.config.errors import ConfigError
+
+_TEXT_RECORD = re.compile(r"\S+Z (DEBUG|INFO|WARNING|ERROR|CRITICAL) +(.*)")
+# The usual state of a first run.
+_EXPECTED = "nothing is cached yet"
+_MOST_SHOWN = 10
 
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # Python ignores these, and a program that it starts would too.
@@ -29,8 +37,57 @@ while asked := os.read(0, 1):
 """
 
 
+class _SidecarLog:
+    """Passes on the few lines that are worth showing."""
+
+    def __init__(self, shows_all: bool) -> None:
+        """Otherwise each cause of a warning or error shows once."""
+        self.hidden = 0
+        self._shows_all = shows_all
+        self._causes: set[str] = set()
+        reading_end, self.writing_end = os.pipe()
+        self._reader = threading.Thread(target=self._read, args=[reading_end], daemon=True)
+        self._reader.start()
+
+    def finish(self) -> None:
+        """Once the sidecar has ended. An exec plugin that it started may still hold the pipe."""
+        self._reader.join(timeout=1)
+
+    def _read(self, pipe: int) -> None:
+        with os.fdopen(pipe, "rb") as lines:
+            for line in lines:
+                if self._shows_all or self._should_show(line.decode(errors="replace")):
+                    with contextlib.suppress(OSError):
+                        os.write(2, line)
+
+    def _should_show(self, line: str) -> bool:
+        if (record := _parse_record(line)) is None:
+            return True  # A mistake in the configuration, or a traceback.
+        level, message = record
+        if level in ("DEBUG", "INFO") or message.startswith(_EXPECTED):
+            return False
+        cause = message.rpartition(": ")[2]
+        if cause in self._causes or len(self._causes) >= _MOST_SHOWN:
+            self.hidden += 1
+            return False
+        self._causes.add(cause)
+        return True
+
+
+def _parse_record(line: str) -> tuple[str, str] | None:
+    """The level and the message, in either format."""
+    if text := _TEXT_RECORD.match(line):
+        return text[1], text[2]
+    try:
+        record = json.loads(line)
+        return str(record["level"]).upper(), str(record["message"])
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
 class Children:
-    def __init__(self) -> None:
+    def __init__(self, shows_whole_log: bool) -> None:
+        self._shows_whole_log = shows_whole_log
         self.folder = Path(tempfile.gettempdir()).absolute() / f"cachesvc-run-{secrets.token_hex(8)}"
         self.url_file = self.folder / "url"
         # Each is 0 unless it is running.
@@ -43,6 +100,8 @@ class Children:
     def __enter__(self) -> Self:
         signal.signal(signal.SIGCHLD, lambda *_: None)  # Or macOS would discard it.
         self._first_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*self._signals, signal.SIGCHLD})
+        # Its thread must start with the signals blocked.
+        self.log = _SidecarLog(self._shows_whole_log)
         self._janitor = subprocess.Popen(
             [*_BARE_PYTHON, janitor.__file__, self.folder, str(os.getsid(0))],
             bufsize=0,
@@ -69,8 +128,9 @@ class Children:
         for helper in (self._janitor, self._witness):
             helper.kill()
             helper.communicate()
+        self.log.finish()
 
-    def start_sidecar(self, arguments: list[str], log: int) -> None:
+    def start_sidecar(self, arguments: list[str]) -> None:
         """Its own session keeps Ctrl-C from it. Its temporary files go with the folder."""
         # Not posix_spawn, which in some builds of Python, such as conda's, cannot start a session.
         # It is kept, since `subprocess` would reap a process that it had been left with.
@@ -78,11 +138,12 @@ class Children:
             arguments,
             env=os.environ | {"TMPDIR": str(self.folder)},
             stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
+            stdout=self.log.writing_end,
+            stderr=self.log.writing_end,
             close_fds=False,  # For a file such as `--config <(…)`.
             start_new_session=True,
         )
+        os.close(self.log.writing_end)
         self._sidecar = self._sidecar_process.pid
         self._tell_janitor()
 

@@ -28,13 +28,13 @@ class Receiver(Protocol):
         """`error` is None if the peer closed in good order."""
 
 
-class Connection(asyncio.BufferedProtocol):
+class UpstreamConnection(asyncio.BufferedProtocol):
     def __init__(self) -> None:
         self.is_open = False
         self.receiver: Receiver | None = None
         # Its pool sets these.
-        self.on_idle: Callable[[Connection], None] | None = None
-        self.on_close: Callable[[Connection], None] | None = None
+        self.on_idle: Callable[[UpstreamConnection], None] | None = None
+        self.on_close: Callable[[UpstreamConnection], None] | None = None
         self.loop = asyncio.get_running_loop()
         self.deadline = math.inf
         self._buffer = _BUFFER

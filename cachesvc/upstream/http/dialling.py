@@ -11,9 +11,9 @@ from typing import Any
 from cachesvc import clock, descriptors
 from cachesvc.upstream.auth.tls import explain_refusal
 from cachesvc.upstream.errors import UnreachableError
-from cachesvc.upstream.http.connection import Connection
+from cachesvc.upstream.http.connection import UpstreamConnection
 from cachesvc.upstream.http.response import Response
-from cachesvc.upstream.http.routes import Endpoint, Route, connect_head
+from cachesvc.upstream.http.routes import Endpoint, UpstreamRoute, connect_head
 
 CONNECT_TIMEOUT = 5.0
 
@@ -46,7 +46,9 @@ class DnsCache:
         return list(await asyncio.shield(lookup))
 
 
-async def dial(route: Route, dns: DnsCache, use: descriptors.Use, timeout: float) -> Connection:
+async def dial(
+    route: UpstreamRoute, dns: DnsCache, use: descriptors.Use, timeout: float
+) -> UpstreamConnection:
     """Raises UnreachableError, and never one that is `maybe_sent`."""
     try:
         async with asyncio.timeout(min(timeout, CONNECT_TIMEOUT)):
@@ -60,7 +62,7 @@ async def dial(route: Route, dns: DnsCache, use: descriptors.Use, timeout: float
         raise UnreachableError(message, maybe_sent=False) from error
 
 
-async def _dial(route: Route, dns: DnsCache, use: descriptors.Use) -> Connection:
+async def _dial(route: UpstreamRoute, dns: DnsCache, use: descriptors.Use) -> UpstreamConnection:
     nearest = route.proxy or route.server
     untried = await dns.addresses(nearest.host, nearest.port)
     while True:
@@ -75,7 +77,7 @@ async def _dial(route: Route, dns: DnsCache, use: descriptors.Use) -> Connection
             return connection
 
 
-async def _negotiate(connection: Connection, route: Route) -> None:
+async def _negotiate(connection: UpstreamConnection, route: UpstreamRoute) -> None:
     server, proxy = route.server, route.proxy
     # As in client-go, an https proxy is verified by the same CAs as the server.
     if proxy and proxy.is_tls:
@@ -87,7 +89,7 @@ async def _negotiate(connection: Connection, route: Route) -> None:
     _require_open(connection)
 
 
-async def _open_tunnel(connection: Connection, server: Endpoint, proxy: Endpoint) -> None:
+async def _open_tunnel(connection: UpstreamConnection, server: Endpoint, proxy: Endpoint) -> None:
     _require_open(connection)
     response = Response(connection, "CONNECT", may_upgrade=False, read_ahead=0)
     connection.write([connect_head(server, proxy)])
@@ -99,12 +101,12 @@ async def _open_tunnel(connection: Connection, server: Endpoint, proxy: Endpoint
         raise UnreachableError(f"the proxy answered {response.status}", maybe_sent=False)
 
 
-def _require_open(connection: Connection) -> None:
+def _require_open(connection: UpstreamConnection) -> None:
     if not connection.is_open:
         raise ConnectionResetError("it closed the connection at once")
 
 
-async def _connect_to_any(untried: list[_AddressInfo], use: descriptors.Use) -> Connection:
+async def _connect_to_any(untried: list[_AddressInfo], use: descriptors.Use) -> UpstreamConnection:
     """Removes from `untried` each address that it tries. Raises the last one's OSError."""
     attempts: set[asyncio.Task[socket.socket]] = set()
     try:
@@ -146,8 +148,8 @@ async def _connected_socket(address: _AddressInfo, use: descriptors.Use) -> sock
     return opened
 
 
-async def _adopt(connected: socket.socket) -> Connection:
-    _, connection = await asyncio.get_running_loop().create_connection(Connection, sock=connected)
+async def _adopt(connected: socket.socket) -> UpstreamConnection:
+    _, connection = await asyncio.get_running_loop().create_connection(UpstreamConnection, sock=connected)
     return connection
 
 

@@ -28,7 +28,7 @@ class ResponseParser:
         self._llhttp: httptools.HttpResponseParser | None = self._new_llhttp()
         # All that has come until the head is whole, since one that llhttp refuses gets a second reading.
         self._beginning = bytearray()
-        self._is_untidy = False
+        self._needs_normalizing = False
 
     def feed(self, data: bytes) -> None:
         """Raises BadResponseError."""
@@ -45,7 +45,7 @@ class ResponseParser:
             raise BadResponseError(f"its headers are longer than {_LONGEST_HEAD >> 20} MiB")
 
     def _feed_head(self, data: bytes) -> None:
-        if not self._is_untidy:
+        if not self._needs_normalizing:
             try:
                 self._parse(data)
             except BadResponseError:
@@ -55,13 +55,13 @@ class ResponseParser:
                     or not (self._beginning + data).startswith(b"HTTP/1.")
                 ):
                     raise
-                self._is_untidy = True
+                self._needs_normalizing = True
         if not self.status:
             self._beginning += data
-            if self._is_untidy and (tidied := _tidy(bytes(self._beginning))):
+            if self._needs_normalizing and (normalized := _normalize(bytes(self._beginning))):
                 self.headers.clear()
                 self._llhttp = self._new_llhttp()
-                self._parse(tidied)
+                self._parse(normalized)
         if self.status:
             self._beginning.clear()
 
@@ -146,7 +146,7 @@ class ResponseParser:
         self.is_whole = self.status >= 200
 
 
-def _tidy(response: bytes) -> bytes | None:
+def _normalize(response: bytes) -> bytes | None:
     """Respells what Go's client takes and llhttp does not. None until the final head is whole."""
     start = 0
     while end := _HEAD_END.search(response, start):

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from cachesvc import clock, descriptors
 from cachesvc.upstream.errors import SilenceError, UnreachableError
-from cachesvc.upstream.http.connection import Connection
+from cachesvc.upstream.http.connection import UpstreamConnection
 from cachesvc.upstream.http.dialling import DnsCache, dial
 from cachesvc.upstream.http.response import Response
-from cachesvc.upstream.http.routes import Headers, Route, request_head
+from cachesvc.upstream.http.routes import Headers, UpstreamRoute, request_head
 
 # A body up to this size shares its head's TLS record and packet.
 _JOINED_BODY = 16 << 10
@@ -44,11 +44,11 @@ class ConnectionPool:
         self._dns = DnsCache()
         self._is_closed = False
         self._slow_until = -math.inf
-        self._open: set[Connection] = set()
+        self._open: set[UpstreamConnection] = set()
         # In the order in which they became idle. The latest is taken, so that a burst's surplus expires.
-        self._idle: dict[Route, dict[Connection, None]] = {}
+        self._idle: dict[UpstreamRoute, dict[UpstreamConnection, None]] = {}
 
-    async def send(self, route: Route, message: Message, timeout: float, read_ahead: int) -> Response:
+    async def send(self, route: UpstreamRoute, message: Message, timeout: float, read_ahead: int) -> Response:
         """Returns once the response's head has come. Raises UnreachableError."""
         began, body = clock.now(), message.body
         head = request_head(route, message.method, message.target, message.headers, len(body))
@@ -86,14 +86,14 @@ class ConnectionPool:
         for connection in list(self._open):
             connection.close()
 
-    async def _dial(self, route: Route, timeout: float) -> Connection:
+    async def _dial(self, route: UpstreamRoute, timeout: float) -> UpstreamConnection:
         connection = await dial(route, self._dns, self._use, timeout)
         connection.on_idle = functools.partial(self._keep, route)
         connection.on_close = functools.partial(self._forget, route)
         self._open.add(connection)
         return connection
 
-    def _take_idle(self, route: Route, now: float) -> Connection | None:
+    def _take_idle(self, route: UpstreamRoute, now: float) -> UpstreamConnection | None:
         idle = self._idle.get(route)
         while idle:
             connection, _ = idle.popitem()
@@ -102,18 +102,18 @@ class ConnectionPool:
             connection.close()
         return None
 
-    def _doubt(self, route: Route, since: float, response: Response) -> None:
+    def _doubt(self, route: UpstreamRoute, since: float, response: Response) -> None:
         """Unless the response has begun, closes the idle connections that have not worked since then."""
         if not response.has_begun:
             for connection in list(self._idle.get(route, ())):
                 if connection.deadline <= since + self._idle_seconds:
                     connection.close()
 
-    def _keep(self, route: Route, connection: Connection) -> None:
+    def _keep(self, route: UpstreamRoute, connection: UpstreamConnection) -> None:
         self._idle.setdefault(route, {})[connection] = None
         connection.expire_at(clock.now() + self._idle_seconds)
 
-    def _forget(self, route: Route, connection: Connection) -> None:
+    def _forget(self, route: UpstreamRoute, connection: UpstreamConnection) -> None:
         self._open.discard(connection)
         idle = self._idle.get(route, {})
         idle.pop(connection, None)
@@ -121,7 +121,7 @@ class ConnectionPool:
             self._idle.pop(route, None)
 
 
-def _give_up(connection: Connection, response: Response, is_quick: bool) -> None:
+def _give_up(connection: UpstreamConnection, response: Response, is_quick: bool) -> None:
     """Has a read sent again, on a new connection."""
     if not response.has_begun and (is_quick or connection.is_unacknowledged()):
         connection.close()

@@ -7,7 +7,7 @@ import math
 from cachesvc import clock
 from cachesvc.kube.status import parse_status
 from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError
-from cachesvc.upstream.http.connection import Connection, DeadlineError
+from cachesvc.upstream.http.connection import DeadlineError, UpstreamConnection
 from cachesvc.upstream.http.parsing import BadResponseError, ResponseParser
 
 # The apiserver gives up on a request after 60 s, and says so.
@@ -18,12 +18,14 @@ _LONGEST_ERROR = 1 << 20
 class Response:
     """After a 101, its body is whatever the peer sends, and `send` carries the other direction."""
 
-    def __init__(self, connection: Connection, method: str, may_upgrade: bool, read_ahead: int) -> None:
+    def __init__(
+        self, connection: UpstreamConnection, method: str, may_upgrade: bool, read_ahead: int
+    ) -> None:
         self.status = 0
         self._parser = ResponseParser(method, may_upgrade)
         self.headers = self._parser.headers  # Names are in lower case.
         # None once the response is whole or broken, when the connection may be another request's.
-        self._connection: Connection | None = connection
+        self._connection: UpstreamConnection | None = connection
         self._read_ahead = read_ahead
         self._is_paused = False
         self._arrival: asyncio.Future[None] | None = None

@@ -29,7 +29,7 @@ class Endpoint(Struct, frozen=True, cache_hash=True):
     basic_authorization: str
 
 
-class Route(Struct, frozen=True):
+class UpstreamRoute(Struct, frozen=True):
     """Requests share a connection only if all of this is equal, so never across client certificates."""
 
     server: Endpoint
@@ -52,7 +52,7 @@ def endpoint_of(url: str) -> Endpoint:
     return Endpoint(is_tls, host, parts.port or usual_port, authority, parts.path, authorization)
 
 
-def request_head(route: Route, method: str, target: str, headers: Headers, body_length: int) -> bytes:
+def request_head(route: UpstreamRoute, method: str, target: str, headers: Headers, body_length: int) -> bytes:
     """Raises ValueError for text that would not stay in its place."""
     _check(method, target, headers)
     server = route.server

@@ -43,6 +43,13 @@ def test_command_reads_through_a_sidecar_in_its_own_namespace_and_gets_a_suggest
     }
 
 
+def test_sidecar_is_found_though_its_log_does_not_name_its_address(cluster, tmp_path):
+    flags = ["--kubeconfig", cluster.kubeconfig, "--log-level=warning", "--log-format=json"]
+    done = cachesvc(tmp_path, "run", *flags, "--", "printenv", "CACHESVC_URL")
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+\n", done.stdout), done.stderr
+    assert "nothing is cached yet" in done.stderr and "serving on" not in done.stderr
+
+
 def test_sidecar_reads_a_config_from_the_shells_pipe(cluster, tmp_path):
     script = '"$0" -m cachesvc run --kubeconfig "$1" --config <(echo "resources: [v1/nodes]") -- echo ran'
     command = ["bash", "-c", script, sys.executable, cluster.kubeconfig]

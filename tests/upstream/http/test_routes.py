@@ -1,10 +1,10 @@
 import pytest
 
-from cachesvc.upstream.http.routes import Route, connect_head, endpoint_of, request_head
+from cachesvc.upstream.http.routes import UpstreamRoute, connect_head, endpoint_of, request_head
 
 
 def route(server, proxy=None):
-    return Route(endpoint_of(server), proxy and endpoint_of(proxy), None, None)
+    return UpstreamRoute(endpoint_of(server), proxy and endpoint_of(proxy), None, None)
 
 
 def test_head_has_the_prefix_the_host_and_nothing_else_unasked():
