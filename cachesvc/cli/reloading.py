@@ -10,9 +10,9 @@ from cachesvc import metrics
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.config.schema import Config
-from cachesvc.informers.manager.declared import Declared
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.vetting import Vetting
+from cachesvc.informers.entries.names import Vetting
+from cachesvc.informers.entries.table import Declared
+from cachesvc.informers.registry.registry import Registry
 
 log = logging.getLogger(__name__)
 

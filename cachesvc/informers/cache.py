@@ -5,20 +5,20 @@ from functools import partial
 from cachesvc import clock
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted, settled
-from cachesvc.informers.informer import State
-from cachesvc.informers.informer.record import record
-from cachesvc.informers.manager.declared import Added, NoRoomError
-from cachesvc.informers.manager.feed import Cause, Feed, Update, fence_every_informer
-from cachesvc.informers.manager.manager import Manager, OwnedByFileError
-from cachesvc.informers.manager.selector_status import (
+from cachesvc.informers.entries.manager import Manager, OwnedByFileError
+from cachesvc.informers.entries.status import (
+    InformerStatus,
     MemberStatus,
     SelectorStatus,
     ViewStatus,
     selector_statuses,
+    status_of,
 )
-from cachesvc.informers.manager.status import InformerStatus, status_of
-from cachesvc.informers.manager.verifying import verify_all
-from cachesvc.informers.manager.wants import Source
+from cachesvc.informers.entries.table import Added, NoRoomError
+from cachesvc.informers.entries.verifying import verify_all
+from cachesvc.informers.feed import Cause, MemberFeed, Update, fence_every_informer
+from cachesvc.informers.informer import State
+from cachesvc.informers.informer.record import record
 from cachesvc.informers.merged.opening import Opening
 from cachesvc.informers.merged.pauses import Write
 from cachesvc.informers.merged.reads import MergedReads
@@ -32,6 +32,7 @@ from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.informers.reads.moves import Move, Moves
 from cachesvc.informers.reads.waiting import Decider, Final
 from cachesvc.informers.reflector.verify import Verification
+from cachesvc.informers.registry.requests import Source
 from cachesvc.kube import Read, Reason, Resource, Status, Verb
 from cachesvc.kube.observations import Observation, namespace_of
 from cachesvc.kube.paths import Target
@@ -40,11 +41,11 @@ __all__ = [
     "Added",
     "Cache",
     "Cause",
-    "Feed",
     "Feeds",
     "FencedRead",
     "Found",
     "InformerStatus",
+    "MemberFeed",
     "MemberStatus",
     "NoRoomError",
     "OwnedByFileError",

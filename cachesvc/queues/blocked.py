@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from cachesvc import clock
-from cachesvc.informers.cache import Feed, FencedRead
+from cachesvc.informers.cache import FencedRead, MemberFeed
 
 # Each wakes at every event, and may ask the apiserver, so there are only a few however many keys are blocked.
 _WAITERS_PER_FEED = 16
@@ -31,7 +31,7 @@ class Blocked:
         self._tasks = tasks
         self._on_readable = on_readable
         self._keys: set[str] = set()
-        self._lines: dict[Feed, _Line] = {}
+        self._lines: dict[MemberFeed, _Line] = {}
 
     def __len__(self) -> int:
         return len(self._keys)

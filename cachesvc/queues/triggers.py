@@ -7,7 +7,7 @@ from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.queues import QueueConfig, SourceConfig, WatchConfig
-from cachesvc.informers.cache import Cache, Cause, Feed, Feeds, Found, Update
+from cachesvc.informers.cache import Cache, Cause, Feeds, Found, MemberFeed, Update
 from cachesvc.kube import MalformedError
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.targets import Targets
@@ -96,7 +96,7 @@ class Triggers:
             await asyncio.sleep(0 if self._kind else backoff.next_delay())
         self._knows_kind.set()
 
-    def _on_own_update(self, feed: Feed, update: Update) -> Iterable[None]:
+    def _on_own_update(self, feed: MemberFeed, update: Update) -> Iterable[None]:
         stored = update.new or update.old
         assert stored
         if update.new:
@@ -111,7 +111,7 @@ class Triggers:
             self._enqueue(stored.key, update.cause is not Cause.FIRST_LOAD)
         return ()
 
-    def _on_other_update(self, source: SourceConfig, feed: Feed, update: Update) -> Iterator[None]:
+    def _on_other_update(self, source: SourceConfig, feed: MemberFeed, update: Update) -> Iterator[None]:
         if not (self._is_enabled and _matters(source, update)):
             return
         states, urgent = list(filter(None, (update.old, update.new))), update.cause is not Cause.FIRST_LOAD

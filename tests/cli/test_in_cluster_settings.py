@@ -12,8 +12,8 @@ from cachesvc.cli.options import config_source
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Address
-from cachesvc.informers.manager.declared import Declared
-from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.entries.table import Declared
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.upstream.discovery import Discovery
 
 

@@ -7,8 +7,8 @@ from prometheus_client import generate_latest
 from cachesvc import metrics
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.load import ConfigSource
-from cachesvc.informers.manager.declared import Declared
-from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.entries.table import Declared
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.upstream.discovery import Discovery
 
 

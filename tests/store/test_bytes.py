@@ -40,7 +40,7 @@ def test_store_and_history_count_what_they_allocate(monkeypatch, content, versio
         allocated = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert informer.replica.store.bytes + informer.replica.history.bytes == pytest.approx(
+    assert informer.contents.store.bytes + informer.contents.history.bytes == pytest.approx(
         allocated, rel=1 / 3
     )
 
@@ -49,7 +49,7 @@ def test_history_shrinks_to_what_it_is_told_and_keeps_the_newest():
     informer = synced_informer()
     for version in range(2, 102):
         informer.apply(Event("MODIFIED", encoded(pod_at("a", "p", version))))
-    history = informer.replica.history
+    history = informer.contents.history
     half = history.bytes // 2
     assert history.evict(0, most=half)
     assert 0.9 * half < history.bytes <= half

@@ -21,8 +21,8 @@ def test_folded_labels_read_as_the_labels_did(more, key):
 
 def test_replaced_object_with_many_labels_shrinks_and_still_leaves_its_selector():
     informer = synced_informer(pods=[pod_at("a", "p", 1, MANY)])
-    before = informer.replica.store.objects["a/p"].size
+    before = informer.contents.store.objects["a/p"].size
     informer.apply(Event("MODIFIED", encoded(pod_at("a", "p", 2, MANY | {"k1": "other"}))))
-    change = informer.replica.history.since(0)[-1]
+    change = informer.contents.history.since(0)[-1]
     assert change.old.size < before / 2
     assert event_of(change, selector(labels="k1=v1")).type == b"DELETED"

@@ -47,9 +47,9 @@ def test_objects_stored_before_the_first_dictionary_shrink_too():
     informer, bodies = synced_informer(), family(4)
     originals = [next(bodies) for _ in range(70)]
     for body in originals:
-        informer.replica.store.put(informer.admit(body))
-    stored = informer.replica.store.objects.values()
+        informer.contents.store.put(informer.admit(body))
+    stored = informer.contents.store.objects.values()
     before = sum(each.own_size for each in stored)
-    list(informer.replica.store.upkeep(informer.fields.extractor, informer.schema.intake.packer))
+    list(informer.contents.store.upkeep(informer.fields.extractor, informer.schema.intake.packer))
     assert sum(each.own_size for each in stored) < before / 4
-    assert [each.body() for each in informer.replica.store.objects.values()] == originals
+    assert [each.body() for each in informer.contents.store.objects.values()] == originals

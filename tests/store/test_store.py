@@ -24,18 +24,18 @@ def test_store_selects_what_a_plain_dictionary_would_in_list_order(steps, select
         key = f"{namespace}/{name}"
         if content:
             model[key] = pod_at(namespace, name, version, *content)
-            informer.replica.store.put(informer.admit(encoded(model[key])))
+            informer.contents.store.put(informer.admit(encoded(model[key])))
         else:
             model.pop(key, None)
-            informer.replica.store.remove(key)
+            informer.contents.store.remove(key)
     for *text, matches in selectors:
         expected = [
             pod for _, pod in sorted(model.items(), key=lambda item: item[0].encode()) if matches(pod)
         ]
-        assert selected(informer.replica.store, selector(*text)) == expected
+        assert selected(informer.contents.store, selector(*text)) == expected
     for key in model:
-        informer.replica.store.remove(key)
-    assert informer.replica.store.bytes == 0
+        informer.contents.store.remove(key)
+    assert informer.contents.store.bytes == 0
 
 
 def test_indexed_lookup_looks_at_no_other_object():
@@ -50,7 +50,7 @@ def test_indexed_lookup_looks_at_no_other_object():
         )
         for n in range(1000)
     ]
-    store = synced_informer(pods=pods).replica.store
+    store = synced_informer(pods=pods).contents.store
     lookups = {
         selector("ns1"): 100,
         selector(labels="app=a1"): 10,
@@ -70,15 +70,15 @@ def test_index_added_while_objects_change_is_right_at_every_step(steps_before_a_
 
     informer = synced_informer(pods=[pod(number, 1, "xy"[number % 2]) for number in range(10)])
     informer.configure(informer.settings._replace(indexes=frozenset({"metadata.annotations.team"})))
-    upkeep = informer.replica.store.upkeep(informer.fields.extractor, informer.schema.intake.packer)
+    upkeep = informer.contents.store.upkeep(informer.fields.extractor, informer.schema.intake.packer)
     team_x = selector(fields="metadata.annotations.team=x")
     list(itertools.islice(upkeep, steps_before_a_change))
     informer.apply(Event("MODIFIED", encoded(pod(5, 2, "x"))))
     informer.apply(Event("DELETED", encoded(pod(4, 3, "x"))))
     expected = ["p0", "p2", "p5", "p6", "p8"]
-    assert [each["metadata"]["name"] for each in selected(informer.replica.store, team_x)] == expected
+    assert [each["metadata"]["name"] for each in selected(informer.contents.store, team_x)] == expected
     list(upkeep)
-    assert [each.key for each in informer.replica.store.candidates(team_x)] == [
+    assert [each.key for each in informer.contents.store.candidates(team_x)] == [
         f"a/{name}" for name in expected
     ]
 
@@ -86,7 +86,7 @@ def test_index_added_while_objects_change_is_right_at_every_step(steps_before_a_
 def test_index_that_a_new_object_lacks_is_used_no_more():
     path = "metadata.annotations.team"
     indexing, plain = synced_informer(indexes=frozenset({path})), synced_informer()
-    store = indexing.replica.store
+    store = indexing.contents.store
     for name, informer in (("p0", indexing), ("p1", plain)):
         store.put(informer.admit(encoded(pod_at("a", name, 1, annotations={"team": "x"}))))
     assert [each["metadata"]["name"] for each in selected(store, selector(fields=f"{path}=x"))] == [

@@ -3,7 +3,7 @@
 from cachesvc.informers.informer import Health, Informer, State
 from cachesvc.informers.informer.informer import Settings
 from cachesvc.informers.informer.schema import Schema
-from cachesvc.informers.manager.routing import Route
+from cachesvc.informers.registry.routing import Route
 from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.fields import parse_fields, selectable_fields
 from cachesvc.kube.labels import parse_labels
@@ -72,7 +72,7 @@ def tell(informer, kind, key, version, **content):
 
 def subscribe(informer, url):
     read = read_of(url)
-    return informer.replica.broadcaster.subscribe(read.scope, read.query.version or None)
+    return informer.contents.broadcaster.subscribe(read.scope, read.query.version or None)
 
 
 def drained(subscription):

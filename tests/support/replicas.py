@@ -11,10 +11,10 @@ from unittest import mock
 
 from cachesvc import clock, metrics
 from cachesvc.config.load import ConfigSource
-from cachesvc.informers.manager.routing import Routes
-from cachesvc.informers.manager.selections import Selection
-from cachesvc.informers.manager.wants import Registration, Source
+from cachesvc.informers.entries.entry import Entry
 from cachesvc.informers.reads.feeds import Feeds
+from cachesvc.informers.registry.requests import Registration, Source
+from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Status
 from cachesvc.queues import queues
 from cachesvc.queues.claims import Outcome, Result
@@ -153,7 +153,7 @@ class Replica:
 
     def subscribe(self, entry):
         resource = PODS if entry.resource.name == "pods" else WIDGETS
-        selection = Selection(entry, resource, Source.FILE)
+        selection = Entry(entry, resource, Source.FILE)
         for scope in selection.named.values():
             if scope.id not in self.registered:
                 self.registered[scope.id] = Registration(scope, [], informer := synced_informer(scope))

@@ -8,8 +8,8 @@ from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.informers.manager.meanings import check_cluster_scoped
-from cachesvc.informers.manager.namespaces import NAMESPACES
+from cachesvc.informers.entries.names import check_cluster_scoped
+from cachesvc.informers.entries.namespaces import NAMESPACES
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.wire import parse_envelope

@@ -19,7 +19,7 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
-from cachesvc.informers.manager.manager import Manager
+from cachesvc.informers.entries.manager import Manager
 from cachesvc.queues.queues import Queues
 from cachesvc.server.admin.deferred import Deferred
 from cachesvc.server.admin.probes import Probes

@@ -52,7 +52,7 @@ class Counts:
 
 
 class Informer:
-    """It has a `schema` once discovery is done, and a `replica` once it has loaded."""
+    """It has a `schema` once discovery is done, and a `contents` once it has loaded."""
 
     def __init__(self, scope: Scope, settings: Settings) -> None:
         self.scope = scope
@@ -60,7 +60,7 @@ class Informer:
         selectable = () if scope.metadata_only else selectable_fields(scope.resource)
         self.fields = Fields(selectable, settings.indexes)
         self.schema: Schema | None = None
-        self.replica: Replica | None = None
+        self.contents: Replica | None = None
         self.fences, self.lag = Fences(), Lag()
         self.health = Health(State.SYNCING)
         self.heard_at = clock.now()
@@ -76,7 +76,7 @@ class Informer:
 
     @property
     def version(self) -> int:
-        return self.replica.position.version if self.replica else 0
+        return self.contents.position.version if self.contents else 0
 
     @property
     def is_custom(self) -> bool:
@@ -85,8 +85,8 @@ class Informer:
     @property
     def resume_version(self) -> int:
         """A watch from here repeats a little, and loses nothing."""
-        assert self.replica
-        return self.replica.position.trailing if self.is_custom else self.replica.position.complete
+        assert self.contents
+        return self.contents.position.trailing if self.is_custom else self.contents.position.complete
 
     def why_uncovered(self, selector: Selector | None, metadata_only: bool) -> Reason | None:
         """For a read of its resource and namespace. A GET has no selector."""
@@ -102,7 +102,7 @@ class Informer:
         return None
 
     def unasked_fields(self, selector: Selector) -> list[str]:
-        can_ask = self.replica is not None and self.is_custom
+        can_ask = self.contents is not None and self.is_custom
         return self.fields.unasked(selector.within(self.scope.selector)) if can_ask else []
 
     def age(self, now: float) -> float:
@@ -123,7 +123,7 @@ class Informer:
 
     def admit(self, body: bytes, may_be_stored: bool = False) -> StoredObject:
         assert self.schema
-        known = self.replica.store.objects if may_be_stored and self.replica else None
+        known = self.contents.store.objects if may_be_stored and self.contents else None
         stored = self.schema.intake.admit(body, self.fields.extractor, known)
         if known and known.get(stored.key) is stored:
             self._shared_bytes += stored.own_size
@@ -157,7 +157,7 @@ class Informer:
         """What the apiserver says of the resource now. A recreated CRD may be quite another."""
         if self.schema and self.schema.stores_like(schema):
             schema = replace(schema, intake=self.schema.intake)
-        elif self.replica:
+        elif self.contents:
             self.forget(Status(410, f"{self.scope.resource} was redefined; list it again"))
         selectable = () if self.scope.metadata_only else selectable
         self.schema, self.fields = schema, Fields(selectable, self.settings.indexes, schema.namespaced)
@@ -173,15 +173,15 @@ class Informer:
                 self.learn_field(field.path, selectable=True)
 
     def mark(self, health: Health) -> None:
-        if health.may_serve and self.replica is None:
+        if health.may_serve and self.contents is None:
             health = health._replace(state=State.SYNCING)
         before, self.health = self.health, health
         if health.state is State.SYNCED:
             self._hear(clock.now())
         if health.error and health[:2] != before[:2]:
             log.warning("%s is %s: %s", self.scope, health.state, health.error)
-        elif health[:2] != before[:2] and self.replica:
-            log.info("%s is %s, with %d objects", self.scope, health.state, len(self.replica.store.objects))
+        elif health[:2] != before[:2] and self.contents:
+            log.info("%s is %s, with %d objects", self.scope, health.state, len(self.contents.store.objects))
         if health != before:
             self.on_change()
         self.notify()
@@ -189,8 +189,10 @@ class Informer:
     def replace(self, store: Store, version: int, began: float, behind_watch: bool = False) -> None:
         """Takes a whole list that was asked for at `began`."""
         now = clock.now()
-        if self.replica:
-            (self.replica.replace_behind_watch if behind_watch else self.replica.replace)(store, version, now)
+        if self.contents:
+            (self.contents.replace_behind_watch if behind_watch else self.contents.replace)(
+                store, version, now
+            )
             self.counts.relists += 1
         else:
             self._begin(store, Position.listed_at(version, now), History(version))
@@ -199,23 +201,23 @@ class Informer:
 
     def repair(self, changes: list[Change], mismatches: int) -> None:
         """Corrects objects that differ from the apiserver's at a version that the watch has passed."""
-        assert self.replica
+        assert self.contents
         self.counts.mismatches += mismatches
         if changes:
-            self.replica.repair(changes, clock.now())
+            self.contents.repair(changes, clock.now())
             self.notify()
 
     def succeed(self, parent: "Informer") -> Iterator[None]:
         """Starts from a wider informer's position. It serves reads once the steps have copied its objects."""
-        assert parent.schema and parent.replica
+        assert parent.schema and parent.contents
         self.describe(parent.schema.for_scope(self.scope), parent.fields.selectable)
-        history = History(parent.version, parent.replica.history.refreshed_at)
-        store = self._begin(Store(self.fields.extractor), copy.copy(parent.replica.position), history).store
+        history = History(parent.version, parent.contents.history.refreshed_at)
+        store = self._begin(Store(self.fields.extractor), copy.copy(parent.contents.position), history).store
         self.heard_at, self.lag, self.warnings = parent.heard_at, parent.lag.copy(), parent.warnings
         self.fences.bodies.inherit(parent.fences.bodies)
         if parent.fences.pending:
             self.fences.unknown.add_for_every_read(Subject(self.scope.selector.namespace), clock.now())
-        (candidates, remaining), health = parent.replica.select(self.scope.selector), parent.health
+        (candidates, remaining), health = parent.contents.select(self.scope.selector), parent.health
 
         def copy_objects() -> Iterator[None]:
             for stored in candidates:
@@ -228,43 +230,43 @@ class Informer:
         return copy_objects()
 
     def apply(self, event: Event) -> None:
-        replica = self.replica
-        assert replica
+        contents = self.contents
+        assert contents
         self._hear(now := clock.now())
         if event.type == "BOOKMARK":
-            replica.apply_bookmark(parse_version(parse_envelope(event.body).metadata.resource_version))
-            self.lag.note_bookmark(replica.position.version, now)
-        elif change := replica.apply(self.admit(event.body), event.type == "DELETED", now):
+            contents.apply_bookmark(parse_version(parse_envelope(event.body).metadata.resource_version))
+            self.lag.note_bookmark(contents.position.version, now)
+        elif change := contents.apply(self.admit(event.body), event.type == "DELETED", now):
             self.counts.events += 1
             self.lag.note_event(change.version, now)
             if change.new and self.is_custom and not self.scope.metadata_only:
                 self.fences.bodies.doubt(change.new, event.body, now)
             self.fences.note_change(change, not self.scope.selector.filtered, now)
         if self.lag.current_at <= now:
-            self.lag.note_watching(replica.position.version, now)
-        self.fences.known.advance(replica.position.complete)
+            self.lag.note_watching(contents.position.version, now)
+        self.fences.known.advance(contents.position.complete)
         self.notify()
 
     def forget(self, reason: Status | None, counts_as_relist: bool = False) -> None:
         """Ends every watch with `reason`, and goes back to holding nothing."""
-        if self.replica:
-            self.replica.broadcaster.end_all(reason)
-        self.schema, self.replica, self._draft, self.fences, self.lag = None, None, None, Fences(), Lag()
+        if self.contents:
+            self.contents.broadcaster.end_all(reason)
+        self.schema, self.contents, self._draft, self.fences, self.lag = None, None, None, Fences(), Lag()
         self.counts.relists += counts_as_relist
         self.health = self.health if self.health.refused else self.health._replace(state=State.SYNCING)
         self._announce()
 
-    def tidy(self, now: float, is_watching: bool = True) -> None:
+    def sweep(self, now: float, is_watching: bool = True) -> None:
         self.fences.sweep()
-        if self.replica:
+        if self.contents:
             if is_watching:
-                self.replica.position.trail(now)
+                self.contents.position.trail(now)
                 self.lag.note_watching(self.version, now)
                 self.fences.bodies.note_watching(now)
-            self.replica.broadcaster.evict(now)
-            self.replica.snapshots.evict(now)
+            self.contents.broadcaster.evict(now)
+            self.contents.snapshots.evict(now)
             if now - self.heard_at > self.settings.max_staleness:
-                self.replica.broadcaster.end_all()
+                self.contents.broadcaster.end_all()
 
     def notify(self) -> None:
         for waiter in self._waiters:
@@ -281,15 +283,15 @@ class Informer:
             self.on_change()
 
     def _begin(self, store: Store, position: Position, history: History) -> Replica:
-        self.replica = Replica(self.scope, store, position, history, self.counts.note_drop)
+        self.contents = Replica(self.scope, store, position, history, self.counts.note_drop)
         self.fences.known.advance(position.complete)
-        return self.replica
+        return self.contents
 
     def _note_loaded(self, began: float) -> None:
-        assert self.replica
+        assert self.contents
         self.counts.loads += 1
-        self.fences.known.advance(self.replica.position.complete)
-        self.fences.note_relist(self.replica.store.objects, began, clock.now())
+        self.fences.known.advance(self.contents.position.complete)
+        self.fences.note_relist(self.contents.store.objects, began, clock.now())
         self._announce()
 
 

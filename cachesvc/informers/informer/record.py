@@ -98,16 +98,16 @@ def _known_version(informer: Informer, shown: Present, same_api_version: bool, s
 
 
 def _compare_body(informer: Informer, shown: Present, now: float) -> None:
-    scope, replica = informer.scope, informer.replica
+    scope, contents = informer.scope, informer.contents
     other_kind = informer.schema is not None and shown.kind not in ("", informer.schema.wire_format.kind)
     partial = shown.metadata_only or scope.metadata_only
     if partial or other_kind or scope.resource.group_resource in _DEFAULTED_ON_READ:
         return
-    if replica is None or shown.version > informer.version:
+    if contents is None or shown.version > informer.version:
         informer.fences.bodies.expect(shown)
         return
-    stored = replica.store.objects.get(shown.key)
+    stored = contents.store.objects.get(shown.key)
     if stored and stored.version != shown.version:
-        stored = replica.history.object_at(shown.key, shown.version)
+        stored = contents.history.object_at(shown.key, shown.version)
     if stored:
         informer.fences.bodies.compare(stored, shown, now)

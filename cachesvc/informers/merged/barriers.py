@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cachesvc.informers.entries.tenants import Tenants
 from cachesvc.informers.fences.fences import Barrier, Fences
 from cachesvc.informers.informer import Health, Informer, State
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.merged.survey import MEMBERSHIP, PATIENCE, Holdup, informers_of
 from cachesvc.informers.merged.view import View
 from cachesvc.informers.reads.waiting import EVENT_HEAD_START, LONGEST_WAIT
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Read, Reason, Selector
 from cachesvc.kube.fields import NAME, NAMESPACE
 from cachesvc.store import Objects
@@ -84,7 +84,7 @@ class Barriers:
         if view.stand_ins or view.has_fences:
             return False
         return (informer := namespaces.informer) is None or bool(
-            namespaces.feed.host and not len(informer.fences)
+            namespaces.feed.informer and not len(informer.fences)
         )
 
     def _review(
@@ -135,7 +135,7 @@ class Barriers:
         # A healthy watch may be silent for longer than a short maxStaleness.
         max_silence = informer.settings.max_staleness if health.state is State.SYNCED else math.inf
         is_too_old = _exceeds(informer.age(now), max_age) or now - informer.heard_at > max_silence
-        is_behind = least and not (informer.replica and informer.replica.position.has_reached(least))
+        is_behind = least and not (informer.contents and informer.contents.position.has_reached(least))
         if namespace in self.confirmed or not (self._is_live or is_behind or is_too_old):
             return None
         if self._registry.runs(informer) and (found := self._registry.resolver_of(informer).confirmation):
@@ -161,16 +161,20 @@ class Barriers:
             selector = self._read.selector._replace(namespace=namespace).within(informer.scope.selector)
             yield (
                 selector,
-                informer.replica.store.objects if informer.replica else self.view.feeds[namespace].told,
+                informer.contents.store.objects
+                if informer.contents
+                else self.view.feeds[namespace].last_seen,
             )
             return
-        objects = informer.replica.store.objects if informer.replica else self._tenants.namespaces.feed.told
+        objects = (
+            informer.contents.store.objects if informer.contents else self._tenants.namespaces.feed.last_seen
+        )
         terms = tuple(
             term._replace(path=NAME) for term in self._read.selector.fields if term.path == NAMESPACE
         )
         for members in self.view.entries:
-            if members.selection.selector is not None:
-                yield members.selection.selector._replace(fields=terms), objects
+            if members.entry.selector is not None:
+                yield members.entry.selector._replace(fields=terms), objects
 
     def _barrier(
         self, fences: Fences, selector: Selector, objects: Objects, so_far: Barrier, is_refused: bool

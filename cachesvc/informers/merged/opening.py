@@ -3,8 +3,8 @@
 import asyncio
 
 from cachesvc import clock
-from cachesvc.informers.manager.manager import Manager
-from cachesvc.informers.manager.tenants import FIRST_MEMBERS_TIMEOUT
+from cachesvc.informers.entries.manager import Manager
+from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.merged.view import View
 from cachesvc.kube import MalformedError, Read, Reason
 from cachesvc.kube.encoding import WireFormat

@@ -9,9 +9,9 @@ import msgspec
 
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Answer, Pending, Reject, WatchHit, settled
+from cachesvc.informers.entries.manager import Manager
+from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.manager import Manager
-from cachesvc.informers.manager.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.merged import hits
 from cachesvc.informers.merged.barriers import Barriers
 from cachesvc.informers.merged.opening import Opening
@@ -71,7 +71,7 @@ class MergedReads:
 
     def _barriers_for(self, view: View, read: Read, arrived: float) -> Barriers:
         is_live = read.freshness.live or (
-            read.means_current_state(strictest(each.selection.entry.plain_reads for each in view.entries))
+            read.means_current_state(strictest(each.entry.config.plain_reads for each in view.entries))
             and not index_in(read, self._registry.routes.find(read.target.resource, ""))
         )
         return Barriers(view, self._tenants, self._registry, read, is_live, arrived)

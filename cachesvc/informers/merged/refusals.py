@@ -63,7 +63,7 @@ def why_unselectable(view: View, read: Read) -> tuple[Reason | None, list[str]]:
     if all(term.path in (NAME, NAMESPACE) for term in read.selector.within(view.scope.selector).fields):
         return None, []
     # A member may share an informer that holds more, which must not change what the view can select by.
-    indexes = frozenset(path for each in view.entries for path in each.selection.entry.indexes)
+    indexes = frozenset(path for each in view.entries for path in each.entry.config.indexes)
     model = Informer(view.scope, Settings(indexes))
     if (host := view.sample) is None:
         reason = model.why_uncovered(read.selector, read.form is not Form.FULL)

@@ -53,7 +53,7 @@ class MergedState:
             if size:
                 self._orphaned_bytes, self._orphaned_until = self.orphaned_bytes + size, log.end
 
-    def tidy(self, now: float) -> None:
+    def sweep(self, now: float) -> None:
         self.snapshots.evict(now)
         if self.watchers:
             self.watchers.evict(now)

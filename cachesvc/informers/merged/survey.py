@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from cachesvc.informers.entries.entry import Members
+from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT, Tenants
+from cachesvc.informers.feed import MemberFeed
 from cachesvc.informers.informer import Health, Informer, State
-from cachesvc.informers.manager.feed import Feed
-from cachesvc.informers.manager.selections import Members
-from cachesvc.informers.manager.tenants import FIRST_MEMBERS_TIMEOUT, Tenants
 from cachesvc.informers.merged.view import View
 from cachesvc.kube import Reason, Scope, Selector, Status
 from cachesvc.kube.fields import NAMESPACE
@@ -65,8 +65,8 @@ def names_namespaces(selector: Selector) -> bool:
 def informers_of(view: View, tenants: Tenants, selector: Selector) -> Iterator[tuple[str, Informer, Health]]:
     """Those on which a read depends, by namespace."""
     namespaces = tenants.namespaces
-    if any(each.selection.selector is not None for each in view.entries) and namespaces.informer:
-        yield MEMBERSHIP, *_source_of(namespaces.feed, namespaces.feed.host, namespaces.informer, tenants)
+    if any(each.entry.selector is not None for each in view.entries) and namespaces.informer:
+        yield MEMBERSHIP, *_source_of(namespaces.feed, namespaces.feed.informer, namespaces.informer, tenants)
     is_narrow = names_namespaces(selector)
     for namespace, feed in view.feeds.items():
         if not is_narrow or may_return(selector, namespace):
@@ -77,9 +77,9 @@ def informers_of(view: View, tenants: Tenants, selector: Selector) -> Iterator[t
 
 
 def _source_of(
-    feed: Feed, host: Informer | None, stand_in: Informer | None, tenants: Tenants
+    feed: MemberFeed, host: Informer | None, stand_in: Informer | None, tenants: Tenants
 ) -> tuple[Informer, Health]:
-    if host := host or feed.quiet_host:
+    if host := host or feed.quiet_informer:
         return host, host.health
     assert stand_in
     health = tenants.health_of(feed.scope)
@@ -131,7 +131,7 @@ def _outside(view: View, tenants: Tenants, members: Members, selector: Selector)
     """For the namespaces that an entry selects, and that the view does not show."""
     if members.is_retired:
         return
-    if members.selection.selector is not None and not tenants.namespaces.are_known:
+    if members.entry.selector is not None and not tenants.namespaces.are_known:
         informer = tenants.namespaces.informer
         health = informer.health if informer else Health(State.SYNCING)
         if health.lasting_refusal:
@@ -150,7 +150,7 @@ def _outside(view: View, tenants: Tenants, members: Members, selector: Selector)
             yield Holdup(namespace, Reason.OVERSIZED, _NO_ROOM)
         elif not tenants.is_forbidden(members, namespace):
             yield _loading(namespace, health, str(scope.resource))
-        elif namespace in members.selection.named:
+        elif namespace in members.entry.named:
             problem = f"is refused; permit it, or remove it from the entry: {health.error}"
             yield Holdup(namespace, Reason.FORBIDDEN, problem)
 
@@ -178,7 +178,7 @@ def _troubled(
             namespace, Reason.TOO_STALE, f"has been out of touch for longer than maxStaleness{cause}"
         )
     # Without their informer, the Namespaces have no fences either.
-    if namespace == MEMBERSHIP and feed.has_synced and feed.host is None and not health.refused:
+    if namespace == MEMBERSHIP and feed.has_synced and feed.informer is None and not health.refused:
         return _loading(namespace, health, "Namespaces")
     return (
         None

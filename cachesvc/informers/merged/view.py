@@ -6,14 +6,14 @@ from dataclasses import replace
 from itertools import chain
 
 from cachesvc import clock
+from cachesvc.informers.entries.entry import Members
+from cachesvc.informers.entries.status import ViewStatus
+from cachesvc.informers.feed import Cause, MemberFeed, Update, serving_informer
 from cachesvc.informers.fences.raised import RAISED
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.informer import Settings
-from cachesvc.informers.manager.feed import Cause, Feed, Update, serving_informer
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selections import Members
-from cachesvc.informers.manager.selector_status import ViewStatus
 from cachesvc.informers.merged.state import MergedState
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Scope, Status
 from cachesvc.kube.encoding import WireFormat
 
@@ -33,7 +33,7 @@ class View:
         self.state = MergedState(scope)
         # The entries whose members it shows.
         self.entries: list[Members] = []
-        self.feeds: dict[str, Feed] = {}
+        self.feeds: dict[str, MemberFeed] = {}
         # The informer of each member that is being followed.
         self.hosts: dict[str, Informer] = {}
         # For each of the others, an empty informer that keeps the age and the fences of its last state.
@@ -46,7 +46,7 @@ class View:
         # Its first members have entered.
         self.has_started = False
         self._registry = registry
-        self._marked: dict[Feed, None] = {}
+        self._marked: dict[MemberFeed, None] = {}
         self._versions_due_at = 0.0
         # By namespace: the version of its latest change, and since when its informer has been behind that.
         self._newest: dict[str, int] = {}
@@ -98,7 +98,7 @@ class View:
 
     def join(self, namespace: str, version: int) -> None:
         scope = replace(self.scope, selector=self.scope.selector._replace(namespace=namespace))
-        self.feeds[namespace] = Feed(self._registry, scope, self._note_news)
+        self.feeds[namespace] = MemberFeed(self._registry, scope, self._note_news)
         self._catch_up(self.feeds[namespace])
         self._note_new_members(max(version, host.version) if (host := self.hosts.get(namespace)) else version)
 
@@ -126,14 +126,14 @@ class View:
             self._marked |= {self.feeds[name]: None for name in self.stand_ins}
         self.catch_up()
 
-    def tidy(self, now: float) -> None:
+    def sweep(self, now: float) -> None:
         self.refresh()
         if (watchers := self.state.watchers) and now >= self._versions_due_at:
             self._versions_due_at = now + len(self.hosts) / _VERSIONS_READ_A_SECOND
             watchers.log.note_bookmark(max((host.version for host in self.hosts.values()), default=0))
-        self.state.tidy(now)
+        self.state.sweep(now)
 
-    def _note_news(self, feed: Feed) -> None:
+    def _note_news(self, feed: MemberFeed) -> None:
         is_member = self.feeds.get(feed.scope.selector.namespace) is feed
         if is_member and feed.subscription and feed.subscription.ended:
             self._lose_host(feed)  # Now, since its informer may be about to forget its fences.
@@ -146,13 +146,13 @@ class View:
             watchers.log.note_bookmark(version)
             watchers.ask_for_bookmarks()
 
-    def _catch_up(self, feed: Feed) -> None:
+    def _catch_up(self, feed: MemberFeed) -> None:
         namespace = feed.scope.selector.namespace
         is_attached = feed.subscription is not None and not feed.subscription.ended
         if is_attached or self._may_attach(feed, namespace):
             for _ in feed.catch_up(self._apply):
                 pass
-        if (host := feed.host) is None:
+        if (host := feed.informer) is None:
             self._lose_host(feed)
             if feed.subscription is None and feed.count_last_state():
                 self._drop(feed)
@@ -166,7 +166,7 @@ class View:
             if was_open:
                 self.open(0)
 
-    def _may_attach(self, feed: Feed, namespace: str) -> bool:
+    def _may_attach(self, feed: MemberFeed, namespace: str) -> bool:
         if feed.subscription and feed.subscription.error and feed.subscription.error.code == 410:
             self._behind_since[namespace] = -_LONGEST_LAG
         if feed.subscription:
@@ -181,7 +181,7 @@ class View:
             self._was_rewound, self._newest[namespace] = True, informer.version
         return True
 
-    def _lose_host(self, feed: Feed) -> None:
+    def _lose_host(self, feed: MemberFeed) -> None:
         namespace = feed.scope.selector.namespace
         if namespace not in self.stand_ins:
             stand_in = self.stand_ins[namespace] = Informer(feed.scope, Settings())
@@ -189,8 +189,8 @@ class View:
             if host := self.hosts.pop(namespace, None):
                 stand_in.fences, stand_in.heard_at, stand_in.lag = host.fences, host.heard_at, host.lag.copy()
 
-    def _drop(self, feed: Feed) -> None:
-        self.state.drop(feed.told)
+    def _drop(self, feed: MemberFeed) -> None:
+        self.state.drop(feed.last_seen)
         feed.forget()
         self.dropped.add(feed.scope.selector.namespace)
         self.losses += 1
@@ -204,12 +204,12 @@ class View:
             watchers.forget_all(reason, clock.now())
         self.dropped.discard(namespace)
 
-    def _adopt(self, feed: Feed, host: Informer) -> None:
+    def _adopt(self, feed: MemberFeed, host: Informer) -> None:
         self.hosts[namespace := feed.scope.selector.namespace] = host
         self.stand_ins.pop(namespace, None)
         self._end_drop(namespace)
         self._unfenced_at = None
-        self.state.objects.by_key.update(feed.told)  # These are the new informer's copies.
+        self.state.objects.by_key.update(feed.last_seen)  # These are the new informer's copies.
         if feed.wire_format != self.wire_format and not (self.scope.metadata_only and self.wire_format):
             self.wire_format = feed.wire_format
             if self.state.watchers:  # They would render its objects wrongly. Their clients resume.

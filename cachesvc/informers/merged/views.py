@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from cachesvc import clock
+from cachesvc.informers.entries.entry import Members
+from cachesvc.informers.entries.status import SelectorStatus
+from cachesvc.informers.entries.tenants import Tenants
+from cachesvc.informers.feed import serving_informer
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.manager.feed import serving_informer
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selections import Members
-from cachesvc.informers.manager.selector_status import SelectorStatus
-from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.merged.footprint import Footprint
 from cachesvc.informers.merged.ownership import owned_first
 from cachesvc.informers.merged.pauses import Pauses
 from cachesvc.informers.merged.survey import Survey, names_namespaces, survey
 from cachesvc.informers.merged.view import View
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Resource, Scope, Selector, Status
 from cachesvc.kube.observations import Observation, Present, namespace_of, subjects_of
 from cachesvc.store import StoredObject
@@ -75,7 +75,7 @@ class Views:
     def note_entries(self) -> None:
         wanted: dict[Scope, list[Members]] = {}
         for selection, members in self._tenants.entries.items():
-            if selection.entry.merges:
+            if selection.config.merges:
                 wanted.setdefault(selection.scope, []).append(members)
         wanted = {scope: each for scope, each in wanted.items() if not all(it.is_retired for it in each)}
         for scope in self._views.keys() - wanted.keys():
@@ -102,9 +102,9 @@ class Views:
         self._surveys.clear()
         self._follow([view for view, _ in self._views.values()], namespace)
 
-    def tidy(self, now: float) -> None:
+    def sweep(self, now: float) -> None:
         for view, _ in self._views.values():
-            view.tidy(now)
+            view.sweep(now)
             watchers = view.state.watchers
             if watchers and watchers.subscriptions:
                 self._note_use(view.scope.resource)
@@ -134,7 +134,9 @@ class Views:
         selector = view.scope.selector._replace(namespace=namespace)
         informer = serving_informer(self._registry, replace(view.scope, selector=selector))
         return (
-            informer.replica.select(selector)[0] if view.has_started and informer and informer.replica else []
+            informer.contents.select(selector)[0]
+            if view.has_started and informer and informer.contents
+            else []
         )
 
     def _version_for(self, view: View) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from cachesvc import clock
 from cachesvc.informers.informer import Informer, State
-from cachesvc.informers.manager.routing import Routes
+from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Resource
 from cachesvc.kube.paths import Target
 

@@ -6,7 +6,7 @@ from cachesvc import clock
 from cachesvc.informers.answers import Confirmed, Forward
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.record import record_confirmed
-from cachesvc.informers.manager.registry import Registry
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Form, MalformedError, Read, Reason, Selector, Status
 from cachesvc.kube.encoding import metadata_of
 from cachesvc.kube.objects import parse_version

@@ -6,8 +6,8 @@ from cachesvc.informers.answers import Forward, Reject
 from cachesvc.informers.fences.fences import Barrier
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer, Replica, State
-from cachesvc.informers.manager.routing import Route
 from cachesvc.informers.reads.misses import UNREADY, index_in, without_cache
+from cachesvc.informers.registry.routing import Route
 from cachesvc.kube import Read, Reason, Status
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.query import PageToken
@@ -19,7 +19,7 @@ from cachesvc.store.snapshots import Snapshot
 
 class Serve(Struct):
     informer: Informer
-    replica: Replica
+    contents: Replica
     found: StoredObject | None = None  # For a GET; None is a trusted 404.
     page: tuple[Snapshot, int] | None = None  # For a LIST that continues.
 
@@ -80,8 +80,8 @@ def decide(read: Read, route: Route, now: float, earlier: Wait | AwaitSync | Non
             return Forward(Reason.LIVE)
         if reason := reason or _why_unready(informer, read, now):
             unable.append((reason, informer))
-        elif informer.replica:
-            able.append(Serve(informer, informer.replica))
+        elif informer.contents:
+            able.append(Serve(informer, informer.contents))
     waited = earlier if type(earlier) is Wait else None
     if not able:
         return _unable(read, route, unable, now, earlier)
@@ -137,11 +137,11 @@ def _get(read: Read, route: Route, able: list[Serve], now: float, waited: Wait |
     target = read.target
     key = object_key(target.namespace, target.name)
     serve = able[0] if len(able) == 1 else max(able, key=lambda each: _knowledge_of(key, each))
-    informer, objects, least = serve.informer, serve.replica.store.objects, read.query.version or 0
+    informer, objects, least = serve.informer, serve.contents.store.objects, read.query.version or 0
     serve.found, fences = objects.get(key), informer.fences
     may_answer = serve.found is not None or informer.settings.trusts_absence
     if may_answer or fences.known.expects(key):
-        if least and not serve.replica.position.has_reached(least):
+        if least and not serve.contents.position.has_reached(least):
             return Wait(Reason.VERSION_AHEAD, informer, _so_far(informer, now, waited))
         if fences.pending:
             subject = Subject(target.namespace, target.name)
@@ -155,7 +155,7 @@ def _get(read: Read, route: Route, able: list[Serve], now: float, waited: Wait |
 
 def _knowledge_of(key: str, serve: Serve) -> tuple[int, bool, bool, int]:
     """How recently an informer knows of this object. Only one without selectors knows of an absence."""
-    informer, scope, found = serve.informer, serve.informer.scope, serve.replica.store.objects.get(key)
+    informer, scope, found = serve.informer, serve.informer.scope, serve.contents.store.objects.get(key)
     as_of = found.version if found else -1 if scope.selector.filtered else informer.version
     is_whole = found is not None and not scope.drop_managed_fields
     return as_of, is_whole, informer.fences.known.expects(key), informer.version
@@ -165,10 +165,10 @@ def _state(read: Read, able: list[Serve], now: float, waited: Wait | None) -> De
     """For a LIST, or a watch that begins with the current objects."""
     serve = able[0] if len(able) == 1 else max(able, key=_fitness_for_state)
     informer = serve.informer
-    if not serve.replica.position.has_reached(read.query.version or 0):
+    if not serve.contents.position.has_reached(read.query.version or 0):
         return Wait(Reason.VERSION_AHEAD, informer, _so_far(informer, now, waited))
     if informer.fences.pending:
-        selector, objects = read.selector.within(informer.scope.selector), serve.replica.store.objects
+        selector, objects = read.selector.within(informer.scope.selector), serve.contents.store.objects
         if barrier := informer.fences.barrier_for_list(selector, objects, _so_far(informer, now, waited)):
             return Wait(Reason.FENCE, informer, barrier)
     return serve
@@ -180,9 +180,9 @@ def _fitness_for_state(serve: Serve) -> tuple[bool, int]:
 
 def _resume(read: Read, route: Route, able: list[Serve]) -> Decision:
     version = read.query.version or 0
-    if serve := next((each for each in able if each.replica.history.floor <= version), None):
+    if serve := next((each for each in able if each.contents.history.floor <= version), None):
         return serve
-    if any(version < each.replica.history.refreshed_at for each in able):
+    if any(version < each.contents.history.refreshed_at for each in able):
         # The apiserver might resume this watch, and leave its client with the old bodies for good.
         problem = f"objects have changed since {version} without new versions, as after a CRD's edit"
         return Reject(Reason.VERSION_TOO_OLD, Status(410, f"{problem}; list again"))
@@ -199,10 +199,10 @@ def _so_far(informer: Informer, now: float, waited: Wait | None) -> Barrier:
 
 def _next_page(read: Read, route: Route, token: PageToken) -> Decision:
     for informer in route.informers:
-        if informer.replica and (page := informer.replica.snapshots.resume(token)):
+        if informer.contents and (page := informer.contents.snapshots.resume(token)):
             if page[0].selector != read.selector or _why_uncovered(informer, read):
                 return foreign_page()
-            return Serve(informer, informer.replica, page=page)
+            return Serve(informer, informer.contents, page=page)
     return expired_page(token)
 
 

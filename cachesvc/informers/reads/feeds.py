@@ -7,13 +7,13 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from cachesvc import clock
+from cachesvc.informers.entries.entry import Entry, Members
+from cachesvc.informers.entries.tenants import Tenants
+from cachesvc.informers.feed import MemberFeed, Update
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.feed import Feed, Update
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selections import Members, Selection
-from cachesvc.informers.manager.tenants import Tenants
 from cachesvc.informers.reads.fenced import FencedRead, Found
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Resource
 
 # A scope may be registered, or its informer recover, with nothing to wake its feed.
@@ -21,16 +21,16 @@ _POLL = 0.05
 
 
 class Feeds:
-    def __init__(self, registry: Registry, tenants: Tenants, current: Callable[[], Selection]) -> None:
+    def __init__(self, registry: Registry, tenants: Tenants, current: Callable[[], Entry]) -> None:
         """The selection changes if its resource's name comes to mean another."""
         self.has_synced = False
         self._registry = registry
         self._tenants = tenants
         self._current = current
         self._selection = current()
-        self._feeds: dict[str, Feed] = {}
+        self._feeds: dict[str, MemberFeed] = {}
         # A read may still hold one of these, and must find the same feed if its namespace comes back.
-        self._departed: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+        self._departed: WeakValueDictionary[str, MemberFeed] = WeakValueDictionary()
         self._marked: dict[str, None] = {}
         self._detached: set[str] = set()
         self._has_work = asyncio.Event()
@@ -66,7 +66,7 @@ class Feeds:
         return FencedRead(self._feed_of(key), key, self._may_enter)
 
     def last_told(self, key: str) -> Found | None:
-        stored = (feed := self._feed_of(key)).told.get(key)
+        stored = (feed := self._feed_of(key)).last_seen.get(key)
         return Found.as_told(feed, stored) if stored else None
 
     def look_up_fences(self) -> None:
@@ -74,7 +74,7 @@ class Feeds:
             self._registry.resolver_of(host).resolve(_whole_fences(feed, host))
 
     async def run(
-        self, handle: Callable[[Feed, Update], Iterable[None]], on_sync: Callable[[], None]
+        self, handle: Callable[[MemberFeed, Update], Iterable[None]], on_sync: Callable[[], None]
     ) -> None:
         self._tenants.listeners.append(self)
         self.note_entries()
@@ -99,7 +99,7 @@ class Feeds:
             self._selection = selection
             for namespace, feed in (*self._feeds.items(), *self._departed.items()):
                 feed.detach()
-                feed.scope = selection.entry.scope_in(selection.resource, namespace) or feed.scope
+                feed.scope = selection.config.scope_in(selection.resource, namespace) or feed.scope
         entered = members.entered if (members := self._members) else ()
         for namespace in (*self._feeds, *self._selection.named, *entered):
             self.note_namespace(namespace)
@@ -109,17 +109,17 @@ class Feeds:
         self._marked[namespace] = None
         self._has_work.set()
 
-    def tidy(self, now: float) -> None:
+    def sweep(self, now: float) -> None:
         """It keeps no history."""
 
     @property
     def _members(self) -> Members | None:
         return None if self._selection.selector is None else self._tenants.entries.get(self._selection)
 
-    def _readable(self) -> Iterator[tuple[Feed, Informer]]:
-        return ((feed, host) for feed in self._feeds.values() if feed.is_readable and (host := feed.host))
+    def _readable(self) -> Iterator[tuple[MemberFeed, Informer]]:
+        return ((feed, host) for feed in self._feeds.values() if feed.is_readable and (host := feed.informer))
 
-    def _feed_of(self, key: str) -> Feed:
+    def _feed_of(self, key: str) -> MemberFeed:
         namespace = key.rpartition("/")[0]
         return self._feeds.get("") or self._feeds.get(namespace) or self._outsider(namespace)
 
@@ -133,7 +133,7 @@ class Feeds:
             return False
         return all(name in self._feeds and self._feeds[name].has_synced for name in self._selection.named)
 
-    def _work(self, handle: Callable[[Feed, Update], Iterable[None]]) -> Iterator[None]:
+    def _work(self, handle: Callable[[MemberFeed, Update], Iterable[None]]) -> Iterator[None]:
         if (self._detached or not self.has_synced) and self._current() != self._selection:
             self.note_entries()
         # Those that are marked meanwhile wait for the next round, so that no namespace starves another.
@@ -149,7 +149,7 @@ class Feeds:
                 yield from feed.leave(partial(handle, feed), self._tenants.namespaces.version)
 
     def _catch_up(
-        self, feed: Feed, namespace: str, handle: Callable[[Feed, Update], Iterable[None]]
+        self, feed: MemberFeed, namespace: str, handle: Callable[[MemberFeed, Update], Iterable[None]]
     ) -> Iterator[None]:
         feed.has_left = False
         yield from feed.catch_up(partial(handle, feed))
@@ -163,17 +163,17 @@ class Feeds:
             return True
         return is_inside and self._tenants.namespaces.matches(selection.selector, namespace)
 
-    def _outsider(self, namespace: str) -> Feed:
+    def _outsider(self, namespace: str) -> MemberFeed:
         if (feed := self._departed.get(namespace)) is None:
-            scope = self._selection.entry.scope_in(self.resource, namespace) or self._selection.scope
-            feed = self._departed[namespace] = Feed(self._registry, scope, self._note_news)
+            scope = self._selection.config.scope_in(self.resource, namespace) or self._selection.scope
+            feed = self._departed[namespace] = MemberFeed(self._registry, scope, self._note_news)
             feed.has_left = True
         return feed
 
-    def _note_news(self, feed: Feed) -> None:
+    def _note_news(self, feed: MemberFeed) -> None:
         self.note_namespace(feed.scope.selector.namespace)
 
 
-def _whole_fences(feed: Feed, host: Informer) -> list[Subject]:
+def _whole_fences(feed: MemberFeed, host: Informer) -> list[Subject]:
     whole = dict.fromkeys([Subject(feed.scope.selector.namespace), Subject("")])
     return list(host.fences.unknown.standing_at(clock.now(), whole))

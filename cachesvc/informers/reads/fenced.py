@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc import clock
+from cachesvc.informers.feed import MemberFeed, Stub
 from cachesvc.informers.fences.fences import Barrier, Fences
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.feed import Feed
-from cachesvc.informers.manager.last_state import Stub
 from cachesvc.informers.reads.waiting import EVENT_HEAD_START
 from cachesvc.kube.encoding import WireFormat, metadata_of
 from cachesvc.store import Objects, StoredObject
@@ -25,7 +24,7 @@ class Found(NamedTuple):
     wire_format: WireFormat | None
 
     @classmethod
-    def as_told(cls, feed: Feed, stored: StoredObject) -> "Found":
+    def as_told(cls, feed: MemberFeed, stored: StoredObject) -> "Found":
         return cls(stored, None if feed.scope.metadata_only else feed.wire_format)
 
     def render(self) -> bytes:
@@ -40,7 +39,7 @@ _GONE = Found(None, None)
 class FencedRead:
     """Fences that are raised after it began do not concern it, so a stream of writes cannot starve it."""
 
-    def __init__(self, feed: Feed, key: str, belongs: Callable[[str], bool]) -> None:
+    def __init__(self, feed: MemberFeed, key: str, belongs: Callable[[str], bool]) -> None:
         """`belongs` is true of a namespace whose feed, if it has left, is yet to enter."""
         self.feed = feed
         self.key = key
@@ -61,7 +60,7 @@ class FencedRead:
         self._must_ask = False
         if self.feed.has_left:
             return None if self._belongs(self._subject.namespace) else _GONE
-        host = self.feed.host if self.feed.is_readable else None
+        host = self.feed.informer if self.feed.is_readable else None
         if not (host and host.schema) or (objects := self._objects(host)) is None:
             return None
         if host.fields.namespaced != bool(self._subject.namespace):  # Its CRD came back with another scope.
@@ -93,7 +92,7 @@ class FencedRead:
         while self.attempt() is None:
             if (waited := clock.now() - began) >= timeout:
                 return False
-            if not (self.feed.is_readable and (host := self.feed.host)):
+            if not (self.feed.is_readable and (host := self.feed.informer)):
                 await asyncio.sleep(_RECONSIDER_SECONDS)
                 continue
             with contextlib.suppress(TimeoutError):
@@ -104,10 +103,10 @@ class FencedRead:
     def _objects(self, host: Informer) -> Objects | None:
         """After a handover, the new informer may be behind what the old one told the feed."""
         subscription = self.feed.subscription
-        assert subscription and host.replica
+        assert subscription and host.contents
         if host.version >= subscription.start:
-            return host.replica.store.objects
-        return self.feed.told if subscription.caught_up else None
+            return host.contents.store.objects
+        return self.feed.last_seen if subscription.caught_up else None
 
     def _hasten(self, host: Informer, waited: float) -> float:
         """Starts the requests that would end the wait. Returns when to look again."""

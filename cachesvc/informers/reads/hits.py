@@ -20,7 +20,7 @@ _DISCONNECTED = State.DISCONNECTED
 
 
 class Listable(Protocol):
-    """An informer's replica, or a merged view's state."""
+    """An informer's contents, or a merged view's state."""
 
     snapshots: Snapshots
 
@@ -42,8 +42,8 @@ def watch_hit(read: Read, serve: Serve, now: float) -> WatchHit:
     """The objects and the subscription are taken in one step, so that no event falls between them."""
     initial = None
     if read.wants_state:
-        initial = initial_events(*serve.replica.select(read.selector))
-    subscription = serve.replica.broadcaster.subscribe(read.scope, None if initial else read.query.version)
+        initial = initial_events(*serve.contents.select(read.selector))
+    subscription = serve.contents.broadcaster.subscribe(read.scope, None if initial else read.query.version)
     return WatchHit(origin_of(serve.informer, now), _wire_format(serve), initial, subscription)
 
 
@@ -54,8 +54,8 @@ def initial_events(objects: list[StoredObject], remaining: Selector) -> Events:
 def list_hit(read: Read, serve: Serve, now: float) -> ListHit | Pending:
     origin = origin_of(serve.informer, now)
     if serve.page:
-        return page_of(read, origin, _wire_format(serve), serve.replica.snapshots, *serve.page)
-    return list_of(serve.replica, read, origin, _wire_format(serve), now)
+        return page_of(read, origin, _wire_format(serve), serve.contents.snapshots, *serve.page)
+    return list_of(serve.contents, read, origin, _wire_format(serve), now)
 
 
 def list_of(

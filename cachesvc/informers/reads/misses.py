@@ -1,7 +1,7 @@
 """What becomes of a read that the cache does not answer: it is forwarded, unless only the cache could."""
 
 from cachesvc.informers.answers import Forward, Reject
-from cachesvc.informers.manager.routing import Route
+from cachesvc.informers.registry.routing import Route
 from cachesvc.kube import Read, Reason, Verb
 from cachesvc.kube.status import Status, not_cached, try_again
 

@@ -11,10 +11,10 @@ from msgspec import structs
 from cachesvc import clock
 from cachesvc.informers.answers import WatchHit
 from cachesvc.informers.informer import Informer, State
-from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.reads import hits
 from cachesvc.informers.reads.arrivals import Arrivals
 from cachesvc.informers.reads.decision import Serve, decide
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.informers.watch.progress import Progress
 from cachesvc.kube import Form, Read
 
@@ -106,7 +106,7 @@ class Move:
         return covering
 
     def _has_position(self, informer: Informer) -> bool:
-        return informer.replica is not None and self.progress.can_resume_in(informer.replica.history.floor)
+        return informer.contents is not None and self.progress.can_resume_in(informer.contents.history.floor)
 
     def _attempt(self) -> None:
         may_move = self._is_readable and self._is_between_events and not self.is_due

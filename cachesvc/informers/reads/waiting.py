@@ -5,11 +5,11 @@ import contextlib
 
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Forward, Reject
+from cachesvc.informers.entries.on_demand import OnDemand
 from cachesvc.informers.informer import Informer, State
-from cachesvc.informers.manager.on_demand import OnDemand
-from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.reads.decision import AwaitSync, Confirm, Decision, Serve, Wait, decide
 from cachesvc.informers.reads.misses import without_cache
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Read, Verb
 from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.reasons import UNCOVERED, Reason

@@ -22,12 +22,14 @@ class Footprint:
 
     @property
     def bytes(self) -> int:
-        replica = self._informer.replica
-        return 0 if self._giving_way else self._informer.draft_bytes + (replica.store.bytes if replica else 0)
+        contents = self._informer.contents
+        return (
+            0 if self._giving_way else self._informer.draft_bytes + (contents.store.bytes if contents else 0)
+        )
 
     @property
     def is_loading(self) -> bool:
-        return self._informer.replica is None
+        return self._informer.contents is None
 
     def give_way(self) -> None:
         # The informer's own task may be the caller, in the middle of an event.
@@ -50,11 +52,11 @@ class _History:
 
     @property
     def bytes(self) -> int:
-        return self._informer.replica.history.bytes if self._informer.replica else 0
+        return self._informer.contents.history.bytes if self._informer.contents else 0
 
     def give_way(self) -> None:
-        if self._informer.replica:
-            self._informer.replica.broadcaster.evict(clock.now(), most=self.bytes // 2)
+        if self._informer.contents:
+            self._informer.contents.broadcaster.evict(clock.now(), most=self.bytes // 2)
 
 
 class _Snapshots:
@@ -63,8 +65,8 @@ class _Snapshots:
 
     @property
     def bytes(self) -> int:
-        return self._informer.replica.snapshots.bytes if self._informer.replica else 0
+        return self._informer.contents.snapshots.bytes if self._informer.contents else 0
 
     def give_way(self) -> None:
-        if self._informer.replica:
-            self._informer.replica.snapshots.give_way()
+        if self._informer.contents:
+            self._informer.contents.snapshots.give_way()

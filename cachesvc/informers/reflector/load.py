@@ -84,12 +84,12 @@ async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, i
     return draft, version
 
 
-async def verify_history(replica: Replica, listwatch: ListWatch) -> bool:
+async def verify_history(contents: Replica, listwatch: ListWatch) -> bool:
     """A restored cluster that was written past the informer's version resumes its watch without a murmur.
 
     False if the store holds more than the cluster did, but may only lack deletions that share its version.
     """
-    objects, version, listed = replica.store.objects, replica.position.version, 0
+    objects, version, listed = contents.store.objects, contents.position.version, 0
     rewound = RewoundError(f"the cluster's state at version {version} is not what the watch had seen")
 
     def compare(item: bytes) -> None:
@@ -102,6 +102,6 @@ async def verify_history(replica: Replica, listwatch: ListWatch) -> bool:
 
     pages = listwatch.pages(Purpose.INFORMER, listwatch.scope.selector, metadata_only=True, at=version)
     await visit_items(pages, compare)
-    if listed != len(objects) and replica.position.complete == version:
+    if listed != len(objects) and contents.position.complete == version:
         raise rewound
     return listed == len(objects)

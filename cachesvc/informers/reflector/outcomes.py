@@ -75,7 +75,7 @@ async def list_for(
         version = await visit_items(listwatch.pages(Purpose.CONFIRM, selector, metadata_only), record)
     for each in informers:
         if not subject.name:
-            cached = each.replica.store.candidates(Selector(subject.namespace)) if each.replica else ()
+            cached = each.contents.store.candidates(Selector(subject.namespace)) if each.contents else ()
             each.fences.known.add_list(subject.namespace, version, keys, (stored.key for stored in cached))
         elif not keys:
             each.fences.known.add(KnownVersion(object_key(*subject), version))

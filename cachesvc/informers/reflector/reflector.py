@@ -71,10 +71,10 @@ class Reflector:
             return self._phase
         return Verify() if self.informer.health.state is State.DISCONNECTED else Resume()
 
-    def tidy(self, now: float) -> None:
-        self.informer.tidy(now, isinstance(self._phase, Watch))
+    def sweep(self, now: float) -> None:
+        self.informer.sweep(now, isinstance(self._phase, Watch))
         is_watching = isinstance(self._phase, Watch) and not self._stuck_fences.is_listing
-        self.resolver.tidy(now, is_watching)
+        self.resolver.sweep(now, is_watching)
         if is_watching:
             self._stuck_fences.check(now)
         if isinstance(self._phase, Load) or self._stuck_fences.is_listing:
@@ -90,7 +90,7 @@ class Reflector:
 
     def retry_now(self) -> None:
         """For a first load that was forbidden, and may have a long wait for its turn."""
-        if self.informer.health.state is State.FORBIDDEN and self.informer.replica is None:
+        if self.informer.health.state is State.FORBIDDEN and self.informer.contents is None:
             self.informer.mark(Health(State.SYNCING))
             self._reload()
 
@@ -161,7 +161,7 @@ class Reflector:
         self._shared.surveys.note(informer, began, clock.now(), cluster_version)
         # Another release has other fields and defaults, at the same versions.
         upgraded = before and informer.schema and before.server_version != informer.schema.server_version
-        if upgraded or informer.replica is None:
+        if upgraded or informer.contents is None:
             self._phase = Load()
         for listener in self._shared.survey_listeners:
             listener(informer)
@@ -182,8 +182,8 @@ class Reflector:
                 if self._reopening:
                     self._reopening.leave()
                 is_after_outage = informer.health.state is not State.SYNCED or isinstance(self._phase, Verify)
-                if isinstance(self._phase, Verify) and informer.replica:
-                    await self._verify(informer.replica, stream)
+                if isinstance(self._phase, Verify) and informer.contents:
+                    await self._verify(informer.contents, stream)
                 if is_after_outage and cluster_version > informer.version:
                     now = clock.now()
                     informer.lag.note_resumed(cluster_version, now - informer.age(now), now)
@@ -198,11 +198,11 @@ class Reflector:
         self._marks.set(SYNCED)
         return stream
 
-    async def _verify(self, replica: Replica, stream: EventStream) -> None:
+    async def _verify(self, contents: Replica, stream: EventStream) -> None:
         # After most outages the version has expired, and the relist makes this needless.
         await stream.raise_early_error(_PROVEN_AFTER)
         try:
-            if await verify_history(replica, self._listwatch):
+            if await verify_history(contents, self._listwatch):
                 return
         except ApiError:
             self._phase = Load()  # This server may have no exact lists.

@@ -98,7 +98,7 @@ class Resolver:
         self._is_watching = False
         self._shared.lookups.cancel(Lookup(*self._place, ("catch up", self._informer)))
 
-    def tidy(self, now: float, is_watching: bool) -> None:
+    def sweep(self, now: float, is_watching: bool) -> None:
         self._is_watching = is_watching
         if self._unverified:
             self._unverified = {each for each in self._unverified if not each.ended}
@@ -167,9 +167,9 @@ class Resolver:
 
     async def _catch_up(self, version: int) -> None:
         """A short watch ends only after its events, so an empty one shows that none is late."""
-        informer, replica, before = self._informer, self._informer.replica, self._informer.counts.events
+        informer, contents, before = self._informer, self._informer.contents, self._informer.counts.events
         async with self.listwatch.watch(informer.resume_version, TIMEOUT, lifetime=1) as stream:
-            while (event := await stream.next(TIMEOUT)) and informer.replica is replica:
+            while (event := await stream.next(TIMEOUT)) and informer.contents is contents:
                 informer.apply(event)
         if not stream.is_due_to_end:
             raise UnreachableError("the apiserver closed the watch early")

@@ -28,12 +28,12 @@ class Reindexing:
         self._task: asyncio.Task[None] | None = None
 
     def keep_up(self) -> None:
-        schema, replica = self._informer.schema, self._informer.replica
+        schema, contents = self._informer.schema, self._informer.contents
         extractor = self._informer.fields.extractor
-        if schema and replica and (extractor, schema.intake.packer.generation) != self._done_for:
+        if schema and contents and (extractor, schema.intake.packer.generation) != self._done_for:
             self.stop()
             self._done_for = (extractor, schema.intake.packer.generation)
-            steps = replica.store.upkeep(extractor, schema.intake.packer)
+            steps = contents.store.upkeep(extractor, schema.intake.packer)
             self._task = asyncio.create_task(clock.run_in_turns(steps))
 
     def stop(self) -> None:
@@ -94,7 +94,7 @@ class StuckFences:
                 self._reload()
                 return
             store, version = await load_pages(informer, self._resolver.listwatch)
-            if informer.replica and version >= informer.replica.history.floor:
+            if informer.contents and version >= informer.contents.history.floor:
                 informer.replace(store, version, began, behind_watch=True)
         except RewoundError:
             self._reload()

@@ -72,10 +72,10 @@ class _Look:
     """The store as it was at one moment, while events go on changing it."""
 
     def __init__(self, informer: Informer) -> None:
-        if not (informer.replica and informer.schema and informer.health.may_serve):
+        if not (informer.contents and informer.schema and informer.health.may_serve):
             raise _UncheckedError(f"it is {informer.health.state}")
         self._informer, self._intake = informer, informer.schema.intake
-        self._replica: Replica = informer.replica
+        self._replica: Replica = informer.contents
         self.version = informer.version
         self._is_complete = self._replica.position.has_reached(self.version)
         self._objects: Objects = dict(self._replica.store.objects)
@@ -97,7 +97,7 @@ class _Look:
         informer, history = self._informer, self._replica.history
         since = history.since(self._history_end) if self._history_end >= history.start else None
         if (
-            informer.replica is not self._replica
+            informer.contents is not self._replica
             or since is None
             or not all(isinstance(c, Change) for c in since)
         ):

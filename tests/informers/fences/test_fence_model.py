@@ -11,11 +11,11 @@ import pytest
 from cachesvc import clock
 from cachesvc.informers.fences import known_versions, unknown_outcomes
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.manager.routing import Route, Routes
 from cachesvc.informers.reads import waiting
 from cachesvc.informers.reads.decision import Confirm, Serve, decide
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.informers.reflector.shared import Shared
+from cachesvc.informers.registry.routing import Route, Routes
 from cachesvc.kube import observations
 from cachesvc.kube.paths import Target
 from cachesvc.kube.reasons import Reason
@@ -195,8 +195,8 @@ class World:
 
         self.on_the_way.append(arrive)
 
-    def tidy(self):
-        self.informer.tidy(clock.now())
+    def sweep(self):
+        self.informer.sweep(clock.now())
 
     def select(self, wanted):
         return [pod for pod in self.states[-1].values() if matches(wanted, pod)]
@@ -246,7 +246,7 @@ class World:
         else:
             keys, shown = (
                 KEYS,
-                filter(read.selector.matches, self.informer.replica.store.candidates(read.selector)),
+                filter(read.selector.matches, self.informer.contents.store.candidates(read.selector)),
             )
         versions = {tuple(each.key.split("/")): str(each.version) for each in shown}
         for key in keys:

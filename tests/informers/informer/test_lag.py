@@ -84,7 +84,7 @@ def test_an_outage_counts_as_age_until_the_watch_has_replayed_it():
 
 def test_a_silent_watch_has_no_more_to_replay_unless_it_has_broken_again():
     informer, later = resumed_after_30_s(), clock.now() + 3
-    informer.tidy(later, is_watching=False)
+    informer.sweep(later, is_watching=False)
     assert informer.age(later) >= 30
-    informer.tidy(later)
+    informer.sweep(later)
     assert informer.age(later) < 30

@@ -12,28 +12,28 @@ def bookmark(informer, version):
     informer.apply(Event("BOOKMARK", encoded({"metadata": {"resourceVersion": str(version)}})))
 
 
-def tidy(informer, began, seconds, is_watching=True):
+def sweep(informer, began, seconds, is_watching=True):
     for second in seconds:
-        informer.tidy(began + second, is_watching)
+        informer.sweep(began + second, is_watching)
 
 
 def test_quiet_informer_of_a_busy_custom_resource_resumes_from_its_bookmark():
     """The apiserver keeps about 75 s of a busy resource, so the version of the load would get 410."""
     informer, began = synced_informer(Scope(WIDGETS), version=10), clock.now()
-    tidy(informer, began, range(60))
+    sweep(informer, began, range(60))
     bookmark(informer, 310)
-    tidy(informer, began, range(60, 90))
+    sweep(informer, began, range(60, 90))
     assert informer.resume_version == 310
 
 
 def test_custom_resource_resumes_from_before_the_events_that_an_old_schema_may_have_pruned():
     informer, began = synced_informer(Scope(WIDGETS), version=10), clock.now()
-    tidy(informer, began, range(60))
+    sweep(informer, began, range(60))
     tell(informer, "ADDED", "a/p", 11)
-    tidy(informer, began, range(60, 65))
+    sweep(informer, began, range(60, 65))
     assert informer.resume_version == 10
     # However long the outage lasts, that event came in the last seconds of its watch.
-    tidy(informer, began, range(65, 200), is_watching=False)
+    sweep(informer, began, range(65, 200), is_watching=False)
     assert informer.resume_version == 10
 
 

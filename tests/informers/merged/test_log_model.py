@@ -104,7 +104,7 @@ class World:
 
     def pass_time(self):
         self.now += self.dice.choice([1, 10, 50])
-        self.state.tidy(self.now)
+        self.state.sweep(self.now)
 
     def run_short_of_memory(self):
         self.state.watchers.evict(self.now, most=self.log.bytes // 2)
@@ -311,10 +311,10 @@ def test_closing_ends_each_watch_with_the_reason():
 
 def test_age_never_takes_what_a_recent_list_needs():
     state = opened(150, *range(101, 140))
-    state.tidy(1000)
+    state.sweep(1000)
     assert state.watchers.give_version(READER, 1000) == 150
     state.put(Thing("b/x", 151, 99, {}), 1001)
-    state.tidy(1000 + history.KEEP_SECONDS)
+    state.sweep(1000 + history.KEEP_SECONDS)
     assert [event.version for event in state.watchers.resume(READER, 150).drain()] == [139, 151]
-    state.tidy(1001 + history.KEEP_SECONDS)
+    state.sweep(1001 + history.KEEP_SECONDS)
     assert state.watchers.resume(READER, 150) is None

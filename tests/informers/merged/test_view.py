@@ -8,18 +8,18 @@ import pytest
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
+from cachesvc.informers import feed as feed_module
+from cachesvc.informers.feed import MemberFeed
 from cachesvc.informers.fences.known_versions import KnownVersion
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Health, State
-from cachesvc.informers.manager import last_state
-from cachesvc.informers.manager.feed import Feed
-from cachesvc.informers.manager.routing import Routes
-from cachesvc.informers.manager.wants import Registration
 from cachesvc.informers.merged.footprint import Footprint
 from cachesvc.informers.merged.holders import Reader
 from cachesvc.informers.merged.view import View
 from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reads.fenced import Found
+from cachesvc.informers.registry.requests import Registration
+from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Scope, Status
 from cachesvc.kube.observations import Present
 from cachesvc.memory import Budget
@@ -44,13 +44,13 @@ class Stage:
         return informer
 
     def told(self):
-        self.view.tidy(clock.now())
+        self.view.sweep(clock.now())
         return drained(self.watch)
 
 
 @pytest.fixture
 def budget(monkeypatch):
-    monkeypatch.setattr(last_state, "BUDGET", budget := Budget(lambda: 1))
+    monkeypatch.setattr(feed_module, "BUDGET", budget := Budget(lambda: 1))
     return budget
 
 
@@ -130,7 +130,7 @@ def test_a_member_brings_its_fences_into_the_view_until_their_events_come(stage)
     stage.view.join("c", 0)
     assert stage.view.has_fences
     tell(newcomer, "ADDED", "c/p", 11)
-    newcomer.tidy(clock.now())
+    newcomer.sweep(clock.now())
     assert not stage.view.has_fences
 
 
@@ -168,7 +168,7 @@ def test_a_refused_members_last_state_counts_and_gives_way_with_no_deletion(stag
 
 def test_a_feed_whose_informer_does_not_fit_keeps_just_enough_to_tell_of_deletions(stage):
     informer = stage.load("c", 10, pod_at("c", "gone", 8), pod_at("c", "same", 9))
-    feed, updates = Feed(stage.registry, informer.scope, lambda _: None), []
+    feed, updates = MemberFeed(stage.registry, informer.scope, lambda _: None), []
     list(feed.catch_up(lambda _: ()))
     informer.mark(Health(State.OVERSIZED))
     informer.forget(None)

@@ -29,7 +29,7 @@ def test_list_of_another_version_than_was_asked_for_repairs_nothing():
     """An aggregated API may ignore resourceVersionMatch, and so be ahead of a healthy watch."""
     informer = synced_informer(pods=[pod_at("a", "p", 5)], version=5)
     found = verified(informer, 9, [pod_at("a", "p", 9)])
-    assert (found.result, informer.replica.store.objects["a/p"].version) == ("unchecked", 5)
+    assert (found.result, informer.contents.store.objects["a/p"].version) == ("unchecked", 5)
     assert verified(informer, 9, [pod_at("a", "p", 5)]).result == "match"
 
 

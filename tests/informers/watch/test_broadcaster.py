@@ -37,7 +37,7 @@ def test_only_a_watcher_with_unread_events_falls_off_the_history(monkeypatch):
     for number in range(100):
         add(informer, "a", f"p{number}")
     assert (stuck.dropped, quiet.ended, quiet.version) == (True, False, informer.version)
-    assert informer.replica.history.bytes <= 20_000
+    assert informer.contents.history.bytes <= 20_000
 
 
 def test_watcher_that_fails_is_dropped_and_the_others_get_the_event():
@@ -53,10 +53,10 @@ def test_history_keeps_75_seconds_and_then_raises_its_floor():
     informer, began = synced_informer(), clock.now()
     for number in range(1000):
         add(informer, "a", f"p{number}")
-    informer.replica.broadcaster.evict(began + 74)
-    assert informer.replica.history.floor == 1
-    informer.replica.broadcaster.evict(clock.now() + 76)
-    log = informer.replica.history
+    informer.contents.broadcaster.evict(began + 74)
+    assert informer.contents.history.floor == 1
+    informer.contents.broadcaster.evict(clock.now() + 76)
+    log = informer.contents.history
     assert log.floor > 1
     assert log.at(log.position_after(log.floor)).version == log.floor + 1
 
@@ -67,9 +67,9 @@ def test_eviction_takes_all_the_deletions_that_share_a_version_or_none():
     for name in names:
         tell(informer, "DELETED", f"a/{name}", 2)
     assert len(drained(subscribe(informer, "/api/v1/pods?watch=1&resourceVersion=2"))) == 599
-    informer.tidy(clock.now() + history.KEEP_SECONDS + 1)
+    informer.sweep(clock.now() + history.KEEP_SECONDS + 1)
     # The apiserver sends none of them either, whereas a part would pass for the whole.
-    assert informer.replica.history.floor == 2
+    assert informer.contents.history.floor == 2
     assert drained(subscribe(informer, "/api/v1/pods?watch=1&resourceVersion=2")) == []
 
 

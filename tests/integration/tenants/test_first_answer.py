@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 from cachesvc import clock
 from cachesvc.config.schema import ResourceConfig
-from cachesvc.informers.manager.selections import Members, Selection
-from cachesvc.informers.manager.tenants import Tenants
-from cachesvc.informers.manager.wants import Source
+from cachesvc.informers.entries.entry import Entry, Members
+from cachesvc.informers.entries.tenants import Tenants
+from cachesvc.informers.registry.requests import Source
 from cachesvc.kube import Resource
 from tests.integration.tenants.test_membership import MAPS, filled
 from tests.support.hop import informer_watch
@@ -72,7 +72,7 @@ def test_a_name_with_no_version_is_not_forwarded_before_it_has_resolved(api, sta
 def test_the_wait_for_first_members_is_not_used_up_by_an_outage(monkeypatch):
     tenants = Tenants(SimpleNamespace(registered={}))
     entry = ResourceConfig.model_validate({"resource": "v1/pods", "namespaces": ["a", "b"]})
-    members = Members(selection := Selection(entry, Resource("", "v1", "pods"), Source.FILE))
+    members = Members(selection := Entry(entry, Resource("", "v1", "pods"), Source.FILE))
     tenants.entries[selection], members.wants = members, {name: selection.want_in(name) for name in "ab"}
 
     def is_starting_after(seconds):

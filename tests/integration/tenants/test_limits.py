@@ -11,8 +11,8 @@ from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.answers import Forward, Reject, settled
 from cachesvc.informers.cache import Cache
-from cachesvc.informers.manager import selections, tenants
-from cachesvc.informers.manager.manager import Manager
+from cachesvc.informers.entries import entry, tenants
+from cachesvc.informers.entries.manager import Manager
 from cachesvc.informers.merged import survey
 from cachesvc.informers.reads.waiting import LONGEST_LOAD_WAIT
 from cachesvc.informers.reflector import retry
@@ -171,7 +171,7 @@ def test_a_deleted_crd_gives_404_as_on_the_apiserver(api, tenancy, group, run):
 
 
 def test_more_namespaces_than_the_limit_are_refused_until_enough_have_left(api, tenancy, run, monkeypatch):
-    monkeypatch.setattr(selections, "MOST_MEMBERS", 2)
+    monkeypatch.setattr(entry, "MOST_MEMBERS", 2)
     namespaces = [filled(api, tenancy, suffix).namespace for suffix in "abcd"]
 
     async def scenario(running):

@@ -85,7 +85,7 @@ def test_trouble_with_one_watcher_does_not_reach_the_others(trouble, names, is_d
         aborted = [each.abort.called for each in (first, troubled, last)]
         assert aborted == [False, is_dropped, False]
         assert informer.counts.dropped_watchers == is_dropped
-        assert len(informer.replica.broadcaster.subscriptions) == 2 + goes_on
+        assert len(informer.contents.broadcaster.subscriptions) == 2 + goes_on
 
     asyncio.run(watch())
     assert [record.name for record in caplog.records] == ["cachesvc.server.cached.watch"] * is_dropped

@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from cachesvc import clock
+from cachesvc.informers.entries.entry import Entry, Members
+from cachesvc.informers.entries.namespaces import NAMESPACES, Namespaces
+from cachesvc.informers.feed import serving_informer
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.manager.feed import serving_informer
-from cachesvc.informers.manager.namespaces import NAMESPACES, Namespaces
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selections import Members, Selection
-from cachesvc.informers.manager.wants import Source, Want
 from cachesvc.informers.reflector.retry import REFUSAL_GRACE
+from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.registry.requests import ScopeRequest, Source
 from cachesvc.kube import Scope
 from cachesvc.kube.observations import Unknown
 
@@ -39,7 +39,7 @@ class Listener(Protocol):
     def note_namespace(self, namespace: str) -> None:
         """It may have been selected, entered or left. Every listener hears before any read is answered."""
 
-    def tidy(self, now: float) -> None:
+    def sweep(self, now: float) -> None:
         """Called several times a second, so that no listener needs a timer."""
 
 
@@ -47,7 +47,7 @@ class Tenants:
     def __init__(self, registry: Registry) -> None:
         self._has_work = asyncio.Event()
         self.namespaces = Namespaces(registry, self._has_work.set)
-        self.entries: dict[Selection, Members] = {}
+        self.entries: dict[Entry, Members] = {}
         self.listeners: list[Listener] = []
         self._registry = registry
         self._marked: dict[str, None] = {}
@@ -58,7 +58,7 @@ class Tenants:
         self._knew_namespaces = self._is_reading_namespaces = False
         self._tidied_at = 0.0
 
-    def replace(self, source: Source, selections: Iterable[Selection]) -> None:
+    def replace(self, source: Source, selections: Iterable[Entry]) -> None:
         current = [each for each, members in self.entries.items() if not members.is_retired]
         wanted = dict.fromkeys([*(each for each in current if each.source is not source), *selections])
         if wanted.keys() != set(current):
@@ -78,11 +78,9 @@ class Tenants:
     def is_ready(self) -> bool:
         """A refused member holds nothing back, unless it is all that a view has."""
         return not self.has_oversized_member() and not any(
-            each.is_starting
-            or each.excess
-            or (each.selection.entry.merges and each.wants and not each.entered)
+            each.is_starting or each.excess or (each.entry.config.merges and each.wants and not each.entered)
             for each in self.entries.values()
-            if each.selection.is_required
+            if each.entry.is_required
         )
 
     def has_oversized_member(self) -> bool:
@@ -90,7 +88,7 @@ class Tenants:
         return any(
             self.health_of(want.scope).state is State.OVERSIZED and not want.may_be_forwarded
             for each in self.entries.values()
-            if each.selection.is_required
+            if each.entry.is_required
             for want in each.wants.values()
         )
 
@@ -120,7 +118,7 @@ class Tenants:
             for scope in self._awaited(members, namespace):
                 self._retry_now(scope)
             self._announce_namespace(namespace)
-        elif members.selection.selector is not None and (informer := self.namespaces.informer):
+        elif members.entry.selector is not None and (informer := self.namespaces.informer):
             record(informer, NAMESPACES.resource, Unknown("", namespace, listed=True), now)
 
     def missing_for(self, members: Members) -> tuple[Scope, Health] | None:
@@ -134,6 +132,7 @@ class Tenants:
         while True:
             self._has_work.clear()
             await clock.run_in_turns(self._work())
+            self._registry.changes.wake()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL if self.entries else None):
                     await self._has_work.wait()
@@ -158,14 +157,14 @@ class Tenants:
         if clock.now() - self._tidied_at > _TIDY_INTERVAL:
             self._tidied_at = clock.now()
             for listener in list(self.listeners):
-                listener.tidy(self._tidied_at)
+                listener.sweep(self._tidied_at)
                 yield
 
     def _mark(self, namespace: str) -> None:
         self._marked[namespace] = None
 
     def _awaited(self, members: Members, namespace: str) -> list[Scope]:
-        entries = (each for each in self.entries.values() if each.selection.is_required or each is members)
+        entries = (each for each in self.entries.values() if each.entry.is_required or each is members)
         return [
             it.wants[namespace].scope
             for it in entries
@@ -209,19 +208,17 @@ class Tenants:
 
     def _mark_all(self) -> None:
         own = (
-            name
-            for each in self.entries.values()
-            for name in (*each.selection.named, *each.wants, *each.excess)
+            name for each in self.entries.values() for name in (*each.entry.named, *each.wants, *each.excess)
         )
         self._marked |= dict.fromkeys([*own, *sorted(self.namespaces.names)])
 
     def _is_undecided(self, members: Members) -> bool:
-        return members.selection.selector is not None and not (self._knew_namespaces or members.is_retired)
+        return members.entry.selector is not None and not (self._knew_namespaces or members.is_retired)
 
     def _selects(self, members: Members, namespace: str) -> bool:
-        selection = members.selection
+        selection = members.entry
         if members.is_retired:  # An entry in its place may yet select the same namespace.
-            heirs = (each for each in self.entries.values() if each.selection.scope == selection.scope)
+            heirs = (each for each in self.entries.values() if each.entry.scope == selection.scope)
             return namespace in members.wants and any(map(self._is_undecided, heirs))
         return namespace in selection.named or self.namespaces.matches(selection.selector, namespace)
 
@@ -243,10 +240,10 @@ class Tenants:
         if unwanted:
             self._registry.update(remove=unwanted)
 
-    def _add(self, members: Members, namespace: str) -> Want | None:
+    def _add(self, members: Members, namespace: str) -> ScopeRequest | None:
         was_within_limit, want = not members.excess, members.add(namespace)
         if was_within_limit and members.excess:
-            log.error("%s: %s", members.selection.scope, members.error)
+            log.error("%s: %s", members.entry.scope, members.error)
         elif want and members.excess:  # More may have made room.
             self._mark(min(members.excess))
         return want
@@ -256,12 +253,12 @@ class Tenants:
         outside = [each for each in selecting if namespace not in each.entered]
         scopes = {each: each.wants[namespace].scope for each in outside if namespace in each.wants}
         loaded = [each for each, scope in scopes.items() if serving_informer(self._registry, scope)]
-        must_wait = any(each.selection.is_required and each not in loaded for each in outside) or any(
-            each.selection.is_required and self._is_undecided(each) for each in self.entries.values()
+        must_wait = any(each.entry.is_required and each not in loaded for each in outside) or any(
+            each.entry.is_required and self._is_undecided(each) for each in self.entries.values()
         )
         # An entry that is edited goes on where its former self was.
-        shown = {each.selection.scope for each in self.entries.values() if namespace in each.entered}
-        entering = [it for it in scopes if it.selection.scope in shown or (it in loaded and not must_wait)]
+        shown = {each.entry.scope for each in self.entries.values() if namespace in each.entered}
+        entering = [it for it in scopes if it.entry.scope in shown or (it in loaded and not must_wait)]
         for each in entering:
             each.entered.add(namespace)
             each.first.discard(namespace)

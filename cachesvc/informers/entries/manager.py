@@ -5,13 +5,13 @@ import logging
 from collections.abc import Coroutine
 
 from cachesvc.config.schema import Config
+from cachesvc.informers.entries.on_demand import DISCOVERY_TIMEOUT, OnDemand
+from cachesvc.informers.entries.status import SelectorStatus
+from cachesvc.informers.entries.table import Declared
+from cachesvc.informers.entries.verifying import verify_now_and_then
 from cachesvc.informers.informer import Informer, State
-from cachesvc.informers.manager.declared import Declared
-from cachesvc.informers.manager.on_demand import DISCOVERY_TIMEOUT, OnDemand
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selector_status import SelectorStatus
-from cachesvc.informers.manager.verifying import verify_now_and_then
-from cachesvc.informers.manager.wants import Registration, Source
+from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.registry.requests import Registration, Source
 from cachesvc.kube import MalformedError, Read, Resource
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery, NotServedError, check_cacheable
@@ -55,7 +55,7 @@ class Manager:
             if state is not State.SYNCED:
                 optional = "" if each.is_required else " (not required)"
                 lines.append(f"{each.scope}{optional} is {state}{f': {error}' if error else ''}")
-        errors = (f"{it.selection.scope}: {it.error}" for it in self.tenants.entries.values() if it.error)
+        errors = (f"{it.entry.scope}: {it.error}" for it in self.tenants.entries.values() if it.error)
         return [*lines, *errors]
 
     def may_come_to_merge(self, read: Read) -> bool:

@@ -1,16 +1,17 @@
 """The informers that exist, each with its reflector and the scopes that it serves."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.handover import hand_over
-from cachesvc.informers.manager.routing import Routes
-from cachesvc.informers.manager.wants import Served, Want
 from cachesvc.informers.reflector.phases import Load
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.shared import Shared
+from cachesvc.informers.registry.handover import hand_over
+from cachesvc.informers.registry.requests import ScopeRequest, Served
+from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Scope
 from cachesvc.upstream.client import Upstream
 
@@ -19,7 +20,8 @@ _INHERITED_AT_ONCE = 500
 
 
 class Running:
-    def __init__(self, upstream: Upstream) -> None:
+    def __init__(self, upstream: Upstream, on_change: Callable[[Informer], None]) -> None:
+        self._on_change = on_change
         self.routes = Routes()
         self.shared = Shared(upstream, self.routes.concerned_by)
         self.by_scope: dict[Scope, Informer] = {}
@@ -28,7 +30,7 @@ class Running:
         self.reflectors: dict[Informer, Reflector] = {}
         self._served: dict[Informer, Served] = {}
 
-    def start(self, scope: Scope, wants: list[Want], config: Config) -> Informer:
+    def start(self, scope: Scope, wants: list[ScopeRequest], config: Config) -> Informer:
         served = Served()
         served.put(scope, wants)
         informer = self.by_scope[scope] = Informer(scope, served.settings(config))
@@ -40,7 +42,11 @@ class Running:
         self.reflectors[informer] = Reflector(informer, self.shared, phase, steps)
         self._served[informer] = served
         self.routes.add(informer)
+        informer.on_change = partial(self._on_change, informer)
         return informer
+
+    def served_by(self, informer: Informer) -> list[Scope]:
+        return list(self._served[informer].wants) if informer in self._served else []
 
     def stop(self, informer: Informer) -> Iterable[Scope]:
         """Returns the scopes that it served."""
@@ -57,7 +63,7 @@ class Running:
         # The informer itself may linger in a reference cycle, but its objects must not.
         informer.forget(None)
 
-    def serve(self, informer: Informer, scope: Scope, wants: list[Want], config: Config) -> None:
+    def serve(self, informer: Informer, scope: Scope, wants: list[ScopeRequest], config: Config) -> None:
         """With no wants, it no longer serves the scope."""
         self._served[informer].put(scope, wants)
         self.configure(informer, config)

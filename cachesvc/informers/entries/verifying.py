@@ -6,8 +6,8 @@ import random
 
 from cachesvc import clock
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.registry import Registry
 from cachesvc.informers.reflector.verify import Verification, verify
+from cachesvc.informers.registry.registry import Registry
 
 log = logging.getLogger(__name__)
 

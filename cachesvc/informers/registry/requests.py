@@ -17,7 +17,7 @@ class Source(StrEnum):
 
 
 @dataclass(frozen=True)
-class Want:
+class ScopeRequest:
     scope: Scope
     source: Source
     holder: str = ""
@@ -41,7 +41,7 @@ class Registration:
 
     scope: Scope
     # In the order of `Source`.
-    wants: list[Want]
+    wants: list[ScopeRequest]
     informer: Informer
 
     @property
@@ -57,12 +57,12 @@ class Served:
     """The scopes that one informer serves, with running totals of what their wants ask for."""
 
     def __init__(self) -> None:
-        self.wants: dict[Scope, list[Want]] = {}
+        self.wants: dict[Scope, list[ScopeRequest]] = {}
         self._indexes: Counter[str] = Counter()
         self._plain_reads: Counter[PlainReads | None] = Counter()
         self._confirming = 0
 
-    def put(self, scope: Scope, wants: list[Want]) -> None:
+    def put(self, scope: Scope, wants: list[ScopeRequest]) -> None:
         """With no wants, it no longer serves the scope."""
         for sign, each in ((-1, self.wants.pop(scope, [])), (1, wants)):
             self._confirming += sign * sum(not want.trusts_absence for want in each)

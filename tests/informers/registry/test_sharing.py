@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.informers.manager.sharing import Progress, Sharing, must_linger
+from cachesvc.informers.registry.sharing import Progress, Sharing, must_linger
 from cachesvc.kube.scope import Scope
 from tests.support.parts import PODS, selector
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from cachesvc import clock
 from cachesvc.config.queues import SourceConfig
 from cachesvc.config.schema import ResourceConfig
-from cachesvc.informers.manager.wants import Source, Want
+from cachesvc.informers.registry.requests import ScopeRequest, Source
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.labels import parse_labels
 
@@ -16,22 +16,22 @@ MOST_MEMBERS = 10_000
 
 
 @dataclass(frozen=True)
-class Selection:
+class Entry:
     """One entry, as its holder gave it and as its resource's name resolved."""
 
-    entry: ResourceConfig = field(compare=False)
+    config: ResourceConfig = field(compare=False)
     resource: Resource
     source: Source
     holder: str = ""
     _text: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_text", repr(self.entry))
+        object.__setattr__(self, "_text", repr(self.config))
 
     @cached_property
     def id(self) -> str:
         """Equal for entries that have the same objects, from the same namespaces."""
-        entry = self.entry
+        entry = self.config
         parts = [
             self.scope.id,
             sorted(self.named),
@@ -44,7 +44,7 @@ class Selection:
     @cached_property
     def scope(self) -> Scope:
         """What it holds of each member. A range of namespaces only chooses the members."""
-        scope = self.entry.scope_in(self.resource, "")
+        scope = self.config.scope_in(self.resource, "")
         assert scope
         by_namespace = scope.selector.shard and scope.selector.shard.by_namespace
         return replace(scope, selector=scope.selector._replace(shard=None)) if by_namespace else scope
@@ -52,27 +52,27 @@ class Selection:
     @cached_property
     def named(self) -> dict[str, Scope]:
         """The members that need no label. An entry for the whole cluster has one, with an empty name."""
-        return {scope.selector.namespace: scope for scope in self.entry.scopes(self.resource)}
+        return {scope.selector.namespace: scope for scope in self.config.scopes(self.resource)}
 
     @cached_property
     def selector(self) -> Selector | None:
         """For Namespaces."""
-        text = self.entry.namespace_selector
+        text = self.config.namespace_selector
         return None if text is None else Selector(labels=parse_labels(text))
 
     @property
     def is_required(self) -> bool:
-        return self.source is Source.FILE and not self.entry.optional
+        return self.source is Source.FILE and not self.config.optional
 
-    def want_in(self, namespace: str) -> Want | None:
+    def want_in(self, namespace: str) -> ScopeRequest | None:
         """None if its range of namespaces leaves that one out."""
-        scope = self.entry.scope_in(self.resource, namespace)
+        scope = self.config.scope_in(self.resource, namespace)
         return replace(self._want, scope=scope) if scope else None
 
     @cached_property
-    def _want(self) -> Want:
-        entry = self.entry
-        return Want(
+    def _want(self) -> ScopeRequest:
+        entry = self.config
+        return ScopeRequest(
             self.scope,
             self.source,
             self.holder,
@@ -86,10 +86,10 @@ class Selection:
 
 
 class Members:
-    def __init__(self, selection: Selection) -> None:
-        self.selection = selection
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
         # Those that have an informer, or share one.
-        self.wants: dict[str, Want] = {}
+        self.wants: dict[str, ScopeRequest] = {}
         # Those of them that views and queues show.
         self.entered: set[str] = set()
         # Those of the others that a merged view began with, until a refusal there has proved to last.
@@ -116,20 +116,20 @@ class Members:
         count = f"{len(self.wants) + len(self.excess):,} namespaces, and the limit is {MOST_MEMBERS:,}"
         return f"the entry selects {count}; narrow namespaceSelector, or divide them by shardSelector"
 
-    def add(self, namespace: str) -> Want | None:
+    def add(self, namespace: str) -> ScopeRequest | None:
         """Returns its new want, if it gets one."""
-        if (want := self.selection.want_in(namespace)) is None:
+        if (want := self.entry.want_in(namespace)) is None:
             return None
         if len(self.wants) >= MOST_MEMBERS:
             self.excess.add(namespace)
             return None
         self.excess.discard(namespace)
         self.wants[namespace] = want
-        if self.is_starting and self.selection.entry.merges:
+        if self.is_starting and self.entry.config.merges:
             self.first.add(namespace)
         return want
 
-    def remove(self, namespace: str) -> Want | None:
+    def remove(self, namespace: str) -> ScopeRequest | None:
         for each in (self.entered, self.first, self.excess):
             each.discard(namespace)
         return self.wants.pop(namespace, None)

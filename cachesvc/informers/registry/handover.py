@@ -15,8 +15,8 @@ Candidates = Callable[[Scope], Iterable[Informer]]
 
 def version_to_reach(leaving: Informer, candidates: Candidates) -> int:
     """Where a successor's history begins, if `leaving` may still have events to come from before that."""
-    floor = max((replica.history.floor for _, _, replica in _moves(leaving, candidates)), default=0)
-    is_behind = leaving.replica and leaving.health.may_serve and leaving.replica.position.complete < floor
+    floor = max((contents.history.floor for _, _, contents in _moves(leaving, candidates)), default=0)
+    is_behind = leaving.contents and leaving.health.may_serve and leaving.contents.position.complete < floor
     return floor if is_behind else 0
 
 
@@ -24,38 +24,40 @@ def hand_over(leaving: Informer, candidates: Candidates) -> list[tuple[Subscript
     """Returns those that moved, and where to. Those that no other informer can take stay."""
     gaps: dict[tuple[Informer, Selector], Gap] = {}
     moved = []
-    for subscription, successor, replica in _moves(leaving, candidates):
+    for subscription, successor, contents in _moves(leaving, candidates):
         key = (successor, subscription.scope.selector)
         gap = gaps[key] = gaps.get(key) or _gap(leaving, *key)
         if gap.shows_rewind:
             subscription.end(Status(410, "the cluster's history has changed, as after an etcd restore"))
         else:
-            replica.broadcaster.take_over(subscription, gap)
+            contents.broadcaster.take_over(subscription, gap)
             moved.append((subscription, successor))
     return moved
 
 
 def _moves(leaving: Informer, candidates: Candidates) -> Iterator[tuple[Subscription, Informer, Replica]]:
-    for subscription in list(leaving.replica.broadcaster.subscriptions) if leaving.replica else ():
+    for subscription in list(leaving.contents.broadcaster.subscriptions) if leaving.contents else ():
         scope = subscription.scope
         for other in candidates(scope):
-            if other.replica is None or other is leaving or other.health.refused:
+            if other.contents is None or other is leaving or other.health.refused:
                 continue
             other.learn_fields_of(leaving)
-            joins_up = leaving.version >= other.replica.history.floor or _are_whole(leaving, other)
+            joins_up = leaving.version >= other.contents.history.floor or _are_whole(leaving, other)
             if joins_up and not other.why_uncovered(scope.selector, scope.metadata_only):
-                yield subscription, other, other.replica
+                yield subscription, other, other.contents
                 break
 
 
 def _gap(leaving: Informer, successor: Informer, selector: Selector) -> Gap:
     """What a subscriber must be told before it can go on in the successor's history."""
-    assert leaving.replica and successor.replica
-    overlap = leaving.replica.position.complete >= successor.replica.history.floor
+    assert leaving.contents and successor.contents
+    overlap = leaving.contents.position.complete >= successor.contents.history.floor
     if not _are_whole(leaving, successor) or (overlap and not successor.is_custom):
         return Gap(leaving.version, leaving.version, [])
     same_form = replace(leaving.scope, selector=successor.scope.selector) == successor.scope
-    changes = difference(leaving.replica.matching(selector), successor.replica.matching(selector), same_form)
+    changes = difference(
+        leaving.contents.matching(selector), successor.contents.matching(selector), same_form
+    )
     if overlap:  # One of the two may have loaded under a newer schema.
         return Gap(leaving.version, leaving.version, [change for change in changes if change.is_refresh])
     return Gap(leaving.version, successor.version, changes)

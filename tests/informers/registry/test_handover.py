@@ -3,7 +3,7 @@
 import pytest
 
 from cachesvc.informers.informer import Health, State
-from cachesvc.informers.manager.handover import hand_over, version_to_reach
+from cachesvc.informers.registry.handover import hand_over, version_to_reach
 from cachesvc.kube.scope import Scope
 from tests.support.parts import (
     PODS,
@@ -59,7 +59,7 @@ def test_each_event_comes_once_whichever_informer_is_ahead(events, leaving_heard
     assert move(leaving, successor) == [successor]
     hear(successor, [*events[successor_heard:], ("ADDED", "b/elsewhere", 20)])
     assert (before + drained(watcher), watcher.ended) == (events, False)
-    assert not leaving.replica.broadcaster.subscriptions
+    assert not leaving.contents.broadcaster.subscriptions
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc.config.schema import ResourceConfig
-from cachesvc.informers.manager.selections import Selection
+from cachesvc.informers.entries.entry import Entry
 
 
 class _Hold(NamedTuple):
@@ -15,7 +15,7 @@ class _Hold(NamedTuple):
 
 
 class HeldSelections:
-    def __init__(self, resolve: Callable[[ResourceConfig, str], Selection]) -> None:
+    def __init__(self, resolve: Callable[[ResourceConfig, str], Entry]) -> None:
         self._resolve = resolve
         self._holds: dict[tuple[str, str], _Hold] = {}
 
@@ -27,7 +27,7 @@ class HeldSelections:
         return [hold.entry for hold in self._holds.values()]
 
     @property
-    def selections(self) -> list[Selection]:
+    def selections(self) -> list[Entry]:
         return [self._resolve(hold.entry, hold.holder) for hold in self._holds.values()]
 
     def holds(self, entry: ResourceConfig, holder: str) -> bool:

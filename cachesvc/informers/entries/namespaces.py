@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from cachesvc.informers.entries.entry import Entry
+from cachesvc.informers.feed import MemberFeed, Update, serving_informer
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.feed import Feed, Update, serving_informer
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selections import Selection
-from cachesvc.informers.manager.wants import Want
+from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.registry.requests import ScopeRequest
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.wire import parse_envelope
 
@@ -17,8 +17,8 @@ class Namespaces:
     def __init__(self, registry: Registry, on_news: Callable[[], None]) -> None:
         self._registry = registry
         self._on_news = on_news
-        self._wants: set[Want] = set()
-        self.feed = Feed(registry, NAMESPACES, lambda _: on_news())
+        self._wants: set[ScopeRequest] = set()
+        self.feed = MemberFeed(registry, NAMESPACES, lambda _: on_news())
         # The highest version that it has seen, which is the cluster's at some time since the start.
         self.version = 0
         self.terminating: set[str] = set()
@@ -44,16 +44,16 @@ class Namespaces:
 
     @property
     def names(self) -> Iterable[str]:
-        return self.feed.told
+        return self.feed.last_seen
 
     def matches(self, selector: Selector | None, name: str) -> bool:
-        stored = None if name in self.abandoned else self.feed.told.get(name)
+        stored = None if name in self.abandoned else self.feed.last_seen.get(name)
         return selector is not None and stored is not None and selector.matches(stored)
 
-    def serve(self, selections: Iterable[Selection]) -> None:
+    def serve(self, selections: Iterable[Entry]) -> None:
         """Its informer runs for as long as one of them has a selector."""
         wants = {
-            Want(
+            ScopeRequest(
                 NAMESPACES,
                 each.source,
                 each.holder,
@@ -68,7 +68,7 @@ class Namespaces:
             if not wants:
                 self.feed.detach()
                 self.terminating, self.abandoned = set(), set()
-                self.feed = Feed(self._registry, NAMESPACES, lambda _: self._on_news())
+                self.feed = MemberFeed(self._registry, NAMESPACES, lambda _: self._on_news())
             before, self._wants = self._wants, wants
             self._registry.update(wants - before, before - wants)
 

@@ -4,9 +4,9 @@ import pytest
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.manager.on_demand import OnDemand, is_allowed
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.tenants import Tenants
+from cachesvc.informers.entries.on_demand import OnDemand, is_allowed
+from cachesvc.informers.entries.tenants import Tenants
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube.resources import Resource
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream

@@ -12,11 +12,11 @@ from fnmatch import fnmatchcase
 
 from cachesvc import clock
 from cachesvc.config.schema import ResourceConfig
+from cachesvc.informers.entries.entry import Entry, Members
+from cachesvc.informers.entries.tenants import Tenants
 from cachesvc.informers.informer import State
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selections import Members, Selection
-from cachesvc.informers.manager.tenants import Tenants
-from cachesvc.informers.manager.wants import Registration, Source, Want
+from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.registry.requests import Registration, ScopeRequest, Source
 from cachesvc.kube import Form, MalformedError, Read, Scope, Selector, Verb
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource
 from cachesvc.upstream.discovery import Discovery, check_cacheable
@@ -44,7 +44,7 @@ class OnDemand:
         self._tenants = tenants
         self._needed_at: dict[Scope, float] = {}
         # The whole entries, and when their resources were last read.
-        self._selections: list[Selection] = []
+        self._selections: list[Entry] = []
         self._read_at: dict[Resource, float] = {}
         # Both are emptied at each sweep. The second spares discovery a request for each hopeless read.
         self._recent: dict[tuple[Resource, str, Form | None], Read] = {}
@@ -104,7 +104,7 @@ class OnDemand:
 
     def stop(self, scope: Scope) -> None:
         if self._needed_at.pop(scope, None) is not None:
-            self._registry.update(remove=[Want(scope, Source.ON_DEMAND)])
+            self._registry.update(remove=[ScopeRequest(scope, Source.ON_DEMAND)])
 
     def stop_entry(self, selection_id: str) -> None:
         self._selections = [each for each in self._selections if each.id != selection_id]
@@ -127,8 +127,8 @@ class OnDemand:
         if not self._needed_at:
             return
         needs, self._recent = [read.scope for read in self._recent.values()], {}
-        for replica in {self._registry.registered[scope.id].informer.replica for scope in self._needed_at}:
-            needs += [each.scope for each in replica.broadcaster.subscriptions] if replica else []
+        for contents in {self._registry.registered[scope.id].informer.contents for scope in self._needed_at}:
+            needs += [each.scope for each in contents.broadcaster.subscriptions] if contents else []
         by_place: dict[tuple[Resource, str], list[Registration]] = defaultdict(list)
         for each in self._registry.registered.values():
             by_place[each.scope.resource, each.scope.selector.namespace].append(each)
@@ -200,12 +200,12 @@ class OnDemand:
         else:
             log.info("a read starts %s on demand", scope)
             self._needed_at[scope] = clock.now()
-            self._registry.update(add=[Want(scope, Source.ON_DEMAND)])
+            self._registry.update(add=[ScopeRequest(scope, Source.ON_DEMAND)])
 
     def _start_entry(self, read: Read, need: Scope) -> None:
         if (entry := self._entry_for(need)) is None:
             return
-        selection, namespaces = Selection(entry, need.resource, Source.ON_DEMAND), self._tenants.namespaces
+        selection, namespaces = Entry(entry, need.resource, Source.ON_DEMAND), self._tenants.namespaces
         helps = entry.merges
         if namespace := read.target.namespace:
             is_unknown = selection.selector is not None and not namespaces.are_known
@@ -236,9 +236,9 @@ class OnDemand:
 
     def _has_watchers(self, members: Members) -> bool:
         """Of one member's namespace. A merged view has a subscription of its own to each."""
-        own = members.selection.entry.merges
+        own = members.entry.config.merges
         found = (self._registry.registered[want.scope.id] for want in members.wants.values())
-        replicas = (each.informer.replica for each in found if not each.is_shared)
+        replicas = (each.informer.contents for each in found if not each.is_shared)
         return any(each and len(each.broadcaster.subscriptions) > own for each in replicas)
 
     def _selector_needed(self, scope: Scope) -> Selector:

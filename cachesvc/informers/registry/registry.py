@@ -5,24 +5,25 @@ It works as a controller does: a change marks the scopes that it may affect, and
 
 import asyncio
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.manager.handover import version_to_reach
-from cachesvc.informers.manager.running import Running
-from cachesvc.informers.manager.sharing import Progress, Sharing, must_linger
-from cachesvc.informers.manager.wants import Registration, Source, Want
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
+from cachesvc.informers.registry.changes import Changes
+from cachesvc.informers.registry.handover import version_to_reach
+from cachesvc.informers.registry.requests import Registration, ScopeRequest, Source
+from cachesvc.informers.registry.running import Running
+from cachesvc.informers.registry.sharing import Progress, Sharing, must_linger
 from cachesvc.kube import Scope
 from cachesvc.memory import BUDGET
 from cachesvc.upstream.client import Upstream
 
-_TIDY_INTERVAL = 0.25
+_SWEEP_INTERVAL = 0.25
 # Past this, each waits longer, so that thousands of quiet informers cost no more than hundreds.
-_TIDIED_A_SECOND = 1000
+_SWEPT_A_SECOND = 1000
 # This many of the scopes that a change affects are reconciled before it returns, and the rest in turns.
 _RECONCILED_AT_ONCE = 16
 
@@ -31,9 +32,12 @@ class Registry:
     def __init__(self, upstream: Upstream, config: Config) -> None:
         self.config = config
         self.registered: dict[str, Registration] = {}  # By id, oldest first.
-        self._running = Running(upstream)
+        self._running = Running(upstream, self._note_change)
+        self.changes = Changes()
+        # Each is given the time a few times a second, so that none needs a timer.
+        self.on_sweep: list[Callable[[float], None]] = []
         self.routes, self.shared = self._running.routes, self._running.shared
-        self._wants: dict[Scope, list[Want]] = {}
+        self._wants: dict[Scope, list[ScopeRequest]] = {}
         # The wanted scopes that count towards maxInformers.
         self._counted: set[Scope] = set()
         self._sharing = Sharing()
@@ -64,9 +68,9 @@ class Registry:
         new = set(scopes) - self._counted
         return not new or len(self._counted) + len(new) <= self.config.max_informers
 
-    def update(self, add: Iterable[Want] = (), remove: Iterable[Want] = ()) -> None:
+    def update(self, add: Iterable[ScopeRequest] = (), remove: Iterable[ScopeRequest] = ()) -> None:
         """Each added scope is registered when this returns."""
-        changed: dict[Scope, list[Want]] = {}
+        changed: dict[Scope, list[ScopeRequest]] = {}
         for want, is_added in [*((each, True) for each in add), *((each, False) for each in remove)]:
             wants = changed.setdefault(want.scope, list(self._wants.get(want.scope, ())))
             (wants.append if is_added else wants.remove)(want)
@@ -82,13 +86,14 @@ class Registry:
     def reconfigure(self, config: Config) -> None:
         self.config = config
         BUDGET.set_limit(config.max_memory)
+        self.changes.wake()
         for informer in self.running:
             self._running.configure(informer, config)
             self._running.reflectors[informer].note_reconfigured()
 
     async def run(self) -> None:
         try:
-            await asyncio.gather(self._reconcile_forever(), self._tidy_forever())
+            await asyncio.gather(self._reconcile_forever(), self._sweep_forever())
         finally:
             self.shared.lookups.stop()
             for reflector in self._running.reflectors.values():
@@ -99,25 +104,36 @@ class Registry:
             self._has_work.clear()
             await clock.run_in_turns(self._reconcile_marked())
 
-    async def _tidy_forever(self) -> None:
+    async def _sweep_forever(self) -> None:
+        """For what only the passing of time, or of events, brings about."""
+        informers_due = 0.0
         while True:
-            await asyncio.sleep(max(_TIDY_INTERVAL, len(self._running.reflectors) / _TIDIED_A_SECOND))
-            await clock.run_in_turns(map(self._tidy, self.running))
-            if not self._marked:  # Otherwise the last round of these may not be over.
-                self._marked |= self._lingering
-            self._has_work.set()
+            await asyncio.sleep(_SWEEP_INTERVAL)
+            for sweep in self.on_sweep:
+                sweep(clock.now())
+            if clock.now() >= informers_due:
+                await clock.run_in_turns(map(self._sweep, self.running))
+                informers_due = clock.now() + len(self._running.reflectors) / _SWEPT_A_SECOND
+                if self._lingering and not self._marked:  # Otherwise the last round of these may not be over.
+                    self._marked |= self._lingering
+                    self._has_work.set()
 
-    def _tidy(self, informer: Informer) -> None:
-        scope, is_refused = informer.scope, informer.health.refused
-        if self._running.by_scope.get(scope) is informer:
-            self._running.reflectors[informer].tidy(clock.now())
-            if is_refused:
+    def _sweep(self, informer: Informer) -> None:
+        if self.runs(informer):
+            self._running.reflectors[informer].sweep(clock.now())
+            if informer.health.refused:
                 self._running.hand_over(informer)
-            if is_refused != (scope in self._sharing.refused):
-                self._sharing.note_refused(scope, is_refused)
-                self._marked |= self._sharing.may_be_covered_by(scope)
 
-    def _set_wants(self, scope: Scope, wants: list[Want]) -> None:
+    def _note_change(self, informer: Informer) -> None:
+        scope, is_refused = informer.scope, informer.health.refused
+        if self.runs(informer) and is_refused != (scope in self._sharing.refused):
+            self._sharing.note_refused(scope, is_refused)
+            self._marked |= self._sharing.may_be_covered_by(scope)
+            self._has_work.set()
+        for each in dict.fromkeys([scope, *self._running.served_by(informer)]):
+            self.changes.announce(each)
+
+    def _set_wants(self, scope: Scope, wants: list[ScopeRequest]) -> None:
         if bool(wants) != (scope in self._wants):
             (self._sharing.add if wants else self._sharing.remove)(scope)
             self._marked |= self._sharing.may_be_covered_by(scope)
@@ -127,6 +143,7 @@ class Registry:
             del self._wants[scope]
             if registration := self.registered.pop(scope.id, None):
                 self._running.serve(registration.informer, scope, [], self.config)
+                self.changes.announce(scope)
 
     def _reconcile_marked(self) -> Iterator[None]:
         while self._marked or self._running.stopped:
@@ -152,6 +169,8 @@ class Registry:
             self._running.serve(informer, scope, self._wants[scope], self.config)
             if before and before.informer is not informer:
                 self._running.serve(before.informer, scope, [], self.config)
+            if before is None or before.informer is not informer:
+                self.changes.announce(scope)
 
     def _informer_for(self, scope: Scope, provider: Scope) -> Informer:
         running = self._running.by_scope

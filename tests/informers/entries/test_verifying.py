@@ -1,7 +1,7 @@
 import asyncio
 from types import SimpleNamespace
 
-from cachesvc.informers.manager import verifying
+from cachesvc.informers.entries import verifying
 
 
 def test_shortest_interval_leaves_the_event_loop_its_turns(monkeypatch):

@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
+from cachesvc.informers.entries.entry import Entry
+from cachesvc.informers.entries.held_selections import HeldSelections
+from cachesvc.informers.entries.names import Meanings, Vetting, may_be_custom
+from cachesvc.informers.entries.namespaces import NAMESPACES
+from cachesvc.informers.entries.tenants import Tenants
 from cachesvc.informers.informer import State
-from cachesvc.informers.manager.held_selections import HeldSelections
-from cachesvc.informers.manager.meanings import Meanings, may_be_custom
-from cachesvc.informers.manager.namespaces import NAMESPACES
-from cachesvc.informers.manager.registry import Registry
-from cachesvc.informers.manager.selections import Selection
-from cachesvc.informers.manager.tenants import Tenants
-from cachesvc.informers.manager.vetting import Vetting
-from cachesvc.informers.manager.wants import Source, Want
+from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.registry.requests import ScopeRequest, Source
 from cachesvc.kube import Resource, Scope
 from cachesvc.kube.resources import ResourceName
 from cachesvc.upstream.discovery import Discovery
@@ -47,7 +46,7 @@ class _Hold:
     """One holder's entry, for one namespace."""
 
     entry: ResourceConfig
-    want: Want
+    want: ScopeRequest
     # The id that the holder was told. The informer's changes if its name resolves only later.
     first_id: str
 
@@ -65,7 +64,7 @@ class Declared:
         self._registry = registry
         self._meanings = Meanings(discovery)
         self._file: Sequence[ResourceConfig] = ()
-        self._file_wants: Counter[Want] = Counter()
+        self._file_wants: Counter[ScopeRequest] = Counter()
         # By the informer's id.
         self._holds: dict[str, dict[tuple[str, str], _Hold]] = {}
         self._held_names: Counter[ResourceName] = Counter()
@@ -129,6 +128,7 @@ class Declared:
     def replace_file(self, entries: Sequence[ResourceConfig]) -> None:
         self._file, self.file_is_published = entries, True
         self._publish_file()
+        self._registry.changes.wake()
 
     async def add(self, entry: ResourceConfig, holder: str) -> Added:
         try:
@@ -140,7 +140,7 @@ class Declared:
             async with asyncio.timeout(_ADD_TIMEOUT / (8 if is_plain else 1)):
                 await self._meanings.vet([entry])
         self._publish_new_meanings()
-        if (selection := self.selection_of(entry, Source.API, holder)).entry.has_members:
+        if (selection := self.selection_of(entry, Source.API, holder)).config.has_members:
             return self._add_selection(entry, selection)
         parts, wants = self._parts_of(entry), self._wants(entry, Source.API, holder)
         holds = [_Hold(part, want, want.scope.id) for part, want in zip(parts, wants, strict=True)]
@@ -162,12 +162,8 @@ class Declared:
         self.held_selections.release(selection_id, holder)
         self.tenants.replace(Source.API, self.held_selections.selections)
 
-    def selection_of(
-        self, entry: ResourceConfig, source: Source = Source.FILE, holder: str = ""
-    ) -> Selection:
-        return Selection(
-            self._meanings.placed(entry), self._meanings.resource_of(entry.resource), source, holder
-        )
+    def selection_of(self, entry: ResourceConfig, source: Source = Source.FILE, holder: str = "") -> Entry:
+        return Entry(self._meanings.placed(entry), self._meanings.resource_of(entry.resource), source, holder)
 
     def would_merge(self, resource: Resource) -> bool:
         """True if an entry would merge this cluster-scoped resource, should its CRD become namespaced."""
@@ -190,7 +186,7 @@ class Declared:
         renamed = (hold.want.scope.id for hold in self._all_holds() if hold.first_id == informer_id)
         return next(renamed, informer_id)
 
-    def _add_selection(self, entry: ResourceConfig, selection: Selection) -> Added:
+    def _add_selection(self, entry: ResourceConfig, selection: Entry) -> Added:
         held = self.held_selections
         if len(held) >= _MOST_HELD_SELECTIONS and not held.holds(entry, selection.holder):
             raise NoRoomError(f"there are already {len(held)} holds on selectors; remove some")
@@ -208,9 +204,9 @@ class Declared:
 
     def _wants(
         self, entry: ResourceConfig, source: Source, holder: str, forwardable: bool = True
-    ) -> list[Want]:
+    ) -> list[ScopeRequest]:
         return [
-            Want(
+            ScopeRequest(
                 scope,
                 source,
                 holder,
@@ -245,7 +241,7 @@ class Declared:
         before, self._file_wants = self._file_wants, Counter(itertools.chain(*wants))
         self._registry.update((self._file_wants - before).elements(), (before - self._file_wants).elements())
         selections = map(self.selection_of, self._file)
-        self.tenants.replace(Source.FILE, (each for each in selections if each.entry.has_members))
+        self.tenants.replace(Source.FILE, (each for each in selections if each.config.has_members))
 
     def _publish_new_meanings(self) -> None:
         renamed = self._meanings.take_changes()
@@ -271,7 +267,7 @@ class Declared:
         entries = (*self._file, *self.held_selections.entries)
         names = {entry.resource for entry in entries}
         # While such an entry has no member, no informer would find its resource missing.
-        lacking = {it.entry.resource for it, members in self.tenants.entries.items() if not members.wants}
+        lacking = {it.config.resource for it, members in self.tenants.entries.items() if not members.wants}
         selecting = {it.resource for it in entries if it.depends_on_being_namespaced} & lacking
         unsettled = self._meanings.unsettled(names.union(self._held_names), missing)
         return unsettled | self._meanings.unconfirmed(selecting)

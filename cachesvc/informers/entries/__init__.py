@@ -1,0 +1,1 @@
+"""Who asked for what to be cached, and in which namespaces."""

@@ -1,1 +1,0 @@
-"""Which informers run, which of them serves each scope, and how watchers move between them."""

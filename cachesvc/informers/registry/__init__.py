@@ -1,0 +1,1 @@
+"""Starts, shares and stops informers, for the scopes that are requested."""
