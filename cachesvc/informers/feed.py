@@ -206,11 +206,11 @@ class MemberFeed:
 
     def fence(self, key: str) -> None:
         """From now on, no informer of the resource shows this object older than the feed has."""
-        informer, resource = self.informer, self.scope.resource
+        own, resource = self.informer, self.scope.resource
         seen: Observation | None = None
         for informer in self.registry.routes.concerned_by(resource):
-            if informer is not informer and informer.scope.selector.spans(key):
-                seen = seen or self._observe(key, informer)
+            if informer is not own and informer.scope.selector.spans(key):
+                seen = seen or self._observe(key, own)
                 if not (isinstance(seen, Present) and seen.version <= informer.version):
                     record(informer, resource, seen, clock.now())
 
