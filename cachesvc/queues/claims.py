@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from cachesvc.kube.paths import Target
 from cachesvc.queues.workqueue import WorkQueue
 
 
@@ -24,8 +25,19 @@ class Outcome(StrEnum):
 
 class Result(NamedTuple):
     outcome: Outcome
+    # With an error it replaces the backoff, and infinity waits for the next trigger.
     requeue_after: float | None = None
     error: str = ""
+
+
+class ClaimedWrite(NamedTuple):
+    """One that was sent under a claim, by its worker or by the sidecar."""
+
+    method: str
+    # None if its path names no resource.
+    target: Target | None
+    # None if no answer came.
+    code: int | None
 
 
 @dataclass(slots=True, eq=False)
@@ -38,10 +50,14 @@ class Claim:
     waited: float
     gone: bool
     writes_in_flight: int = 0
+    # The first few that are over, and the number of all.
+    writes: tuple[ClaimedWrite, ...] = ()
+    write_count: int = 0
     result: Result | None = None  # None while it is open.
 
 
 _CLAIM_BYTES = 450
+_MOST_RECORDED_WRITES = 20
 _EXPIRY = Result(Outcome.EXPIRED, error="the claim expired before its worker was done; see claimTimeout")
 
 
@@ -53,6 +69,8 @@ class Claims:
         # Every id starts with it. It is random, so that no restart or reload can repeat an id.
         self.prefix = secrets.token_hex(8)
         self.writes_in_flight = 0
+        # Told when the last write in flight is over.
+        self.on_writes_over: Callable[[], None] = lambda: None
         self._work = work
         self._now = now
         self._timeout = timeout
@@ -80,10 +98,10 @@ class Claims:
             for claim in list(self._open.values()):
                 self.renew(claim)
 
-    def grant(self, key: str, gone: bool = False) -> Claim:
+    def grant(self, key: str, gone: bool = False, uid: str = "") -> Claim:
         """For a key that has been taken from the work queue."""
         now, claim_id = self._now(), f"{self.prefix}-{next(self._numbers)}"
-        attempt, waited = self._work.attempt(key), self._work.start(key)
+        waited, attempt = self._work.start(key, uid), self._work.attempt(key)
         claim = Claim(claim_id, key, attempt, now, now + self._timeout, waited, gone)
         self._open[claim_id] = claim
         return claim
@@ -119,10 +137,16 @@ class Claims:
         claim.writes_in_flight += 1
         self.writes_in_flight += 1
 
-    def end_write(self, claim: Claim) -> None:
+    def end_write(self, claim: Claim, write: ClaimedWrite | None = None) -> None:
+        """`write` is None if it was not sent after all."""
+        if write:
+            claim.write_count += 1
+            claim.writes = (*claim.writes, write)[:_MOST_RECORDED_WRITES]
         claim.writes_in_flight -= 1
         self.writes_in_flight -= 1
         self._release_if_idle(claim)
+        if not self.writes_in_flight:
+            self.on_writes_over()
 
     def _release_if_idle(self, claim: Claim) -> None:
         if claim.result is None or claim.writes_in_flight:
@@ -131,7 +155,7 @@ class Claims:
             case Outcome.SUCCESS | Outcome.REQUEUE:
                 self._work.succeed(claim.key, claim.result.requeue_after)
             case Outcome.ERROR | Outcome.EXPIRED:
-                self._work.fail(claim.key, claim.result.error)
+                self._work.fail(claim.key, claim.result.error, claim.result.requeue_after)
             case Outcome.UNSENT | Outcome.REVOKED:
                 self._work.put_back(claim.key)
         self._on_release(claim)

@@ -74,6 +74,9 @@ class Deletions:
             elif key in self._metadata:
                 self.bytes -= len(self._metadata.pop(key)) + _ENTRY_BYTES
 
+    def uid_of(self, key: str) -> str:
+        return self._tombstones[key].uid if key in self._tombstones else ""
+
     def last_state(self, key: str) -> bytes:
         if key in self._whole:
             return self._whole[key][0].render()

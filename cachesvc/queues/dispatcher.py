@@ -142,7 +142,8 @@ class Dispatcher:
             return None
         self._earlier.pop(read.key, None)
         read.feed.fence(read.key)
-        return Assignment(self._claims.grant(read.key, gone=found.stored is None), body)
+        uid = found.stored.uid if found.stored else self.triggers.last_uid(read.key)
+        return Assignment(self._claims.grant(read.key, found.stored is None, uid), body)
 
     def _drop(self, key: str) -> None:
         """For a trigger that outlived its object, whose deletion a worker has already finished with."""

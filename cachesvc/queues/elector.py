@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 # Others wait 15 s from when they see a renewal, which leaves 5 s for a write that was sent just in time.
 RENEW_DEADLINE = 10.0
 RETRY_PERIOD = 2.0
-_POLL = 0.05
 # A step makes three requests at most. Each has its own timeout, which a trickle of bytes could put off.
 _LONGEST_STEP = 4 * TIMEOUT
 _TOO_LATE = f"it was not renewed within {RENEW_DEADLINE:g} s"
@@ -65,6 +64,8 @@ class Elector:
         # Also true after a write whose answer was lost.
         self._may_hold = False
         self._problem = ""
+        # That of the last step.
+        self._acted_on, self._is_outdated = (False, False), asyncio.Event()
 
     @property
     def term(self) -> int:
@@ -78,13 +79,21 @@ class Elector:
     async def run(self) -> None:
         """Returns once it has neither members nor the Lease."""
         while not self._is_finished:
-            due, intent = self._now() + RETRY_PERIOD, self._intent()
+            due = self._now() + RETRY_PERIOD
             await self.step()
-            while self._now() < due and self._intent() == intent and not self._is_finished:
-                await asyncio.sleep(_POLL)
+            self._is_outdated.clear()
+            self.reconsider()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(due - self._now()):
+                    await self._is_outdated.wait()
+
+    def reconsider(self) -> None:
+        """Its members or their writes may have changed. What mere time changes waits for the next step."""
+        if self._is_finished or self._intent() != self._acted_on:
+            self._is_outdated.set()
 
     async def step(self) -> None:
-        is_wanted, is_writing = self._intent()
+        is_wanted, is_writing = self._acted_on = self._intent()
         if not self.term:
             self._end_term(_TOO_LATE)
         elif not is_wanted:

@@ -13,7 +13,7 @@ from cachesvc.queues.claims import Claim, Claims, Outcome
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.dispatcher import Assignment, Dispatcher
 from cachesvc.queues.elector import Elector
-from cachesvc.queues.stats import Counts, QueueState, QueueStatus
+from cachesvc.queues.stats import QueueCounts, QueueState, QueueStatus
 from cachesvc.queues.triggers import Triggers
 from cachesvc.queues.workqueue import Failure, WorkQueue
 from cachesvc.upstream.discovery import Discovery
@@ -39,7 +39,7 @@ class Queue:
         self.deletions = Deletions(clock.now)
         self._cache = cache
         self._discovery = discovery
-        self._counts = Counts()
+        self._counts = QueueCounts()
         self._work = WorkQueue(clock.now, config.max_backoff)
         self.claims = Claims(self._work, clock.now, config.claim_timeout, self._on_release)
         self._triggers = Triggers(config, cache, discovery, self.deletions, self._enqueue)
@@ -51,6 +51,8 @@ class Queue:
         self._is_stopped = self._is_catching_up = False
         self._had_workers_at = self._was_able_at = -math.inf
         self._alarm, self._alarm_at = asyncio.Event(), math.inf
+        self._writes_are_over = asyncio.Event()
+        self.claims.on_writes_over = self._writes_are_over.set
 
     @property
     def name(self) -> str:
@@ -109,6 +111,11 @@ class Queue:
     def has_writes_in_flight(self) -> bool:
         return self.claims.writes_in_flight > 0
 
+    async def wait_for_writes(self) -> None:
+        while self.has_writes_in_flight:
+            self._writes_are_over.clear()
+            await self._writes_are_over.wait()
+
     def review(self) -> None:
         """Follows the Lease, whose deadline may have passed with nothing to say so."""
         number = 0 if self._is_stopped else self.elector.term if self.elector else 1
@@ -138,6 +145,8 @@ class Queue:
 
     def try_next(self) -> Assignment | None:
         self._had_workers_at = clock.now()
+        if self.elector and self._term is None:
+            self.elector.reconsider()
         return self._dispatcher.try_assign()
 
     async def next(self, wait: float) -> Assignment | None:
@@ -210,6 +219,9 @@ class Queue:
             log.warning("queue %s: attempt %d on %r failed: %r", self.name, claim.attempt, key, error)
         if claim.gone and key not in self._work:
             self.deletions.discard(key)
+            self._work.failures.pop(key, None)
+        if self.elector and not self.claims:
+            self.elector.reconsider()
         if outcome is not Outcome.SUCCESS:
             self._set_alarm()
         self._dispatcher.wake()
@@ -226,6 +238,8 @@ class Queue:
             counted = size
             if self._is_able:
                 self._was_able_at = now
+            if self.elector:
+                self.elector.reconsider()
             if self._dispatcher.is_held_up and self._is_able:
                 # The blocked keys may be older than the fence, and no other is tried until it ends.
                 self._triggers.own_feeds.look_up_fences()

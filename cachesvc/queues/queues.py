@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import uuid
+from collections.abc import Callable
 
 from cachesvc import clock, metrics
 from cachesvc.config.queues import LeaseName, QueueConfig
@@ -16,20 +17,20 @@ from cachesvc.queues.queue import Queue
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery
 
-_POLL = 0.01
-
 
 class UnclaimedWrites:
     """Counts them. At shutdown each Lease is kept for them, so that the next leader finds them done."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_end: Callable[[], None]) -> None:
         self._in_flight = 0
+        self._on_end = on_end
 
     def __enter__(self) -> None:
         self._in_flight += 1
 
     def __exit__(self, *_: object) -> None:
         self._in_flight -= 1
+        self._on_end()
 
     @property
     def has_writes_in_flight(self) -> bool:
@@ -40,7 +41,7 @@ class Queues:
     def __init__(self, cache: Cache, upstream: Upstream) -> None:
         self.by_name: dict[str, Queue] = {}
         self.is_shutting_down = False
-        self.unclaimed_writes = UnclaimedWrites()
+        self.unclaimed_writes = UnclaimedWrites(self._note_unclaimed_write)
         self._cache = cache
         self._upstream = upstream
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
@@ -48,6 +49,7 @@ class Queues:
         # Stopped, with claimed writes still in flight.
         self._retiring: set[Queue] = set()
         self._electors: dict[LeaseName, Elector] = {}
+        self._elections: set[asyncio.Task[None]] = set()
         self._tasks = asyncio.TaskGroup()
         metrics.REGISTRY.register(QueueCollector(lambda: map(Queue.status, self.by_name.values())))
 
@@ -67,8 +69,8 @@ class Queues:
         for elector in self._electors.values():
             elector.writers.append(self.unclaimed_writes)
         self._replace([])
-        while self._electors:
-            await asyncio.sleep(_POLL)
+        if self._elections:
+            await asyncio.wait(self._elections)
 
     def find_claim(self, claim_id: str) -> tuple[Queue, Claim] | None:
         """None unless it is open."""
@@ -104,6 +106,12 @@ class Queues:
             elector.members.append(queue)
         queue.elector = elector
         queue.review()
+        for each in filter(None, (former, elector)):
+            each.reconsider()
+
+    def _note_unclaimed_write(self) -> None:
+        for elector in self._electors.values() if self.is_shutting_down else ():
+            elector.reconsider()
 
     def _start_all(self) -> None:
         """A queue waits for the writes of a former one of its name, whose keys it may hand out."""
@@ -111,13 +119,14 @@ class Queues:
             self.by_name[name].start()
 
     async def _retire(self, queue: Queue) -> None:
-        await _writes_of(queue)
+        await queue.wait_for_writes()
         self._retiring.remove(queue)
         self._start_all()
 
     async def _let_go(self, elector: Elector, queue: Queue) -> None:
-        await _writes_of(queue)
+        await queue.wait_for_writes()
         elector.writers.remove(queue)
+        elector.reconsider()
 
     def _elector(self, lease: LeaseName) -> Elector:
         name = lease.within(self._upstream.credentials.namespace)
@@ -126,14 +135,10 @@ class Queues:
             self._electors[name] = Elector(
                 client, self._identity, self._cache.catch_up_with_cluster, clock.now
             )
-            self._tasks.create_task(self._elect(name))
+            self._elections.add(election := self._tasks.create_task(self._elect(name)))
+            election.add_done_callback(self._elections.discard)
         return self._electors[name]
 
     async def _elect(self, name: LeaseName) -> None:
         await self._electors[name].run()
         del self._electors[name]
-
-
-async def _writes_of(queue: Queue) -> None:
-    while queue.has_writes_in_flight:
-        await asyncio.sleep(_POLL)

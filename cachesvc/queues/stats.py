@@ -18,7 +18,7 @@ class QueueState(StrEnum):
 
 
 @dataclass
-class Durations:
+class Timings:
     # For each of `BUCKETS`, and then for all that are longer.
     counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
     total: float = 0.0
@@ -29,11 +29,11 @@ class Durations:
 
 
 @dataclass
-class Counts:
+class QueueCounts:
     adds: int = 0
     outcomes: Counter[Outcome] = field(default_factory=Counter)
-    waits: Durations = field(default_factory=Durations)
-    work: Durations = field(default_factory=Durations)
+    waits: Timings = field(default_factory=Timings)
+    work: Timings = field(default_factory=Timings)
 
 
 @dataclass(frozen=True)
@@ -48,4 +48,4 @@ class QueueStatus:
     # True without a Lease too.
     leads: bool
     oldest_claim_age: float
-    counts: Counts
+    counts: QueueCounts

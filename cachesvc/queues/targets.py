@@ -20,12 +20,12 @@ class _Owner(msgspec.Struct, rename="camel"):
     controller: bool | None = None
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
+class _OwnedMetadata(msgspec.Struct, rename="camel"):
     owner_references: list[_Owner] | None = None
 
 
 class _Owned(msgspec.Struct):
-    metadata: _Metadata
+    metadata: _OwnedMetadata
 
 
 _OWNED = msgspec.json.Decoder(_Owned)

@@ -60,6 +60,10 @@ class Triggers:
             return self._deletions.last_state(key)
         return last.render() if (last := self.own_feeds.last_told(key)) else None
 
+    def last_uid(self, key: str) -> str:
+        last = self.own_feeds.last_told(key)
+        return last.stored.uid if last and last.stored else self._deletions.uid_of(key)
+
     def enable(self, enabled: bool) -> None:
         """While disabled it enqueues nothing, and makes up for that by enqueueing everything afterwards."""
         if enabled and not self._is_enabled:

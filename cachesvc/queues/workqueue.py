@@ -4,6 +4,7 @@ A key is in at most one of three places: waiting in a lane, taken, or delayed un
 """
 
 import heapq
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,9 +22,11 @@ _ENTRY_BYTES = 200
 class Failure(NamedTuple):
     attempts: int
     error: str
+    # Of the object that failed.
+    uid: str = ""
 
 
-class _Retry(NamedTuple):
+class _Delayed(NamedTuple):
     at: float
     key: str
     urgent: bool
@@ -33,12 +36,13 @@ class _Retry(NamedTuple):
 class _Taken:
     urgent: bool
     waiting_since: float
+    uid: str = ""
     is_triggered: bool = False
     is_triggered_urgently: bool = False
 
 
 class WorkQueue:
-    """Changes are urgent. The keys of a first load or a resync are routine."""
+    """Changes are urgent. The keys of a first load, a resync or a `requeueAfter` are routine."""
 
     def __init__(self, now: Callable[[], float], max_backoff: float) -> None:
         self.failures: dict[str, Failure] = {}
@@ -48,9 +52,9 @@ class WorkQueue:
         self._lanes: dict[bool, OrderedDict[str, float]] = {True: OrderedDict(), False: OrderedDict()}
         self._urgent_in_a_row = 0
         self._taken: dict[str, _Taken] = {}
-        self._retries: dict[str, _Retry] = {}
+        self._retries: dict[str, _Delayed] = {}
         # A cancelled retry stays here until it reaches the top, or such ones become the majority.
-        self._retry_heap: list[_Retry] = []
+        self._retry_heap: list[_Delayed] = []
         # Triggers for a later time. Unlike retries, nothing cancels them.
         self._scheduled: list[tuple[float, str]] = []
 
@@ -120,10 +124,12 @@ class WorkQueue:
         self._taken[key] = _Taken(urgent, since)
         return key
 
-    def start(self, key: str) -> float:
+    def start(self, key: str, uid: str = "") -> float:
         """Work on a taken key begins, and covers every trigger so far. Returns how long it has waited."""
         taken = self._taken[key]
-        self._taken[key] = _Taken(taken.urgent or taken.is_triggered_urgently, taken.waiting_since)
+        self._taken[key] = _Taken(taken.urgent or taken.is_triggered_urgently, taken.waiting_since, uid)
+        if key in self.failures and self.failures[key].uid != uid:
+            del self.failures[key]
         return self._now() - taken.waiting_since
 
     def attempt(self, key: str) -> int:
@@ -138,24 +144,29 @@ class WorkQueue:
 
     def succeed(self, key: str, requeue_after: float | None = None) -> None:
         self.failures.pop(key, None)
-        self._finish(key, requeue_after)
+        self._finish(key, requeue_after, urgent=False)
 
-    def fail(self, key: str, error: str) -> None:
-        attempts = self.attempt(key)
-        self.failures[key] = Failure(attempts, error[:_KEPT_OF_ERROR])
-        self._finish(key, min(FIRST_BACKOFF * 2 ** min(attempts - 1, _LAST_DOUBLING), self.max_backoff))
+    def fail(self, key: str, error: str, requeue_after: float | None = None) -> None:
+        """`requeue_after` replaces the backoff. If it is infinite, the key waits for its next trigger."""
+        attempts, taken = self.attempt(key), self._taken[key]
+        self.failures[key] = Failure(attempts, error[:_KEPT_OF_ERROR], taken.uid)
+        if requeue_after is None:
+            backoff = min(FIRST_BACKOFF * 2 ** min(attempts - 1, _LAST_DOUBLING), self.max_backoff)
+            self._finish(key, backoff, taken.urgent)
+        else:
+            self._finish(key, requeue_after if requeue_after < math.inf else None, urgent=False)
 
     def clear(self) -> None:
         """Forgets all but the keys that are taken, and the triggers for a later time."""
         self._lanes = {True: OrderedDict(), False: OrderedDict()}
         self.failures, self._retries, self._retry_heap = {}, {}, []
 
-    def _finish(self, key: str, delay: float | None) -> None:
+    def _finish(self, key: str, delay: float | None, urgent: bool) -> None:
         taken = self._taken.pop(key)
         if taken.is_triggered:
-            self.add(key, taken.is_triggered_urgently or (taken.urgent and delay is not None))
+            self.add(key, taken.is_triggered_urgently or urgent)
         elif delay is not None:
-            self._retries[key] = retry = _Retry(self._now() + delay, key, taken.urgent)
+            self._retries[key] = retry = _Delayed(self._now() + delay, key, urgent)
             heapq.heappush(self._retry_heap, retry)
             if len(self._retry_heap) > 2 * len(self._retries) + 64:
                 self._retry_heap = list(self._retries.values())

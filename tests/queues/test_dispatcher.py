@@ -1,11 +1,13 @@
 """Which worker gets which key, and what a key waits for."""
 
 import asyncio
+import math
 
 from cachesvc import clock
 from cachesvc.informers.fences.known_versions import KnownVersion
 from cachesvc.informers.fences.unknown_outcomes import Subject
-from tests.support.replicas import with_world
+from cachesvc.queues.claims import Outcome, Result
+from tests.support.replicas import ERROR, with_world
 
 MANY = [f"a/p{number:02}" for number in range(40)]
 
@@ -125,3 +127,37 @@ async def test_queue_says_so_while_a_slow_list_holds_every_key(world, caplog):
     assert sorted(await replica.keys(7)) == MANY
     assert replica.queue.status().state == "active"
     assert caplog.messages == ["queue q hands out nothing until a list of v1/pods has finished"]
+
+
+@with_world
+async def test_object_that_is_made_again_starts_at_attempt_1(world):
+    replica = await world.replica()
+    await world.tell("ADDED", "a/p", uid="old")
+    replica.done(await replica.next(), ERROR)
+    late = await replica.next()
+    await world.tell("DELETED", "a/p", uid="old")
+    await world.tell("ADDED", "a/p", uid="new")
+    replica.done(late, ERROR)
+    assert (late.claim.attempt, (await replica.next()).claim.attempt) == (2, 1)
+
+
+@with_world
+async def test_requeue_that_comes_due_goes_behind_changes(world):
+    replica = await world.replica()
+    await world.tell("ADDED", "a/requeued")
+    replica.done(await replica.next(), Result(Outcome.REQUEUE, 1))
+    await asyncio.sleep(2)
+    await world.tell("ADDED", "a/changed")
+    assert await replica.keys() == ["a/changed", "a/requeued"]
+
+
+@with_world
+async def test_error_may_name_its_own_delay_or_wait_for_a_trigger(world):
+    replica = await world.replica()
+    await world.tell("ADDED", "a/p")
+    replica.done(await replica.next(), Result(Outcome.ERROR, 30, "not yet"))
+    assert await replica.next(29) is None
+    replica.done(await replica.next(2), Result(Outcome.ERROR, math.inf, "for good"))
+    assert await replica.next(400) is None
+    await world.tell("MODIFIED", "a/p")
+    assert (await replica.next()).claim.attempt == 3

@@ -84,6 +84,6 @@ async def test_resync_spreads_the_keys_over_its_period(world):
 @with_world
 async def test_changes_that_only_a_new_load_shows_are_triggers(world):
     replica = await converged(world, "a/kept", "a/deleted")
-    replica.pods.replica.broadcaster.end_all()
+    replica.pods.contents.broadcaster.end_all()
     replica.hear((replica.pods.scope.resource, "DELETED", "a/deleted", 50, {}))
     assert [(got.key, got.gone) for got in await replica.drain()] == [("a/deleted", True)]

@@ -17,12 +17,12 @@ _DONE_FORMS = 'empty, {}, {"requeueAfter": "30s"} or {"error": "why"}'
 _TRIGGER_FORM = 'like {"namespace": "default", "name": "web"}, and may have "after": "30s"'
 
 
-class _Done(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+class _DoneBody(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     requeue_after: str | None = None
     error: str | None = None
 
 
-class _Trigger(msgspec.Struct, forbid_unknown_fields=True):
+class _TriggerBody(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     namespace: str | None = None
     after: str | None = None
@@ -31,7 +31,7 @@ class _Trigger(msgspec.Struct, forbid_unknown_fields=True):
 def parse_result(body: bytes) -> Result:
     if body.strip() in (b"", b"{}"):
         return _SUCCESS
-    done = _decode(body, _Done, _DONE_FORMS)
+    done = _decode(body, _DoneBody, _DONE_FORMS)
     if done.error is None:
         if done.requeue_after is None:
             return _SUCCESS
@@ -45,7 +45,7 @@ def parse_result(body: bytes) -> Result:
 
 def parse_trigger(body: bytes) -> tuple[str, float]:
     """The key, and the seconds to wait."""
-    trigger = _decode(body, _Trigger, _TRIGGER_FORM)
+    trigger = _decode(body, _TriggerBody, _TRIGGER_FORM)
     if not trigger.name or "/" in trigger.name:
         raise ValueError(f"name must be an object's name, with no slash; the body must be {_TRIGGER_FORM}")
     after = 0.0 if trigger.after is None else duration_in("after", trigger.after)

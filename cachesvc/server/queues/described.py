@@ -15,18 +15,18 @@ from cachesvc.server.queues.bodies import MAX_ERROR
 _Wait = Annotated[str, Query(description="How long to wait for a key, such as 10s. 5m at most.")]
 
 
-class _View(BaseModel):
+class _Described(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
 
 
-class FailingKey(_View):
+class FailingKey(_Described):
     namespace: str
     name: str
     attempts: int
     error: str
 
 
-class QueueView(_View):
+class QueueView(_Described):
     name: str
     state: QueueState
     depth: int = Field(description="Keys that wait for a worker.")
@@ -44,11 +44,11 @@ class QueueView(_View):
         return cls.model_validate(vars(queue.status()) | {"failing": failing})
 
 
-class QueueList(_View):
+class QueueList(_Described):
     items: list[QueueView]
 
 
-class Claim(_View):
+class ClaimView(_Described):
     id: str
     namespace: str = Field(description="Empty for a cluster-scoped object.")
     name: str
@@ -57,7 +57,7 @@ class Claim(_View):
     object: dict[str, Any]
 
 
-class Done(_View):
+class Done(_Described):
     """Empty for success. Otherwise one of the two."""
 
     model_config = ConfigDict(extra="forbid")
@@ -65,7 +65,7 @@ class Done(_View):
     error: str | None = Field(None, max_length=MAX_ERROR, description="Failure: retry with backoff.")
 
 
-class Trigger(_View):
+class Trigger(_Described):
     model_config = ConfigDict(extra="forbid")
     namespace: str = ""
     name: str
@@ -83,7 +83,7 @@ def queue_routes(queues: Queues) -> APIRouter:
         return QueueList(items=list(map(QueueView.of, queues.by_name.values())))
 
     @router.post("/queues/{name}/next", responses={204: {"description": "There was no key in time."}})
-    async def claim_next_key(name: str, wait: _Wait = "30s") -> Claim:
+    async def claim_next_key(name: str, wait: _Wait = "30s") -> ClaimView:
         """Nobody else gets this key until the claim ends."""
         raise elsewhere
 
