@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from cachesvc.kube.depth import at_any_depth
+from cachesvc.kube.managed_fields import UNREADABLE, FieldSet, decode, field_sets, positions_of_items
 
 # The names from an object's root to a field. Lists' items add none.
 FieldPath = tuple[str, ...]
@@ -14,42 +12,34 @@ FieldPath = tuple[str, ...]
 def owned_but_absent(body: bytes) -> frozenset[FieldPath]:
     """The fields that its `managedFields` name and that it lacks. An entry may also just be out of date."""
     try:
-        return at_any_depth(_owned_but_absent, body)
-    except (ValueError, KeyError, TypeError, AttributeError):  # Clients can write `managedFields` too.
+        document = decode(body)
+        entries = field_sets(document)
+        for owned in entries:
+            owned.pop("f:metadata", None)  # No schema prunes it.
+        return frozenset(path for owned in entries for path in _absent(owned, document, ()))
+    except UNREADABLE:
         return frozenset()
 
 
 def would_erase(update: bytes, shown: bytes, stored: bytes) -> bool:
     """True if `update` lacks a field that is stored, and that its writer was not shown."""
     try:
-        documents = [
-            at_any_depth(msgspec.json.decode, each) | {"metadata": {}} for each in (update, shown, stored)
-        ]
-        return _would_erase(*documents)
-    except (ValueError, TypeError, RecursionError):
+        return _would_erase(*(decode(each) | {"metadata": {}} for each in (update, shown, stored)))
+    except UNREADABLE:
         return False
 
 
-def _owned_but_absent(body: bytes) -> frozenset[FieldPath]:
-    document = msgspec.json.decode(body)
-    entries = [entry.get("fieldsV1") or {} for entry in document["metadata"].get("managedFields") or ()]
-    for owned in entries:
-        owned.pop("f:metadata", None)  # No schema prunes it.
-    return frozenset(path for owned in entries for path in _absent(owned, document, ()))
-
-
-def _absent(owned: dict[str, Any], value: Any, path: FieldPath) -> Iterator[FieldPath]:
-    by_key: dict[bytes, Any] = {}
+def _absent(owned: FieldSet, value: Any, path: FieldPath) -> Iterator[FieldPath]:
+    places = None
     for step, below in owned.items():
         kind, name = step[:2], step[2:]
         if kind == "f:" and not (type(value) is dict and name in value):
             yield (*path, name)
         elif kind == "f:" and below:
             yield from _absent(below, value[name], (*path, name))
-        elif kind == "k:" and type(value) is list:
-            key = msgspec.json.decode(name)
-            by_key = by_key or {msgspec.json.encode(list(map(item.get, key))): item for item in value}
-            yield from _absent(below, by_key.get(msgspec.json.encode(list(key.values()))), path)
+        elif kind == "k:" and below and type(value) is list:
+            places = positions_of_items(owned, value) if places is None else places
+            yield from _absent(below, value[places[step]] if step in places else None, path)
 
 
 def _would_erase(update: Any, shown: Any, stored: Any) -> bool:
