@@ -203,7 +203,7 @@ def test_generation_predicate_passes_objects_without_a_generation(sidecar, confi
 
 @pytest.mark.parametrize("query", ["watch=1&cachesvc.predicate=status", "cachesvc.predicate=generation"])
 def test_misused_predicate_is_refused(sidecar, query):
-    answer = sidecar.get(f"/api/v1/configmaps?{query}")
+    answer = sidecar.get(f"/api/v1/configmaps?{query}", {"User-Agent": "watcher"})
     assert (answer.status, answer.outcome) == (400, "parameter")
 
 

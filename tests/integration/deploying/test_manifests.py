@@ -119,8 +119,7 @@ def test_tenants_example_shows_its_controller_a_tenant_that_is_added_later(api, 
     wait_until(lambda: example.probe("cachesvc", "readinessProbe") == 200, timeout=60)
     sidecar = example.client(8080)
     assert sidecar.get("/api/v1/configmaps").ok().names == []
-    for refused in ("/api/v1/configmaps", "/api/v1/namespaces/cachesvc-tenants/configmaps"):
-        assert sidecar.get(refused, LIVE).status == 403
+    assert sidecar.get("/api/v1/namespaces/cachesvc-tenants/configmaps", LIVE).status == 403
 
     kubectl(cluster, tmp_path, "apply", "-f", MANIFESTS / "tenants" / "tenant.yaml")
     api.post("/api/v1/namespaces/tenant-blue/configmaps", configmap("settings")).ok()

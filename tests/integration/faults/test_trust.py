@@ -45,8 +45,8 @@ def test_lag_of_a_busy_resource_counts_as_age_and_a_healthy_one_shows_none(new_c
         case.start()
     with busy(lagging), busy(healthy):
         wait_until(lambda: lagging.informer["lagSeconds"] > 3, timeout=60, interval=0.2)
-        assert [lagging.sidecar.get(lagging.path, RECENT).outcome for _ in range(5)] == ["too-stale"] * 5
         assert int(lagging.cached().headers["Age"]) >= 3
+        assert [lagging.sidecar.get(lagging.path, RECENT).outcome for _ in range(5)] == ["too-stale"] * 5
         assert lagging.metric("lag_seconds") > 3
         assert healthy.informer["lagSeconds"] < 3
         assert healthy.sidecar.get(healthy.path, RECENT).outcome == "hit"
