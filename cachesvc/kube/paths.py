@@ -15,6 +15,8 @@ _HINT_OF_TUNNEL = re.compile("|".join(["%", *_TUNNELS]))
 _SEPARATOR_IN_HIDING = re.compile(r"[%\\;]")
 _LONGEST_REMEMBERED = 512
 _ODD_SEGMENTS = frozenset({"", ".", ".."})
+# The apiserver lists and watches all namespaces for an empty one, which a client's unset variable gives.
+_EMPTY_NAMESPACE = re.compile(r"^(/api(?:s/[^/]+)?/[^/]+(?:/watch)?)/namespaces/(?=/[^/]+/?$)")
 
 # These ask who the caller is, or what it may do. They are POSTs, but store nothing.
 _SELF_REVIEWS = frozenset(
@@ -61,7 +63,7 @@ def _parse_whole(path: str) -> Target | None:
     parts = path.removesuffix("/").split("/")[1:]
     odd = "%" in path or "\ufffd" in path or not _ODD_SEGMENTS.isdisjoint(parts)
     if odd:
-        parts = posixpath.normpath("/" + path.lstrip("/")).split("/")[1:]
+        parts = posixpath.normpath("/" + _EMPTY_NAMESPACE.sub(r"\1", path).lstrip("/")).split("/")[1:]
     if len(parts) > 2 and parts[0] == "api":
         group, version, rest = "", parts[1], parts[2:]
     elif len(parts) > 3 and parts[0] == "apis":

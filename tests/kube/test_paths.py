@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 from cachesvc.kube import paths
 from cachesvc.kube.paths import is_plain_tunnel, opens_tunnel, parse_path
@@ -31,6 +32,11 @@ PATHS = st.builds(
 @given(st.lists(PATHS, min_size=10, max_size=10))
 def test_remembered_collection_changes_no_parse(some):
     assert list(map(parse_path, some)) == list(map(paths._parse_whole, some))
+
+
+@pytest.mark.parametrize("root", ["/api/v1", "/api/v1/watch", "/apis/example.com/v1"])
+def test_collection_in_an_empty_namespace_is_that_of_all_namespaces(root):
+    assert parse_path(f"{root}/namespaces//pods") == structs.replace(parse_path(f"{root}/pods"), odd=True)
 
 
 @given(PATHS)

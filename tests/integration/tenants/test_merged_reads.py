@@ -69,6 +69,7 @@ def test_no_read_of_all_namespaces_is_forwarded(stage, tenancy):
         (covered, {"Impersonate-User": "someone"}, "other-identity", "impersonation"),
         (f"{covered}&fieldSelector=data.x=y", None, "parameter", "indexes"),
         (covered, table | LIVE, "format", "-o json"),
+        (covered.replace("/v1/", "/v1/namespaces//"), None, "parameter", "parameters"),
         (SCALERS.format(1), None, "uncovered-version", "API version"),
     ]:
         response = sidecar.get(path, headers)
