@@ -114,9 +114,9 @@ class Cache:
         """For a namespace that has just entered or left a merged view."""
         return self._views.pauses.refusal_of(Write(method, target, content_type), clock.now())
 
-    async def refusal_of_update(self, read: Read, update: bytes) -> Status | None:
-        """409 for a PUT that would erase a field which a pruned event hid."""
-        return await refusal_of_update(read, update, self._registry)
+    async def refusal_of_update(self, read: Read, update: bytes, is_patch: bool) -> Status | None:
+        """409 for a PUT or PATCH that would erase a field which a pruned event hid."""
+        return await refusal_of_update(read, update, is_patch, self._registry)
 
     def catch_up_with_cluster(self) -> None:
         """From now on, every read shows all that anyone has written so far."""

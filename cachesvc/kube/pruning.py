@@ -44,8 +44,18 @@ def _absent(owned: FieldSet, value: Any, path: FieldPath) -> Iterator[FieldPath]
 
 def _would_erase(update: Any, shown: Any, stored: Any) -> bool:
     if type(update) is type(shown) is type(stored) is list:
-        return any(map(_would_erase, update, shown, stored))
+        return len(shown) == len(stored) and any(
+            _would_erase_item(update, item, whole, shown + stored)
+            for item, whole in zip(shown, stored, strict=True)
+            if item != whole and whole not in update
+        )
     return type(update) is type(shown) is type(stored) is dict and any(
         _would_erase(update.get(name), shown[name], value) if name in shown else name not in update
         for name, value in stored.items()
     )
+
+
+def _would_erase_item(update: list[Any], shown: Any, stored: Any, known: list[Any]) -> bool:
+    """Its writer may have moved it, so if it was edited too, any item that is new may be this one."""
+    successors = [shown] if shown in update else [each for each in update if each not in known]
+    return bool(successors) and all(_would_erase(each, shown, stored) for each in successors)

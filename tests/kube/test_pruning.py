@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cachesvc.kube.overwrites import overwritten, replaces_items
 from cachesvc.kube.pruning import owned_but_absent, would_erase
 
 PORT = 'k:{"port":80,"protocol":"TCP"}'
@@ -58,3 +59,41 @@ def test_any_managed_fields_are_read_and_no_body_erases_its_own_fields(spec, own
 def test_update_erases_only_what_its_writer_never_saw(update, erases):
     shown, stored = {"a": 1, "items": [{"x": 1}]}, {"a": 1, "items": [{"x": 1, "new": 2}]}
     assert would_erase(*map(widget, (update, shown, stored))) == erases
+
+
+A, B, WHOLE_B = {"x": 1}, {"x": 2}, {"x": 2, "new": 2}
+SHOWN, STORED = widget({"items": [A, B]}), widget({"items": [A, WHOLE_B], "hidden": 1})
+
+
+@pytest.mark.parametrize(
+    ("items", "erases"),
+    [
+        ([B], True),
+        ([{"x": 3}], True),
+        ([B, {"x": 4, "new": 4}], True),
+        ([A], False),
+        ([WHOLE_B, A], False),
+        ([{"x": 4}, WHOLE_B | {"x": 3}], False),
+    ],
+)
+def test_hidden_field_is_followed_to_wherever_its_item_moves(items, erases):
+    assert would_erase(widget({"items": items, "hidden": 1}), SHOWN, STORED) == erases
+
+
+@pytest.mark.parametrize(
+    ("patch", "is_checked", "erases"),
+    [
+        ({"spec": {"items": [A, B, {"x": 3}]}}, True, True),
+        ({"spec": {"items": [WHOLE_B]}}, True, False),
+        ({"spec": {"a": 1, "other": [A]}, "metadata": {"managedFields": [{}]}}, False, False),
+        ([{"op": "replace", "path": "/spec/items", "value": [B]}], True, True),
+        ([{"op": "replace", "path": "/spec/items/1", "value": {"x": 3}}], True, True),
+        ([{"op": "add", "path": "/spec/items/1", "value": {"x": 3}}], False, False),
+        ([{"op": "add", "path": "/spec/items/-", "value": {"x": 3}}], False, False),
+        ([7], False, False),
+    ],
+)
+def test_patch_erases_only_within_what_it_replaces_whole(patch, is_checked, erases):
+    patch = json.dumps(patch).encode()
+    assert replaces_items(patch, SHOWN) == is_checked
+    assert would_erase(overwritten(patch, STORED), SHOWN, STORED) == erases

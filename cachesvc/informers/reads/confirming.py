@@ -11,6 +11,7 @@ from cachesvc.kube import Form, MalformedError, Read, Reason, Selector, Status
 from cachesvc.kube.encoding import metadata_of
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.observations import Absent, Present, of_item
+from cachesvc.kube.overwrites import overwritten, replaces_items
 from cachesvc.kube.pruning import would_erase
 from cachesvc.kube.resources import object_key
 from cachesvc.kube.status import not_found, unreachable
@@ -44,18 +45,25 @@ async def confirm(read: Read, informer: Informer, registry: Registry) -> Confirm
     return Confirmed(seen.body if isinstance(seen, Present) else not_found(target.resource, target.name))
 
 
-async def refusal_of_update(read: Read, update: bytes, registry: Registry) -> Status | None:
-    """409 for a PUT that would erase a field which a pruned event hid. `read` is a GET of its object."""
+async def refusal_of_update(read: Read, update: bytes, is_patch: bool, registry: Registry) -> Status | None:
+    """409 for a write that would erase a field which a pruned event hid. `read` is a GET of its object."""
     target, key = read.target, object_key(read.target.namespace, read.target.name)
     if read.bypass is Reason.OTHER_IDENTITY:  # The cache has shown it nothing.
         return None
     for informer in registry.routes.find(target.resource, target.namespace).informers:
         doubt = informer.fences.bodies.doubts.get(key)
         # The apiserver would have sent a watching program the same event, so that costs it no request.
-        if doubt and (doubt.has_sign or not read.is_watched) and _version_in(update) == doubt.stored.version:
+        if not doubt or (read.is_watched and not doubt.has_sign):
+            continue
+        shown, version = doubt.stored.body(), doubt.stored.version
+        if replaces_items(update, shown) if is_patch else _version_in(update) == version:
             answer = await confirm(structs.replace(read, form=Form.FULL), informer, registry)
             stored = answer.result if isinstance(answer, Confirmed) else None
-            if isinstance(stored, bytes) and would_erase(update, doubt.stored.body(), stored):
+            if (
+                isinstance(stored, bytes)
+                and _version_in(stored) == version
+                and would_erase(overwritten(update, stored) if is_patch else update, shown, stored)
+            ):
                 problem = f"{target.name} has fields that were hidden just after an edit of its CRD"
                 return Status(409, f"{problem}; read it again, and apply your changes to that")
     return None

@@ -55,10 +55,14 @@ class Writes:
             return
         content_type = exchange.headers.get(b"content-type", b"")
         refusal = self._cache.refusal_of_write(exchange.method, target, content_type) if target else None
-        if not refusal and exchange.method == "PUT" and target and self._cache.follows(target.resource):
-            refusal = await self._cache.refusal_of_update(
-                self._read_of(exchange, Target(target.resource, target.namespace, target.name)), body
-            )
+        if (
+            not refusal
+            and exchange.method in ("PUT", "PATCH")
+            and target
+            and self._cache.follows(target.resource)
+        ):
+            read = self._read_of(exchange, Target(target.resource, target.namespace, target.name))
+            refusal = await self._cache.refusal_of_update(read, body, is_patch=exchange.method == "PATCH")
         if refusal := refusal or (condition.before_sending() if condition else None):
             await exchange.refuse(refusal, [cache_status.REFUSED])
             return

@@ -113,6 +113,19 @@ def test_update_from_a_pruned_body_with_no_sign_erases_nothing(widgets, is_relis
     assert widgets.api.get(path).json["spec"]["steps"] == steps
 
 
+def test_patch_that_replaces_a_pruned_list_erases_nothing(widgets):
+    sidecar, path = widgets.sidecar, f"{widgets.path}/new"
+    widgets.stream.edit = lambda line: line.replace(b'"name":"kept"', b"")
+    sidecar.catch_up(widgets.path, widgets.create("new", spec={"steps": [{"name": "kept"}]}))
+
+    def add_step():
+        steps = [*sidecar.get(path).ok().json["spec"]["steps"], {"name": "added"}]
+        return sidecar.patch(path, {"spec": {"steps": steps}}).status
+
+    assert [add_step(), add_step()] == [409, 200]
+    assert widgets.api.get(path).json["spec"]["steps"] == [{"name": "kept"}, {"name": "added"}]
+
+
 def test_update_is_checked_only_after_anothers_event_and_for_a_program_with_no_watch(widgets):
     def checks_for_update(agent):
         before, path = len(widgets.seen(lambda seen: seen.from_sidecar)), f"{widgets.path}/old"
