@@ -44,18 +44,19 @@ def _absent(owned: FieldSet, value: Any, path: FieldPath) -> Iterator[FieldPath]
 
 def _would_erase(update: Any, shown: Any, stored: Any) -> bool:
     if type(update) is type(shown) is type(stored) is list:
-        return len(shown) == len(stored) and any(
-            _would_erase_item(update, item, whole, shown + stored)
-            for item, whole in zip(shown, stored, strict=True)
-            if item != whole and whole not in update
-        )
+        return len(shown) == len(stored) and shown != stored and _would_erase_in_list(update, shown, stored)
     return type(update) is type(shown) is type(stored) is dict and any(
         _would_erase(update.get(name), shown[name], value) if name in shown else name not in update
         for name, value in stored.items()
     )
 
 
-def _would_erase_item(update: list[Any], shown: Any, stored: Any, known: list[Any]) -> bool:
-    """Its writer may have moved it, so if it was edited too, any item that is new may be this one."""
-    successors = [shown] if shown in update else [each for each in update if each not in known]
-    return bool(successors) and all(_would_erase(each, shown, stored) for each in successors)
+def _would_erase_in_list(update: list[Any], shown: list[Any], stored: list[Any]) -> bool:
+    """The writer may have moved a pruned item, so if it was edited too, any new item may be that one."""
+    new = [each for each in update if each not in shown and each not in stored]
+    return any(
+        (successors := [item] if item in update else new)
+        and all(_would_erase(each, item, whole) for each in successors)
+        for item, whole in zip(shown, stored, strict=True)
+        if item != whole and whole not in update
+    )
