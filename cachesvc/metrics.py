@@ -70,6 +70,8 @@ class UpstreamCollector(Collector):
     def __init__(self) -> None:
         # By purpose, method and status, which is 0 where no response came.
         self.counts: defaultdict[tuple[str, str, int], int] = defaultdict(int)
+        # By purpose, those that the apiserver's audit log has: sent, whether or not they were answered.
+        self.delivered: defaultdict[str, int] = defaultdict(int)
 
     def collect(self) -> Iterator[Metric]:
         requests = CounterMetricFamily(
@@ -86,6 +88,13 @@ READS = ReadCollector()
 REGISTRY.register(READS)
 UPSTREAM_REQUESTS = UpstreamCollector()
 REGISTRY.register(UPSTREAM_REQUESTS)
+WRITES = Counter(
+    "cachesvc_writes",
+    "Clients' writes: forwarded, skipped as unchanged, or refused by the sidecar.",
+    ["result"],
+    registry=REGISTRY,
+)
+FORWARDED_WRITES, SKIPPED_WRITES, REFUSED_WRITES = map(WRITES.labels, ("forwarded", "skipped", "refused"))
 FENCE_WAITS = Counter(
     "cachesvc_fence_waits",
     "Reads that waited for the cache to show a write, by whether it caught up in time.",

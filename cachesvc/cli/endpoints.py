@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import zlib
 from collections.abc import Coroutine
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,9 +24,14 @@ from cachesvc.upstream.auth.rotation import RotatingCredentials
 
 log = logging.getLogger(__name__)
 
+# Below the NodePorts, and those that systems give to outgoing connections.
+_CLUSTER_PORTS = range(20_000, 30_000)
+
 
 class Endpoints:
-    def __init__(self, config: Config, credentials: RotatingCredentials) -> None:
+    def __init__(
+        self, config: Config, credentials: RotatingCredentials, port_of_cluster: bool = False
+    ) -> None:
         """Blocks until the sockets are bound and the client folder is whole. Raises ConfigError."""
         self._config = config
         self._server = credentials.current.server
@@ -35,7 +41,8 @@ class Endpoints:
             refuse_host_network(os.environ)
         self._users = Users.of(config, in_pod)
         # Bound first, so that a second sidecar on the same ports leaves the first one's files alone.
-        self._plain = bind(config.listen, "listen", self._users.socket_mode)
+        usual = _bind_port_of_cluster(config.listen.host, self._server) if port_of_cluster else None
+        self._plain = usual or bind(config.listen, "listen", self._users.socket_mode)
         self.url = url_of(self._plain)
         self._metrics = bind(config.metrics_listen, "metricsListen") if config.metrics_listen else None
         self._secure = None
@@ -76,6 +83,15 @@ class Endpoints:
         for address in (self._config.listen, self._config.metrics_listen):
             if address and address.socket_path:
                 Path(address.socket_path).unlink(missing_ok=True)
+
+
+def _bind_port_of_cluster(host: str, server: str) -> socket.socket | None:
+    """kubectl and Helm keep discovery on disk by host and port. None if that port is taken."""
+    port = _CLUSTER_PORTS[zlib.crc32(server.encode()) % len(_CLUSTER_PORTS)]
+    try:
+        return bind(Address(host, port), "listen")
+    except ConfigError:
+        return None
 
 
 def _refuse_own_address(server: str, config: Config) -> None:

@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     serve_flags = (flags.config_flags, flags.cluster_flags, flags.log_flags)
     serve = command("serve", "Run the sidecar.", *serve_flags)
     serve.add_argument("--url-file", help=argparse.SUPPRESS)  # Tells `run` which free port was taken.
+    serve.add_argument("--port-of-cluster", action="store_true", help=argparse.SUPPRESS)  # For `run` too.
 
     run = command("run", "Run a command through a sidecar, and say how many reads were hits.", *serve_flags)
     run.usage = "%(prog)s [serve's flags] [--suggest FILE] -- COMMAND [ARGUMENT ...]"

@@ -49,8 +49,8 @@ def ask_summary(url: str, timeout: float = 10) -> dict[str, Any]:
     return ask_json(url, "/cachesvc/v1/summary", timeout=timeout)
 
 
-def ask_suggestion(url: str, timeout: float = 60) -> dict[str, Any]:
-    return ask_json(url, "/cachesvc/v1/suggestion", timeout=timeout)
+def ask_suggestion(url: str, timeout: float = 60, *, one_run: bool = False) -> dict[str, Any]:
+    return ask_json(url, f"/cachesvc/v1/suggestion{'?oneRun=true' * one_run}", timeout=timeout)
 
 
 def ask(url: str, path: str, timeout: float = 10, method: str = "GET") -> tuple[int, str]:

@@ -1,17 +1,18 @@
 """Gathers what `cachesvc status` shows, with a cure for each miss. The result is its `-o json`."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cachesvc.cli.remote import NoAnswerError, ask_json, ask_suggestion, ask_summary
 from cachesvc.kube import Resource
 from cachesvc.kube.reasons import UNCOVERED, Reason
-from cachesvc.kube.request import ABOUT_WATCHED_READS
+from cachesvc.kube.request import ABOUT_UNCHANGED_WRITES, ABOUT_WATCHED_READS
 
 Item = dict[str, Any]
 
 RESULTS = ("hit", "miss", "bypass")
+_REQUEST_COUNTS = ("clientRequests", "upstreamRequests", "upstreamRequestsByPurpose", "unchangedWrites")
 _SUGGESTION_TIMEOUT = 10.0
 
 # What would turn a miss into a hit. No cure may make an answer less true without saying so.
@@ -33,13 +34,14 @@ _ADVICE = {
 def gather(url: str) -> Item:
     names = ("informers", "selectors", "misses", "reads", "queues")
     informers, selectors, misses, recent, queues = (ask_json(url, f"/cachesvc/v1/{name}") for name in names)
-    summary = ask_summary(url)
-    by_resource = {resource_of(each): each for each in summary["byResource"]}
     recent_by_resource = {resource_of(each): each for each in recent["items"]}
     reads = sum(recent[result] for result in RESULTS)
     views = {each["merged"]["id"]: each["merged"] for each in selectors["items"] if each["merged"]}
     is_curable = any(each["reason"] in UNCOVERED for each in [*misses["items"], *misses["byResource"]])
     suggested = _suggested(url) if is_curable else {}
+    # Last, so that it counts the suggestion's requests.
+    summary = ask_summary(url)
+    by_resource = {resource_of(each): each for each in summary["byResource"]}
 
     def lately(item: Item) -> Item:
         """The ratio leaves out live reads, so it can be 100% while most reads are forwarded."""
@@ -52,6 +54,7 @@ def gather(url: str) -> Item:
         return miss | {"cure": advice_for(miss, suggested.get(resource), max(lags, default=0))}
 
     return {
+        **{key: summary[key] for key in _REQUEST_COUNTS},
         "informers": [
             each | {"hitRatio": _hit_ratio(by_resource.get(resource_of(each), Counter()))} | lately(each)
             for each in informers["items"]
@@ -66,6 +69,16 @@ def gather(url: str) -> Item:
         "forwardedWatches": summary["forwardedWatches"],
         "queues": queues["items"],
     }
+
+
+def describe_requests(counts: Mapping[str, Any]) -> Iterator[str]:
+    """`counts` is the report, or /cachesvc/v1/summary."""
+    sent, got = counts["clientRequests"], counts["upstreamRequests"]
+    purposes = ", ".join(f"{count} {name}" for name, count in counts["upstreamRequestsByPurpose"].items())
+    line = f"clients sent {sent} request{'s' * (sent != 1)}, and the apiserver got {got}"
+    yield f"{line} ({purposes})" if purposes else line
+    if unchanged := counts["unchangedWrites"]:
+        yield f"{unchanged} of them changed nothing: {ABOUT_UNCHANGED_WRITES}"
 
 
 def resource_of(item: Mapping[str, Any]) -> Resource:

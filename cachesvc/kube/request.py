@@ -27,6 +27,10 @@ _FOREVER = 2**31
 PlainReads = Literal["cached", "auto", "live"]
 
 # `status`, `suggest` and `run` all say this, since only the user may set the key.
+ABOUT_UNCHANGED_WRITES = (
+    "`unchangedWrites: skip` answers such writes from the cache,"
+    " so admission and the audit log never see them"
+)
 ABOUT_WATCHED_READS = (
     "a program that watches a resource gets its plain GETs and LISTs of it live, since it may be checking"
     " before a step that cannot be undone. `plainReads: cached` on the entry makes them hits. Set it only if"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import ssl
 from collections.abc import Callable, Coroutine, Sequence
@@ -175,9 +176,14 @@ def _message(request: Request, credentials: Credentials) -> Message:
         if credentials.authorization:
             headers.append(("Authorization", credentials.authorization))
         headers += credentials.impersonation
+    count = functools.partial(_count_delivery, request.purpose)
     return Message(
-        request.method, request.target, headers, request.body, "upgrade" in names, _is_quick(request)
+        request.method, request.target, headers, request.body, "upgrade" in names, _is_quick(request), count
     )
+
+
+def _count_delivery(purpose: Purpose, change: int) -> None:
+    metrics.UPSTREAM_REQUESTS.delivered[purpose] += change
 
 
 def _is_quick(request: Request) -> bool:

@@ -34,6 +34,8 @@ _FIRST_PAGE = 50
 _PAGE_GROWTH = 4
 # Shared by all lists. A lone one reads a usual page to its end, and asks for the next before storing it.
 _READ_AHEAD_BYTES = 3 << 20
+# Ending now and then lets load balancers spread watches over apiservers.
+WATCH_SECONDS = (300, 600)
 _WARNING = re.compile(rb'299 - "((?:[^"\\]|\\.)*+)"')
 
 
@@ -202,8 +204,7 @@ class ListWatch:
         start: dict[str, object] = {"resourceVersion": version}
         if version is None:
             start = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
-        # Ending now and then lets load balancers spread watches over apiservers.
-        lifetime = lifetime or random.randint(300, 600)
+        lifetime = lifetime or random.randint(*WATCH_SECONDS)
         due_to_end = clock.now() + lifetime
         target = self._target(
             self.scope.selector, watch="true", allowWatchBookmarks="true", timeoutSeconds=lifetime, **start

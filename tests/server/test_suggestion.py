@@ -16,7 +16,7 @@ from cachesvc.kube.negotiation import METADATA, METADATA_LIST
 from cachesvc.kube.objects import key_field
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats import ReadStats, traffic
-from cachesvc.server.suggest.needs import Facts, MayWatch, name_of
+from cachesvc.server.suggest.needs import Facts, MayWatch, Streams, name_of
 from cachesvc.server.suggest.plan import suggest
 from tests.support.parts import read_of
 
@@ -55,10 +55,11 @@ def parsed(request):
     return read
 
 
-def suggested(*requests, config=None, allowed=lambda question: True, members=None):
+def suggested(*requests, config=None, allowed=lambda question: True, members=None, run=None, streams=True):
     """A request is a URL, then " metadata" for that form; or a method and a URL. Returns the YAML.
 
     After "watched ", it is a read that found no informer, from a program that watches the resource.
+    `run` is the length of the one run that the suggestion is for.
     """
     stats, running = ReadStats(), load(json.dumps(config or {}))
     for request in requests:
@@ -78,13 +79,15 @@ def suggested(*requests, config=None, allowed=lambda question: True, members=Non
     served = {name: next(filter(name.matches, SERVED), "it is not served") for name in names}
     facts = Facts(served, members or {})
     while True:
-        text = suggest(stats.traffic, running, facts).as_yaml()
+        text = suggest(stats.traffic, running, facts, run).as_yaml()
         if not facts.open:
             return text
         while facts.open:
             it = facts.open.pop()
             if isinstance(it, MayWatch):
                 facts.answers[it] = allowed(it)
+            elif isinstance(it, Streams):
+                facts.answers[it] = streams
             else:
                 exists = it.name in LABELS
                 facts.answers[it] = exists and it.selector.matches(object_at(it.selector.namespace, it.name))
@@ -335,3 +338,37 @@ def test_one_resource_cannot_fill_the_record_with_its_names_or_namespaces():
     (usages,) = record.usages.values()
     assert len(usages.keys() - {traffic.OTHER_NAMESPACES}) == traffic.MOST_NAMESPACES
     assert (len(usages["first"].names), usages["first"].has_more_names) == (traffic.MOST_NAMES, True)
+
+
+def comments(text):
+    return " ".join(line.strip("#- ") for line in text.splitlines() if line.startswith("#"))
+
+
+@pytest.mark.parametrize(
+    ("reads", "streams", "seconds", "is_kept"),
+    [(1, True, 1, True), (1, False, 1, False), (2, False, 1, True), (2, True, 86_400, False)],
+)
+def test_one_run_gets_no_informer_that_costs_more_than_it_saves(reads, streams, seconds, is_kept):
+    assert entries(*[PODS] * reads, run=seconds, streams=streams) == [in_a("pods")] * is_kept
+
+
+def test_each_namespace_must_pay_for_its_own_informer_and_404s_save_nothing():
+    absent = "/api/v1/namespaces/b/pods/absent"
+    text = suggested(*[PODS] * 9, *[absent] * 9, run=1)
+    assert yaml.safe_load(text)["resources"] == [in_a("pods")]
+    assert "v1/pods in b: caching it would cost 1 request and save 0" in comments(text)
+    assert "the suggested informers would cost 4 requests and save 9" in comments(text)
+    assert "Nothing pays" not in text
+
+
+def test_suggestion_says_when_nothing_pays():
+    assert "Nothing pays: no informer" in suggested(PODS, run=1, streams=False)
+    text = suggested(f"{PODS}?watch=1", run=86_400)
+    assert yaml.safe_load(text)["resources"] == [in_a("pods")]
+    assert "Nothing pays in a run like this one" in text and "outlives the command" in comments(text)
+
+
+def test_entry_that_confines_a_program_to_its_tenants_need_not_pay():
+    config = {"defaults": {"namespaces": ["a", "b"], "allNamespaces": "merge"}}
+    text = suggested("/api/v1/pods?limit=9", config=config, run=1, streams=False)
+    assert (yaml.safe_load(text)["resources"], comments(text)) == (["v1/pods"], "")

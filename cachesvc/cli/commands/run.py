@@ -68,8 +68,11 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children) 
         return _NOT_FOUND if is_missing else _CANNOT_EXECUTE
     if (status := children.wait_for_command()) is None:
         return _sidecar_ended(children)
+    # The summary comes first, but must count the suggestion's requests too.
+    has_failed, about_suggestion = (False, []) if args.suggest is None else _suggest(url, Path(args.suggest))
     _summarize(url, children.log.hidden)
-    has_failed = args.suggest is not None and not _suggest(url, Path(args.suggest))
+    for line in about_suggestion:
+        _say(line)
     return status or (_OWN_FAILURE if has_failed else 0)
 
 
@@ -78,6 +81,8 @@ def _sidecar_command(args: Namespace, url_file: Path) -> Iterator[str]:
     is_in_this_folder = Path(cachesvc.__file__).parent.parent == Path.cwd()
     yield from (sys.executable, *([] if is_in_this_folder else ["-P"]), "-m", "cachesvc", "serve")
     own = {"listen": args.listen or "127.0.0.1:0", "url_file": url_file}
+    if not args.listen:
+        yield "--port-of-cluster"
     for key, value in (vars(args) | own).items():
         flag = key.replace("_", "-")
         if key in _OWN_ARGUMENTS or value is None:
@@ -130,24 +135,21 @@ def _summarize(url: str, hidden_warnings: int) -> None:
         _say(f"the sidecar logged {hidden_warnings} more warnings; --log-level=warning shows them")
 
 
-def _suggest(url: str, path: Path) -> bool:
-    """False if it failed."""
+def _suggest(url: str, path: Path) -> tuple[bool, list[str]]:
+    """Whether it failed, and what to say."""
     config = ""
     try:
-        suggestion = ask_suggestion(url)
+        suggestion = ask_suggestion(url, one_run=True)
         if not suggestion["items"] and has_content(path):
-            _say(f"left {path} as it is, since no read could be cached")
-            return True
+            return False, [f"left {path} as it is, since no read could be cached"]
         config = suggestion["config"]
         write_suggestion(path, config)
     except (NoAnswerError, ConfigError, OSError) as error:
-        _say(f"{path} was not written: {error}")
         # The command may have run for hours to get it.
         with contextlib.suppress(OSError):
             os.write(2, config.encode())
-        return False
-    _say(f"wrote {path}; use it with --config")
-    return True
+        return True, [f"{path} was not written: {error}"]
+    return False, [*filter(None, [suggestion["verdict"]]), f"wrote {path}; use it with --config"]
 
 
 def _sidecar_ended(children: Children) -> int:

@@ -42,7 +42,7 @@ def run(args: Namespace) -> int:
     if source.path is None and not config.resources and not config.on_demand:
         log.warning("nothing is cached yet: pass --resource or --config, or add informers by the admin API")
     credentials = RotatingCredentials(args.kubeconfig, args.context, os.environ)
-    endpoints = Endpoints(config, credentials)
+    endpoints = Endpoints(config, credentials, args.port_of_cluster)
     if args.url_file:
         Path(args.url_file).write_text(f"{endpoints.url}\n")
     runtime.tune()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cachesvc.cli.logs import printable
 from cachesvc.cli.remote import NoAnswerError
-from cachesvc.cli.status_report import RESULTS, Item, gather, resource_of
+from cachesvc.cli.status_report import RESULTS, Item, describe_requests, gather, resource_of
 
 _RESOURCES_SHOWN = 10
 _FAILING_SHOWN = 3
@@ -26,9 +26,15 @@ def run(args: Namespace) -> int:
     if args.output == "json":
         print(json.dumps(report, indent=2))
     else:
-        sections = (list(each(report)) for each in (_informers, _queues, _totals, _misses))
+        sections = (list(each(report)) for each in (_requests, _informers, _queues, _totals, _misses))
         print(*("\n".join(map(printable, lines)) for lines in sections if lines), sep="\n\n")
     return 0
+
+
+def _requests(report: Item) -> Iterator[str]:
+    totals, *advice = describe_requests(report)
+    yield f"Since the start, {totals}."
+    yield from (f"{line}." for line in advice)
 
 
 def _informers(report: Item) -> Iterator[str]:

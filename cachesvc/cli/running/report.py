@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cachesvc.cli.logs import printable
-from cachesvc.cli.status_report import resource_of
+from cachesvc.cli.status_report import describe_requests, resource_of
 from cachesvc.config.document import MAX_BYTES
 from cachesvc.config.errors import ConfigError
 from cachesvc.kube.request import ABOUT_WATCHED_READS
@@ -19,7 +19,8 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     """`summary` is from /cachesvc/v1/summary."""
     hits, bypasses, writes = summary["hit"], summary["bypass"], summary["writes"]
     misses, watched, asked = summary["items"], summary["watched"], hits + summary["miss"]
-    if not (asked or bypasses or writes):
+    yield from describe_requests(summary)
+    if not summary["clientRequests"]:
         # A queue's worker needs to make none.
         if not summary["queues"]:
             yield "no request arrived; if the command ignores KUBECONFIG, pass --kubeconfig '$(KUBECONFIG)'"
@@ -33,9 +34,9 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         rest = sum(each["count"] for each in misses[_MISSES_SHOWN:])
         yield f"misses: {', '.join(top)}" + (f", and {rest} more" if rest else "")
     if watched:
-        yield f"not counted: {watched} more were forwarded, because {ABOUT_WATCHED_READS}"
+        yield f"not in that ratio: {watched} more were forwarded, because {ABOUT_WATCHED_READS}"
     if others := bypasses - watched:
-        yield f"not counted, since they are always forwarded: {others} such as discovery, Tables and Leases"
+        yield f"always forwarded: {others} such as discovery, Tables and Leases"
     if writes and not summary["allowWrites"]:
         count = "1 write was refused:" if writes == 1 else f"{writes} writes were refused, the first being"
         yield f"{count} {summary['firstWrite']}; pass --allow-writes"

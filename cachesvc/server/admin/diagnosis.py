@@ -7,6 +7,7 @@ from typing import Literal, Self
 from fastapi import APIRouter
 from pydantic import Field
 
+from cachesvc import metrics
 from cachesvc.informers.cache import Cache, Verification
 from cachesvc.kube import Reason, Resource, Verb
 from cachesvc.memory import BUDGET, resident_bytes
@@ -77,6 +78,10 @@ class MemoryView(Body):
 
 
 class SummaryView(ReadCounts):
+    client_requests: int = Field(description="The reads and writes that clients sent for the apiserver.")
+    upstream_requests: int = Field(description="Those that the apiserver got, the sidecar's own included.")
+    upstream_requests_by_purpose: dict[str, int] = Field(description="The largest share first.")
+    unchanged_writes: int = Field(description="Those that `unchangedWrites: skip` would have answered.")
     namespace: str = Field(description="The default one of the sidecar's kubeconfig or service account.")
     watched: int = Field(description="The bypasses whose program watches what they read.")
     writes: int = Field(description="Those that need allowWrites, whether or not they were refused.")
@@ -173,8 +178,13 @@ def diagnosis_routes(cache: Cache, stats: ReadStats, namespace: str) -> APIRoute
             if each.reason.result == "miss":
                 misses[each.resource, each.reason] += count
         total, by_resource = _counted(reads)
+        upstream = +Counter(metrics.UPSTREAM_REQUESTS.delivered)
         return SummaryView.copy_of(
             total,
+            client_requests=reads.total() + stats.writes,
+            upstream_requests=upstream.total(),
+            upstream_requests_by_purpose=dict(upstream.most_common()),
+            unchanged_writes=stats.traffic.unchanged_writes.total(),
             namespace=namespace,
             watched=stats.watched_reads,
             writes=stats.traffic.writes,

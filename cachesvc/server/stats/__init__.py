@@ -22,6 +22,7 @@ _SLICE_SECONDS = 10
 _MAX_RESOURCES = 500
 _OTHER = Resource("other", "other", "other")
 _MAX_REMEMBERED = 2048
+_CURED_BY_AN_INFORMER = UNCOVERED | {Reason.NOT_SYNCED}
 # As floats alone, which compare fastest.
 _BOUNDS = tuple(map(float, metrics.READ_BUCKETS))
 
@@ -48,6 +49,8 @@ class ReadStats:
         self.traffic = Traffic()
         # The bypasses that `plainReads: cached` would make hits.
         self.watched_reads = 0
+        # With those that store nothing, such as access reviews.
+        self.writes = 0
         # Oldest first.
         self.watchers: dict[Watcher, None] = {}
         self._resources = {NO_RESOURCE, _OTHER}
@@ -68,13 +71,22 @@ class ReadStats:
         seconds = now - arrived
         durations.buckets[bisect_left(_BOUNDS, seconds)] += 1
         durations.seconds += seconds
+        usage.cacheable_reads += 1
         if usage.takes_names and target.name not in usage.names:
             self.traffic.note_name(usage, read)
 
     def count_write(self, exchange: Exchange) -> None:
         """For refused ones too."""
+        self.writes += 1
         if not is_self_review(exchange.method, exchange.raw_path):
             self.traffic.note_write(exchange.method, exchange.path)
+
+    def count_unchanged(self, resource: Resource, is_skipped: bool) -> None:
+        """Only for a write that `unchangedWrites: skip` does answer, or would."""
+        if is_skipped:
+            metrics.SKIPPED_WRITES.inc()
+        else:
+            self.traffic.unchanged_writes[resource] += 1
 
     def count_other(
         self,
@@ -104,7 +116,8 @@ class ReadStats:
         self.watched_reads += is_watched and reason is Reason.LIVE
         # An informer would get the same 400, as for a field that cannot be selected by.
         if read and not read.bypass and (is_watched or reason.result == "miss") and code != 400:
-            self.traffic.note(read, exists, is_watched)
+            usage = self.traffic.note(read, exists, is_watched)
+            usage.cacheable_reads += code == 200 and (is_watched or reason in _CURED_BY_AN_INFORMER)
 
     def prime(self, resources: Iterable[Resource]) -> None:
         """Gives a hit ratio both of its terms before the first read of each kind."""

@@ -1,8 +1,10 @@
 """What clients have read and written since the start, in bounded memory. Suggestions are made from it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cachesvc import clock
 from cachesvc.kube import Form, Read, Resource, Selector, Verb
 from cachesvc.kube.paths import Target
 from cachesvc.server.stats.misses import LONGEST_TEXT
@@ -47,6 +49,9 @@ class Usage:
     takes_names: bool = False
     has_more_names: bool = False
     gets_whole_objects: bool = False
+    has_watch: bool = False
+    # Those that an informer answered, or would have. It asks the apiserver about an absent object too.
+    cacheable_reads: int = 0
     # Kept apart: the plain reads of programs that watch the resource. Only `plainReads: cached` serves them.
     watched: "Usage | None" = None
 
@@ -59,6 +64,9 @@ class Traffic:
         # Those that need allowWrites.
         self.writes = 0
         self.first_write = ""
+        # Those that were sent, and that `unchangedWrites: skip` would have answered.
+        self.unchanged_writes: Counter[Resource] = Counter()
+        self.began = clock.now()
         self._room = _MOST_ITEMS
 
     def note(self, read: Read, exists: bool, is_watched: bool = False) -> Usage:
@@ -71,6 +79,7 @@ class Traffic:
             usage.gets_whole_objects |= is_whole
             self.note_name(usage, read)
         else:
+            usage.has_watch |= read.verb is Verb.WATCH
             listing = Listing(read.selector._replace(namespace=""), is_whole)
             self._note_listing(usage, listing if is_short(read) else _without_long_terms(listing))
         return usage

@@ -9,6 +9,7 @@ from cachesvc.kube import Resource, Selector
 from cachesvc.kube.request import PlainReads, strictest
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
+from cachesvc.server.suggest.costs import Balance, Ledger
 from cachesvc.server.suggest.narrowest import SECRETS, Group, Narrowest
 from cachesvc.server.suggest.needs import Facts, Need, entry_holds, namespaces_of, needs_of
 
@@ -28,6 +29,8 @@ class Advice:
     left_out: list[str] = field(default_factory=list)
     # Some reads are forwarded only because their program watches it.
     is_watched: bool = False
+    # For one run: of the entries that are there only to save requests.
+    balance: Balance = field(default_factory=Balance)
 
 
 @dataclass
@@ -38,6 +41,8 @@ class Adviser:
     # The resource's entries and queue sources that stay.
     kept: Sequence[ResourceConfig]
     facts: Facts
+    # Set if the informers would live for only one run, of this length.
+    run_seconds: float | None = None
 
     def advise(self) -> Advice:
         resource, advice = self.info.resource, Advice(self.info.resource)
@@ -51,7 +56,14 @@ class Adviser:
         needs = self._not_held(needs, [self._loaded(entry.keys) for entry in advice.entries])
         narrowest = Narrowest(resource, self.facts)
         narrowest.cover_as_allowed(needs)
-        advice.entries += [self._entry(group, self._place_of(group)) for group in narrowest.groups]
+        groups = narrowest.groups
+        if self.run_seconds is not None:
+            answered = [self.usages, watched] if self._plain_reads == "cached" else [self.usages]
+            ledger = Ledger(resource, answered, self.run_seconds, self.facts)
+            groups, advice.balance = ledger.paying(groups), ledger.kept
+            if ledger.left_out_namespaces:
+                narrowest.left_out[f"caching it {ledger.left_out}"] = ledger.left_out_namespaces
+        advice.entries += [self._entry(group, self._place_of(group)) for group in groups]
         for why, namespaces in narrowest.left_out.items():
             advice.left_out.append(f"{resource}{self._where(namespaces)}: {why}")
         return advice

@@ -27,7 +27,16 @@ class Selects(NamedTuple):
     name: str
 
 
-Question = MayWatch | Selects
+@dataclass(frozen=True)
+class Streams:
+    """Can an informer load by a streaming list? The namespace and name are where it may try."""
+
+    resource: Resource
+    namespace: str
+    name: str
+
+
+Question = MayWatch | Selects | Streams
 
 
 @dataclass
@@ -46,6 +55,10 @@ class Facts:
 
     def selects(self, resource: Resource, selector: Selector, name: str) -> bool:
         return self._ask(Selects(resource, selector, name))
+
+    def streams(self, resource: Resource, namespace: str, name: str) -> bool:
+        # Until the other questions are answered, the sidecar may not be permitted there.
+        return bool(self.open) or self._ask(Streams(resource, namespace, name))
 
     def exists(self, resource: Resource, namespace: str, name: str) -> bool:
         return self.selects(resource, Selector(namespace), name)

@@ -4,15 +4,17 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import yaml
 
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.kube import Resource
-from cachesvc.kube.request import ABOUT_WATCHED_READS
+from cachesvc.kube.request import ABOUT_UNCHANGED_WRITES, ABOUT_WATCHED_READS
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats.traffic import Traffic
+from cachesvc.server.suggest.costs import SHARED_REQUESTS, Balance
 from cachesvc.server.suggest.entries import Advice, Adviser, Entry
 from cachesvc.server.suggest.needs import Facts, name_of
 
@@ -28,6 +30,9 @@ class Suggestion:
     kept: list[Entry] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    unchanged_writes: list[tuple[Resource, int]] = field(default_factory=list)
+    # What the entries would have done for one run.
+    verdict: str = ""
 
     @property
     def entries(self) -> list[Entry]:
@@ -46,12 +51,20 @@ class Suggestion:
             yield f"  - {_name_in(entry) if is_name_alone else one_line(entry.keys)}"
         if watched := [str(each.resource) for each in self.advice if each.is_watched]:
             yield from _comments([f"{', '.join(watched)}: {ABOUT_WATCHED_READS}."], "# ", "# ")
+        if self.unchanged_writes:
+            counts = ", ".join(f"{count} of {resource}" for resource, count in self.unchanged_writes)
+            yield from _comments(
+                [f"Writes that changed nothing: {counts}. {ABOUT_UNCHANGED_WRITES}."], "# ", "# "
+            )
+        if self.verdict:
+            yield from _comments([f"{self.verdict[0].upper()}{self.verdict[1:]}."], "# ", "# ")
         if left_out := [*(line for each in self.advice for line in each.left_out), *self.left_out]:
             yield "# Left out:"
             yield from _comments(left_out, "# - ", "#   ")
 
 
-def suggest(traffic: Traffic, config: Config, facts: Facts) -> Suggestion:
+def suggest(traffic: Traffic, config: Config, facts: Facts, run_seconds: float | None = None) -> Suggestion:
+    """With `run_seconds`, for a sidecar that lives only as long as one run of its clients."""
     suggestion = Suggestion({key: value for key, value in config.document.items() if key != "resources"})
     if traffic.writes:
         suggestion.settings["allowWrites"] = True
@@ -67,9 +80,12 @@ def suggest(traffic: Traffic, config: Config, facts: Facts) -> Suggestion:
         elif resource not in traffic.usages:
             suggestion.left_out.append(f"{resource}: it is configured, but was not read")
     for resource in sorted(traffic.usages):
-        suggestion.advice.append(_advise(resource, traffic, config, kept, facts))
+        suggestion.advice.append(_advise(resource, traffic, config, kept, facts, run_seconds))
     if traffic.is_incomplete:
         suggestion.left_out.append("more resources were read than are remembered")
+    suggestion.unchanged_writes = traffic.unchanged_writes.most_common()
+    if run_seconds is not None:
+        suggestion.verdict = _verdict(suggestion, has_other_informers=bool(kept))
     _make_room(suggestion, config)
     return suggestion
 
@@ -81,7 +97,12 @@ def one_line(value: object) -> str:
 
 
 def _advise(
-    resource: Resource, traffic: Traffic, config: Config, kept: list[ResourceConfig], facts: Facts
+    resource: Resource,
+    traffic: Traffic,
+    config: Config,
+    kept: list[ResourceConfig],
+    facts: Facts,
+    run_seconds: float | None,
 ) -> Advice:
     info = facts.served.get(name_of(resource), "the apiserver's discovery did not say whether it is served")
     if isinstance(info, str):
@@ -92,8 +113,24 @@ def _advise(
         why = f"the apiserver cannot {info.lacking_verbs} it"
     else:
         own = [it.for_resource(info.namespaced) for it in kept if facts.served.get(it.resource) == info]
-        return Adviser(info, traffic.usages[resource], config.defaults, own, facts).advise()
+        return Adviser(info, traffic.usages[resource], config.defaults, own, facts, run_seconds).advise()
     return Advice(resource, left_out=[f"{resource}: {why}"])
+
+
+def _verdict(suggestion: Suggestion, has_other_informers: bool) -> str:
+    """Entries that serve queues or tenants are not there to save requests, and get none."""
+    balance = reduce(Balance.plus, (each.balance for each in suggestion.advice), Balance())
+    if not balance.cost:
+        is_empty = not (suggestion.entries or has_other_informers)
+        return "nothing pays: no informer would save as many requests as it costs" if is_empty else ""
+    if not has_other_informers:
+        balance = balance.plus(Balance(SHARED_REQUESTS))
+    if balance.saved > balance.cost:
+        return f"in a run like this one, the suggested informers {balance}"
+    return (
+        f"nothing pays in a run like this one, where the suggested informers {balance};"
+        " they gain when the sidecar outlives the command"
+    )
 
 
 def _make_room(suggestion: Suggestion, config: Config) -> None:

@@ -2,12 +2,13 @@
 
 import asyncio
 import copy
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
+from cachesvc import clock
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.negotiation import JSON
@@ -15,11 +16,11 @@ from cachesvc.kube.resources import ResourceInfo, parse_resource_name
 from cachesvc.server.admin.views import Body, OfResource, StatusView, resource_fields
 from cachesvc.server.stats import ReadStats
 from cachesvc.server.stats.traffic import Traffic
-from cachesvc.server.suggest.needs import Facts, MayWatch, Question, Selects, name_of
+from cachesvc.server.suggest.needs import Facts, MayWatch, Question, Selects, Streams, by_name, name_of
 from cachesvc.server.suggest.plan import Suggestion, one_line, suggest
 from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.discovery import Discovery
-from cachesvc.upstream.errors import ApiError, UpstreamError
+from cachesvc.upstream.errors import ApiError, SilenceError, UpstreamError
 from cachesvc.upstream.listwatch import ListWatch
 
 _TIMEOUT = 50.0
@@ -28,6 +29,14 @@ _ERRORS: dict[int | str, dict[str, Any]] = {503: {"model": StatusView}}
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _HEADERS = [("Accept", JSON), ("Content-Type", JSON)]
 _AT_ONCE = 8
+_STREAM_TIMEOUT = 10
+
+_OneRun = Annotated[
+    bool,
+    Query(
+        alias="oneRun", description="Leaves out informers that would not pay if they lived only this long."
+    ),
+]
 
 
 class AdviceView(OfResource):
@@ -38,6 +47,7 @@ class AdviceView(OfResource):
 class SuggestionView(Body):
     config: str = Field(description="A whole config file, with comments.")
     items: list[AdviceView]
+    verdict: str = Field(description="With oneRun, what its informers would cost and save.")
 
 
 def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> APIRouter:
@@ -46,11 +56,11 @@ def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> API
     one_at_a_time = asyncio.Lock()
 
     @router.get("/suggestion", responses=_ERRORS)
-    async def suggest_config() -> SuggestionView:
+    async def suggest_config(one_run: _OneRun = False) -> SuggestionView:
         """The narrowest config that makes the reads since the start hit."""
         try:
             async with asyncio.timeout(_TIMEOUT), one_at_a_time:
-                suggestion = await _Inquiry(upstream).suggest(stats.traffic, cache)
+                suggestion = await _Inquiry(upstream).suggest(stats.traffic, cache, one_run)
         except (UpstreamError, MalformedError, TimeoutError) as error:
             cause = str(error) or f"it took more than {_TIMEOUT:.0f} s"
             raise HTTPException(503, f"cannot ask the apiserver what may be cached: {cause}") from None
@@ -62,7 +72,7 @@ def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> API
             )
             for each in suggestion.advice
         ]
-        return SuggestionView(config=suggestion.as_yaml(), items=items)
+        return SuggestionView(config=suggestion.as_yaml(), items=items, verdict=suggestion.verdict)
 
     return router
 
@@ -82,7 +92,8 @@ class _Inquiry:
         self._upstream = upstream
         self._facts = Facts()
 
-    async def suggest(self, traffic: Traffic, cache: Cache) -> Suggestion:
+    async def suggest(self, traffic: Traffic, cache: Cache, one_run: bool) -> Suggestion:
+        run_seconds = clock.now() - traffic.began if one_run else None
         # Reads go on meanwhile, and could raise new questions without end.
         traffic, config, facts = copy.deepcopy(traffic), cache.config, self._facts
         for selector in cache.selectors():
@@ -101,7 +112,7 @@ class _Inquiry:
         if names and not answers:
             await self._upstream.fetch(Purpose.CONFIRM, "/api", JSON)  # Raises the cause.
         while True:
-            suggestion = suggest(traffic, config, facts)
+            suggestion = suggest(traffic, config, facts, run_seconds)
             if not facts.open:
                 return suggestion
             await self._answer_all(facts.open)
@@ -118,8 +129,13 @@ class _Inquiry:
     async def _answer(self, question: Question) -> bool:
         answers = self._facts.answers
         if question not in answers:
-            asking = self._selects(question) if isinstance(question, Selects) else self._may_watch(question)
-            answers[question] = await asking
+            match question:
+                case MayWatch():
+                    answers[question] = await self._may_watch(question)
+                case Selects():
+                    answers[question] = await self._selects(question)
+                case Streams():
+                    answers[question] = await self._streams(question)
         return answers[question]
 
     async def _may_watch(self, question: MayWatch) -> bool:
@@ -159,6 +175,16 @@ class _Inquiry:
                 raise
             return False
         return bool(page.items)
+
+    async def _streams(self, question: Streams) -> bool:
+        """That depends on the apiserver's version, its flags and etcd, so only a trial tells."""
+        selector = by_name(question.name or "-")._replace(namespace=question.namespace)
+        listwatch = ListWatch(self._upstream, Scope(question.resource, selector, metadata_only=True))
+        try:
+            async with listwatch.watch(None, _STREAM_TIMEOUT, _STREAM_TIMEOUT) as events:
+                return await events.next(_STREAM_TIMEOUT) is not None
+        except (ApiError, SilenceError):
+            return False
 
 
 def _can_be_named(resource: Resource) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -30,6 +31,8 @@ class Message(Struct):
     asks_upgrade: bool
     # A healthy apiserver answers it at once, and to ask twice costs little. A list is neither.
     is_quick: bool = False
+    # Gets 1 for each sending, and -1 for one that turns out not to have arrived.
+    count: Callable[[int], None] = lambda _: None
 
     @property
     def may_repeat(self) -> bool:
@@ -58,9 +61,11 @@ class ConnectionPool:
             timers = [reused.loop.call_later(_DOUBT_SECONDS, self._doubt, route, began, response)]
             if message.may_repeat:
                 is_quick = message.is_quick and began > self._slow_until
-                timers.append(reused.loop.call_later(_GIVE_UP_SECONDS, _give_up, reused, response, is_quick))
+                give_up = functools.partial(_give_up, reused, response, message, is_quick)
+                timers.append(reused.loop.call_later(_GIVE_UP_SECONDS, give_up))
             try:
                 reused.write(pieces)
+                message.count(1)
                 await response.wait_for_head(timeout, began)
                 return response
             except UnreachableError as error:
@@ -68,6 +73,7 @@ class ConnectionPool:
                 was_stale = not response.has_begun and not isinstance(error, SilenceError)
                 if not (was_stale and message.may_repeat) or self._is_closed:
                     raise
+                message.count(-1)
             finally:
                 self._doubt(route, began, response)
                 for timer in timers:
@@ -75,6 +81,7 @@ class ConnectionPool:
         connection = await self._dial(route, began + timeout - clock.now())
         response = Response(connection, message.method, message.asks_upgrade, read_ahead)
         connection.write(pieces)
+        message.count(1)
         sent = clock.now()
         await response.wait_for_head(timeout, began)
         if message.is_quick and clock.now() - sent > _DOUBT_SECONDS:
@@ -121,7 +128,9 @@ class ConnectionPool:
             self._idle.pop(route, None)
 
 
-def _give_up(connection: UpstreamConnection, response: Response, is_quick: bool) -> None:
+def _give_up(connection: UpstreamConnection, response: Response, message: Message, is_quick: bool) -> None:
     """Has a read sent again, on a new connection."""
     if not response.has_begun and (is_quick or connection.is_unacknowledged()):
+        if not connection.is_unacknowledged():
+            message.count(1)  # Unlike on a connection that the server has closed, it did arrive.
         connection.close()

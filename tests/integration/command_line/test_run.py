@@ -9,6 +9,7 @@ import sys
 import pytest
 import yaml
 
+from tests.support.audit import Audit
 from tests.support.commands import cachesvc
 from tests.support.identities import Account
 from tests.support.objects import configmap
@@ -41,6 +42,32 @@ def test_command_reads_through_a_sidecar_in_its_own_namespace_and_gets_a_suggest
         "allowWrites": True,
         "resources": [{"resource": "v1/configmaps", "namespaces": [namespace]}],
     }
+
+
+def test_run_counts_what_the_audit_log_does_and_kubectl_keeps_its_discovery(
+    cluster, api, namespace, tmp_path
+):
+    api.post(f"/api/v1/namespaces/{namespace}/configmaps", configmap("a")).ok()
+    account = Account(api, namespace)
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", cluster.url, {"token": account.token})
+    command = [cluster.binaries / "kubectl", "get", "configmaps", "a", "-oname", "-n", namespace]
+
+    def run(*flags):
+        audit = Audit(cluster)
+        done = cachesvc(tmp_path, "run", "--kubeconfig", kubeconfig, *flags, "--", *command)
+        logged = [each for each in audit.requests() if each["user"]["username"] == account.user]
+        assert f"and the apiserver got {len(logged)} (" in done.stderr
+        return {it["requestURI"].partition("?")[0] for it in logged if it["userAgent"].startswith("kubectl")}
+
+    assert "/apis" in run("--suggest", tmp_path / "c.yaml")
+    assert "/apis" not in run("--config", tmp_path / "c.yaml")
+
+
+def test_second_run_on_a_cluster_takes_another_port(cluster, tmp_path):
+    flags = ["run", "--kubeconfig", cluster.kubeconfig, "--"]
+    script = 'echo "$CACHESVC_URL" && "$@" printenv CACHESVC_URL'
+    done = cachesvc(tmp_path, *flags, "sh", "-c", script, "sh", *CACHESVC, *flags)
+    assert len(set(done.stdout.split())) == 2, done.stderr
 
 
 def test_sidecar_is_found_though_its_log_does_not_name_its_address(cluster, tmp_path):

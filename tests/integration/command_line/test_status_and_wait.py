@@ -5,6 +5,7 @@ import yaml
 
 from cachesvc.localcluster.process import free_ports
 from tests.support.commands import cachesvc
+from tests.support.identities import Account
 from tests.support.objects import configmap
 from tests.support.waiting import wait_until
 
@@ -22,6 +23,7 @@ def test_status_shows_informers_and_the_config_line_that_cures_a_miss(
         sidecar.get(path, {"User-Agent": "my-operator/1\x9b2J"})
     table = cachesvc(tmp_path, "status", "--url", sidecar.url).stdout
     assert re.search(rf"v1/configmaps +{namespace} +- +synced +1 +\d+Ki +\d+Ki +\d+s +0s +0 +75.0%", table)
+    assert table.startswith("Since the start, clients sent 6 requests, and the apiserver got ")
     assert f"2  no-informer: LIST {pods} from my-operator/1" in table
     assert "1  not-found: GET" in table and "trust" not in table
     assert all(line.isprintable() for line in table.split("\n"))
@@ -54,6 +56,20 @@ def test_status_and_suggest_name_the_key_for_a_watching_programs_reads(
     text = sidecar.get("/cachesvc/v1/suggestion").ok().json["config"]
     assert (yaml.safe_load(text)["resources"], "\n# v1/configmaps: a program" in text) == ([entry], True)
     assert "leases" not in text
+
+
+def test_status_counts_what_the_audit_log_does(start_sidecar, cluster, api, namespace, audit, tmp_path):
+    account, path = Account(api, namespace), f"/api/v1/namespaces/{namespace}/configmaps"
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", cluster.url, {"token": account.token})
+    entry = {"resource": "v1/configmaps", "namespaces": [namespace]}
+    sidecar = start_sidecar(entry, kubeconfig=kubeconfig, allowWrites=True)
+    for each in (path, path, f"{path}/absent", "/version", "/api/v1/pods"):
+        sidecar.get(each)
+    assert sidecar.post(path, configmap("a")).status == 403
+    report = json.loads(cachesvc(tmp_path, "status", "-o", "json", "--url", sidecar.url).stdout)
+    logged = [each for each in audit.requests() if each["user"]["username"] == account.user]
+    assert (report["clientRequests"], report["upstreamRequests"]) == (6, len(logged))
+    assert report["upstreamRequestsByPurpose"]["forward"] == sum(it["userAgent"] == "tests" for it in logged)
 
 
 def test_wait_says_why_it_gave_up_and_succeeds_once_ready(start_sidecar, group, tmp_path):
