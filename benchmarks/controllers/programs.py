@@ -30,7 +30,7 @@ def build() -> dict[str, Program]:
     progress("Building the controllers (the first build compiles controller-runtime and installs kopf)")
     folder = cache_folder() / "benchmark-controllers"
     folder.mkdir(exist_ok=True)
-    _run(shutil.which("go"), "build", "-buildvcs=false", "-o", folder, "./queue", "./runtime")
+    _run(shutil.which("go"), "build", "-buildvcs=false", "-o", folder, "./queue", "./runtime", "./applying")
     venv = folder / f"kopf-python{sys.version_info.major}.{sys.version_info.minor}"
     python = venv / "bin" / "python"
     if not (python.exists() and (venv / "bin" / "kopf").exists()):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cachesvc.localcluster.binaries import ClusterError, cache_folder
 
-KUBERNETES_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kubectl")
+KUBERNETES_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 ETCD_PROGRAMS = {"etcd": "server", "etcdctl": "etcdctl", "etcdutl": "etcdutl"}
 
 

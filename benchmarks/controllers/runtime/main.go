@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -19,24 +18,26 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"cachesvc/benchmarks/controllers/greeting"
 )
 
 type reconciler struct{ client.Client }
 
 func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	greeting := &Greeting{}
-	if err := r.Get(ctx, request.NamespacedName, greeting); err != nil {
+	parent := &greeting.Greeting{}
+	if err := r.Get(ctx, request.NamespacedName, parent); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	child := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace, Name: request.Name}}
 	_, err := ctrl.CreateOrUpdate(ctx, r.Client, child, func() error {
-		child.Data = map[string]string{"message": greeting.Spec.Message}
-		return ctrl.SetControllerReference(greeting, child, r.Scheme())
+		child.Data = map[string]string{"message": parent.Spec.Message}
+		return ctrl.SetControllerReference(parent, child, r.Scheme())
 	})
-	if err == nil && greeting.Status.ObservedGeneration != greeting.Generation {
-		patch := client.MergeFrom(greeting.DeepCopyObject().(*Greeting))
-		greeting.Status.ObservedGeneration = greeting.Generation
-		err = r.Status().Patch(ctx, greeting, patch)
+	if err == nil && parent.Status.ObservedGeneration != parent.Generation {
+		patch := client.MergeFrom(parent.DeepCopyObject().(*greeting.Greeting))
+		parent.Status.ObservedGeneration = parent.Generation
+		err = r.Status().Patch(ctx, parent, patch)
 	}
 	return ctrl.Result{}, err
 }
@@ -45,9 +46,8 @@ func main() {
 	ctrl.SetLogger(zap.New())
 	workers, err := strconv.Atoi(os.Getenv("WORKERS"))
 	check(err)
-	scheme, version := runtime.NewScheme(), schema.GroupVersion{Group: "example.com", Version: "v1"}
-	scheme.AddKnownTypes(version, &Greeting{}, &GreetingList{})
-	metav1.AddToGroupVersion(scheme, version)
+	scheme := runtime.NewScheme()
+	greeting.AddToScheme(scheme)
 	check(corev1.AddToScheme(scheme))
 
 	config := ctrl.GetConfigOrDie()
@@ -59,7 +59,7 @@ func main() {
 	})
 	check(err)
 	check(ctrl.NewControllerManagedBy(manager).
-		For(&Greeting{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		For(&greeting.Greeting{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Owns(&corev1.ConfigMap{}).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		Complete(reconciler{manager.GetClient()}))

@@ -1,9 +1,18 @@
-package main
+// Package greeting is the parent that the controllers on controller-runtime share.
+package greeting
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
+
+var Version = schema.GroupVersion{Group: "example.com", Version: "v1"}
+
+func AddToScheme(scheme *runtime.Scheme) {
+	scheme.AddKnownTypes(Version, &Greeting{}, &GreetingList{})
+	metav1.AddToGroupVersion(scheme, Version)
+}
 
 // Greeting is the custom resource in examples/crd.yaml.
 type Greeting struct {
