@@ -109,12 +109,19 @@ _METADATA_OPENING = _opening(METADATA_FORMAT.kind, METADATA_FORMAT.api_version)
 
 
 def metadata_of(body: bytes, typed: bool = True) -> bytes:
-    """The object as PartialObjectMetadata, which says so only if `typed`."""
+    return partial_object(raw_metadata(body), typed)
+
+
+def raw_metadata(body: bytes) -> bytes:
     try:
-        metadata = at_any_depth(lambda text: bytes(_METADATA.decode(text).metadata), body, _restore_text)
-        return b'%s"metadata":%s}' % (_METADATA_OPENING if typed else b"{", metadata)
+        return at_any_depth(lambda text: bytes(_METADATA.decode(text).metadata), body, _restore_text)
     except ValueError:
         raise MalformedError("an object has no metadata") from None
+
+
+def partial_object(metadata: bytes, typed: bool) -> bytes:
+    """A PartialObjectMetadata, which says so only if `typed`."""
+    return b"".join((_METADATA_OPENING if typed else b"{", b'"metadata":', metadata, b"}"))
 
 
 def event_line(event_type: bytes, body: bytes) -> bytes:

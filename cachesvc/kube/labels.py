@@ -21,6 +21,10 @@ class Operator(StrEnum):
     LESS = "<"
 
 
+# Looking up an enum's member costs more than all the rest of `accepts`.
+_IN, _NOT_IN, _EXISTS, _ABSENT = Operator.IN, Operator.NOT_IN, Operator.EXISTS, Operator.ABSENT
+
+
 class Requirement(NamedTuple):
     key: str
     operator: Operator
@@ -28,15 +32,13 @@ class Requirement(NamedTuple):
 
     def accepts(self, value: str | None) -> bool:
         """`value` is None for an object without the label."""
-        match self.operator:
-            case Operator.IN:
-                return value in self.values
-            case Operator.NOT_IN:
-                return value not in self.values
-            case Operator.EXISTS:
-                return value is not None
-            case Operator.ABSENT:
-                return value is None
+        operator = self.operator
+        if operator is _IN:
+            return value in self.values
+        if operator is _NOT_IN:
+            return value not in self.values
+        if operator is _EXISTS or operator is _ABSENT:
+            return (value is None) == (operator is _ABSENT)
         if value is None or not _is_int64(value):
             return False
         bound = int(self.values[0])

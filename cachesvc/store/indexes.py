@@ -1,32 +1,33 @@
 """Finds the keys that have a label or field value. Every list of keys is sorted, as lists are."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Generic, TypeVar
 
 from cachesvc.store import sizes
 from cachesvc.store.stored import StoredObject
 
-Entries = Iterable[tuple[str, str]]
+_Value = TypeVar("_Value", str, tuple[str, ...])
+Entries = Iterable[tuple[str, _Value]]
+# Most values belong to one object, whose key needs no list.
+Postings = str | list[str]
 
 _NAME_BYTES = 192
 _LIST_BYTES = 96
 
 
-class Index:
+class Index(Generic[_Value]):
     """Keys by name and value, where a name is a label's key or a field's path."""
 
     def __init__(self) -> None:
         # Each name and value counts once here, for all the objects that share it.
         self.bytes = 0
-        # Most values belong to one object, whose key needs no list.
-        self._postings: dict[str, dict[str, str | list[str]]] = {}
+        self._postings: dict[str, dict[_Value, Postings]] = {}
 
-    def keys_with(self, name: str, value: str) -> Sequence[str]:
-        by_value = self._postings.get(name)
-        keys = by_value.get(value, ()) if by_value else ()
-        return (keys,) if isinstance(keys, str) else keys
+    def by_value(self, name: str) -> Mapping[_Value, Postings]:
+        return self._postings.get(name) or {}
 
-    def add(self, key: str, entries: Entries) -> None:
+    def add(self, key: str, entries: Entries[_Value]) -> None:
         postings, grown = self._postings, 0
         for name, value in entries:
             by_value = postings.get(name)
@@ -49,7 +50,7 @@ class Index:
                 grown += _value_bytes(value)
         self.bytes += grown
 
-    def remove(self, key: str, entries: Entries) -> None:
+    def remove(self, key: str, entries: Entries[_Value]) -> None:
         for name, value in entries:
             by_value = self._postings[name]
             keys = by_value[value]
@@ -67,15 +68,15 @@ class Index:
                 self.bytes -= sizes.POINTER
 
 
-def _value_bytes(value: str) -> int:
-    return sizes.ENTRY + sizes.of_text(value)
+def _value_bytes(value: str | tuple[str, ...]) -> int:
+    return sizes.ENTRY + (sizes.of_text(value) if isinstance(value, str) else sizes.of_tuple(value))
 
 
-def label_entries(stored: StoredObject) -> Entries:
-    return stored.labels.items()
+def keys_of(postings: Postings) -> Sequence[str]:
+    return (postings,) if isinstance(postings, str) else postings
 
 
-def field_entries(stored: StoredObject) -> Entries:
+def field_entries(stored: StoredObject) -> Entries[str]:
     entries = zip(stored.extractor.places, stored.values, strict=True)
     if tuple not in map(type, stored.values):
         return entries  # type: ignore[return-value]

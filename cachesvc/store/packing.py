@@ -30,6 +30,8 @@ _CODEC_BYTES = 500 << 10
 _LARGEST_FOR_OWN_COMPRESSOR = 128 << 10
 # Without a dictionary, only large objects repay a frame.
 _LARGE = 16 << 10
+# Keys and certificates in base64 shrink to three quarters, which does not repay unpacking them for each read.
+_WORTH_UNPACKING = 0.7
 # A new dictionary must shrink objects to this share of their size under the old one.
 _WORTHWHILE = 0.8
 
@@ -137,7 +139,7 @@ class Packer:
             return body, None
         is_huge = len(body) > _LARGEST_FOR_OWN_COMPRESSOR
         blob = (_PLAIN_COMPRESSOR if is_huge else self._compressor).compress(body)
-        if len(blob) > 0.9 * len(body):
+        if len(blob) > _WORTH_UNPACKING * len(body):
             return body, None
         # compress() keeps a buffer as large as its input; the copy is only as large as its output.
         return bytes(memoryview(blob)), _PLAIN_CODEC if is_huge else self._codec

@@ -21,6 +21,11 @@ def of_text(text: str) -> int:
     return _TEXT + (len(text) if text.isascii() else 2 * len(text))
 
 
+def of_tuple(items: tuple[str, ...]) -> int:
+    """Without its strings."""
+    return sys.getsizeof(items) + _ROUNDING
+
+
 def of_table(labels: Mapping[str, str]) -> int:
     """Without its strings."""
     return sys.getsizeof(labels) + _ROUNDING

@@ -1,22 +1,20 @@
 """The current objects of one informer."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from cachesvc.kube import Selector
-from cachesvc.kube.fields import NAME, NAMESPACE, Term
-from cachesvc.kube.labels import Operator, Requirement
+from cachesvc.kube.fields import NAME
 from cachesvc.kube.objects import FieldExtractor
 from cachesvc.kube.resources import object_key
 from cachesvc.store import indexes, sizes
-from cachesvc.store.indexes import Index, field_entries, label_entries
+from cachesvc.store.indexes import Index, Postings, field_entries
 from cachesvc.store.intake import INTERNER
+from cachesvc.store.narrowing import narrow
 from cachesvc.store.packing import Codec, Packer
 from cachesvc.store.stored import StoredObject
 
 _Shared = TypeVar("_Shared")
-_EVERYTHING = Selector()
 
 
 class Store:
@@ -27,8 +25,10 @@ class Store:
         self._label_users: dict[int, int] = {}
         self._codec_users: dict[Codec, int] = {}
         self._keys: list[str] = []
-        self._by_label = Index()
-        self._by_field = Index()
+        self._by_label = Index[str]()
+        self._by_field = Index[str]()
+        # Objects have few different sets of label keys, so these quickly tell which lack a label.
+        self._by_label_keys = Index[tuple[str, ...]]()
         self._extractor = extractor
         # The paths that every object is indexed by.
         self._indexed = frozenset(extractor.places)
@@ -36,7 +36,7 @@ class Store:
     @property
     def bytes(self) -> int:
         """Objects, labels, fields, indexes and dictionaries. What objects share counts once."""
-        return self._object_bytes + self._by_label.bytes + self._by_field.bytes
+        return self._object_bytes + self._by_label.bytes + self._by_label_keys.bytes + self._by_field.bytes
 
     def put(self, new: StoredObject) -> StoredObject | None:
         """Returns the object that it replaces."""
@@ -56,8 +56,9 @@ class Store:
         self._count(new, 1)
         if old is None or old.labels is not new.labels:
             if old:
-                self._by_label.remove(new.key, label_entries(old))
-            self._by_label.add(new.key, label_entries(new))
+                self._unindex_labels(old)
+            self._by_label.add(new.key, new.labels.items())
+            self._by_label_keys.add(new.key, [("", tuple(sorted(new.labels)))])
         if old is None or old.extractor is not new.extractor or old.values is not new.values:
             if old:
                 self._by_field.remove(new.key, field_entries(old))
@@ -69,7 +70,7 @@ class Store:
         if old is not None:
             self._count(old, -1)
             indexes.remove_key(self._keys, key)
-            self._by_label.remove(key, label_entries(old))
+            self._unindex_labels(old)
             self._by_field.remove(key, field_entries(old))
         return old
 
@@ -77,34 +78,23 @@ class Store:
         return self.select(selector)[0]
 
     def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
-        """A snapshot in list order from the narrowest index, and what is left to check on each object."""
-        namespace = selector.namespace
-        lookups: list[tuple[Term | Requirement, list[Sequence[str]]]] = []
+        """A snapshot in list order, and what is left to check on each object."""
         for term in selector.fields:
-            if term.negated:
-                continue
-            if term.path == NAME:
-                return self._named(namespace, term.value), selector
-            if term.path == NAMESPACE:
-                namespace = namespace or term.value
-            elif term.path in self._indexed:
-                lookups.append((term, [self._by_field.keys_with(term.path, term.value)]))
-        for each in selector.labels:
-            if each.operator is Operator.IN:
-                lookups.append((each, [self._by_label.keys_with(each.key, value) for value in each.values]))
-        if len(lookups) > 1:
-            lookups.sort(key=lambda lookup: sum(indexes.count_in(keys, namespace) for keys in lookup[1]))
-        used, postings = lookups[0] if lookups else (None, [self._keys])
-        if len(postings) == 1:
-            keys = indexes.within(postings[0], namespace)
-        else:
-            keys = sorted(chain.from_iterable(indexes.within(each, namespace) for each in postings))
-        objects = list(map(self.objects.__getitem__, keys))
-        if used and len(selector.labels) + len(selector.fields) == 1 and not selector.shard:
-            return objects, _EVERYTHING
-        labels = tuple([each for each in selector.labels if each is not used])
-        terms = tuple([term for term in selector.fields if term is not used])
-        return objects, Selector("", labels, terms, selector.shard)
+            if term.path == NAME and not term.negated:
+                return self._named(selector.namespace, term.value), selector
+        keys, remaining = narrow(self, self._keys, selector)
+        return list(map(self.objects.__getitem__, keys)), remaining
+
+    def by_field(self, path: str) -> Mapping[str, Postings] | None:
+        return self._by_field.by_value(path) if path in self._indexed else None
+
+    def by_label(self, key: str) -> Mapping[str, Postings]:
+        return self._by_label.by_value(key)
+
+    def without_label(self, key: str, most_visits: int) -> list[Postings] | None:
+        if len(groups := self._by_label_keys.by_value("")) > most_visits:
+            return None
+        return [keys for label_keys, keys in groups.items() if key not in label_keys]
 
     def upkeep(self, extractor: FieldExtractor, packer: Packer) -> Iterator[None]:
         """Brings each object to this extractor and packing, in steps between which the store may change."""
@@ -120,6 +110,10 @@ class Store:
                     self._count(stored, 1)
             yield
         self._indexed = frozenset(extractor.places)
+
+    def _unindex_labels(self, old: StoredObject) -> None:
+        self._by_label.remove(old.key, old.labels.items())
+        self._by_label_keys.remove(old.key, [("", tuple(sorted(old.labels)))])
 
     def _reindex(self, stored: StoredObject, extractor: FieldExtractor) -> None:
         values = INTERNER.values(extractor.read(stored.body()).values)

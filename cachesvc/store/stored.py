@@ -4,13 +4,14 @@ import zlib
 from collections.abc import Mapping
 from itertools import zip_longest
 
+from cachesvc.kube.encoding import partial_object, raw_metadata
 from cachesvc.kube.fields import Field, FieldValue
 from cachesvc.kube.objects import FieldExtractor, Head, extractor_of, key_field
 from cachesvc.store import sizes
 from cachesvc.store.packing import Codec, Packed, Packer
 
 # What an object costs beside its body, key, labels and fields: itself, its uid, its version and some headers.
-_OVERHEAD = 400
+_OVERHEAD = 420
 # Each generation of dictionary that objects still use holds some 200 KB.
 _LIVE_GENERATIONS = 4
 
@@ -22,6 +23,7 @@ class StoredObject:
         "_blob",
         "_checksum",
         "_codec",
+        "_metadata_span",
         "extractor",
         "generation",
         "key",
@@ -41,6 +43,8 @@ class StoredObject:
         self.values = head.values
         self._blob, self._codec = packed
         self._checksum: int | None = None
+        # Its start and its end in one number, which takes a quarter of the room of a pair.
+        self._metadata_span = 0
 
     @property
     def codec(self) -> Codec | None:
@@ -69,6 +73,15 @@ class StoredObject:
         """Its JSON as an item of a list."""
         codec = self._codec
         return codec.unpack(self._blob) if codec else self._blob
+
+    def metadata(self, typed: bool = True, body: bytes = b"") -> bytes:
+        """It as PartialObjectMetadata, parsed only the first time. Pass `body()` if it is at hand."""
+        body = body or self.body()
+        if not self._metadata_span:
+            start = body.index(raw := raw_metadata(body))
+            self._metadata_span = start << 32 | start + len(raw)
+        span = self._metadata_span
+        return partial_object(body[span >> 32 : span & 0xFFFFFFFF], typed)
 
     def checksum(self, body: bytes = b"") -> int:
         """Tells apart the bodies that one version can have. Pass `body()` if it is at hand."""

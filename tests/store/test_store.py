@@ -59,8 +59,30 @@ def test_indexed_lookup_looks_at_no_other_object():
         selector(fields=f"{OWNER}=o1"): 5,
         selector(fields="metadata.name=p1"): 1,
         selector("ns2", labels="app=a1"): 0,
+        selector(labels="!app"): 0,
+        selector(labels="tier"): 0,
+        selector(labels="app notin (a1,a2)"): 980,
+        selector(fields="spec.nodeName!=n1"): 980,
+        selector(labels="app in (a1,a2)", fields="spec.nodeName=n1"): 10,
     }
     assert {each: len(store.candidates(each)) for each in lookups} == lookups
+
+
+def test_negated_term_leaves_out_an_object_that_has_the_value_among_others():
+    owners = [["x"], ["x", "y"], ["y", "z"], [], *[["x"]] * 20]
+    pods = [
+        pod_at("a", f"p{n}", 1, ownerReferences=[{"uid": uid} for uid in uids])
+        for n, uids in enumerate(owners)
+    ]
+    found = selected(synced_informer(pods=pods).contents.store, selector(fields=f"{OWNER}!=x"))
+    assert [each["metadata"]["name"] for each in found] == ["p2", "p3"]
+
+
+def test_metadata_is_the_same_each_time_though_another_member_looks_like_it():
+    pod = {"data": {"metadata": {"name": "other"}}} | pod_at("a", "p", 1)
+    stored = synced_informer().admit(encoded(pod))
+    for _ in range(2):
+        assert json.loads(stored.metadata(typed=False)) == {"metadata": pod["metadata"]}
 
 
 @given(st.integers(0, 12))

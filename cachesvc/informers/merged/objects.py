@@ -1,15 +1,16 @@
 """The current objects of a merged view: references to its members' own, in list order. No I/O."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Collection, Mapping
 
 from cachesvc.kube import Selector
-from cachesvc.kube.fields import NAMESPACE, Term
-from cachesvc.kube.labels import Operator, Requirement
+from cachesvc.kube.fields import NAMESPACE, FieldValue
 from cachesvc.store import StoredObject, indexes
+from cachesvc.store.indexes import Postings
+from cachesvc.store.narrowing import narrow
 
 # Clients choose the label keys, so there is a limit. Past it, a list looks at every object.
 _MOST_INDEXES = 32
+_PRESENT, _ABSENT = "present", "absent"
 
 
 class _Index:
@@ -18,22 +19,20 @@ class _Index:
     def __init__(self, is_label: bool, name: str) -> None:
         self._is_label = is_label
         self._name = name
-        self._postings = indexes.Index()
-        self._values: dict[str, str | Sequence[str]] = {}
-
-    def keys_with(self, value: str) -> Sequence[str]:
-        return self._postings.keys_with("", value)
+        self.postings = indexes.Index[str]()
+        self._values: dict[str, FieldValue | None] = {}
 
     def update(self, key: str, stored: StoredObject | None) -> None:
-        new: str | Sequence[str] | None = None
+        if key in self._values:
+            if stored and self._values[key] == self._value_of(stored):
+                return
+            self.postings.remove(key, _entries_of(self._values.pop(key)))
         if stored:
-            new = stored.labels.get(self._name) if self._is_label else stored.field(self._name)
-        if new == self._values.get(key):
-            return
-        self._postings.remove(key, (("", each) for each in _each_of(self._values.pop(key, ()))))
-        if new is not None:
-            self._values[key] = new
-            self._postings.add(key, (("", each) for each in _each_of(new)))
+            value = self._values[key] = self._value_of(stored)
+            self.postings.add(key, _entries_of(value))
+
+    def _value_of(self, stored: StoredObject) -> FieldValue | None:
+        return stored.labels.get(self._name) if self._is_label else stored.field(self._name)
 
 
 class MergedObjects:
@@ -61,21 +60,21 @@ class MergedObjects:
         return old
 
     def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
-        """A snapshot in list order from the narrowest index, and what is left to check on each object."""
-        lookups: list[tuple[Term | Requirement | None, list[Sequence[str]]]] = []
-        for term in selector.fields:
-            if term.path == NAMESPACE and term.value and not term.negated:
-                lookups.append((None, [indexes.within(self._keys, term.value)]))
-            elif not term.negated and (index := self._index(False, term.path)):
-                lookups.append((term, [index.keys_with(term.value)]))
-        for each in selector.labels:
-            if each.operator is Operator.IN and (index := self._index(True, each.key)):
-                lookups.append((each, list(map(index.keys_with, each.values))))
-        used, runs = min(lookups, key=lambda it: sum(map(len, it[1]))) if lookups else (None, [self._keys])
-        objects = list(map(self.by_key.__getitem__, runs[0] if len(runs) == 1 else sorted(chain(*runs))))
-        labels = tuple(each for each in selector.labels if each is not used)
-        fields = tuple(term for term in selector.fields if term is not used)
-        return objects, selector._replace(labels=labels, fields=fields)
+        """A snapshot in list order, and what is left to check on each object."""
+        keys, remaining = narrow(self, self._keys, selector)
+        return list(map(self.by_key.__getitem__, keys)), remaining
+
+    def by_field(self, path: str) -> Mapping[str, Postings] | None:
+        index = None if path == NAMESPACE else self._index(False, path)
+        return index.postings.by_value(_PRESENT) if index else None
+
+    def by_label(self, key: str) -> Mapping[str, Postings] | None:
+        index = self._index(True, key)
+        return index.postings.by_value(_PRESENT) if index else None
+
+    def without_label(self, key: str, most_visits: int) -> Collection[Postings] | None:
+        index = self._index(True, key)
+        return index.postings.by_value(_ABSENT).values() if index else None
 
     def _index(self, is_label: bool, name: str) -> _Index | None:
         if (is_label, name) not in self._indexes and len(self._indexes) < _MOST_INDEXES:
@@ -85,5 +84,7 @@ class MergedObjects:
         return self._indexes.get((is_label, name))
 
 
-def _each_of(value: str | Sequence[str]) -> Sequence[str]:
-    return (value,) if isinstance(value, str) else value
+def _entries_of(value: FieldValue | None) -> list[tuple[str, str]]:
+    if value is None:
+        return [(_ABSENT, "")]
+    return [(_PRESENT, each) for each in ((value,) if isinstance(value, str) else value)]
