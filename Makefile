@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NEWEST_KUBERNETES ?= 1.37.3
-NEWEST_ETCD ?= 3.7.5
+export NEWEST_KUBERNETES ?= 1.37.3
+export NEWEST_ETCD ?= 3.7.5
+export NEWEST_GO ?= 1.26.8
 
 .PHONY: demo test test-newest lint format bench soak interop monitoring lock
 
@@ -13,7 +14,7 @@ test: lint
 	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/monitoring $(ARGS)
 
 test-newest: $(VENV)/.installed
-	assets=$$($(BIN)/python -m tests.support.newest --kubernetes $(NEWEST_KUBERNETES) --etcd $(NEWEST_ETCD)) && \
+	assets=$$($(BIN)/python -m tests.support.newest) && \
 	KUBEBUILDER_ASSETS="$$assets" $(BIN)/pytest -n 3 --dist worksteal tests/integration $(ARGS)
 
 lint: $(VENV)/.installed

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import platform
 import resource
@@ -10,37 +9,45 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 from benchmarks import builds, chart, results
-from benchmarks.arguments import SCALE_FACTOR, SCALE_SECTIONS, SECTIONS, parse_arguments
+from benchmarks.arguments import LOAD, SCALE_FACTOR, SCALE_SECTIONS, SECTIONS, parse_arguments
 from benchmarks.data.dataset import Dataset
 from benchmarks.data.seeding import seeded_cluster
 from benchmarks.jobs import Driver
-from benchmarks.report import BenchmarkError, print_row, print_summary, progress
+from benchmarks.report import BenchmarkError, Row, print_row, print_summary, progress
+from benchmarks.sections import load
 from benchmarks.stage import Stage
 from cachesvc.localcluster.binaries import ClusterError
 
 
+def describe_cluster(binaries: Path) -> str:
+    apiserver, etcd = (
+        subprocess.check_output([binaries / name, "--version"], text=True).split()
+        for name in ("kube-apiserver", "etcd")
+    )
+    return f"kube-apiserver {apiserver[1]}, etcd {etcd[2]}"
+
+
 def describe(stages: list[Stage]) -> str:
     stage = stages[0]
-    apiserver = json.loads(stage.cluster.request("GET", "/version")[1])["gitVersion"]
-    etcd = subprocess.check_output([stage.cluster.binaries / "etcd", "--version"], text=True).split()[2]
     return (
-        f"{' and '.join(f'{s.data.pods:,}' for s in stages)} pods; kube-apiserver {apiserver}, etcd {etcd}, "
+        f"{' and '.join(f'{s.data.pods:,}' for s in stages)} pods; "
+        f"{describe_cluster(stage.cluster.binaries)}, "
         f"Python {platform.python_version()}, {len(os.sched_getaffinity(0))} shared cores. "
         f"Median and range of {stage.rounds} rounds, at {builds.describe_working_tree()}."
     )
 
 
-def measure(stages: list[Stage], options: argparse.Namespace) -> None:
-    caption, sections = describe(stages), []
+def measure(caption: str, runs: Mapping[str, Iterable[Row]], options: argparse.Namespace) -> None:
+    sections = []
     print(caption, flush=True)
-    for name, run in options.sections.items():
+    for name, rows in runs.items():
         progress(f"Measuring {name}")
         sections.append(section := results.Section(caption, []))
-        for row in run(*stages):
+        for row in rows:
             print_row(row)
             section.rows.append(row)
         if options.results:
@@ -52,7 +59,7 @@ def measure(stages: list[Stage], options: argparse.Namespace) -> None:
 
 
 def kept(folder: Path, but: Container[str] = ()) -> list[results.Section]:
-    return results.load(folder, [name for name in (*SECTIONS, *SCALE_SECTIONS) if name not in but])
+    return results.load(folder, [name for name in (*SECTIONS, LOAD, *SCALE_SECTIONS) if name not in but])
 
 
 def report(options: argparse.Namespace) -> None:
@@ -110,7 +117,15 @@ def stage_and_run(options: argparse.Namespace) -> None:
         if options.hold:
             hold(stages)
         else:
-            measure(stages, options)
+            measure(describe(stages), {name: run(*stages) for name, run in options.sections.items()}, options)
+
+
+def run_load(options: argparse.Namespace) -> None:
+    if options.results:
+        make_folder("--results", options.results)
+    binaries = load.binaries_for(options.load)
+    caption = f"{describe_cluster(binaries)}. One run of each, at {builds.describe_working_tree()}."
+    measure(caption, {LOAD: load.run(options.load, binaries)}, options)
 
 
 def main() -> None:
@@ -119,6 +134,8 @@ def main() -> None:
     try:
         if options.report:
             report(options)
+        elif options.load:
+            run_load(options)
         else:
             stage_and_run(options)
     except (BenchmarkError, ClusterError) as error:

@@ -10,6 +10,7 @@ from benchmarks.sections import (
     footprint,
     forwarding,
     informers,
+    load,
     memory,
     queues,
     reads,
@@ -18,6 +19,7 @@ from benchmarks.sections import (
     tenants,
     writes,
 )
+from cachesvc.kube.durations import parse_duration
 
 # Sections that write come last, so that the others see the pods as seeded.
 SECTIONS = {
@@ -34,6 +36,8 @@ SECTIONS = {
     "memory": memory.run,
 }
 SCALE_SECTIONS = {"growth": scale.growth, "crowds": scale.crowds}
+# It has clusters of its own, and runs only when it is named.
+LOAD = "load"
 SCALE_FACTOR = 10
 _PODS = 10_000
 _FEWER_PODS = {"memory": memory.PODS_NEEDED, "tenants": tenants.PODS_NEEDED}
@@ -46,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
         "Exits 1 on a wrong answer or a miss, but not on a missed target.",
     )
     add = parser.add_argument
-    choices = f"{', '.join(SECTIONS)}; with --scale: {', '.join(SCALE_SECTIONS)}"
+    choices = f"{', '.join(SECTIONS)}, {LOAD}; with --scale: {', '.join(SCALE_SECTIONS)}"
     add("--only", action="append", metavar="SECTION", help=f"run just this section (repeatable): {choices}")
     add(
         "--pods",
@@ -69,7 +73,35 @@ def parse_arguments() -> argparse.Namespace:
     add("--report", action="store_true", help="measure nothing: print all that --results has kept")
     add("--chart", type=Path, metavar="FILE", help="draw the results as an SVG, with those that were kept")
     add("--hold", action="store_true", help="measure nothing: keep the seeded cluster up, for profiling")
+    add = parser.add_argument_group(
+        f"with --only {LOAD}, which counts the requests in the audit log"
+    ).add_argument
+    add(
+        "--program",
+        action="append",
+        choices=load.SUBJECTS,
+        metavar="NAME",
+        help=f"measure just this (repeatable): {', '.join(load.SUBJECTS)}",
+    )
+    add(
+        "--idle",
+        default="10m",
+        metavar="DURATION",
+        help="how long the controllers idle (default: %(default)s)",
+    )
+    add(
+        "--parents",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="of the applying operator (default: %(default)s)",
+    )
     options = parser.parse_args()
+    if sys.platform != "linux":
+        parser.error("memory and CPU time are read in ways that only Linux offers")
+    options.load = _load_plan(parser, options)
+    if options.load:
+        return options
     sections = SCALE_SECTIONS if options.scale else SECTIONS
     if unknown := set(options.only or ()) - set(sections):
         name = min(unknown)
@@ -90,7 +122,26 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--report needs --results")
     if options.report and options.only:
         parser.error("--report prints every section that was kept, so it takes no --only")
-    if sys.platform != "linux":
-        parser.error("memory and CPU time are read in ways that only Linux offers")
     options.sections = {name: run for name, run in sections.items() if name in (options.only or sections)}
     return options
+
+
+def _load_plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> load.Plan | None:
+    def given(*names: str) -> list[str]:
+        return [name for name in names if getattr(options, name) != parser.get_default(name)]
+
+    if LOAD not in (options.only or ()):
+        for name in given("program", "idle", "parents"):
+            parser.error(f"--{name} needs --only {LOAD}")
+        return None
+    if set(options.only) != {LOAD}:
+        parser.error(f"the section {LOAD} has clusters of its own, so it runs alone")
+    for name in given("pods", "rounds", "scale", "against", "data", "report", "chart", "hold"):
+        parser.error(f"the section {LOAD} takes no --{name}")
+    if options.parents < 1:
+        parser.error("--parents takes 1 or more")
+    try:
+        idle_seconds = parse_duration(options.idle)
+    except ValueError as error:
+        parser.error(f"--idle: {error}")
+    return load.Plan(list(dict.fromkeys(options.program or load.SUBJECTS)), idle_seconds, options.parents)

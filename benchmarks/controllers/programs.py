@@ -1,5 +1,6 @@
 """Builds the controllers, and says how each is started."""
 
+import functools
 import shutil
 import subprocess
 import sys
@@ -27,23 +28,39 @@ class Program:
 
 
 def build() -> dict[str, Program]:
-    progress("Building the controllers (the first build compiles controller-runtime and installs kopf)")
-    folder = cache_folder() / "benchmark-controllers"
-    folder.mkdir(exist_ok=True)
-    _run(shutil.which("go"), "build", "-buildvcs=false", "-o", folder, "./queue", "./runtime", "./applying")
-    venv = folder / f"kopf-python{sys.version_info.major}.{sys.version_info.minor}"
+    return {
+        GO_QUEUE: Program((in_go("queue"),), on_queue=True),
+        RUNTIME: Program((in_go("runtime"),)),
+        PYTHON_QUEUE: Program((sys.executable, "-S", "-m", "benchmarks.controllers.on_queue"), on_queue=True),
+        KOPF: on_kopf(),
+    }
+
+
+@functools.cache
+def in_go(name: str) -> Path:
+    progress(f"Building the controller {name} (the first build may compile controller-runtime)")
+    if not (go := shutil.which("go")):
+        raise BenchmarkError("Building the controllers needs Go, and PATH has no go.")
+    program = _folder() / name
+    _run(go, "build", "-buildvcs=false", "-o", program, f"./{name}")
+    return program
+
+
+@functools.cache
+def on_kopf() -> Program:
+    progress("Installing kopf")
+    venv = _folder() / f"kopf-python{sys.version_info.major}.{sys.version_info.minor}"
     python = venv / "bin" / "python"
     if not (python.exists() and (venv / "bin" / "kopf").exists()):
         _run(sys.executable, "-m", "venv", "--clear", venv)
     requirements = EXAMPLES / "kopf" / "requirements.txt"
     _run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r", requirements)
-    kopf = (python, "-m", "kopf", "run", "--standalone", "--quiet", _HERE / "on_kopf.py")
-    return {
-        GO_QUEUE: Program((folder / "queue",), on_queue=True),
-        RUNTIME: Program((folder / "runtime",)),
-        PYTHON_QUEUE: Program((sys.executable, "-S", "-m", "benchmarks.controllers.on_queue"), on_queue=True),
-        KOPF: Program(kopf, namespace_flag="--namespace"),
-    }
+    command = (python, "-m", "kopf", "run", "--standalone", "--quiet", _HERE / "on_kopf.py")
+    return Program(command, namespace_flag="--namespace")
+
+
+def _folder() -> Path:
+    return cache_folder() / "benchmark-controllers"
 
 
 def _run(*command: str | Path) -> None:

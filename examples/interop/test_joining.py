@@ -14,6 +14,7 @@ from examples.interop.controllers import EXAMPLES, named
 from examples.interop.greetings import TIMEOUT, Greetings
 from examples.interop.pod import Pod
 from examples.interop.relay import Relay
+from examples.interop.third_party import ingresses, publish_ingress, traefik_flags
 from tests.support.client import Client
 from tests.support.sidecar import CACHESVC
 from tests.support.waiting import wait_until
@@ -127,19 +128,6 @@ def test_traefik_gives_each_tenants_ingress_its_address(api, tenancy, start_pod,
     (port,) = free_ports(1)
     web = Client(f"http://127.0.0.1:{port}")
 
-    def ingresses(namespace):
-        return f"/apis/networking.k8s.io/v1/namespaces/{namespace}/ingresses"
-
-    def publish(namespace, name):
-        service = {"metadata": {"name": name}, "spec": {"clusterIP": "None", "ports": [{"port": 80}]}}
-        api.post(f"/api/v1/namespaces/{namespace}/services", service).ok()
-        backend = {"service": {"name": name, "port": {"number": 80}}}
-        rule = {
-            "host": f"{name}.test",
-            "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]},
-        }
-        api.post(ingresses(namespace), {"metadata": {"name": name}, "spec": {"rules": [rule]}}).ok()
-
     def addresses(namespace, name):
         return api.get(f"{ingresses(namespace)}/{name}").ok().json["status"]["loadBalancer"].get("ingress")
 
@@ -149,14 +137,9 @@ def test_traefik_gives_each_tenants_ingress_its_address(api, tenancy, start_pod,
             it["rule"].split('"' if '"' in it["rule"] else "`")[1] for it in routers if ".test" in it["rule"]
         )
 
-    publish(steady, "first")
-    publish(late, "second")
-    flags = ["--global.checkNewVersion=false", "--global.sendAnonymousUsage=false", "--api.insecure"]
-    flags.append(f"--entryPoints.traefik.address=127.0.0.1:{port}")
-    flags.append(f"--entryPoints.web.address=127.0.0.1:{free_ports(1)[0]}")
-    provider = ("disableClusterScopeResources", "allowEmptyServices", "ingressEndpoint.hostname=edge.test")
-    flags += [f"--providers.kubernetesIngress.{each}" for each in provider]
-    pod.controller = Process([traefik, *flags], tmp_path / "controller.log", pod.env)
+    publish_ingress(api, steady, "first")
+    publish_ingress(api, late, "second")
+    pod.controller = Process([traefik, *traefik_flags(port)], tmp_path / "controller.log", pod.env)
     address = [{"hostname": "edge.test"}]
     wait_until(lambda: addresses(steady, "first") == address, TIMEOUT)
 
@@ -166,7 +149,7 @@ def test_traefik_gives_each_tenants_ingress_its_address(api, tenancy, start_pod,
 
     tenancy.leave(late)
     wait_until(lambda: routed() == ["first.test"])
-    publish(late, "third")
+    publish_ingress(api, late, "third")
     tenancy.join(late)
     wait_until(lambda: addresses(late, "third") == address)
     wait_until(lambda: routed() == ["first.test", "second.test", "third.test"])

@@ -1,7 +1,6 @@
 """Programs that know nothing of cachesvc: one run to get a suggestion, and one with it, unedited."""
 
 import contextlib
-import json
 import re
 import shutil
 import subprocess
@@ -9,8 +8,9 @@ import subprocess
 import pytest
 import yaml
 
+from examples.interop.third_party import write_chart
 from tests.support.commands import cachesvc
-from tests.support.objects import configmap, pod
+from tests.support.objects import pod
 from tests.support.sidecar import CACHESVC, isolated_env
 from tests.support.waiting import wait_until
 
@@ -64,14 +64,6 @@ def test_kube_scheduler_hits_with_its_suggestion(cluster, api, node, namespace, 
     print(config.read_text())
     assert "leases" not in str(yaml.safe_load(config.read_text()))
     assert schedule("second", "--config", config) >= 0.95
-
-
-def write_chart(folder):
-    """Helm's own starter chart, and a ConfigMap that each upgrade changes."""
-    subprocess.run(["helm", "create", folder], env=isolated_env(folder.parent), check=True)
-    settings = configmap("{{ .Release.Name }}", data={"revision": "{{ .Release.Revision }}"})
-    (folder / "templates" / "settings.yaml").write_text(json.dumps(settings))
-    return folder
 
 
 @pytest.mark.skipif(not shutil.which("helm"), reason="needs helm")

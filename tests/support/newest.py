@@ -1,6 +1,5 @@
 """Builds Kubernetes and etcd from Go modules, for releases that conda-forge lacks. Prints their folder."""
 
-import argparse
 import fcntl
 import json
 import os
@@ -17,8 +16,9 @@ KUBERNETES_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-schedu
 ETCD_PROGRAMS = {"etcd": "server", "etcdctl": "etcdctl", "etcdutl": "etcdutl"}
 
 
-def find_or_build(kubernetes, etcd):
+def find_or_build():
     """A folder for KUBEBUILDER_ASSETS. It appears whole or not at all, so an interrupted build is redone."""
+    kubernetes, etcd, _ = map(_pinned, ("KUBERNETES", "ETCD", "GO"))
     folder = cache_folder() / f"kubernetes-{kubernetes}-etcd-{etcd}"
     if folder.exists():
         return folder
@@ -80,7 +80,7 @@ def _compile(module, package, program, *stamps):
 
 
 def _go(module, *args):
-    env = os.environ | {"CGO_ENABLED": "0", "GOWORK": "off"}
+    env = os.environ | {"CGO_ENABLED": "0", "GOWORK": "off", "GOTOOLCHAIN": f"go{_pinned('GO')}"}
     done = subprocess.run(["go", *args], cwd=module, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
         ending = "\n".join(done.stderr.splitlines()[-15:])
@@ -88,19 +88,16 @@ def _go(module, *args):
     return done.stdout
 
 
-def _release(text):
+def _pinned(name):
+    text = os.environ.get(f"NEWEST_{name}", "")
     if not re.fullmatch(r"v?\d+\.\d+\.\d+(-[a-z]+\.\d+)?", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a release such as 1.37.3 or 1.38.0-rc.0")
+        raise ClusterError(f"NEWEST_{name}={text} is not a release such as 1.37.3. The Makefile sets it.")
     return text.removeprefix("v")
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.support.newest", description=__doc__)
-    parser.add_argument("--kubernetes", type=_release, required=True)
-    parser.add_argument("--etcd", type=_release, required=True)
-    args = parser.parse_args()
     try:
-        print(find_or_build(args.kubernetes, args.etcd))
+        print(find_or_build())
     except (ClusterError, OSError) as error:
         sys.exit(str(error))
 
