@@ -8,18 +8,16 @@ from collections.abc import Coroutine
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from starlette.types import ASGIApp
-
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.pod import refuse_host_network
 from cachesvc.config.schema import Address, Config, is_loopback
 from cachesvc.incluster.certificate import load_or_issue
 from cachesvc.incluster.client_folder import ClientFolder
 from cachesvc.incluster.files import private_folder
-from cachesvc.server.app import App
-from cachesvc.server.http.listener import Listener
+from cachesvc.server.http.admission import Users
+from cachesvc.server.http.connection import Handler
+from cachesvc.server.http.listener import HttpListener
 from cachesvc.server.http.sockets import bind, url_of
-from cachesvc.server.http.users import Users
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 
 log = logging.getLogger(__name__)
@@ -57,12 +55,12 @@ class Endpoints:
                     config.client_dir, folder, authority, credentials, is_shared=is_shared
                 )
 
-    def listeners(self, app: App, probes: ASGIApp) -> dict[Listener, socket.socket]:
-        listeners = {Listener(app, exposed=False, responder=app.hits, users=self._users): self._plain}
+    def listeners(self, handle: Handler, probes: Handler) -> dict[HttpListener, socket.socket]:
+        listeners = {HttpListener(handle, users=self._users): self._plain}
         if self._secure:
-            listeners[Listener(app, exposed=False, tls=self._tls, responder=app.hits)] = self._secure
+            listeners[HttpListener(handle, tls=self._tls)] = self._secure
         if self._metrics:
-            listeners[Listener(probes, exposed=True)] = self._metrics
+            listeners[HttpListener(probes, exposed=True)] = self._metrics
         return listeners
 
     def chores(self) -> list[Coroutine[None, None, None]]:

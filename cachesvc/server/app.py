@@ -1,159 +1,174 @@
-"""The ASGI callable. Kubernetes paths never pass through FastAPI, whose router would triple their cost."""
+"""The one path of every request: its guards, its route, and the answer to a read."""
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from msgspec import Struct
 
 from cachesvc.informers.answers import Answer, Confirmed, Forward, ListHit, ObjectHit, Pending, Reject
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Reason
+from cachesvc.kube.negotiation import Accept, parse_accept
 from cachesvc.kube.paths import Target, is_plain_tunnel, parse_path
-from cachesvc.kube.request import Read, Verb, parse_cache_control
+from cachesvc.kube.request import WATCH, Freshness, Read, parse_cache_control, parse_read
 from cachesvc.kube.status import Status, not_cached
 from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
-from cachesvc.server.cached.reads import answer_list, object_reply, stream_list
-from cachesvc.server.hits import Begun, Client, Hits
-from cachesvc.server.http import prefixes
-from cachesvc.server.http.exchange import BEGUN, DisconnectedError, Exchange
-from cachesvc.server.programs import program_of
+from cachesvc.server.cached.reads import list_reply, object_reply
+from cachesvc.server.http.admission import PROBES
+from cachesvc.server.http.connection import Handler
+from cachesvc.server.http.messages import JSON_FIELDS, Later, Reply, fields_of, json_body
+from cachesvc.server.http.request import CLAIM_HEADER, ClientRequest
+from cachesvc.server.programs import Programs, program_of
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.tunnels import Tunnels
 from cachesvc.server.proxy.writes import Writes
-from cachesvc.server.queues import claimed
+from cachesvc.server.queues.claimed import ClaimedWrites
 from cachesvc.server.queues.workers import Workers
 from cachesvc.server.stats import ReadStats
 from cachesvc.server.watches import Watches
 from cachesvc.upstream.client import Upstream
 
-# Paths below these, such as /livez/ping, are the apiserver's.
-_OWN_PATHS = frozenset({"/metrics", "/livez", "/healthz", "/readyz", "/cachesvc"})
 _READS = ("GET", "HEAD", "OPTIONS")
+# A token that expires, or stops being the sidecar's own, is noticed this soon.
+_TRUST_SECONDS = 1.0
+
+
+class _Client(Struct):
+    """What a request's headers ask for, once they have passed the guards."""
+
+    accept: Accept
+    freshness: Freshness
+    as_caller: bool
+    own_identity: bool
+    # None if its reads opt in to the cache, as those under a claim do.
+    program: bytes | None
+    trusted_until: float
 
 
 class App:
     def __init__(
-        self, cache: Cache, upstream: Upstream, stats: ReadStats, queues: Queues, own_routes: ASGIApp
+        self,
+        cache: Cache,
+        upstream: Upstream,
+        stats: ReadStats,
+        queues: Queues,
+        probes: Handler,
+        admin: Handler,
     ) -> None:
         self._cache = cache
         self._credentials = upstream.credentials
         self._stats = stats
-        self._own_routes = own_routes
+        self._probes = probes
+        self._admin = admin
+        self._programs = Programs()
         self._forwarder = Forwarder(upstream, cache, stats)
-        self._writes = claimed.ClaimedWrites(Writes(upstream, cache, self._parse_read), queues)
+        self._writes = Writes(upstream, cache, self._read_of)
+        self._claimed = ClaimedWrites(self._writes, queues)
         self._workers = Workers(queues)
         self._tunnels = Tunnels(upstream, stats)
-        self.hits = Hits(cache, upstream.credentials, stats)
-        self.watches = Watches(cache, self._forwarder, stats)
+        self.watches = Watches(cache, self._forwarder, stats, self._programs)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["raw_path"].startswith(prefixes.CLAIMED):
-            scope = claimed.with_prefix_as_header(scope)
-        exchange = Exchange(scope, receive, send)
-        authorization = guards.authorization_of(exchange)
-        if refusal := guards.check_access(
-            exchange.headers, authorization, self._cache.config, exchange.is_tls
-        ):
-            await exchange.refuse(refusal, [cache_status.REFUSED])
-            return
-        if authorization:
-            exchange.as_caller = not self._credentials.is_own(authorization)
-        target = parse_path(exchange.path)
-        read = self._parse_read(exchange, target) if target and exchange.method == "GET" else None
-        answer, begun = None, scope.pop(BEGUN, None)
-        # The shortcut remembers for a second whose token a request bears, so it may have read it otherwise.
-        if isinstance(begun, Begun) and begun.read == read:
-            answer = begun.answer
-            if isinstance(answer, ListHit):
-                self._stats.count_hit(exchange.arrived, begun.read, answer.origin)
-                await stream_list(exchange, begun.read, answer)
-                return
-        elif read and (read.verb is not Verb.WATCH or read.target.subresource) and not exchange.is_websocket:
-            answer = self._cache.resolve(read, exchange.arrived)
-            if isinstance(answer, ObjectHit | ListHit):
-                await self._answer(exchange, read, answer)
-                return
-        try:
-            await self._dispatch(exchange, target, read, answer)
-        except DisconnectedError:
-            return
-
-    async def _dispatch(
-        self, exchange: Exchange, target: Target | None, read: Read | None, answer: Answer | Pending | None
-    ) -> None:
-        """All but an immediate hit."""
+    def handle(self, request: ClientRequest) -> Reply | Later:
+        """A hit, a claim or a refusal returns at once. Only a wait or a stream needs a task."""
+        client, path = request.headers.client, request.path
+        if client is None or request.arrived > client.trusted_until:
+            client = request.headers.client = self._admit(request)
+        request.as_caller = client.as_caller
         # Over TLS the sidecar stands in for the apiserver, which has probes and metrics of its own.
-        own_paths = ("/cachesvc",) if exchange.is_tls else _OWN_PATHS
-        is_own = not exchange.live and (exchange.path in own_paths or exchange.path.startswith("/cachesvc/"))
-        if is_own and not exchange.is_websocket:
-            if refusal := guards.check_own_route(exchange):
-                await exchange.refuse(refusal, [cache_status.REFUSED])
-            elif not await self._workers.try_serve(exchange):
-                await self._own_routes(exchange.scope, exchange.receive, exchange.send)
-        elif refusal := guards.check_forwardable(exchange, self._credentials.current, self._cache.config):
-            await exchange.refuse(refusal, [cache_status.REFUSED])
-        elif target and target.subresource and is_plain_tunnel(exchange.path):
-            if refusal := self._writes.refusal_of_tunnel(exchange):
-                await exchange.refuse(refusal, [cache_status.REFUSED])
-            elif _wants_cache_alone(exchange):
-                await self._refuse_uncached(exchange, read, Reason.SUBRESOURCE)
-            else:
-                await self._tunnels.serve(exchange, read)
-        elif read and read.verb is Verb.WATCH and not read.target.subresource:
-            with self.hits.programs.watching(program_of(exchange.headers), read):
-                await self.watches.serve(exchange, read)
-        elif exchange.is_websocket:
-            await exchange.refuse(Status(400, "only a watch can use WebSocket"), [cache_status.REFUSED])
-        elif exchange.method not in _READS:
-            self._stats.count_write(exchange)
-            await self._writes.serve(exchange, target)
-        elif read and answer:
-            await exchange.while_connected(self._answer(exchange, read, answer))
+        is_own = (
+            path.startswith("/cachesvc/") or path == "/cachesvc" or (path in PROBES and not request.is_tls)
+        )
+        if is_own and not (request.live or request.upgrade):
+            guards.check_own_route(request)
+            return self._workers.handle(request) or (self._probes if path in PROBES else self._admin)(request)
+
+        target = parse_path(path)
+        read = self._read_of(request, target) if target and request.method == "GET" else None
+        answer = None
+        if read and not request.upgrade and (read.verb is not WATCH or read.target.subresource):
+            answer = self._cache.resolve(read, request.arrived)
+            if type(answer) is ObjectHit or type(answer) is ListHit:
+                return self._answer(request, read, answer)
+
+        guards.check_forwardable(request, self._credentials.current, self._cache.config)
+        is_read = request.method in _READS
+        if target and target.subresource and is_plain_tunnel(path):
+            self._claimed.check_tunnel(request)
+            if is_read and client.freshness.only_if_cached:
+                return self._refuse_uncached(request, read, Reason.SUBRESOURCE)
+            return self._tunnels.serve(request, read)
+        if read and read.verb is WATCH and not read.target.subresource:
+            return self.watches.serve(request, read)
+        if request.upgrade:
+            return request.refusal(Status(400, "only a watch can use WebSocket"))
+        if not is_read:
+            self._stats.count_write(request)
+            return self._writes.refusal_if_read_only(request) or self._claimed.serve(request, target)
+        if read and answer:
+            return self._answer(request, read, answer)
+        reason = Reason.FORMAT if target else Reason.DISCOVERY
+        if client.freshness.only_if_cached:
+            return self._refuse_uncached(request, None, reason)
+        return self._forwarder.read(request, None, reason)
+
+    def _admit(self, request: ClientRequest) -> _Client:
+        """Depends on nothing of the request but its headers, which others share, and its listener."""
+        headers, authorization = request.headers, guards.authorization_of(request.headers)
+        guards.check_access(headers, authorization, self._cache.config, request.is_tls)
+        as_caller = not self._credentials.is_own(authorization) if authorization else False
+        return _Client(
+            parse_accept(headers.get(b"accept", b"")),
+            parse_cache_control(headers.get(b"cache-control", b"")),
+            as_caller,
+            own_identity=not as_caller and not guards.impersonates(headers),
+            program=None if CLAIM_HEADER in headers else program_of(headers),
+            # Another's token may be the sidecar's next one.
+            trusted_until=0.0 if as_caller else request.arrived + _TRUST_SECONDS,
+        )
+
+    def _read_of(self, request: ClientRequest, target: Target) -> Read:
+        client: _Client = request.headers.client
+        freshness = client.freshness._replace(live=True) if request.live else client.freshness
+        read = parse_read(target, request.query, client.accept, freshness, client.own_identity)
+        if client.program is not None and request.claim_id is None:
+            read.program = client.program
+            if request.query.version is None:
+                read.is_watched = self._programs.has_copy(client.program, read, request.arrived)
+        return read
+
+    def _answer(self, request: ClientRequest, read: Read, answer: Answer | Pending) -> Reply | Later:
+        reply: Reply | Later
+        if type(answer) is ObjectHit:
+            reply = object_reply(request, read, answer)
+        elif type(answer) is ListHit:
+            reply = list_reply(request, read, answer)
         else:
-            reason = Reason.FORMAT if target else Reason.DISCOVERY
-            await exchange.while_connected(self._pass_through(exchange, reason))
+            return self._answer_miss(request, read, answer)
+        self._stats.count_hit(request.arrived, read, answer.origin)
+        return reply
 
-    def _parse_read(self, exchange: Exchange, target: Target) -> Read:
-        client = Client.of(exchange.headers, exchange.as_caller)
-        if exchange.live:
-            client.freshness = client.freshness._replace(live=True)
-        return self.hits.read_of(client, target, exchange.query, exchange.arrived)
-
-    async def _answer(self, exchange: Exchange, read: Read, answer: Answer | Pending) -> None:
+    def _answer_miss(self, request: ClientRequest, read: Read, answer: Answer | Pending) -> Reply | Later:
         match answer:
-            case ObjectHit():
-                self._stats.count_hit(exchange.arrived, read, answer.origin)
-                await exchange.connection.drain()
-                known_tags = exchange.headers.get(b"if-none-match", b"")
-                await exchange.reply(object_reply(read, answer, exchange.wants_pretty, known_tags))
-            case ListHit():
-                self._stats.count_hit(exchange.arrived, read, answer.origin)
-                await answer_list(exchange, read, answer)
             case Pending():
-                await self._answer(exchange, read, await answer.answer())
+                return self._answer_after_wait(request, read, answer)
             case Forward(reason):
-                await self._forwarder.read(exchange, read, reason)
+                return self._forwarder.read(request, read, reason)
             case Confirmed(result):
                 code = result.code if isinstance(result, Status) else 200
-                self._stats.count_other(exchange, read, Reason.NOT_FOUND, exists=True, code=code)
-                headers = [cache_status.forwarded(Reason.NOT_FOUND)]
+                self._stats.count_other(request, read, Reason.NOT_FOUND, exists=True, code=code)
+                mark = cache_status.forwarded(Reason.NOT_FOUND)
                 if isinstance(result, Status):
-                    await exchange.refuse(result, headers)
-                else:
-                    await exchange.respond_json(200, headers, result)
+                    return request.refusal(result, mark)
+                return Reply(200, JSON_FIELDS + fields_of([mark]), (json_body(result, request.wants_pretty),))
             case Reject(reason, status):
-                self._stats.count_other(exchange, read, reason, self._cache.has_informer_for(read.target))
-                await exchange.refuse(status, [cache_status.rejected(reason)])
+                self._stats.count_other(request, read, reason, self._cache.has_informer_for(read.target))
+                return request.refusal(status, cache_status.rejected(reason))
+        raise AssertionError(f"a GET or LIST got {answer}")
 
-    async def _pass_through(self, exchange: Exchange, reason: Reason) -> None:
-        if _wants_cache_alone(exchange):
-            await self._refuse_uncached(exchange, None, reason)
-        else:
-            await self._forwarder.read(exchange, None, reason)
+    async def _answer_after_wait(self, request: ClientRequest, read: Read, pending: Pending) -> Reply | None:
+        answer = await pending.answer()
+        await request.connection.drain()
+        outcome = self._answer(request, read, answer)
+        return outcome if isinstance(outcome, Reply) else await outcome
 
-    async def _refuse_uncached(self, exchange: Exchange, read: Read | None, reason: Reason) -> None:
-        self._stats.count_other(exchange, read, reason, exists=False)
-        await exchange.refuse(not_cached(reason), [cache_status.rejected(reason)])
-
-
-def _wants_cache_alone(exchange: Exchange) -> bool:
-    freshness = parse_cache_control(exchange.headers.get(b"cache-control", b""))
-    return freshness.only_if_cached and exchange.method in _READS
+    def _refuse_uncached(self, request: ClientRequest, read: Read | None, reason: Reason) -> Reply:
+        self._stats.count_other(request, read, reason, exists=False)
+        return request.refusal(not_cached(reason), cache_status.rejected(reason))

@@ -4,8 +4,7 @@ import functools
 
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Reason
-from cachesvc.server.http.exchange import JSON_HEADERS, Headers, fields_of
-from cachesvc.server.http.exchange import REFUSED as REFUSED
+from cachesvc.server.http.messages import JSON_HEADERS, Header, fields_of
 
 _NAME = b"cache-status"
 _HIT = (_NAME, b"cachesvc; hit")
@@ -14,11 +13,11 @@ _WARNING = (b"warning", b'299 - "cachesvc is disconnected from the apiserver, so
 FORWARDED_WRITE = (_NAME, b"cachesvc; fwd=method")
 
 
-def forwarded(reason: Reason) -> tuple[bytes, bytes]:
+def forwarded(reason: Reason) -> Header:
     return _NAME, f"cachesvc; fwd={reason.result}; detail={reason}".encode()
 
 
-def rejected(reason: Reason) -> tuple[bytes, bytes]:
+def rejected(reason: Reason) -> Header:
     return _NAME, f"cachesvc; detail={reason}".encode()
 
 
@@ -28,7 +27,7 @@ def json_hit_fields(origin: Origin) -> bytes:
     return fields_of([*JSON_HEADERS, *hit(origin)])
 
 
-def hit(origin: Origin) -> Headers:
+def hit(origin: Origin) -> list[Header]:
     headers = [_HIT, (b"cachesvc-informer-version", b"%d" % origin.version), (b"age", b"%d" % origin.age)]
     if origin.warnings:
         headers += [(b"warning", f'299 - "{text}"'.encode()) for text in origin.warnings]

@@ -1,4 +1,4 @@
-"""Keeps web pages and other identities away from the sidecar's credentials and cache."""
+"""Keeps web pages and other identities away from the sidecar's credentials. A check raises RefusedError."""
 
 import base64
 import binascii
@@ -10,7 +10,8 @@ from cachesvc.config.schema import Config, is_loopback
 from cachesvc.kube import Status
 from cachesvc.kube.memo import memoize_short
 from cachesvc.kube.paths import is_plain_tunnel, opens_tunnel
-from cachesvc.server.http.exchange import PIPE, Exchange
+from cachesvc.server.http.messages import RefusedError, RequestHeaders
+from cachesvc.server.http.request import ClientRequest
 from cachesvc.upstream.auth.credentials import Credentials
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([-A-Za-z0-9.]+))(?::[0-9]{1,5})?")
@@ -25,15 +26,15 @@ _NOT_OWN_TOKEN = Status(
 )
 
 
-def check_access(
-    headers: Mapping[bytes, bytes], authorization: bytes | None, config: Config, is_tls: bool
-) -> Status | None:
+def check_access(headers: RequestHeaders, authorization: bytes | None, config: Config, is_tls: bool) -> None:
     """For every request, hits included."""
-    refusal = _check_origin(headers, config, is_tls)
-    return refusal or (_NO_TOKEN if is_tls and not _is_bearer(authorization) else None)
+    if refusal := _refusal_of_origin(headers, config, is_tls):
+        raise RefusedError(refusal)
+    if is_tls and not _is_bearer(authorization):
+        raise RefusedError(_NO_TOKEN)
 
 
-def _check_origin(headers: Mapping[bytes, bytes], config: Config, is_tls: bool) -> Status | None:
+def _refusal_of_origin(headers: Mapping[bytes, bytes], config: Config, is_tls: bool) -> Status | None:
     """A browser on this machine can be aimed here by any page, or by a name that resolves to loopback."""
     host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
     # No browser speaks to a unix socket, whose clients make up a Host.
@@ -55,24 +56,26 @@ def _check_origin(headers: Mapping[bytes, bytes], config: Config, is_tls: bool) 
     return None
 
 
-def check_own_route(exchange: Exchange) -> Status | None:
+def check_own_route(request: ClientRequest) -> None:
     """Only the apiserver can tell whether another token is good, and it sees none of these requests."""
-    return _NOT_OWN_TOKEN if exchange.is_tls and exchange.as_caller else None
+    if request.is_tls and request.as_caller:
+        raise RefusedError(_NOT_OWN_TOKEN)
 
 
-def check_forwardable(exchange: Exchange, credentials: Credentials, config: Config) -> Status | None:
-    path = exchange.path
-    if not exchange.raw_path.startswith(b"/"):
-        return Status(400, "the request's path must start with /")
+def check_forwardable(request: ClientRequest, credentials: Credentials, config: Config) -> None:
+    path = request.path
+    if not request.raw_path.startswith(b"/"):
+        raise RefusedError(Status(400, "the request's path must start with /"))
     if opens_tunnel(path) and not (config.allow_tunnels and is_plain_tunnel(path)):
         fix = "spell the path plainly" if config.allow_tunnels else "start cachesvc with --allow-tunnels"
         problem = "this could open exec, attach, portforward or proxy"
-        return Status(403, f"{problem}; {fix}, or ask the apiserver directly")
+        raise RefusedError(Status(403, f"{problem}; {fix}, or ask the apiserver directly"))
     if _has_dot_segments(path) and urlsplit(credentials.server).path:
-        return Status(400, "a path with .. could leave the apiserver's URL prefix")
-    if credentials.impersonation and not exchange.as_caller and impersonates(exchange.headers):
-        return Status(403, "the sidecar's kubeconfig already impersonates a user, so a request may not")
-    return None
+        raise RefusedError(Status(400, "a path with .. could leave the apiserver's URL prefix"))
+    if credentials.impersonation and not request.as_caller and impersonates(request.headers):
+        raise RefusedError(
+            Status(403, "the sidecar's kubeconfig already impersonates a user, so a request may not")
+        )
 
 
 def impersonates(headers: Mapping[bytes, bytes]) -> bool:
@@ -86,13 +89,13 @@ def _is_bearer(authorization: bytes | None) -> bool:
     return len(words) > 1 and words[0].lower() == b"bearer"
 
 
-def authorization_of(exchange: Exchange) -> bytes | None:
+def authorization_of(headers: RequestHeaders) -> bytes | None:
     """A WebSocket client may send its token as a subprotocol."""
-    if header := exchange.headers.get(b"authorization"):
+    if header := headers.get(b"authorization"):
         return header
-    if not (exchange.is_websocket or PIPE in exchange.scope):
+    if b"upgrade" not in headers:
         return None
-    for protocol in map(bytes.strip, exchange.headers.get(b"sec-websocket-protocol", b"").split(b",")):
+    for protocol in map(bytes.strip, headers.get(b"sec-websocket-protocol", b"").split(b",")):
         if protocol.startswith(BEARER_PROTOCOL):
             try:
                 token = base64.urlsafe_b64decode(protocol.removeprefix(BEARER_PROTOCOL) + b"==")

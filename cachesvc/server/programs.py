@@ -2,12 +2,12 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from cachesvc import clock
 from cachesvc.kube import Form, Read
 from cachesvc.kube.request import GET
-from cachesvc.server.http.exchange import is_human
+from cachesvc.server.http.messages import HUMAN_AGENTS, RequestHeaders
 
 # Long enough for a reconnect. A LIST gets none, so that a restarted program's first lists are hits.
 _GRACE_FOR_GETS = 5.0
@@ -18,11 +18,10 @@ _ANY_NAMESPACE = None
 _Copy = tuple[bytes, str, str, str | None, bool]
 
 
-def program_of(headers: Mapping[bytes, bytes]) -> bytes | None:
+def program_of(headers: RequestHeaders) -> bytes | None:
     """The first word of User-Agent, since one process varies the rest. People's tools are no program."""
-    if is_human(headers):
-        return None
-    return headers.get(b"user-agent", b"")[:_LONGEST_NAME].partition(b" ")[0]
+    name = headers.get(b"user-agent", b"")[:_LONGEST_NAME].partition(b" ")[0]
+    return None if name.partition(b"/")[0] in HUMAN_AGENTS else name
 
 
 class Programs:
@@ -32,13 +31,16 @@ class Programs:
         self._closed_at: dict[_Copy, float] = {}
 
     @contextlib.contextmanager
-    def watching(self, program: bytes | None, watch: Read) -> Iterator[None]:
+    def watching(
+        self, program: bytes | None, watch: Read, was_invalid: Callable[[], bool] = bool
+    ) -> Iterator[None]:
+        """An invalid watch will not reconnect, so it counts no longer once it is refused."""
         copies = [] if program is None else _copies_kept_by(program, watch)
         self._open.update(copies)
         try:
             yield
         finally:
-            self._close(copies, clock.now())
+            self._close(copies, clock.now(), has_grace=not was_invalid())
 
     def has_copy(self, program: bytes, read: Read, now: float) -> bool:
         """True if it watches the read's resource, in any version, in a namespace that they have in common."""
@@ -54,13 +56,14 @@ class Programs:
                 return True
         return False
 
-    def _close(self, copies: list[_Copy], now: float) -> None:
+    def _close(self, copies: list[_Copy], now: float, has_grace: bool) -> None:
         for copy in copies:
             self._open[copy] -= 1
             if not self._open[copy]:
                 del self._open[copy]
-            self._closed_at.pop(copy, None)
-            self._closed_at[copy] = now
+            if has_grace:
+                self._closed_at.pop(copy, None)
+                self._closed_at[copy] = now
         while (
             self._closed_at and now - self._closed_at[oldest := next(iter(self._closed_at))] > _GRACE_FOR_GETS
         ):

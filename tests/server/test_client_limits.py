@@ -1,83 +1,49 @@
-"""The listener's limits on what clients make it hold, around an application that needs no cluster."""
+"""The listener's limits on what clients make it hold, around a handler that needs no cluster."""
 
 import asyncio
-import contextlib
 import json
-import socket
-from unittest.mock import Mock
 
 import pytest
-import uvloop
 
 from cachesvc.memory import BUDGET, Budget
-from cachesvc.server.admin.application import app_of
-from cachesvc.server.admin.routes import admin_routes
-from cachesvc.server.http import backlog, bodies, unread
-from cachesvc.server.http.exchange import DisconnectedError, Exchange, read_body
+from cachesvc.server.http import backpressure, holding, request
 from cachesvc.server.http.holding import BACKLOGS, BODIES, RESPONSES
-from cachesvc.server.http.listener import Listener
+from cachesvc.server.http.messages import Reply
 from tests.support.by_hand import head
+from tests.support.listening import Listening, response, until
 
 KIB, MIB = 1 << 10, 1 << 20
 
 
-class Stage:
+class Stage(Listening):
     """`/held` answers once `go` is set, `/N` with N bytes, and `/pinning/N` endlessly while pinning N."""
 
     def __init__(self):
+        super().__init__(self._answer)
         self.go = asyncio.Event()
-        self.clients = []
-        self.most_held = 0
+        self.bodies_read = self.most_held = 0
 
-    async def __call__(self, scope, receive, send):
-        exchange = Exchange(scope, receive, send)
-        if exchange.path.startswith("/cachesvc/"):
-            await app_of(admin_routes(Mock()))(scope, receive, send)
-            return
-        with contextlib.suppress(DisconnectedError):
-            body = b""
-            if exchange.method == "POST":
-                body = await read_body(receive, exchange.headers.get(b"content-length"), 4 * MIB)
-                self.most_held = max(self.most_held, BODIES.bytes)
-            await exchange.while_connected(self._answer(exchange, body))
-
-    async def _answer(self, exchange, body):
-        last = exchange.path.rpartition("/")[2]
+    async def _answer(self, request):
+        body, last = b"", request.path.rpartition("/")[2]
+        if request.method == "POST":
+            body, request.outlives_client = await request.read_body(4 * MIB), True
+            self.bodies_read, self.most_held = self.bodies_read + 1, max(self.most_held, BODIES.bytes)
         if last == "held":
             await self.go.wait()
-        if exchange.path.startswith("/pinning/"):
-            exchange.connection.pins = lambda: int(last)
-            await exchange.start(200, [])
+        if request.path.startswith("/pinning/"):
+            request.connection.pins = lambda: int(last)
+            request.start(200, [])
             while True:
-                await exchange.write(b"x" * 128 * KIB)
+                request.write(b"x" * 128 * KIB)
+                await request.connection.drain()
                 await asyncio.sleep(0)
-        await exchange.respond(200, [], b"x" * int(last) if last.isdigit() else b"%d" % len(body))
-
-    async def send(self, data):
-        reader, writer = await asyncio.open_connection(*self.address)
-        self.clients.append(writer)
-        writer.write(data)
-        return reader
+        return Reply(200, b"", (b"x" * int(last) if last.isdigit() else b"%d" % len(body),))
 
 
 @pytest.fixture
 def run():
-    async def staged(test):
-        stage, listening = Stage(), socket.create_server(("127.0.0.1", 0), backlog=500)
-        stage.address, listener = listening.getsockname(), Listener(stage, exposed=False)
-        stage.listener = listener
-        serving = asyncio.create_task(listener.serve([listening]))
-        try:
-            await asyncio.wait_for(test(stage), 60)
-        finally:
-            stage.go.set()
-            for client in stage.clients:
-                client.transport.abort()
-            listener.stop()
-            await asyncio.wait_for(serving, 30)
-        assert (BODIES.bytes, BACKLOGS.bytes, RESPONSES.bytes, unread.EVICTED) == (0, 0, 0, set())
-
-    return lambda test: uvloop.run(staged(test))
+    stage = Stage()
+    return lambda test: stage.run(test, then=stage.go.set)
 
 
 @pytest.fixture
@@ -92,22 +58,11 @@ def leave_room(monkeypatch):
     return leave
 
 
-async def response(reader):
-    status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-    headers = dict(line.split(": ", 1) for line in lines)
-    return int(status.split()[1]), headers, await reader.readexactly(int(headers["content-length"]))
-
-
 async def refusal(reader):
     code, headers, body = await response(reader)
     assert (json.loads(body)["kind"], json.loads(body)["code"]) == ("Status", code)
     assert ("retry-after" in headers) == (code == 429)
     return code
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.01)
 
 
 def post(size, path="/", sent=None):
@@ -137,27 +92,29 @@ def test_burst_of_writes_takes_turns_and_none_is_refused(run, leave_room, room):
     run(test)
 
 
-def test_stalled_bodies_give_way_to_one_that_is_waiting(run, monkeypatch):
-    monkeypatch.setattr(bodies, "_TICK_SECONDS", 0.02)
-
+def test_stalled_uploads_hold_up_no_ordinary_write_and_a_large_one_only_until_their_timeout(run, monkeypatch):
     async def test(stage):
-        stalled = [await stage.send(post(4 * MIB, sent=4 * MIB - 1)) for _ in range(4)]
+        stalled = [await stage.send(post(4 * MIB, sent=MIB)) for _ in range(3)]
+        await until(lambda: len(BODIES.holds) == 3)
+        monkeypatch.setattr(request, "BODY_SECONDS", 0.2)
+        last = await stage.send(post(4 * MIB, sent=MIB))
         await until(lambda: len(BODIES.holds) == 4)
-        assert (await response(await stage.send(post(10))))[0] == 200
-        assert len(BODIES.holds) >= 4
-        assert (await response(await stage.send(post(MIB))))[0] == 200
-        assert await next(asyncio.as_completed(map(refusal, stalled))) == 429
+        monkeypatch.undo()
+        large = await stage.send(post(MIB))
+        assert (await refusal(last), (await response(large))[0]) == (408, 200)
+        stalled.append(await stage.send(post(4 * MIB, sent=MIB)))
+        await until(lambda: BODIES.bytes == 3 * 16 * MIB)
+        assert (await response(await stage.send(post(30 * KIB))))[0] == 200
 
     run(test)
 
 
 def test_body_that_stalls_gets_408(run, monkeypatch):
-    monkeypatch.setattr(bodies, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(request, "BODY_SECONDS", 0.05)
 
     async def test(stage):
         for size in (100, MIB):
             assert await refusal(await stage.send(post(size, sent=50))) == 408
-        assert await refusal(await stage.send(post(100, "/cachesvc/v1/informers", sent=50))) == 408
 
     run(test)
 
@@ -166,7 +123,7 @@ def test_body_that_never_gets_its_turn_gets_429_and_those_sent_on_are_left_alone
     async def test(stage):
         in_flight = [await stage.send(post(4 * MIB, "/held")) for _ in range(4)]
         await until(lambda: len(BODIES.holds) == 4)
-        monkeypatch.setattr(bodies, "WAIT_SECONDS", 0.3)
+        monkeypatch.setattr(holding, "WAIT_SECONDS", 0.3)
         assert await refusal(await stage.send(post(MIB))) == 429
         stage.go.set()
         assert [(await response(each))[0] for each in in_flight] == [200] * 4
@@ -218,9 +175,9 @@ def test_largest_pipeline_gives_way_to_the_overall_cap(run, monkeypatch):
 def test_write_under_way_gets_its_own_answer_whatever_is_refused_behind_it(run, behind):
     async def test(stage):
         reader = await stage.send(post(10, "/held"))
-        await until(lambda: stage.most_held)
+        await until(lambda: stage.bodies_read)
         stage.clients[0].write(behind)
-        await until(lambda: all(each._refused for each in stage.listener.server_state.connections))
+        await until(lambda: not any(each.is_writable() for each in stage.connections.open))
         stage.go.set()
         code, headers, body = await response(reader)
         assert (code, headers["connection"], body) == (200, "close", b"10")
@@ -228,12 +185,11 @@ def test_write_under_way_gets_its_own_answer_whatever_is_refused_behind_it(run, 
     run(test)
 
 
-def test_write_under_way_is_not_cut_for_a_body_that_is_no_longer_waiting(run):
+def test_body_that_has_been_read_is_no_longer_a_backlog(run):
     async def test(stage):
         reader = await stage.send(post(30 * KIB, "/held"))
-        await until(lambda: stage.most_held)
-        [hold] = BACKLOGS.holds
-        hold.give_way()
+        await until(lambda: stage.bodies_read)
+        assert (BACKLOGS.bytes, BODIES.bytes) == (0, 3 * 30 * KIB)
         stage.go.set()
         assert (await response(reader))[0] == 200
 
@@ -242,7 +198,7 @@ def test_write_under_way_is_not_cut_for_a_body_that_is_no_longer_waiting(run):
 
 @pytest.mark.parametrize("stalled", [padded("/held") + padded(), padded()[:-2]], ids=["pipeline", "head"])
 def test_requests_that_make_no_progress_get_408(run, monkeypatch, stalled):
-    monkeypatch.setattr(backlog, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(holding, "BACKLOG_SECONDS", 0.05)
 
     async def test(stage):
         assert await refusal(await stage.send(stalled)) == 408
@@ -265,7 +221,7 @@ def test_largest_unread_response_gives_way_to_the_budget(run, leave_room):
         large = await stage.send(head("GET", f"/{30 * MIB}"))
         await until(lambda: RESPONSES.bytes)
         small = await stage.send(head("GET", f"/{20 * MIB}"))
-        await until(lambda: RESPONSES.bytes == 20 * MIB)
+        await until(lambda: RESPONSES.bytes // MIB == 20)
         assert (await is_cut(large, 30 * MIB), await is_cut(small, 20 * MIB)) == (True, False)
 
     run(test)
@@ -273,7 +229,7 @@ def test_largest_unread_response_gives_way_to_the_budget(run, leave_room):
 
 def test_stalled_response_is_charged_for_the_objects_that_it_pins(run, leave_room, monkeypatch):
     leave_room(40 * MIB)
-    monkeypatch.setattr(unread, "_MEASURE_SECONDS", 0.02)
+    monkeypatch.setattr(backpressure, "_MEASURE_SECONDS", 0.02)
 
     async def test(stage):
         fitting = await stage.send(head("GET", f"/pinning/{30 * MIB}"))
@@ -294,11 +250,11 @@ def test_heads_being_answered_count_and_large_ones_leave_room_for_the_rest(run, 
         for _ in range(2):
             stage.go.clear()
             first = await stage.send(large)
-            await until(lambda: stage.listener.server_state.tasks)
+            await until(lambda: stage.connections.tasks)
             assert await refusal(await stage.send(large)) == 429
             assert (await response(await stage.send(head("GET", "/1"))))[0] == 200
             stage.go.set()
             assert (await response(first))[0] == 200
-            await until(lambda: not stage.listener.server_state.tasks)
+            await until(lambda: not stage.connections.tasks)
 
     run(test)

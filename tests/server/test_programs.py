@@ -1,6 +1,7 @@
 import pytest
 
 from cachesvc import clock
+from cachesvc.server.http.messages import RequestHeaders
 from cachesvc.server.programs import Programs, program_of
 from tests.support.parity import METADATA, METADATA_LIST
 from tests.support.parts import read_of
@@ -54,6 +55,13 @@ def test_closed_watch_counts_for_gets_for_five_seconds_and_never_for_lists():
     assert not has_copy(programs, IN_A)
 
 
+def test_watch_that_was_refused_as_invalid_counts_no_longer():
+    programs = Programs()
+    with programs.watching(b"mine", read_of(f"{IN_A}?watch=1"), was_invalid=lambda: True):
+        assert has_copy(programs, f"{IN_A}/x")
+    assert not has_copy(programs, f"{IN_A}/x")
+
+
 @pytest.mark.parametrize(
     ("agent", "program"),
     [
@@ -62,8 +70,9 @@ def test_closed_watch_counts_for_gets_for_five_seconds_and_never_for_lists():
             b"kube-controller-manager/v1.34.3",
         ),
         (b"", b""),
+        (b"curl-operator/v1", b"curl-operator/v1"),
         *((agent, None) for agent in (b"curl/8.1", b"Wget/1.21", b"Mozilla/5.0 (X11)")),
     ],
 )
 def test_program_is_the_first_word_of_the_user_agent(agent, program):
-    assert program_of({b"user-agent": agent} if agent else {}) == program
+    assert program_of(RequestHeaders([(b"user-agent", agent)] if agent else [])) == program

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cachesvc.memory import BUDGET
-from cachesvc.server.proxy.streaming import ONE_OBJECT, Beginning
+from cachesvc.server.proxy.relay import ONE_OBJECT, Beginning
 from cachesvc.upstream import flow_control
 from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.errors import UnreachableError

@@ -21,7 +21,7 @@ from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
 from cachesvc.informers.entries.manager import Manager
 from cachesvc.queues.queues import Queues
-from cachesvc.server.admin.deferred import Deferred
+from cachesvc.server.admin.asgi import DeferredAsgi
 from cachesvc.server.admin.probes import Probes
 from cachesvc.server.app import App
 from cachesvc.server.stats import ReadStats
@@ -67,9 +67,9 @@ async def _serve(
     queues = Queues(cache, upstream)
     reloader = Reloader(source, content, manager.registry, manager.declared, queues.configure)
     probes = Probes(cache, stats)
-    admin_api = Deferred(lambda: _admin_api(cache, stats, upstream, queues))
-    app = App(cache, upstream, stats, queues, probes.in_front_of(admin_api))
-    listeners = endpoints.listeners(app, probes)
+    admin_api = DeferredAsgi(lambda: _admin_api(cache, stats, upstream, queues))
+    app = App(cache, upstream, stats, queues, probes.handle, admin_api.handle)
+    listeners = endpoints.listeners(app.handle, probes.handle)
 
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
@@ -79,7 +79,7 @@ async def _serve(
 
     chores = (*manager.chores(), queues.run(), credentials.follow(), reloader.run(), *endpoints.chores())
     background = list(map(asyncio.create_task, chores))
-    serving = [asyncio.create_task(listener.serve([sock])) for listener, sock in listeners.items()]
+    serving = [asyncio.create_task(listener.serve(sock)) for listener, sock in listeners.items()]
     endpoints.announce()
 
     for task in (*background, *serving):

@@ -6,7 +6,6 @@ from starlette.exceptions import HTTPException
 
 from cachesvc.kube import Status
 from cachesvc.server.admin.views import StatusView
-from cachesvc.server.http.bodies import BodyRefusedError
 
 _OPENAPI_URL = "/cachesvc/v1/openapi.json"
 
@@ -21,19 +20,20 @@ def _status_response(status: Status, headers: dict[str, str] | None = None) -> R
 
 def app_of(*routers: APIRouter) -> FastAPI:
     """Its errors are `Status` objects, like all others."""
-    app = FastAPI(title="cachesvc", version="v1", openapi_url=_OPENAPI_URL, docs_url=None, redoc_url=None)
-    app.router.redirect_slashes = False
+    app = FastAPI(
+        title="cachesvc",
+        version="v1",
+        openapi_url=_OPENAPI_URL,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
     for router in routers:
         app.include_router(router)
 
     @app.exception_handler(HTTPException)
     async def http_error(_: Request, error: HTTPException) -> Response:
         return _status_response(Status(error.status_code, error.detail), dict(error.headers or {}))
-
-    @app.exception_handler(BodyRefusedError)
-    async def body_refused(_: Request, error: BodyRefusedError) -> Response:
-        retry_after = error.status.retry_after
-        return _status_response(error.status, {"Retry-After": str(retry_after)} if retry_after else None)
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> Response:

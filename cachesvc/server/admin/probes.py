@@ -1,17 +1,18 @@
 """The probes and /metrics. Every pod is asked for them, so they do without FastAPI and its memory."""
 
 from prometheus_client import generate_latest
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cachesvc import metrics
 from cachesvc.informers.cache import Cache, Source
 from cachesvc.kube import Status
 from cachesvc.server.admin.collector import InformerCollector
+from cachesvc.server.http.admission import PROBES
+from cachesvc.server.http.messages import Reply, status_reply
+from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.stats import ReadStats
 
-_METHODS = {"/metrics": ("GET",)} | dict.fromkeys(("/livez", "/healthz", "/readyz"), ("GET", "HEAD"))
-_TEXT = b"text/plain; charset=utf-8"
-_METRICS_TEXT = b"text/plain; version=0.0.4; charset=utf-8"
+_TEXT = b"content-type: text/plain; charset=utf-8\r\n"
+_METRICS_TEXT = b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n"
 
 
 class Probes:
@@ -20,39 +21,22 @@ class Probes:
         self._stats = stats
         metrics.REGISTRY.register(InformerCollector(cache))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"]
-        if path not in _METHODS:
-            await send_status(send, Status(404, "Not Found"))
-        elif scope["method"] not in _METHODS[path]:
-            allow = (b"allow", ", ".join(_METHODS[path]).encode())
-            await send_status(send, Status(405, "Method Not Allowed"), allow)
-        elif path == "/metrics":
-            await _send(send, 200, _METRICS_TEXT, self._scrape())
-        elif path == "/readyz":
+    def handle(self, request: ClientRequest) -> Reply:
+        path = request.path
+        methods = ("GET",) if path == "/metrics" else ("GET", "HEAD")
+        if path not in PROBES or request.live:
+            return status_reply(Status(404, "Not Found"))
+        if request.method not in methods:
+            return status_reply(Status(405, "Method Not Allowed"), (b"allow", ", ".join(methods).encode()))
+        if path == "/metrics":
+            return Reply(200, _METRICS_TEXT, (self._scrape(),))
+        if path == "/readyz":
             is_ready, troubles = self._cache.readiness()
             lines = ["ok" if is_ready else "not ready", *troubles]
-            await _send(send, 200 if is_ready else 503, _TEXT, "\n".join(lines).encode())
-        else:
-            await _send(send, 200, _TEXT, b"ok")
-
-    def in_front_of(self, rest: ASGIApp) -> ASGIApp:
-        async def both(scope: Scope, receive: Receive, send: Send) -> None:
-            await (self if scope["path"] in _METHODS else rest)(scope, receive, send)
-
-        return both
+            return Reply(200 if is_ready else 503, _TEXT, ("\n".join(lines).encode(),))
+        return Reply(200, _TEXT, (b"ok",))
 
     def _scrape(self) -> bytes:
         configured = (each for each in self._cache.informers() if each.source is Source.FILE)
         self._stats.prime({each.scope.resource for each in configured if each.is_discovered})
         return generate_latest(metrics.REGISTRY)
-
-
-async def send_status(send: Send, status: Status, *headers: tuple[bytes, bytes]) -> None:
-    await _send(send, status.code, b"application/json", status.encode() + b"\n", *headers)
-
-
-async def _send(send: Send, code: int, content_type: bytes, body: bytes, *more: tuple[bytes, bytes]) -> None:
-    headers = [*more, (b"content-length", b"%d" % len(body)), (b"content-type", content_type)]
-    await send({"type": "http.response.start", "status": code, "headers": headers})
-    await send({"type": "http.response.body", "body": body})

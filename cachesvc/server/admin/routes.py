@@ -27,9 +27,7 @@ from cachesvc.server.admin.views import (
     SelectorList,
     SelectorView,
 )
-from cachesvc.server.http.exchange import DisconnectedError, TooLargeError, read_body
 
-MAX_BODY = 64 << 10
 _LONGEST_WAIT = 300.0
 _SYNC_POLL = 0.01
 _MEMBERS_POLL = 0.05
@@ -133,11 +131,8 @@ def admin_routes(cache: Cache) -> APIRouter:
 
 async def _read_entry(request: Request) -> ResourceConfig:
     try:
-        body = await read_body(request.receive, request.headers.get("content-length"), MAX_BODY)
-        value = msgspec.json.decode(body)
-    except TooLargeError:
-        raise HTTPException(413, f"the body may be {MAX_BODY >> 10} KiB at most") from None
-    except (ValueError, RecursionError, DisconnectedError):
+        value = msgspec.json.decode(await request.body())
+    except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
         raise HTTPException(400, 'the body must be a JSON object, like {"resource": "v1/pods"}')

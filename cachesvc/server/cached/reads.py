@@ -10,7 +10,8 @@ from cachesvc.kube.encoding import METADATA_FORMAT, indented, metadata_of
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.status import not_found
 from cachesvc.server import cache_status
-from cachesvc.server.http.exchange import JSON_HEADERS, PRIVATE, Exchange, Reply, fields_of, json_body
+from cachesvc.server.http.messages import JSON_HEADERS, PRIVATE, Later, Reply, fields_of, json_body
+from cachesvc.server.http.request import ClientRequest
 from cachesvc.store import StoredObject
 
 # Large enough to make few writes, and small enough that ten lists at once hold little.
@@ -23,11 +24,11 @@ _CROWDED_CHUNK_BYTES = 64 << 10
 _TAG = b'"%b-%d-%x%b"'
 _ETAG_FIELD = b"etag: W/%b\r\n" % _TAG
 
-_streaming: set[Exchange] = set()
+_streaming: set[ClientRequest] = set()
 
 
-def object_reply(read: Read, hit: ObjectHit, pretty: bool, known_tags: bytes = b"") -> Reply:
-    """`known_tags` is the If-None-Match header."""
+def object_reply(request: ClientRequest, read: Read, hit: ObjectHit) -> Reply:
+    pretty = request.headers.is_human if read.query.pretty is None else read.query.pretty
     fields, found = cache_status.json_hit_fields(hit.origin), hit.found
     if found is None:
         status = not_found(read.target.resource, read.target.name)
@@ -35,10 +36,10 @@ def object_reply(read: Read, hit: ObjectHit, pretty: bool, known_tags: bytes = b
     is_whole, item = read.form is FULL, found.body()
     # Weak, because indentation may differ. A CRD's edit or an etcd restore gives one version another body.
     tag = (found.uid.encode(), found.version, found.checksum(item), b"" if is_whole else b"-metadata")
-    if known_tags and any(
+    if (known_tags := request.headers.get(b"if-none-match")) and any(
         each.strip().removeprefix(b"W/") in (b"*", _TAG % tag) for each in known_tags.split(b",")
     ):
-        return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin)]) + _ETAG_FIELD % tag, ())
+        return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin)]) + _ETAG_FIELD % tag)
     fields += _ETAG_FIELD % tag
     if is_whole and not pretty:
         return Reply(200, fields, hit.wire_format.object_line(item))
@@ -46,51 +47,36 @@ def object_reply(read: Read, hit: ObjectHit, pretty: bool, known_tags: bytes = b
     return Reply(200, fields, (json_body(body, pretty),))
 
 
-def short_list_reply(read: Read, hit: ListHit, pretty: bool) -> Reply | None:
-    """None if the list must be streamed."""
+def list_reply(request: ClientRequest, read: Read, hit: ListHit) -> Reply | Later:
     # Its first object's size spares unpacking many, just to find that they are too much.
-    if len(hit.objects) > _FEW and len(hit.objects) * len(hit.objects[0].body()) > _CHUNK_BYTES:
-        return None
-    items = _next_items(hit.objects, 0, read)
-    if len(items) < len(hit.objects):
-        return None
-    pieces = _list_pieces(read, hit, items, pretty, is_first=True, is_last=True)
-    return Reply(200, cache_status.json_hit_fields(hit.origin), pieces)
+    if len(hit.objects) <= _FEW or len(hit.objects) * len(hit.objects[0].body()) <= _CHUNK_BYTES:
+        items = _next_items(hit.objects, 0, read)
+        if len(items) == len(hit.objects):
+            pieces = _list_pieces(read, hit, items, request.wants_pretty, is_first=True, is_last=True)
+            return Reply(200, cache_status.json_hit_fields(hit.origin), pieces)
+    return _stream_list(request, read, hit)
 
 
-async def answer_list(exchange: Exchange, read: Read, hit: ListHit) -> None:
-    await exchange.connection.drain()
-    if reply := short_list_reply(read, hit, exchange.wants_pretty):
-        await exchange.reply(reply)
-    else:
-        await stream_list(exchange, read, hit)
-
-
-async def stream_list(exchange: Exchange, read: Read, hit: ListHit) -> None:
-    """It must not be empty."""
+async def _stream_list(request: ClientRequest, read: Read, hit: ListHit) -> None:
+    request.start(200, [*JSON_HEADERS, *cache_status.hit(hit.origin)])
     # The store may replace any of them meanwhile, and then only this response keeps them.
-    exchange.connection.pins = functools.cache(lambda: sum(each.size for each in hit.objects))
-    _streaming.add(exchange)
-    try:
-        await exchange.start(200, [*JSON_HEADERS, *cache_status.hit(hit.origin)])
-        await exchange.while_connected(_stream(exchange, read, hit))
-    finally:
-        _streaming.discard(exchange)
-
-
-async def _stream(exchange: Exchange, read: Read, hit: ListHit) -> None:
+    request.connection.pins = functools.cache(lambda: sum(each.size for each in hit.objects))
     turn, sent, total = clock.Turn(), 0, len(hit.objects)
-    while sent < total:
-        if turn.is_over():
-            await turn.give_way()
-        await exchange.connection.drain()
-        items, is_first = _next_items(hit.objects, sent, read), not sent
-        sent += len(items)
-        await exchange.write_pieces(
-            _list_pieces(read, hit, items, exchange.wants_pretty, is_first, sent == total)
-        )
-        del items  # A slow client must not hold these as well.
-    await exchange.write(b"", last=True)
+    _streaming.add(request)
+    try:
+        while sent < total:
+            if turn.is_over():
+                await turn.give_way()
+            await request.connection.drain()
+            items, is_first = _next_items(hit.objects, sent, read), not sent
+            sent += len(items)
+            request.write_pieces(
+                _list_pieces(read, hit, items, request.wants_pretty, is_first, sent == total)
+            )
+            del items  # A slow client must not hold these as well.
+        await request.connection.drain()
+    finally:
+        _streaming.discard(request)
 
 
 def _next_items(objects: Sequence[StoredObject], start: int, read: Read) -> list[bytes]:

@@ -11,9 +11,7 @@ from cachesvc.informers.watch.subscription import Events
 from cachesvc.kube import Form, Read
 from cachesvc.kube.encoding import METADATA_FORMAT
 from cachesvc.server import cache_status
-from cachesvc.server.cached.fanout import Fanout
-from cachesvc.server.cached.frames import Frames, Style
-from cachesvc.server.http.outbox import Outbox
+from cachesvc.server.cached.fanout import Fanout, Frames, Style
 from cachesvc.server.http.sinks import Sink
 from cachesvc.store import WatchEvent
 
@@ -31,7 +29,7 @@ _LONGEST_BATCH = 100
 class CachedWatch:
     def __init__(self, sink: Sink, read: Read, hit: WatchHit, frames: Frames, fanout: Fanout) -> None:
         self._sink = sink
-        self._connection = sink.exchange.connection
+        self._connection = sink.request.connection
         self._query = read.query
         self._hit = hit
         self._subscription = hit.subscription
@@ -51,7 +49,7 @@ class CachedWatch:
 
     async def run(self) -> None:
         try:
-            await self._sink.start(cache_status.hit(self._hit.origin))
+            self._sink.start(cache_status.hit(self._hit.origin))
             if self._hit.initial:
                 await self._send(self._hit.initial, self._style.render)
                 self._connection.pins = None
@@ -83,15 +81,15 @@ class CachedWatch:
             self._wakeup.clear()
             self._is_idle = False
         if subscription.error:
-            await self._sink.fail(subscription.error, [])
+            await self._sink.fail(subscription.error)
 
-    def _flush(self, outbox: Outbox) -> None:
+    def _flush(self) -> None:
         """A watcher that keeps up is written to here: waking its task would cost more than the write."""
         subscription = self._subscription
         try:
             batch = subscription.peek(_LONGEST_BATCH) if self._is_idle else None
             lines = self._frames.of_batch(batch, self._style) if batch else None
-            if batch and lines is not None and self._connection.try_write_chunk(lines, outbox):
+            if batch and lines is not None and self._sink.request.try_write(lines):
                 self._sent_up_to = batch.changes[-1].version
                 subscription.skip()
                 return
@@ -99,7 +97,7 @@ class CachedWatch:
             log.exception("dropped a watcher of %s that failed unexpectedly", subscription.scope)
             subscription.drop()
         if subscription.dropped:
-            self._connection.abort()
+            self._connection.transport.abort()
         self._wakeup.set()
 
     def _render_change(self, event: WatchEvent) -> bytes:
@@ -130,7 +128,7 @@ class CachedWatch:
         delay, is_last = BOOKMARK_INTERVAL, False
         if timeout := self._query.timeout_seconds:
             until_last = (
-                self._sink.exchange.arrived + timeout - min(_LAST_BOOKMARK_LEAD, timeout / 2) - clock.now()
+                self._sink.request.arrived + timeout - min(_LAST_BOOKMARK_LEAD, timeout / 2) - clock.now()
             )
             delay, is_last = min(delay, until_last), until_last <= delay
         self._timer = asyncio.get_running_loop().call_later(delay, self._on_bookmark_time, is_last)

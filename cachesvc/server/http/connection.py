@@ -1,313 +1,291 @@
-"""uvicorn's HTTP protocol, with limits on what a client makes it hold, and what follows an Upgrade header."""
+"""One client's connection: it gives each request to the handler in turn, and bounds what the rest hold."""
 
 import asyncio
-from typing import Any, cast
-
-import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+import logging
+from collections.abc import Callable
 
 from cachesvc.kube import Status
-from cachesvc.server.http import framing, heads, peers, shortcut, spare
-from cachesvc.server.http.backlog import HEADER_OVERHEAD, NEGLIGIBLE, Backlog, size_of_request
-from cachesvc.server.http.batch import Batch
-from cachesvc.server.http.direct import SMALL_BODY, DirectProtocol
-from cachesvc.server.http.exchange import BEGUN, CONNECTION, PIPE, REFUSED, Headers, Reply
-from cachesvc.server.http.outbox import Outbox
-from cachesvc.server.http.pipe import Pipe
-from cachesvc.server.http.unread import Outlet
-from cachesvc.server.http.users import Users
-from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged, ending_with, log_request, refusing_bodies
+from cachesvc.server.http import admission, peers
+from cachesvc.server.http.backpressure import EVICTED, WRITES, Backpressure
+from cachesvc.server.http.holding import BODY_SEMAPHORE, NEGLIGIBLE, SMALL_BODY, Backlog, count_task
+from cachesvc.server.http.messages import (
+    REFUSED,
+    Header,
+    Later,
+    RefusedError,
+    Reply,
+    RequestHeaders,
+    status_reply,
+)
+from cachesvc.server.http.request import UNCOUNTED_BODY, ClientRequest, RequestParser
 
-MAX_HEAD = 64 << 10
-# Closing with unread input would reset the connection before the client has read the refusal.
+log = logging.getLogger(__name__)
+
+Handler = Callable[[ClientRequest], Reply | Later]
+
+# Closing with unread input would reset the connection before the client has read its last response.
 _LINGER_SECONDS = 1.0
 # A client that has half-closed is looked at this often. A stream that is silent for so many looks is ended.
 _LOOK_SECONDS, _SILENT_LOOKS = 0.25, 8
-_QUEUED_BYTES = "cachesvc.queued_bytes"
-_HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
+# No more than this waits uncounted for the end of the event loop's round.
+_ORDINARY_REQUEST = 16 << 10
 
 
-class HttpProtocol(DirectProtocol):
-    _longest_pipeline = 1024
-    _in_head = True
-    _head_bytes = 0
-    # Since the parser last finished a head or gave a piece of body: what it may be holding.
-    _undelivered = 0
-    _pipelined_bytes = 0
+class Connections:
+    """Those of one listener. Requests that arrive in one round of the event loop are answered together."""
+
+    def __init__(self, handle: Handler, is_tls: bool, users: admission.Users) -> None:
+        self.handle = handle
+        self.is_tls = is_tls
+        self.users = users
+        self.open: set[ClientConnection] = set()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.known_headers: dict[tuple[Header, ...], RequestHeaders] = {}
+        self.is_stopping = False
+        self._due: list[ClientConnection] = []
+
+    def schedule(self, connection: "ClientConnection") -> None:
+        if not self._due:
+            connection.loop.call_soon(self._answer_due)
+        self._due.append(connection)
+
+    def _answer_due(self) -> None:
+        due, self._due = self._due, []
+        for connection in due:
+            try:
+                connection.answer_next()
+            except Exception:
+                log.exception("closed a connection that failed unexpectedly")
+                connection.transport.abort()
+        WRITES.send()
+
+
+class ClientConnection(Backpressure):
+    """It never times out when idle: a write could race with that close."""
+
+    longest_pipeline = 1024
     # Made on first need, so that most connections pay nothing for it.
-    _backlog: Backlog | None = None
-    # Once there is one, nothing more is HTTP.
-    _pipe: Pipe | None = None
-    # The parser holds no part of a request.
-    _is_between_requests = True
+    backlog: Backlog | None = None
+    _current: ClientRequest | None = None
+    _task: asyncio.Task[None] | None = None
+    _takes_requests = True
+    _is_reading = True
+    _has_half_closed = False
 
-    def __init__(self, batch: Batch | None, users: Users | None, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._batch = batch
-        self._users = users
+    def __init__(self, connections: Connections) -> None:
+        self.is_tls = connections.is_tls
+        self._connections = connections
+        self._parser = RequestParser(self, connections.known_headers)
+
+    def is_writable(self) -> bool:
+        """The client is surely still there, and has taken all that was written."""
+        is_ending = self._has_half_closed or not self._takes_requests or self.transport.is_closing()
+        return not (self._resumed or is_ending)
+
+    def shut_down(self) -> None:
+        """Once the request under way has been answered."""
+        if request := self._first_request():
+            request.keep_alive = False
+        else:
+            self.transport.close()
+
+    # The transport calls these.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        # Otherwise the few unsent bytes of a large write would keep all of it alive, uncounted.
-        transport.set_write_buffer_limits(0)
-        self._is_logged = bool(ACCESS_LOG.level)
-        self._is_spare = spare.admit(transport.get_extra_info("socket").fileno(), self._dismiss)
-        # What this connection's user gets for all but the probes.
-        self._unwelcome = self._users.refusal_of(transport) if self._users else None
-        if self._is_logged or self._is_spare or self._unwelcome:
-            self._batch = None
+        self._connections.open.add(self)
+        self._is_spare = admission.admit_as_spare(transport.get_extra_info("socket").fileno(), self._dismiss)
+        self._for_its_user = self._connections.users.refusal_of(transport)
 
     def data_received(self, data: bytes) -> None:
-        if (batch := self._batch) and self in batch.waiting:
-            batch.answer()
-        is_idle = self._is_between_requests and (self.cycle is None or self.cycle.response_complete)
-        if batch and is_idle and shortcut.may_take(data):
-            batch.add(self, data)
-        elif self._pipe:
-            self._pipe.incoming.feed_data(data)
-        else:
-            self._parse(data)
+        if not self._takes_requests:
+            return
+        parser = self._parser
+        try:
+            parser.feed(data)
+        except RefusedError as error:
+            self._refuse(error.status)
+            return
+        if parser.waiting and not self._current:
+            self._connections.schedule(self)
+        if self._current or self.backlog or parser.undelivered or parser.waiting_bytes > _ORDINARY_REQUEST:
+            self.regulate()
 
-    def eof_received(self) -> bool:  # type: ignore[override]
-        if self._batch and self in self._batch.waiting:
-            self._batch.answer()
-        # The last request's task may not have taken its first step, in which it hands out a claim.
+    def eof_received(self) -> bool:
+        # After this round's requests, of which one may take a claim.
         self.loop.call_soon(self._close_unless_awaited, 0)
         return True
 
-    def _close_unless_awaited(self, silent_looks: int) -> None:
-        """A client that has finished sending gets its answers, but keeps no quiet watch open."""
-        self._has_half_closed, running = True, self._running
-        if self.transport.is_closing():
-            return
-        is_owed = running and not (running.response_complete or running.more_body or self._pipe)
-        if not (running and is_owed) or silent_looks >= _SILENT_LOOKS or peers.has_left(self.transport):
-            self.transport.close()
-            return
-        is_silent = False
-        if running.response_started and not self.flow.write_paused:
-            is_silent, self.last_write = not self.last_write, 0
-        self.loop.call_later(_LOOK_SECONDS, self._close_unless_awaited, silent_looks + 1 if is_silent else 0)
-
-    def take_outcome(self, data: bytes, outcome: object, outbox: Outbox) -> None:
-        if type(outcome) is Reply:
-            self._write_reply(outcome, outbox)
-        elif not self.transport.is_closing():
-            self._parse(data)
-            if outcome and not self._refused:
-                self.scope[BEGUN] = outcome  # type: ignore[literal-required]
-
-    def _parse(self, data: bytes) -> None:
-        while data and not (self._refused or self.transport.is_closing()):
-            self._undelivered += len(data)
-            try:
-                self.parser.feed_data(data)
-                data = b""
-            except httptools.HttpParserUpgrade as upgrade:
-                data = self._upgrade(data[upgrade.args[0] :])
-            except httptools.HttpParserError:
-                self._refuse(Status(400, "this is not a valid HTTP/1.1 request"))
-        holds_large_body = self.cycle and len(self.cycle.body) > SMALL_BODY
-        if self._undelivered > MAX_HEAD:
-            self._refuse(_HEAD_TOO_LARGE)
-        elif self._backlog or self.pipeline or self._undelivered or holds_large_body:
-            self._count_backlog()
-
-    def _count_backlog(self) -> None:
-        if self._backlog is None and self._backlog_bytes() > NEGLIGIBLE:
-            self._backlog = Backlog(self._backlog_bytes, self._refuse)
-        if self._backlog:
-            self._backlog.update()
-
-    def _backlog_bytes(self) -> int:
-        if self._refused or self.transport.get_protocol() is not self:
-            return 0
-        head = len(self.headers or ()) * HEADER_OVERHEAD if self._in_head and self._undelivered else 0
-        body = len(self._running.body) if self._running and not self._running.response_complete else 0
-        return self._pipelined_bytes + self._undelivered + head + body
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._parser.waiting:
+            self._connections.schedule(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        spare.forget(self._dismiss)
-        if self._pipe:
-            self._pipe.incoming.feed_eof()
-        self._abandon_requests()
+        self._connections.open.discard(self)
+        admission.forget_spare(self._dismiss)
+        self._abandon_current()
+        self._take_no_more()
 
-    def on_response_complete(self) -> None:
-        """Unlike uvicorn's, this never times an idle connection out: a write could race with that close."""
-        self.pins = None
-        if not self.transport.is_closing():
-            self.flow.resume_reading()
-            if self.pipeline:
-                cycle, app = self.pipeline.pop()
-                self._pipelined_bytes -= cycle.scope.get(_QUEUED_BYTES, 0)  # type: ignore[operator]
-                self._start_asgi_task(cycle, app)
-            elif self._has_half_closed:
-                self.transport.close()
-        if self.cycle and self.cycle.response_complete:
-            self._forget_head(self.cycle)
-        if self._backlog:
-            self._backlog.note_progress()
+    # Answering.
 
-    def _forget_head(self, answered: RequestResponseCycle) -> None:
-        """A head can grow twentyfold as it is parsed, and no budget counts an idle connection."""
-        if self.scope is answered.scope:
-            self.scope, self.headers, self.url = None, None, b""  # type: ignore[assignment]
-        answered.scope = {}  # type: ignore[typeddict-item]
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        scope = cycle.scope
-        target = b"%b?%b" % (scope["raw_path"], scope["query_string"])
-        if not (uncount := heads.count_head(target, cast(Headers, scope["headers"]))):
-            self._refuse(heads.NO_ROOM)
+    def answer_next(self) -> None:
+        """Its caller sends the write batch."""
+        if self._current or not self._parser.waiting:
             return
-        self._running, app = cycle, ending_with(uncount, app)
-        if self._is_spare or self._pipe:
-            cycle.keep_alive = False
-        if cycle.scope["method"] != "GET":
-            app = refusing_bodies(app)
-        if self._is_logged:
-            app = AccessLogged(app)
-        super()._start_asgi_task(cycle, app)
+        if self.has_room():
+            request = self._current = self._parser.take()
+            try:
+                outcome = self._handle(request)
+            except Exception as error:
+                outcome = self._reply_after(error, request)
+            if outcome:
+                self._finish(request, outcome)
+        elif EVICTED:
+            self._connections.schedule(self)
+        if self._parser.waiting or self._current:
+            self.regulate()
 
-    def _count_as_pipelined(self, size: int) -> None:
-        self._pipelined_bytes += size
-        self.scope[_QUEUED_BYTES] = self.scope.get(_QUEUED_BYTES, 0) + size  # type: ignore[literal-required,operator]
+    def _handle(self, request: ClientRequest) -> Reply | None:
+        """None if a task will answer."""
+        if self._is_spare or self._for_its_user:
+            refusal = admission.refusal_of(request, self._for_its_user)
+            request.keep_alive &= not (refusal or self._is_spare)
+            if refusal:
+                raise RefusedError(refusal)
+        outcome = self._connections.handle(request)
+        if isinstance(outcome, Reply):
+            return outcome
+        try:
+            uncount = count_task(request.target.decode("latin-1"), request.head_bytes)
+        except RefusedError:
+            outcome.close()
+            raise
+        self._task = self.loop.create_task(self._answer_later(request, outcome, uncount))
+        self._connections.tasks.add(self._task)
+        return None
 
-    def on_message_begin(self) -> None:
-        self._is_between_requests, self._head_bytes = False, 0
-        super().on_message_begin()
+    async def _answer_later(self, request: ClientRequest, later: Later, uncount: Callable[[], None]) -> None:
+        try:
+            self._finish(request, await later)
+        except asyncio.CancelledError:
+            # Left to the task, the error would keep its frames, and all that was unsent, in a cycle.
+            if not request.is_over:
+                self.transport.abort()
+        except Exception as error:
+            self._finish(request, self._reply_after(error, request))
+        finally:
+            WRITES.send()
+            request.wake()
+            uncount()
+            if request.hold:
+                BODY_SEMAPHORE.release(request.hold)
+            self._connections.tasks.discard(asyncio.current_task())
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        # A trailer would join the headers after the guards have seen them.
-        if self._in_head:
-            self._head_bytes += len(name) + len(value) + 4
-            HttpToolsProtocol.on_header(self, name, value)  # Quicker than super(), for each header.
+    def _reply_after(self, error: Exception, request: ClientRequest) -> Reply:
+        if request.has_started and not request.is_over:
+            self.transport.abort()
+        if isinstance(error, RefusedError):
+            return request.refusal(error.status)
+        log.error("failed to answer %s %r", request.method, request.path[:400], exc_info=error)
+        request.keep_alive = False
+        return status_reply(Status(500, "cachesvc failed unexpectedly; its log has the cause"))
 
-    def on_body(self, body: bytes) -> None:
-        self._undelivered = 0
-        if self.pipeline:
-            self._count_as_pipelined(len(body))
-        super().on_body(body)
+    def _finish(self, request: ClientRequest, reply: Reply | None) -> None:
+        if request.is_over:
+            return
+        request.end(reply)
+        self._current = self._task = self.pins = None
+        if request is self._parser.receiving:
+            self._parser.receiving = None  # The rest of its body is skipped.
+        if self.backlog:
+            self.backlog.note_progress()
+            self.regulate()
+        if not request.keep_alive or (self._has_half_closed and not self._parser.waiting):
+            self._close()
+        elif self._parser.waiting:
+            self._connections.schedule(self)
 
-    def on_headers_complete(self) -> None:
-        if len(self.url) + self._head_bytes > MAX_HEAD:
-            self._refuse(_HEAD_TOO_LARGE)
-        elif len(self.pipeline) >= self._longest_pipeline:
-            self._refuse(Status(429, f"at most {self._longest_pipeline} requests may be pipelined"))
-        elif self._unwelcome and (
-            self._should_upgrade() or not framing.asks_for_probe(self.parser.get_method(), self.url)
-        ):
-            self._refuse(self._unwelcome)
-        elif self._is_spare and (
-            self._should_upgrade() or not spare.is_served(self.parser.get_method(), self.url)
-        ):
-            self._refuse(spare.shortage())
-        if self._refused:
-            raise ValueError  # Stops the parser.
-        self._in_head, self._undelivered = False, 0
-        self.scope[CONNECTION] = self  # type: ignore[literal-required]
-        if self.parser.should_upgrade() and framing.asks_for_tunnel(self.url, self._get_upgrade()):
-            self._open_pipe()
-        elif not self.parser.should_upgrade() or self._should_upgrade():
-            super().on_headers_complete()
-            if self._refused:
-                raise ValueError
-            # A connection that is not read is never seen to close, and a watch may be ahead in the queue.
-            if self.pipeline:
-                self._count_as_pipelined(size_of_request(self.url, self.headers))
-                self.flow.resume_reading()
+    # Limits.
 
-    def on_message_complete(self) -> None:
-        self._in_head, self._undelivered = True, 0
-        if not self.parser.should_upgrade():
-            self._is_between_requests = True
-            super().on_message_complete()
-
-    def _open_pipe(self) -> None:
-        if self._running and not self._running.response_complete:
-            self._refuse(Status(400, "a request to switch protocols cannot be pipelined"))
-            raise ValueError  # Stops the parser.
-        self._pipe = self.scope[PIPE] = Pipe(self.transport, self._end_response)  # type: ignore[literal-required]
-        # Without a WebSocket protocol, uvicorn takes a handshake for an ordinary request.
-        self.ws_protocol_class = None
-        super().on_headers_complete()
-        if self._refused:
-            self._pipe = None
-            raise ValueError
-
-    def _end_response(self) -> None:
-        if self.cycle:
-            self.cycle.response_started = self.cycle.response_complete = True
-
-    def _upgrade(self, rest: bytes) -> bytes:
-        """Returns what the parser must be fed next."""
-        if self._pipe:
-            self._pipe.incoming.feed_data(rest)
-        elif self.parser.get_method() == b"CONNECT":
-            self._refuse(Status(405, "cachesvc is not a proxy"))
-        elif not self._should_upgrade():
-            # Java's HTTP client offers h2c with each request. The parser then skips the body, so start again.
-            head = framing.request_without_upgrade(self.parser.get_method(), self.url, self.headers)
-            self.parser = httptools.HttpRequestParser(self)
-            return head + rest
-        elif self.flow.write_paused or (self._running and not self._running.response_complete):
-            self._refuse(Status(400, "a WebSocket handshake cannot be pipelined"))
-        elif uncount := heads.count_head(self.url, self.headers, copies=2):
-            # This protocol will not hear that the connection is lost.
-            self._abandon_requests()
-            self.handle_websocket_upgrade()
-            cast(Outlet, self.transport.get_protocol()).on_lost = uncount
-        else:
-            self._refuse(heads.NO_ROOM)
-        return b""
-
-    def _abandon_requests(self) -> None:
-        self.pipeline.clear()
-        self._pipelined_bytes = 0
-        if self._backlog:
-            self._backlog.clear()
-        if self._running and not self._running.response_complete:
-            self._running.body = bytearray()
-            self._running.disconnected, self._running.waiting_for_100_continue = True, False
-            self._running.message_event.set()
+    def regulate(self) -> None:
+        """Counts what has been received and not acted on, and stops reading a body that nobody takes yet."""
+        size, current, receiving = self._parser.held_bytes, self._current, self._parser.receiving
+        if current and not (current.hold or current.has_started):
+            size += len(current.body) if len(current.body) > UNCOUNTED_BODY or not current.is_whole else 0
+        if size > NEGLIGIBLE or self.backlog:
+            self.backlog = self.backlog or Backlog(self._refuse)
+            self.backlog.resize(size)
+        # Otherwise it goes on reading: a connection that is not read is never seen to close.
+        is_full = (
+            self._takes_requests and receiving and len(receiving.body) > SMALL_BODY and not receiving.hold
+        )
+        if self._is_reading == bool(is_full) and not (self._has_half_closed or self.transport.is_closing()):
+            self._is_reading = not is_full
+            (self.transport.pause_reading if is_full else self.transport.resume_reading)()
 
     def _refuse(self, status: Status) -> None:
-        if self._refused:
+        """Ends the connection, with `status` as the answer to its first request if that can still be."""
+        if not self._takes_requests:
             return
-        self._refused = True
-        running = self._running if self._running and not self._running.response_complete else None
-        # The client would take a refusal for the answer to the write under way, which may happen.
-        write = running if running and running.scope["method"] != "GET" and not running.more_body else None
-        if write and len(write.body) > SMALL_BODY:  # It has not been taken, and may be what is refused.
-            write = None
-        if write:
-            write.keep_alive, self._running = False, None
-        self._abandon_requests()
-        if self._is_logged and not running:
-            self._log_refusal(status)
-        # No budget counts a refused connection, so it must not linger with its requests.
-        self.cycle = self._running = write  # type: ignore[assignment]
-        self.scope = self.headers = None  # type: ignore[assignment]
-        self.url, self.parser = b"", httptools.HttpRequestParser(self)
-        if write:
-            self.flow.resume_reading()
-            return
-        if running and running.response_started:
+        request = self._current or self._parser.first_unanswered()
+        request.keep_alive = False
+        if request.has_started:
             self.transport.abort()
-            return
-        self.transport.write(framing.closing_refusal(status, self.server_state.default_headers))
-        if self.transport.can_write_eof():
-            self.transport.write_eof()
-        self.flow.resume_reading()
-        self.loop.call_later(_LINGER_SECONDS, self.transport.close)
-
-    def _log_refusal(self, status: Status) -> None:
-        request = {"type": "http", "headers": self.headers or (), "raw_path": getattr(self, "url", b"")}
-        method = self.parser.get_method().decode() if request["raw_path"] else ""
-        log_request(request | {"method": method}, status.code, REFUSED[1], 0)
+        # The client would take a refusal for the answer to a write that may happen.
+        elif not request.outlives_client:
+            request.end(status_reply(status, REFUSED))
+            self._abandon_current()
+            self._close()
+        self._take_no_more()
 
     def _dismiss(self, status: Status) -> None:
-        if not self.transport.is_closing():
-            self._refuse(status)
+        self._refuse(status)
         self.transport.abort()
+
+    # Ending.
+
+    def _first_request(self) -> ClientRequest | None:
+        return self._current or next(iter(self._parser.waiting), None)
+
+    def _close_unless_awaited(self, silent_looks: int) -> None:
+        """A client that has finished sending gets its answers, but keeps no quiet watch open."""
+        self._has_half_closed, request = True, self._first_request()
+        if self.transport.is_closing():
+            return
+        if (
+            not (request and request.is_whole)
+            or silent_looks >= _SILENT_LOOKS
+            or peers.has_left(self.transport)
+        ):
+            self.transport.close()
+            return
+        is_silent = False
+        if request.has_started and not self._resumed:
+            is_silent, self.last_write = not self.last_write, 0
+        self.loop.call_later(_LOOK_SECONDS, self._close_unless_awaited, silent_looks + 1 if is_silent else 0)
+
+    def _close(self) -> None:
+        """After all that was written."""
+        self._take_no_more()
+        WRITES.send()
+        if self._has_half_closed or self._connections.is_stopping:
+            self.transport.close()
+        elif not self.transport.is_closing():
+            self.transport.write_eof()
+            self.loop.call_later(_LINGER_SECONDS, self.transport.close)
+
+    def _take_no_more(self) -> None:
+        if self._takes_requests:
+            self._takes_requests = False
+            self._parser.close()
+        self.regulate()
+
+    def _abandon_current(self) -> None:
+        request, task, self._current, self._task = self._current, self._task, None, None
+        if request:
+            request.abandon()
+            if task and not request.outlives_client:
+                # Not at once: a task that is cancelled before its first step cleans nothing up.
+                self.loop.call_soon(task.cancel)

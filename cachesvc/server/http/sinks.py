@@ -1,72 +1,45 @@
-"""Where a watch's events go: a chunked response or a WebSocket."""
+"""Where a watch's events go: a chunked response here, or a WebSocket in `websocket.py`."""
 
 from cachesvc.kube import Status
 from cachesvc.kube.encoding import event_line
-from cachesvc.server.http.exchange import JSON_HEADERS, Exchange, Headers
+from cachesvc.server.http.messages import JSON_HEADERS, REFUSED, Header, Reply
+from cachesvc.server.http.request import ClientRequest
 
 
 class Sink:
-    def __init__(self, exchange: Exchange) -> None:
-        self.exchange = exchange
-        self.started = False
-        self.finished = False
+    def __init__(self, request: ClientRequest) -> None:
+        self.request = request
+        # The whole answer, if the watch is refused before it starts.
+        self.refusal: Reply | None = None
 
-    async def start(self, headers: Headers) -> None:
+    @property
+    def started(self) -> bool:
+        return self.request.has_started
+
+    def start(self, headers: list[Header]) -> None:
         """A watch that was accepted before the first sync has started already."""
         if not self.started:
-            self.started = True
-            await self._open(headers)
+            self._open(headers)
 
-    async def fail(self, status: Status, headers: Headers) -> None:
+    async def fail(self, status: Status, mark: Header = REFUSED) -> None:
         """An error is the response's status if that is still open, and an ERROR event otherwise."""
         if self.started:
             await self.send([event_line(b"ERROR", status.encode())])
         else:
-            self.finished = True
-            await self.exchange.refuse(status, headers)
+            self.refusal = self.request.refusal(status, mark)
 
-    async def finish(self) -> None:
-        if not self.finished:
-            await self.start([])
-            self.finished = True
-            await self._close()
+    def finish(self) -> Reply | None:
+        if not self.refusal:
+            self.start([])
+        return self.refusal
 
     async def send(self, lines: list[bytes]) -> None:
         """Each line is one whole event, with its newline. Empties `lines`: a slow client holds one copy."""
-        await self.exchange.connection.drain()
-        await self._write(lines)
+        await self.request.connection.drain()
+        self.request.write(b"".join(lines))
         lines.clear()
-        await self.exchange.connection.drain()
+        await self.request.connection.drain()
 
-    async def _write(self, lines: list[bytes]) -> None:
-        await self.exchange.write(b"".join(lines))
-
-    async def _open(self, headers: Headers) -> None:
-        typed = any(name == b"content-type" for name, _ in headers)
-        await self.exchange.start(200, headers if typed else [*JSON_HEADERS, *headers])
-
-    async def _close(self) -> None:
-        await self.exchange.write(b"", last=True)
-
-
-class WebSocketSink(Sink):
-    async def _write(self, lines: list[bytes]) -> None:
-        # If one line stalls, the rest wait here, and the next as text too.
-        self.exchange.connection.last_write = 2 * sum(map(len, lines))
-        for line in lines:
-            await self.exchange.send({"type": "websocket.send", "text": line.decode(errors="replace")})
-
-    async def _open(self, headers: Headers) -> None:
-        # A client that offered subprotocols may hang up unless one is chosen. Its token is never echoed.
-        offered = (each for each in self.exchange.scope["subprotocols"] if "bearer.authorization" not in each)
-        headers = [(name, value) for name, value in headers if name not in (b"content-type", b"date")]
-        await self.exchange.send(
-            {"type": "websocket.accept", "subprotocol": next(offered, None), "headers": headers}
-        )
-
-    async def _close(self) -> None:
-        await self.exchange.send({"type": "websocket.close", "code": 1000})
-
-
-def sink_for(exchange: Exchange) -> Sink:
-    return WebSocketSink(exchange) if exchange.is_websocket else Sink(exchange)
+    def _open(self, headers: list[Header]) -> None:
+        is_typed = any(name == b"content-type" for name, _ in headers)
+        self.request.start(200, headers if is_typed else [*JSON_HEADERS, *headers])

@@ -1,4 +1,4 @@
-"""TLS between a client's socket and its HTTP protocol.
+"""TLS between a client's socket and its connection.
 
 The event loop's own keeps a buffer as large as each connection's largest response, hides unsent bytes from
 the memory budget, and on closing waits for a farewell that an idle client never sends.
@@ -10,31 +10,38 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 from cachesvc.kube import Status
-from cachesvc.server.http import framing
+from cachesvc.server.http.messages import REFUSED, last_response, status_reply
 from cachesvc.upstream.http.tls import Tls
 
 _NOT_TLS = Status(400, "this port speaks HTTPS; use https://, or the address in `listen`")
 
 
-class TlsProtocol(asyncio.Protocol):
-    """What the socket talks to."""
+class TlsLayer(asyncio.Protocol):
+    """The socket's protocol, and the connection's transport. It buffers nothing itself."""
 
-    def __init__(self, context: ssl.SSLContext, inner: asyncio.Protocol) -> None:
-        self._context = context
+    def __init__(self, context: ssl.SSLContext, connection: asyncio.Protocol) -> None:
         self._tls = Tls(context, server_name=None)
-        self._inner = inner
-        self._has_begun = False
+        self._connection = connection
+        self._has_begun = self._has_said_farewell = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket = cast(asyncio.Transport, transport)
-        self._plain = _PlainTransport(self._socket, self._tls, self._context, self._inner)
-        del self._inner  # A switch to WebSocket replaces it.
-        self._plain.protocol.connection_made(self._plain)
+        self._socket = socket = cast(asyncio.Transport, transport)
+        self.abort, self.is_closing, self.get_extra_info = (
+            socket.abort,
+            socket.is_closing,
+            socket.get_extra_info,
+        )
+        self.pause_reading, self.resume_reading = socket.pause_reading, socket.resume_reading
+        self.get_write_buffer_size = socket.get_write_buffer_size
+        self.set_write_buffer_limits = socket.set_write_buffer_limits
+        self._connection.connection_made(cast(asyncio.Transport, self))
 
     def data_received(self, data: bytes) -> None:
+        if self._has_said_farewell:
+            return
         # A method begins with a letter, and no TLS record does.
         if not self._has_begun and data[:1].isalpha():
-            self._socket.write(framing.closing_refusal(_NOT_TLS, []))
+            self._socket.write(last_response(status_reply(_NOT_TLS, REFUSED)))
             self._socket.close()
             return
         self._has_begun, tls = True, self._tls
@@ -45,76 +52,41 @@ class TlsProtocol(asyncio.Protocol):
             self._socket.close()
             return
         if data:
-            self._plain.protocol.data_received(data)
-        if tls.has_ended and not self.eof_received():
-            self._plain.close()
+            self._connection.data_received(data)
+        if tls.has_ended:
+            self.eof_received()
 
     def eof_received(self) -> bool | None:
-        return self._plain.protocol.eof_received()
+        return self._connection.eof_received()
 
     def connection_lost(self, error: Exception | None) -> None:
-        protocol, self._plain.protocol = self._plain.protocol, asyncio.Protocol()  # Breaks their cycle.
-        protocol.connection_lost(error)
+        connection, self._connection = self._connection, asyncio.Protocol()  # Breaks their cycle.
+        connection.connection_lost(error)
 
     def pause_writing(self) -> None:
-        self._plain.protocol.pause_writing()
+        self._connection.pause_writing()
 
     def resume_writing(self) -> None:
-        self._plain.protocol.resume_writing()
-
-
-class _PlainTransport(asyncio.Transport):
-    """What the HTTP protocol talks to. It buffers nothing, so the socket's flow control is its own."""
-
-    def __init__(
-        self, socket: asyncio.Transport, tls: Tls, context: ssl.SSLContext, protocol: asyncio.Protocol
-    ) -> None:
-        self._socket = socket
-        self._tls = tls
-        self._context = context
-        self.protocol = protocol
-
-    def write(self, data: Any) -> None:
-        self.writelines((data,))
+        self._connection.resume_writing()
 
     def writelines(self, pieces: Iterable[Any]) -> None:
-        if self._tls.is_established and not self._socket.is_closing():
+        if self._tls.is_established:
             try:
-                self._socket.writelines(self._tls.encrypt(pieces))
+                # Joined, or each piece would be a record.
+                self._socket.writelines(self._tls.encrypt((b"".join(pieces),)))
             except ssl.SSLError:
                 self._socket.abort()
 
-    def close(self) -> None:
+    def write_eof(self) -> None:
+        self._say_farewell()
         if not self._socket.is_closing():
+            self._socket.write_eof()
+
+    def close(self) -> None:
+        self._say_farewell()
+        self._socket.close()
+
+    def _say_farewell(self) -> None:
+        if not (self._has_said_farewell or self._socket.is_closing()):
+            self._has_said_farewell = True
             self._socket.write(self._tls.farewell())
-            self._socket.close()
-
-    def can_write_eof(self) -> bool:
-        return False
-
-    def get_extra_info(self, name: str, default: Any = None) -> Any:
-        return self._context if name == "sslcontext" else self._socket.get_extra_info(name, default)
-
-    def get_protocol(self) -> asyncio.BaseProtocol:
-        return self.protocol
-
-    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
-        self.protocol = cast(asyncio.Protocol, protocol)
-
-    def abort(self) -> None:
-        self._socket.abort()
-
-    def is_closing(self) -> bool:
-        return self._socket.is_closing()
-
-    def pause_reading(self) -> None:
-        self._socket.pause_reading()
-
-    def resume_reading(self) -> None:
-        self._socket.resume_reading()
-
-    def get_write_buffer_size(self) -> int:
-        return self._socket.get_write_buffer_size()
-
-    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        self._socket.set_write_buffer_limits(high, low)

@@ -1,61 +1,87 @@
-"""uvicorn's WebSocket protocol, fitted to watches. Most sidecars never import it."""
+"""A watch over WebSocket. Most sidecars never import it."""
 
-from typing import Any
+import asyncio
 
-import websockets.http11
-from uvicorn.protocols.utils import ClientDisconnected
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.datastructures import Headers
+from websockets.exceptions import InvalidHandshake
+from websockets.frames import CloseCode, Frame, Opcode
+from websockets.http11 import Request
+from websockets.protocol import State
+from websockets.server import ServerProtocol
 
-from cachesvc.server.http.connection import MAX_HEAD
-from cachesvc.server.http.exchange import CONNECTION, DisconnectedError, Pieces, Reply
-from cachesvc.server.http.outbox import Outbox
-from cachesvc.server.http.unread import Outlet
-from cachesvc.server.http.wrappers import ACCESS_LOG, AccessLogged
+from cachesvc.kube import Status
+from cachesvc.server.http.messages import Header, RefusedError, Reply
+from cachesvc.server.http.request import ClientRequest
+from cachesvc.server.http.sinks import Sink
 
-# A handshake is parsed twice, and the second parser has lower limits of its own.
-websockets.http11.MAX_LINE_LENGTH = websockets.http11.MAX_NUM_HEADERS = MAX_HEAD
+_HANDSHAKE = (
+    b"connection",
+    b"upgrade",
+    b"sec-websocket-key",
+    b"sec-websocket-version",
+    b"sec-websocket-protocol",
+)
+_LARGEST_MESSAGE = 64 << 10
 
 
-class WebSocketProtocol(Outlet, WebSocketsSansIOProtocol):
-    async def run_asgi(self) -> None:
-        self.scope["headers"] = [(name.lower(), value) for name, value in self.scope["headers"]]
-        self.scope[CONNECTION] = self  # type: ignore[literal-required]
-        if ACCESS_LOG.level:
-            self.app = AccessLogged(self.app)
-        await super().run_asgi()
-
-    async def send(self, message: Any) -> None:
-        # uvicorn would skip an acceptance in silence, and then take the first event for a mistake.
-        if self.transport.is_closing():
-            self.handshake_complete = True
-            raise DisconnectedError
+class WebSocketSink(Sink):
+    def __init__(self, request: ClientRequest) -> None:
+        """Raises RefusedError for a malformed handshake."""
+        super().__init__(request)
+        # A client that offered subprotocols may hang up unless one is chosen. Its token is never echoed.
+        self._protocol = ServerProtocol(
+            select_subprotocol=lambda _, offered: next(
+                (it for it in offered if "bearer.auth" not in it), None
+            ),
+            state=State.OPEN,
+            max_size=_LARGEST_MESSAGE,
+        )
+        lines = [
+            (name.decode(), value.decode("latin-1"))
+            for name, value in request.headers.items()
+            if name in _HANDSHAKE
+        ]
         try:
-            await super().send(message)
-        except ClientDisconnected:
-            raise DisconnectedError from None
+            accept, _, chosen = self._protocol.process_request(Request(request.path, Headers(lines)))
+        except (InvalidHandshake, ValueError):
+            raise RefusedError(Status(400, "this is not a valid WebSocket handshake")) from None
+        self._acceptance = [(b"upgrade", b"websocket"), (b"connection", b"Upgrade")]
+        self._acceptance.append((b"sec-websocket-accept", accept.encode()))
+        if chosen:
+            self._acceptance.append((b"sec-websocket-protocol", chosen.encode()))
 
-    def handle_parser_exception(self) -> None:
-        # uvicorn expects a close frame, which cannot be sent before the handshake is accepted.
-        if self.conn.close_sent is None:
-            self.abort()
-        else:
-            super().handle_parser_exception()
+    def finish(self) -> Reply | None:
+        if not super().finish() and self._protocol.state is State.OPEN:
+            self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
+            self._send_control_frames()
+        return self.refusal
 
-    def is_writable(self) -> bool:
-        return False
+    def _open(self, headers: list[Header]) -> None:
+        self.request.start(
+            101, [*self._acceptance, *(each for each in headers if each[0] != b"content-type")]
+        )
+        self.request.frame = _as_messages
+        self._listening = asyncio.create_task(self._listen())
 
-    def try_write_chunk(self, chunk: bytes, outbox: Outbox) -> bool:
-        return False
+    async def _listen(self) -> None:
+        """Answers pings and a close. A watch has no use for its client's messages."""
+        connection = self.request.connection
+        while (data := await self.request.read()) and self._protocol.state is State.OPEN:
+            self._protocol.receive_data(data)
+            self._protocol.events_received()
+            self._send_control_frames()
+            if self._protocol.close_expected():
+                connection.transport.close()
+            await connection.drain()
 
-    def try_write_pieces(self, pieces: Pieces) -> bool:
-        return False
+    def _send_control_frames(self) -> None:
+        if frames := self._protocol.data_to_send():
+            self.request.write_pieces(frames)
 
-    def take_small_body(self) -> bytes | None:
-        return None
 
-    def try_respond(self, reply: Reply) -> bool:
-        return False
-
-    def send_receive_event_to_app(self) -> None:
-        """A watch has no use for its client's messages."""
-        self.frames = []
+def _as_messages(lines: bytes) -> bytes:
+    """One for each event."""
+    text = lines if lines.isascii() else lines.decode(errors="replace").encode()
+    return b"".join(
+        [Frame(Opcode.TEXT, line + b"\n").serialize(mask=False) for line in text.split(b"\n")[:-1]]
+    )

@@ -13,9 +13,9 @@ from cachesvc.kube.query import without_params
 from cachesvc.kube.status import Status, parse_status, unreachable
 from cachesvc.kube.wire import LineSplitter, events_in_shard
 from cachesvc.server import cache_status
-from cachesvc.server.http.exchange import Headers
+from cachesvc.server.http.messages import Header, Reply, fields_of
 from cachesvc.server.http.sinks import Sink
-from cachesvc.server.proxy import relay, streaming
+from cachesvc.server.proxy import relay
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.stats import Watcher
 from cachesvc.upstream.client import Request, Response
@@ -31,11 +31,11 @@ class ForwardedWatch:
         self._watcher = watcher
         self._move = None if read.bypass else cache.move_for(read)
         self._splitter = LineSplitter()
-        accept = sink.exchange.headers.get(b"accept", b"")
+        accept = sink.request.headers.get(b"accept", b"")
         self._takes_json = parse_accept(accept).readable is not None
         # Just after a start, the config file's resources are not known yet.
         self._is_followed = cache.follows(read.target.resource) or bool(self._move and cache.is_starting)
-        gets_json = self._is_followed or sink.exchange.is_websocket or not _offers_binary(accept)
+        gets_json = self._is_followed or bool(sink.request.upgrade) or not _offers_binary(accept)
         # With bookmarks, a watch from no version becomes a streaming list, which fails on etcd 3.4.
         lacks_bookmarks = not (read.query.bookmarks or read.wants_state)
         self._adds_bookmarks = self._move is not None and gets_json and lacks_bookmarks
@@ -54,43 +54,42 @@ class ForwardedWatch:
         return self._move.hit if self._move else None
 
     def _request(self) -> Request:
-        exchange = self._sink.exchange
-        query = relay.fresh_query(exchange, self._read, self._cache)
+        request = self._sink.request
+        query = relay.fresh_query(request, self._read, self._cache)
         if self._adds_bookmarks:
             query = (without_params(query, ["allowWatchBookmarks"]) + b"&allowWatchBookmarks=true").lstrip(
                 b"&"
             )
-        readable = self._is_followed or self._adds_bookmarks or exchange.is_websocket
-        return relay.upstream_request(exchange, query, readable=readable)
+        readable = self._is_followed or self._adds_bookmarks or bool(request.upgrade)
+        return relay.upstream_request(request, query, readable=readable)
 
     async def _forward(self, reason: Reason) -> None:
-        sink, exchange, mark = self._sink, self._sink.exchange, cache_status.forwarded(reason)
+        sink, request, mark = self._sink, self._sink.request, cache_status.forwarded(reason)
         try:
             async with self._forwarder.upstream.open(self._request()) as response:
                 headers = relay.downstream_headers(response, mark)
-                refusal = await response.read(streaming.ONE_OBJECT) if response.status != 200 else None
+                refusal = await response.read(relay.ONE_OBJECT) if response.status != 200 else None
                 if not sink.started:
-                    self._forwarder.count(exchange, self._read, reason, response.status)
+                    self._forwarder.count(request, self._read, reason, response.status)
                 if refusal is None:
                     await self._relay(response, headers)
                 elif sink.started:
-                    await sink.fail(parse_status(refusal, response.status), [])
+                    await sink.fail(parse_status(refusal, response.status))
                 else:
-                    sink.finished = True
-                    await exchange.respond(response.status, headers, refusal)
+                    sink.refusal = Reply(response.status, fields_of(headers), (refusal,))
         except (UnreachableError, MalformedError) as error:
             # Only whole events were sent, so a started stream ends cleanly and its client resumes.
             if not sink.started:
-                self._forwarder.count(exchange, self._read, reason, 503)
-                await sink.fail(unreachable(reason, error), [mark])
+                self._forwarder.count(request, self._read, reason, 503)
+                await sink.fail(unreachable(reason, error), mark)
 
-    async def _relay(self, response: Response, headers: Headers) -> None:
+    async def _relay(self, response: Response, headers: list[Header]) -> None:
         sink, move, is_json = self._sink, self._move, relay.is_plain_json(response)
-        if not is_json and sink.exchange.is_websocket:
-            await sink.fail(Status(406, "over WebSocket, cachesvc sends JSON only"), [cache_status.REFUSED])
+        if not is_json and sink.request.upgrade:
+            await sink.fail(Status(406, "over WebSocket, cachesvc sends JSON only"))
             return
-        streaming.count_read_ahead(sink.exchange)
-        await sink.start(headers)
+        relay.count_read_ahead(sink.request)
+        sink.start(headers)
         send = self._send_events if is_json else self._send_unread
         # If it is not JSON though that was asked for, resuming would not help.
         if move is None or (self._is_followed and not is_json):

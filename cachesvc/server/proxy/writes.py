@@ -11,8 +11,9 @@ from cachesvc.kube import Read, observations
 from cachesvc.kube.paths import Target, is_self_review
 from cachesvc.kube.status import Status, try_again
 from cachesvc.server import cache_status
-from cachesvc.server.http.exchange import Exchange, TooLargeError
-from cachesvc.server.proxy import relay, streaming
+from cachesvc.server.http.messages import REFUSED, Reply
+from cachesvc.server.http.request import ClientRequest
+from cachesvc.server.proxy import relay
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.errors import UnreachableError
 
@@ -34,77 +35,71 @@ class Condition(Protocol):
 
 
 class Writes:
-    def __init__(self, upstream: Upstream, cache: Cache, read_of: Callable[[Exchange, Target], Read]) -> None:
+    def __init__(
+        self, upstream: Upstream, cache: Cache, read_of: Callable[[ClientRequest, Target], Read]
+    ) -> None:
         self._read_of = read_of
         self._upstream = upstream
         self._cache = cache
         self._logged_refusal_at = -math.inf
 
-    async def serve(
-        self, exchange: Exchange, target: Target | None, condition: Condition | None = None
-    ) -> None:
-        """Goes on if the client leaves: the write may still happen, and its fence must stand."""
-        if not self._cache.config.allow_writes and not is_self_review(exchange.method, exchange.raw_path):
-            await self._refuse(exchange)
-            return
-        try:
-            body = await exchange.body(MAX_BODY)
-        except TooLargeError:
-            status = Status(413, f"a write's body may be {MAX_BODY >> 20} MiB at most")
-            await exchange.refuse(status, [cache_status.REFUSED])
-            return
-        content_type = exchange.headers.get(b"content-type", b"")
-        refusal = self._cache.refusal_of_write(exchange.method, target, content_type) if target else None
-        if (
-            not refusal
-            and exchange.method in ("PUT", "PATCH")
-            and target
-            and self._cache.follows(target.resource)
-        ):
-            read = self._read_of(exchange, Target(target.resource, target.namespace, target.name))
-            refusal = await self._cache.refusal_of_update(read, body, is_patch=exchange.method == "PATCH")
-        if refusal := refusal or (condition.before_sending() if condition else None):
-            await exchange.refuse(refusal, [cache_status.REFUSED])
-            return
-        cached = target is not None and self._cache.follows(target.resource)
-        request = relay.upstream_request(exchange, exchange.raw_query, cached, body)
-        try:
-            async with self._upstream.open(request) as response:
-                # The status alone tells all that a delete collection can: its fence needs no body.
-                shows_object = target and cached and (target.name or exchange.method != "DELETE")
-                most = streaming.ONE_OBJECT if shows_object else streaming.SMALL
-                answer = await streaming.Beginning.of(response, most)
-                self._record(exchange, target, body, response.status, answer.whole_body)
-                if condition:
-                    condition.before_answering()
-                headers = relay.downstream_headers(response, cache_status.FORWARDED_WRITE)
-                await streaming.pass_on(exchange, response, headers, answer)
-        except UnreachableError as error:
-            if error.maybe_sent:
-                self._record(exchange, target, body, None, b"")
-            if condition:
-                condition.before_answering()
-            await exchange.refuse(status_of_failure("the write", error), [cache_status.FORWARDED_WRITE])
-
-    def _record(
-        self, exchange: Exchange, target: Target | None, body: bytes, code: int | None, answer: bytes
-    ) -> None:
-        if target and self._cache.follows(target.resource):
-            dry_run = observations.is_dry_run(exchange.method, exchange.query, body)
-            self._cache.record(
-                target.resource, observations.of_write(exchange.method, target, dry_run, code, answer)
-            )
-
-    async def _refuse(self, exchange: Exchange) -> None:
+    def refusal_if_read_only(self, request: ClientRequest) -> Reply | None:
+        if self._cache.config.allow_writes or is_self_review(request.method, request.raw_path):
+            return None
         advice = "cachesvc is read-only; start it with --allow-writes, or send writes to the apiserver"
         if clock.now() - self._logged_refusal_at > _REFUSAL_LOG_INTERVAL:
             self._logged_refusal_at = clock.now()
-            log.warning("refused %s %r: %s", exchange.method, exchange.path[:400], advice)
-        await exchange.refuse(Status(405, advice), [cache_status.REFUSED, (b"allow", b"GET, HEAD, OPTIONS")])
+            log.warning("refused %s %r: %s", request.method, request.path[:400], advice)
+        return request.refusal(Status(405, advice), REFUSED, (b"allow", b"GET, HEAD, OPTIONS"))
+
+    async def serve(
+        self, request: ClientRequest, target: Target | None, condition: Condition | None = None
+    ) -> Reply | None:
+        body = await request.read_body(MAX_BODY)
+        request.outlives_client = True  # The write may still happen, and its fence must stand.
+        content_type = request.headers.get(b"content-type", b"")
+        refusal = self._cache.refusal_of_write(request.method, target, content_type) if target else None
+        if (
+            not refusal
+            and request.method in ("PUT", "PATCH")
+            and target
+            and self._cache.follows(target.resource)
+        ):
+            read = self._read_of(request, Target(target.resource, target.namespace, target.name))
+            refusal = await self._cache.refusal_of_update(read, body, is_patch=request.method == "PATCH")
+        if refusal := refusal or (condition.before_sending() if condition else None):
+            return request.refusal(refusal)
+        cached = target is not None and self._cache.follows(target.resource)
+        forwarded = relay.upstream_request(request, request.raw_query, cached, body)
+        try:
+            async with self._upstream.open(forwarded) as response:
+                # The status alone tells all that a delete collection can: its fence needs no body.
+                shows_object = target and cached and (target.name or request.method != "DELETE")
+                most = relay.ONE_OBJECT if shows_object else relay.SMALL
+                answer = await relay.Beginning.of(response, most)
+                self._record(request, target, body, response.status, answer.whole_body)
+                if condition:
+                    condition.before_answering()
+                return await relay.pass_on(request, response, cache_status.FORWARDED_WRITE, answer)
+        except UnreachableError as error:
+            if error.maybe_sent:
+                self._record(request, target, body, None, b"")
+            if condition:
+                condition.before_answering()
+            return request.refusal(status_of_failure("the write", error), cache_status.FORWARDED_WRITE)
+
+    def _record(
+        self, request: ClientRequest, target: Target | None, body: bytes, code: int | None, answer: bytes
+    ) -> None:
+        if target and self._cache.follows(target.resource):
+            dry_run = observations.is_dry_run(request.method, request.query, body)
+            self._cache.record(
+                target.resource, observations.of_write(request.method, target, dry_run, code, answer)
+            )
 
 
-def status_of_failure(request: str, error: UnreachableError) -> Status:
+def status_of_failure(what: str, error: UnreachableError) -> Status:
     """Clients repeat a request that gets 503 or Retry-After, so one that may have happened gets neither."""
     if error.maybe_sent:
-        return Status(502, f"{request} may or may not have happened: {error}")
-    return try_again(503, f"{request} was not sent: {error}")
+        return Status(502, f"{what} may or may not have happened: {error}")
+    return try_again(503, f"{what} was not sent: {error}")

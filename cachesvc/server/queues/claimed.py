@@ -1,23 +1,14 @@
 """Refuses the writes of a worker whose claim has ended."""
 
 import contextlib
-from urllib.parse import unquote
-
-from starlette.types import Scope
 
 from cachesvc.kube.paths import Target
 from cachesvc.kube.status import Status
 from cachesvc.queues.queues import Queues
-from cachesvc.server.http import prefixes
-from cachesvc.server.http.exchange import Exchange
+from cachesvc.server.http.messages import RefusedError, Reply
+from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues.workers import CLAIM_ENDED
-
-
-def with_prefix_as_header(scope: Scope) -> Scope:
-    claim_id, path = prefixes.split_claim(scope["raw_path"])
-    headers = [*scope["headers"], (prefixes.CLAIM_HEADER, claim_id)]
-    return {**scope, "raw_path": path, "path": unquote(path.decode("latin-1")), "headers": headers}
 
 
 class ClaimedWrites:
@@ -25,27 +16,18 @@ class ClaimedWrites:
         self._writes = writes
         self._queues = queues
 
-    async def serve(self, exchange: Exchange, target: Target | None) -> None:
-        if not (claim_ids := _take_claim_ids(exchange)):
+    async def serve(self, request: ClientRequest, target: Target | None) -> Reply | None:
+        if not (claim_ids := request.claim_ids):
             with self._queues.unclaimed_writes:
-                await self._writes.serve(exchange, target)
-            return
+                return await self._writes.serve(request, target)
         with contextlib.ExitStack() as in_flight:
             claims = _HeldClaims(self._queues, claim_ids, in_flight)
-            await self._writes.serve(exchange, target, claims)
+            return await self._writes.serve(request, target, claims)
 
-    def refusal_of_tunnel(self, exchange: Exchange) -> Status | None:
+    def check_tunnel(self, request: ClientRequest) -> None:
         """Only its opening is checked: a tunnel may stay open for hours, and holds no key back."""
-        return None if all(map(self._queues.find_claim, _take_claim_ids(exchange))) else CLAIM_ENDED
-
-
-def _take_claim_ids(exchange: Exchange) -> list[str]:
-    if (header := exchange.headers.get(prefixes.CLAIM_HEADER)) is None:
-        return []
-    exchange.scope["headers"] = [
-        each for each in exchange.scope["headers"] if each[0] != prefixes.CLAIM_HEADER
-    ]
-    return [each.strip() for each in header.decode("latin-1").split(",")]
+        if not all(map(self._queues.find_claim, request.claim_ids)):
+            raise RefusedError(CLAIM_ENDED)
 
 
 class _HeldClaims:

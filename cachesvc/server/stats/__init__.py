@@ -12,7 +12,7 @@ from cachesvc.kube import Read, Reason, Resource, Verb
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.paths import is_self_review
 from cachesvc.kube.reasons import UNCOVERED
-from cachesvc.server.http.exchange import Exchange
+from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.stats.misses import LONGEST_TEXT, NO_RESOURCE, Misses, user_agent_of
 from cachesvc.server.stats.traffic import Traffic, Usage, is_short
 
@@ -75,11 +75,11 @@ class ReadStats:
         if usage.takes_names and target.name not in usage.names:
             self.traffic.note_name(usage, read)
 
-    def count_write(self, exchange: Exchange) -> None:
+    def count_write(self, request: ClientRequest) -> None:
         """For refused ones too."""
         self.writes += 1
-        if not is_self_review(exchange.method, exchange.raw_path):
-            self.traffic.note_write(exchange.method, exchange.path)
+        if not is_self_review(request.method, request.raw_path):
+            self.traffic.note_write(request.method, request.path)
 
     def count_unchanged(self, resource: Resource, is_skipped: bool) -> None:
         """Only for a write that `unchangedWrites: skip` does answer, or would."""
@@ -90,7 +90,7 @@ class ReadStats:
 
     def count_other(
         self,
-        exchange: Exchange,
+        request: ClientRequest,
         read: Read | None,
         reason: Reason,
         exists: bool,
@@ -109,10 +109,10 @@ class ReadStats:
         durations = (self._series.get(key) or self._series_for(key, exists)).durations
         if now > self._slice_ends:
             self._begin_slice(now)
-        durations.buckets[bisect_left(_BOUNDS, now - exchange.arrived)] += 1
-        durations.seconds += now - exchange.arrived
+        durations.buckets[bisect_left(_BOUNDS, now - request.arrived)] += 1
+        durations.seconds += now - request.arrived
         is_watched = read is not None and _is_forwarded_as_watched(read, reason)
-        self.misses.remember(exchange, read, reason, is_watched)
+        self.misses.remember(request, read, reason, is_watched)
         self.watched_reads += is_watched and reason is Reason.LIVE
         # An informer would get the same 400, as for a field that cannot be selected by.
         if read and not read.bypass and (is_watched or reason.result == "miss") and code != 400:
@@ -177,11 +177,11 @@ def _is_forwarded_as_watched(read: Read, reason: Reason) -> bool:
 
 
 class Watcher:
-    def __init__(self, exchange: Exchange, read: Read) -> None:
-        self.path = exchange.path[:LONGEST_TEXT]
+    def __init__(self, request: ClientRequest, read: Read) -> None:
+        self.path = request.path[:LONGEST_TEXT]
         self.label_selector = read.query.params.get("labelSelector", "")[:LONGEST_TEXT]
         self.field_selector = read.query.params.get("fieldSelector", "")[:LONGEST_TEXT]
-        self.user_agent = user_agent_of(exchange)
+        self.user_agent = user_agent_of(request)
         self.forwarded_for: Reason | None = None
         # Where it started or, if forwarded, its last event's. 0 is unknown.
         self.version = read.query.version or 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from cachesvc.kube import Read, Reason, Resource, Verb
-from cachesvc.server.http.exchange import Exchange
+from cachesvc.server.http.request import ClientRequest
 
 NO_RESOURCE = Resource("", "", "")
 LONGEST_TEXT = 400
@@ -72,8 +72,8 @@ class Misses:
         # With bypasses. A thousand names of one resource, each read once, show only here.
         self.by_resource: _Frequent[tuple[Resource, Reason, bool]] = _Frequent()
 
-    def remember(self, exchange: Exchange, read: Read | None, reason: Reason, watched: bool) -> None:
-        miss, now = _miss_of(exchange, read, reason, watched), time.time()
+    def remember(self, request: ClientRequest, read: Read | None, reason: Reason, watched: bool) -> None:
+        miss, now = _miss_of(request, read, reason, watched), time.time()
         if reason.result == "miss":
             self.by_read.add(miss, miss, now)
         namespaces = self.by_resource.add((miss.resource, reason, watched), miss, now).namespaces
@@ -81,20 +81,20 @@ class Misses:
         namespaces.add(miss.namespace if has_room else "")
 
 
-def user_agent_of(exchange: Exchange) -> str:
-    return exchange.headers.get(b"user-agent", b"")[:LONGEST_TEXT].decode(errors="replace")
+def user_agent_of(request: ClientRequest) -> str:
+    return request.headers.get(b"user-agent", b"")[:LONGEST_TEXT].decode(errors="replace")
 
 
-def _miss_of(exchange: Exchange, read: Read | None, reason: Reason, watched: bool) -> Miss:
-    params = exchange.query.params
+def _miss_of(request: ClientRequest, read: Read | None, reason: Reason, watched: bool) -> Miss:
+    params = request.query.params
     return Miss(
-        exchange.path[:LONGEST_TEXT],
+        request.path[:LONGEST_TEXT],
         read.verb if read else Verb.GET,
         Resource(*(part[:LONGEST_TEXT] for part in read.target.resource)) if read else NO_RESOURCE,
         read.target.namespace[:LONGEST_TEXT] if read else "",
         params.get("labelSelector", "")[:LONGEST_TEXT],
         params.get("fieldSelector", "")[:LONGEST_TEXT],
-        user_agent_of(exchange),
+        user_agent_of(request),
         reason,
         watched,
     )

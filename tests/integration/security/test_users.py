@@ -13,7 +13,7 @@ import pytest
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config
 from cachesvc.server.http import peers
-from cachesvc.server.http.users import Users
+from cachesvc.server.http.admission import Users
 from tests.support.by_hand import WEBSOCKET, Wire, head, refusal
 from tests.support.client import Client
 

@@ -9,35 +9,35 @@ import pytest
 from cachesvc import clock
 from cachesvc.informers.reads.decision import decide
 from cachesvc.informers.reads.hits import watch_hit
-from cachesvc.server.cached.fanout import Fanout
-from cachesvc.server.cached.frames import Frames
+from cachesvc.server.cached.fanout import Fanout, Frames
 from cachesvc.server.cached.watch import CachedWatch
 from tests.support.parts import read_of, route_of, synced_informer, tell
 
 
 class Watcher:
-    """Stands in for the sink and the connection too, and notes the name in each event."""
+    """Stands in for the sink, the request and the connection too, and notes the name in each event."""
 
     def __init__(self, informer, fanout):
-        self.names, self.exchange, self.frames = [], Mock(connection=self), Frames()
+        self.names, self.frames = [], Frames()
+        self.request = self.connection = self.transport = self
         self.drain, self.abort = AsyncMock(), Mock()
         read, now = read_of("/api/v1/pods?watch=1&resourceVersion=1"), clock.now()
         hit = watch_hit(read, decide(read, route_of(informer), now), now)
         self.task = asyncio.create_task(CachedWatch(self, read, hit, self.frames, fanout).run())
 
-    async def start(self, headers):
+    def start(self, headers):
         pass
 
     async def send(self, lines):
-        Watcher.try_write_chunk(self, b"".join(lines))
+        Watcher.try_write(self, b"".join(lines))
 
-    def try_write_chunk(self, lines, outbox=None):
+    def try_write(self, lines):
         self.names += [json.loads(line)["object"]["metadata"]["name"] for line in lines.splitlines()]
         return True
 
 
 def write_fails(watcher):
-    watcher.try_write_chunk = Mock(side_effect=RuntimeError)
+    watcher.try_write = Mock(side_effect=RuntimeError)
 
 
 def rendering_fails(watcher):
@@ -45,11 +45,11 @@ def rendering_fails(watcher):
 
 
 def socket_is_full(watcher):
-    watcher.try_write_chunk = Mock(return_value=False)
+    watcher.try_write = Mock(return_value=False)
 
 
 def stops_reading(watcher):
-    watcher.try_write_chunk, watcher.send = Mock(return_value=False), lambda _: asyncio.Event().wait()
+    watcher.try_write, watcher.send = Mock(return_value=False), lambda _: asyncio.Event().wait()
 
 
 def hangs_up(watcher):

@@ -1,18 +1,28 @@
-"""Which of this machine's users may use `listen`, and so the sidecar's credentials."""
+"""Connections that get little more than the probes: another user's, and those of the last descriptors."""
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from cachesvc import descriptors
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config
-from cachesvc.kube import Status
+from cachesvc.kube.status import Status, try_again
 from cachesvc.server.http import peers
+from cachesvc.server.http.request import ClientRequest
+
+PROBES = frozenset({"/livez", "/healthz", "/readyz", "/metrics"})
+
+# Oldest first, each as the function that refuses and closes it.
+_spares: dict[Callable[[Status], None], None] = {}
 
 
 @dataclass(frozen=True)
 class Users:
+    """Which of this machine's users may use `listen`, and so the sidecar's credentials."""
+
     # None if no peer is looked at: all may connect, or the socket file's mode decides.
     uids: frozenset[int] | None = None
     # For the group that a pod's containers share through fsGroup.
@@ -41,3 +51,33 @@ class Users:
         if uid is None:
             return Status(403, "cachesvc cannot tell which user made this connection; see --allow-users")
         return Status(403, f"this cachesvc is another user's; its owner can pass --allow-users {uid}")
+
+
+def admit_as_spare(descriptor: int, dismiss: Callable[[Status], None]) -> bool:
+    """True if descriptors are short. The oldest spare goes, not the new one, which may be the kubelet."""
+    if not descriptors.is_reserved(descriptor, descriptors.Use.CLIENT):
+        return False
+    _spares[dismiss] = None
+    if len(_spares) > descriptors.SPARE_CONNECTIONS:
+        forget_spare(oldest := next(iter(_spares)))
+        oldest(_shortage())
+    return True
+
+
+def forget_spare(dismiss: Callable[[Status], None]) -> None:
+    _spares.pop(dismiss, None)
+
+
+def refusal_of(request: ClientRequest, for_its_user: Status | None) -> Status | None:
+    """For a request on a spare connection or, with `for_its_user`, on one of a user who is not allowed."""
+    is_plain_read = request.method in ("GET", "HEAD") and not (request.upgrade or request.live)
+    if is_plain_read and request.path in PROBES:
+        return None
+    # The admin API's lists let `cachesvc status` show who holds the descriptors.
+    return for_its_user or (
+        None if is_plain_read and request.path.startswith("/cachesvc/v1/") else _shortage()
+    )
+
+
+def _shortage() -> Status:
+    return try_again(503, descriptors.report_shortage())

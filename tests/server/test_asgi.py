@@ -2,18 +2,17 @@ import asyncio
 import errno
 import sys
 import threading
+from unittest.mock import AsyncMock, Mock
 
-from cachesvc.server.admin.deferred import Deferred
+from cachesvc.server.admin.asgi import DeferredAsgi
 
 
 async def answering(scope, receive, send):
-    await send({"status": 200})
+    await send({"status": 200, "headers": []})
 
 
 async def status_from(app):
-    sent = asyncio.Queue()
-    await app({}, None, sent.put)
-    return sent.get_nowait()["status"]
+    return (await app.handle(Mock(read_body=AsyncMock()))).code
 
 
 def test_first_requests_share_one_build_while_the_loop_goes_on():
@@ -25,7 +24,7 @@ def test_first_requests_share_one_build_while_the_loop_goes_on():
         return answering
 
     async def ask():
-        app = Deferred(build)
+        app = DeferredAsgi(build)
         answers = asyncio.gather(*(status_from(app) for _ in range(3)))
         await asyncio.to_thread(started.wait)
         may_finish.set()
@@ -42,6 +41,6 @@ def test_build_that_lacked_a_descriptor_is_tried_again():
             raise failures.pop()
         return answering
 
-    app, usual = Deferred(build), sys.getswitchinterval()
+    app, usual = DeferredAsgi(build), sys.getswitchinterval()
     assert [asyncio.run(status_from(app)) for _ in range(2)] == [503, 200]
     assert sys.getswitchinterval() == usual
