@@ -16,6 +16,9 @@ _QUALITY = re.compile(r"[0-9]*\.?[0-9]+")
 # Clients that prefer these and also take JSON decode by the response's Content-Type.
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _BINARY_TYPES = (_PROTOBUF, "application/cbor", "application/cbor-seq")
+# The apiserver ignores this by default, and client-go then drops them itself. It is not passed on either,
+# since an object without them would look like a changed body at the same version.
+_DROP_MANAGED_FIELDS = re.compile(r"; *drop=metadata\.managedFields(?= *(?:[;,]|$))")
 
 
 class Form(Enum):
@@ -30,7 +33,7 @@ FULL = Form.FULL
 class Accept(NamedTuple):
     """A form is None where the cache cannot serve what the client would get from the apiserver."""
 
-    # The header without its binary choices, or None if it allows no JSON.
+    # The header without its binary choices and `drop`, or None if it allows no JSON.
     readable: bytes | None
     for_get: Form | None = None
     for_list: Form | None = None
@@ -50,7 +53,7 @@ class _Choice(NamedTuple):
 def parse_accept(header: bytes) -> Accept:
     if not header:
         return Accept(header, Form.FULL, Form.FULL, Form.FULL)
-    choices = [_choice(text) for text in header.decode("latin-1").split(",")]
+    choices = [_choice(text) for text in _DROP_MANAGED_FIELDS.sub("", header.decode("latin-1")).split(",")]
     favourite = max(choices, key=lambda choice: choice.quality)
     choices = [choice for choice in choices if choice.media_type not in _BINARY_TYPES]
     if not any(choice.media_type in _JSON_TYPES and choice.quality > 0 for choice in choices):

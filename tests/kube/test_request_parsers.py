@@ -50,6 +50,16 @@ def test_any_accept_that_the_cache_serves_can_also_be_forwarded_as_json(header):
     assert accept.readable is not None or accept[1:4] == (None, None, None)
 
 
+def test_asking_to_drop_managed_fields_changes_neither_the_form_nor_the_forwarded_accept():
+    drop = b"; drop=metadata.managedFields"
+    for header in (
+        b"application/json%s,*/*%s",
+        b"application/json; as=PartialObjectMetadata%s; g=meta.k8s.io; v=v1,*/*%s",
+    ):
+        assert parse_accept(header % (drop, drop)) == parse_accept(header % (b"", b""))
+    assert parse_accept(b"application/json;drop=metadata.managedFields.time").for_get is None
+
+
 def test_protobuf_is_passed_over_and_left_out_of_the_forwarded_accept():
     accept = parse_accept(b"application/vnd.kubernetes.protobuf, */*")
     assert (accept.for_get, accept.readable) == (Form.FULL, b"*/*")

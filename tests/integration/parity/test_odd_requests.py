@@ -24,6 +24,7 @@ def test_format_that_the_cache_does_not_keep_is_a_bypass(same, world, resource, 
         *("", "*/*", "application/json; charset=utf-8", "text/html,*/*;q=0.8"),
         *("application/yaml;q=0.5,application/json", f"application/json,{TABLE}", "*/*,application/json"),
         "text/html, image/gif, image/jpeg, *; q=.2, */*; q=.2",
+        "application/json; drop=metadata.managedFields,*/*; drop=metadata.managedFields",
     ],
 )
 def test_accept_that_prefers_json_is_a_hit(same, world, accept):

@@ -42,6 +42,8 @@ def test_lists_equal_the_apiservers_without_the_other_namespaces(api, stage, ten
         assert response.json["items"] == expected(**params) != []
     metadata = {"Accept": METADATA_LIST}
     assert sidecar.get(PODS, metadata).ok().json["items"] == expected(metadata)
+    dropping = {"Accept": "application/json; drop=metadata.managedFields"}
+    assert sidecar.get(PODS, dropping).ok().json["items"] == expected(dropping)
     by_index = sidecar.get(url(PODS, fieldSelector="spec.hostname=db")).ok()
     assert by_index.json["items"] == expected(labelSelector="app=db")
 
