@@ -4,7 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
-from cachesvc.informers.watch.subscription import Events, Subscription
+from cachesvc.informers.watch.progress import step_of as step_of
+from cachesvc.informers.watch.subscription import Batch as Batch
+from cachesvc.informers.watch.subscription import Events as Events
+from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Reason, Status
 from cachesvc.kube.encoding import WireFormat
 from cachesvc.store import StoredObject

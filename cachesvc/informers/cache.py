@@ -4,7 +4,7 @@ from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted, settled
+from cachesvc.informers.answers import Answer, Forward, Pending, Reject
 from cachesvc.informers.entries.manager import Manager, OwnedByFileError
 from cachesvc.informers.entries.status import (
     InformerStatus,
@@ -19,21 +19,20 @@ from cachesvc.informers.entries.verifying import verify_all
 from cachesvc.informers.feed import Cause, MemberFeed, Update, fence_every_informer
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.merged.opening import Opening
 from cachesvc.informers.merged.pauses import Write
-from cachesvc.informers.merged.reads import MergedReads
-from cachesvc.informers.merged.refusals import refusal
+from cachesvc.informers.merged.reads import views_for
 from cachesvc.informers.merged.views import Views
-from cachesvc.informers.reads import hits
-from cachesvc.informers.reads.confirming import confirm, refusal_of_update
-from cachesvc.informers.reads.decision import AwaitSync, Confirm, Serve
+from cachesvc.informers.reads.confirming import refusal_of_update
+from cachesvc.informers.reads.decision import Confirm, Wait, decide
 from cachesvc.informers.reads.feeds import Feeds
-from cachesvc.informers.reads.fenced import FencedRead, Found
-from cachesvc.informers.reads.moves import Move, Moves
-from cachesvc.informers.reads.waiting import Decider, Final
+from cachesvc.informers.reads.fenced import FencedList, FencedRead, Found
+from cachesvc.informers.reads.informer import informers_for
+from cachesvc.informers.reads.migration import Migration, Migrations
+from cachesvc.informers.reads.readable import Candidates, ReadState
+from cachesvc.informers.reads.waiting import Waiter
 from cachesvc.informers.reflector.verify import Verification
 from cachesvc.informers.registry.requests import Source
-from cachesvc.kube import Read, Reason, Resource, Status, Verb
+from cachesvc.kube import Read, Resource, Status, Verb
 from cachesvc.kube.observations import Observation, namespace_of
 from cachesvc.kube.paths import Target
 
@@ -42,6 +41,7 @@ __all__ = [
     "Cache",
     "Cause",
     "Feeds",
+    "FencedList",
     "FencedRead",
     "Found",
     "InformerStatus",
@@ -57,16 +57,16 @@ __all__ = [
     "ViewStatus",
 ]
 
+_NO_HIT = (Wait, Confirm, Forward, Reject)
+
 
 class Cache:
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
         self._registry = manager.registry
-        self._decider = Decider(manager.registry, manager.on_demand)
-        self._views = Views(manager.registry, manager.tenants, manager.on_demand.note_use)
-        self._opening = Opening(manager)
-        self._merged = MergedReads(manager, self._views, self._opening)
-        self._moves = Moves(manager.registry, self._merged.concerns)
+        self._views = Views(manager)
+        self._waiter = Waiter(manager, self._candidates_for)
+        self._migrations = Migrations(manager.registry, lambda read: self._candidates_for(read).is_merged)
 
     @property
     def config(self) -> Config:
@@ -79,22 +79,15 @@ class Cache:
 
     def resolve(self, read: Read, arrived: float) -> Answer | Pending:
         """A hit never waits, and neither does a read that must plainly be forwarded."""
-        if self._opening.awaits_names and self._opening.may_yet_concern(read):
-            return Pending(partial(self._resolve_after_names, read))
-        if self._views.by_resource and self._merged.concerns(read):
-            return self._resolve_merged(read, arrived)
-        decision = self._decider.decide(read, arrived)
-        if type(decision) is Serve:
-            return self._hit(read, decision, arrived)
-        if self._manager.may_come_to_merge(read):
-            return Pending(partial(self._resolve_after_discovery, read, arrived))
-        if isinstance(decision, Forward | Reject) and not self._decider.may_become_hit(read, decision):
-            return decision
-        return Pending(partial(self._conclude, read, arrived))
+        candidates, state = self._candidates_for(read), ReadState(arrived)
+        decision = decide(read, candidates, state, arrived)
+        if isinstance(decision, _NO_HIT):
+            return self._waiter.follow_up(read, candidates, state, decision)
+        return decision
 
-    def move_for(self, read: Read) -> Move:
+    def migration_for(self, read: Read) -> Migration:
         """For a watch that is about to be forwarded as a miss."""
-        return Move(self._moves, read)
+        return Migration(self._migrations, read)
 
     def record(self, resource: Resource, observation: Observation | None) -> None:
         """Takes what a client is about to be shown, so that no later read takes it back."""
@@ -127,7 +120,8 @@ class Cache:
         return self._registry.routes.follow(resource) or bool(self._views.showing(resource))
 
     def has_informer_for(self, target: Target) -> bool:
-        is_merged = not target.namespace and target.resource in self._views.by_resource
+        views = () if target.namespace else self._views.showing(target.resource)
+        is_merged = any(each.scope.resource == target.resource for each in views)
         return is_merged or bool(self._registry.routes.find(target.resource, target.namespace).informers)
 
     def may_have_shown_newer(self, read: Read, version: int) -> bool:
@@ -172,57 +166,12 @@ class Cache:
         """Whether it is ready, and a line for each informer that is not synced."""
         return self._manager.is_ready(), self._manager.troubles()
 
-    def _hit(self, read: Read, serve: Serve, now: float) -> Answer | Pending:
-        if read.verb is Verb.GET:
-            return hits.object_hit(serve, now)
-        if read.verb is Verb.LIST:
-            return hits.list_hit(read, serve, now)
-        hit = hits.watch_hit(read, serve, now)
-        self._registry.resolver_of(serve.informer).verify_start(hit.subscription)
-        return hit
-
-    def _resolve_merged(self, read: Read, arrived: float) -> Answer | Pending:
-        self._manager.on_demand.note_use(read.target.resource)
-        answer = self._merged.resolve(read, arrived)
-        if isinstance(answer, Reject) and self._decider.may_start_informer(answer):
-            return Pending(partial(self._start_view, read, arrived))
-        return answer
-
-    async def _resolve_after_names(self, read: Read) -> Answer:
-        if not await self._opening.wait_for_names():
-            return refusal(read, Reason.NOT_SYNCED, "the apiserver's discovery has not answered yet")
-        return await settled(self.resolve(read, clock.now()))
-
-    async def _resolve_after_discovery(self, read: Read, arrived: float) -> Answer:
-        if not await self._manager.merge_if_namespaced(read):
-            return refusal(read, Reason.NOT_SYNCED, "the apiserver's discovery has not answered")
-        if self._merged.concerns(read):
-            return await settled(self._merged.resolve(read, arrived))
-        return await self._conclude(read, arrived)
-
-    async def _start_view(self, read: Read, arrived: float) -> Answer:
-        await self._manager.on_demand.start_for(read)
-        return await settled(self._merged.resolve(read, arrived))
-
-    async def _conclude(self, read: Read, arrived: float) -> Answer:
-        # The event loop may have turned since the first decision, and the awaited event have come.
-        first = self._decider.decide(read, arrived)
-        final = await self._decider.conclude(read, first)
-        if self._merged.concerns(read):  # The read may have started a view, or a reload may have.
-            return await settled(self._merged.resolve(read, arrived))
-        return await self._answer(read, final)
-
-    async def _after_sync(self, read: Read, accepted: AwaitSync) -> Answer | None:
-        final = await self._decider.await_sync(read, accepted)
-        return await self._answer(read, final) if final else None
-
-    async def _answer(self, read: Read, final: Final) -> Answer:
-        match final:
-            case Serve():
-                return await settled(self._hit(read, final, clock.now()))
-            case AwaitSync(_, informer):
-                after_sync = partial(self._after_sync, read, final)
-                return WatchAccepted(hits.origin_of(informer, clock.now()), after_sync)
-            case Confirm(informer):
-                return await confirm(read, informer, self._registry)
-        return final
+    def _candidates_for(self, read: Read) -> Candidates:
+        target, registry = read.target, self._registry
+        if not (target.namespace or target.name) and (views := views_for(read, self._views)):
+            self._manager.on_demand.note_use(target.resource)
+            return views
+        route = registry.routes.find(target.resource, target.namespace)
+        if registry.config.on_demand and route.informers and not read.bypass:
+            self._manager.on_demand.note(read)
+        return informers_for(read, route, registry)

@@ -177,7 +177,7 @@ def test_watch_is_accepted_before_the_first_sync(api, hop, start_behind_hop, nam
     lag = hop.on(lambda seen: seen.from_sidecar and seen.path == collection.path, held=True)
     sidecar = start_behind_hop({"resource": "v1/configmaps", "namespaces": [namespace]}, wait=False)
     with sidecar.watch(collection.watch_url(allowWatchBookmarks=1, **STREAMING_LIST)) as watch:
-        listed = sidecar.get(collection.path)
+        listed = sidecar.get(f"{collection.path}?timeout=1s")
         assert (listed.outcome, listed.names) == ("not-synced", ["a"])
         assert (watch.status, watch.events) == (200, [])
         lag.held = False

@@ -1,8 +1,14 @@
 """The sidecar's pure parts, put together without a server."""
 
+from unittest.mock import Mock
+
+from cachesvc import clock
 from cachesvc.informers.informer import Health, Informer, State
 from cachesvc.informers.informer.informer import Settings
 from cachesvc.informers.informer.schema import Schema
+from cachesvc.informers.reads.decision import decide
+from cachesvc.informers.reads.informer import informers_for
+from cachesvc.informers.reads.readable import ReadState
 from cachesvc.informers.registry.routing import Route
 from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.fields import parse_fields, selectable_fields
@@ -34,8 +40,11 @@ def read_of(url, accept="", cache_control="", own_identity=True):
     return parse_read(parse_path(path), parse_query(query.encode()), *headers, own_identity)
 
 
-def route_of(*informers, **more):
-    return Route(informers, Reason.UNCOVERED_NAMESPACE, **more)
+def decided(url, *informers, state=None, if_none=Reason.UNCOVERED_NAMESPACE, **headers):
+    """The first decision on a read or, with its `state`, a later one. No request is made."""
+    read, now = read_of(url, **headers), clock.now()
+    candidates = informers_for(read, Route(informers, if_none), Mock())
+    return decide(read, candidates, state or ReadState(now), now)
 
 
 def store_of(informer, pods):

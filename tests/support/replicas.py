@@ -164,6 +164,9 @@ class Replica:
     def catch_up_with_cluster(self):
         pass
 
+    def runs(self, informer):
+        return True
+
     def resolver_of(self, informer):
         def answer(subject, began):
             self._looking_up.remove(subject)

@@ -3,9 +3,9 @@
 For a second after a CRD is edited, an open watch still prunes and defaults by the old schema.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from cachesvc.informers.fences.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.encoding import fingerprint
 from cachesvc.kube.observations import Present
@@ -43,16 +43,17 @@ class Doubt(NamedTuple):
 
 
 class ChangedBodies:
-    def __init__(self) -> None:
+    def __init__(self, note_raised: Callable[[], None]) -> None:
+        self._note_raised = note_raised
         # What clients were shown of the bodies that events have yet to bring, by key and version.
         self._expected: dict[tuple[str, int], _Shown] = {}
-        self._noticed_at: dict[str, float] = {}
+        self.noticed_at: dict[str, float] = {}
         self.doubts: dict[str, Doubt] = {}
         # Named in `managedFields`, and absent on the apiserver too.
         self._harmless: frozenset[FieldPath] = frozenset()
 
     def __len__(self) -> int:
-        return len(self._noticed_at)
+        return len(self.noticed_at)
 
     def expect(self, present: Present) -> None:
         at, shown = (present.key, present.version), _Shown(present.fingerprint, present.by_watch)
@@ -72,8 +73,8 @@ class ChangedBodies:
         self.doubts[stored.key] = Doubt(stored, now + SCHEMA_OVERLAP, absent)
 
     def inherit(self, other: "ChangedBodies") -> None:
-        RAISED.note()
-        self._expected, self._noticed_at = dict(other._expected), dict(other._noticed_at)
+        self._note_raised()
+        self._expected, self.noticed_at = dict(other._expected), dict(other.noticed_at)
         self.doubts = dict(other.doubts)
 
     def note_stored(self, stored: StoredObject, now: float) -> None:
@@ -81,7 +82,7 @@ class ChangedBodies:
             self._compare(stored, shown, now)
 
     def note_relist(self, objects: Objects, began: float, now: float) -> None:
-        self._noticed_at = {key: noticed for key, noticed in self._noticed_at.items() if noticed >= began}
+        self.noticed_at = {key: noticed for key, noticed in self.noticed_at.items() if noticed >= began}
         self._harmless = frozenset()
         self.doubts = {
             key: Doubt(doubt.stored, now + _HELD_BY_CLIENTS, differs=True)
@@ -105,18 +106,18 @@ class ChangedBodies:
             }
 
     def include(self, key: str) -> bool:
-        return key in self._noticed_at or _EVERY_KEY in self._noticed_at
+        return key in self.noticed_at or _EVERY_KEY in self.noticed_at
 
     def may_match(self, selector: Selector) -> bool:
-        return any(key == _EVERY_KEY or selector.may_match_key(key) for key in self._noticed_at)
+        return any(key == _EVERY_KEY or selector.may_match_key(key) for key in self.noticed_at)
 
     def _compare(self, stored: StoredObject, shown: _Shown, now: float) -> None:
         key, differs = stored.key, shown.fingerprint != fingerprint(stored.body())
         if differs:
-            RAISED.note()
-            self._noticed_at[key] = now
-            if len(self._noticed_at) > _MOST_CHANGED:
-                self._noticed_at = {_EVERY_KEY: now}
+            self._note_raised()
+            self.noticed_at[key] = now
+            if len(self.noticed_at) > _MOST_CHANGED:
+                self.noticed_at = {_EVERY_KEY: now}
         if (doubt := self.doubts.get(key)) and doubt.stored is stored:
             if differs:
                 self.doubts[key] = doubt._replace(differs=True)

@@ -1,37 +1,32 @@
-"""One informer's fences of all three kinds, and whether a read must wait for any."""
+"""One informer's fences of all three kinds."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
 from cachesvc.informers.fences.changed_bodies import ChangedBodies
 from cachesvc.informers.fences.known_versions import KnownVersions
 from cachesvc.informers.fences.unknown_outcomes import Subject, UnknownOutcomes
-from cachesvc.kube import Selector
-from cachesvc.kube.resources import object_key
 from cachesvc.store import Change, Objects
-
-
-class Barrier(NamedTuple):
-    """What one read waits for. Fences that are raised after it has arrived do not concern it."""
-
-    arrived: float
-    unknown: tuple[Subject, ...] = ()
-    # Once nothing is unknown: the version at which the informer has all that the read was promised.
-    version: int | None = None
 
 
 class Fences:
     def __init__(self) -> None:
-        self.known = KnownVersions()
-        self.unknown = UnknownOutcomes(self.known)
-        self.bodies = ChangedBodies()
+        # Each is called once, at the next fence.
+        self.on_raise: dict[Callable[[], None], None] = {}
+        note_raised = partial(_call_once, self.on_raise)
+        self.known = KnownVersions(note_raised)
+        self.unknown = UnknownOutcomes(self.known, note_raised)
+        self.bodies = ChangedBodies(note_raised)
 
     def __len__(self) -> int:
         return len(self.known) + len(self.unknown) + len(self.bodies)
 
     @property
     def pending(self) -> bool:
-        return self.known.highest > self.known.reached or bool(self.unknown) or bool(self.bodies)
+        return self.known.highest > self.known.reached or bool(
+            self.unknown.by_subject or self.bodies.noticed_at
+        )
 
     @property
     def any_without_version(self) -> bool:
@@ -65,19 +60,7 @@ class Fences:
         self.unknown.sweep()
         self.bodies.sweep(self.known.reached)
 
-    def barrier_for_get(self, subject: Subject, objects: Objects, so_far: Barrier) -> Barrier | None:
-        key, related = object_key(*subject), dict.fromkeys([subject, Subject(subject.namespace), Subject("")])
-        if (unknown := tuple(self.unknown.standing_at(so_far.arrived, related))) or self.bodies.include(key):
-            return Barrier(so_far.arrived, unknown)
-        return self._at_version(so_far) if self.known.block_get(key, objects, so_far.arrived) else None
 
-    def barrier_for_list(self, selector: Selector, objects: Objects, so_far: Barrier) -> Barrier | None:
-        unknown = tuple(each for each in self.unknown.standing_at(so_far.arrived) if each.may_match(selector))
-        if unknown or self.bodies.may_match(selector):
-            return Barrier(so_far.arrived, unknown)
-        return self._at_version(so_far) if self.known.block_list(selector, objects, so_far.arrived) else None
-
-    def _at_version(self, so_far: Barrier) -> Barrier | None:
-        """The version is fixed once, so that a stream of writes to one object cannot starve the read."""
-        version = so_far.version or self.known.highest
-        return Barrier(so_far.arrived, version=version) if version > self.known.reached else None
+def _call_once(listeners: dict[Callable[[], None], None]) -> None:
+    while listeners:
+        listeners.popitem()[0]()

@@ -1,10 +1,9 @@
 """Fences that say how an object stood at a version of the cluster. Each ends when the informer gets there."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from cachesvc.informers.fences.raised import RAISED
 from cachesvc.kube import Selector
 from cachesvc.kube.fields import FieldValue
 from cachesvc.kube.objects import key_field
@@ -39,7 +38,8 @@ class KnownVersion:
 
 
 class KnownVersions:
-    def __init__(self) -> None:
+    def __init__(self, note_raised: Callable[[], None]) -> None:
+        self._note_raised = note_raised
         # The informer has every event up to this version, so none of them needs a fence.
         self.reached = 0
         self.highest = 0
@@ -58,7 +58,7 @@ class KnownVersions:
 
     def advance(self, reached: int) -> None:
         if reached < self.reached:  # Fences that had ended may stand again.
-            RAISED.note()
+            self._note_raised()
         self.reached = reached
 
     def add(self, known: KnownVersion) -> None:
@@ -69,7 +69,7 @@ class KnownVersions:
             latest = earlier if earlier.version >= known.version else known
             known = replace(latest, since=min(earlier.since, known.since))
         self._by_key[known.key] = known
-        RAISED.note()
+        self._note_raised()
         self.highest = max(self.highest, known.version)
         if len(self._by_key) > MAX_KNOWN_VERSIONS:
             self.sweep()
@@ -80,7 +80,7 @@ class KnownVersions:
         """At `version` the namespace held `keys` and no others."""
         if version <= self.reached:
             return
-        RAISED.note()
+        self._note_raised()
         self.highest = max(self.highest, version)
         self.lists[namespace] = (version, keys)
         for key in cached:

@@ -1,66 +1,98 @@
 """The merged views that the entries call for, and how a namespace joins or leaves them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from cachesvc import clock
 from cachesvc.informers.entries.entry import Members
+from cachesvc.informers.entries.manager import Manager
 from cachesvc.informers.entries.status import SelectorStatus
-from cachesvc.informers.entries.tenants import Tenants
+from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.feed import serving_informer
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.merged.footprint import Footprint
-from cachesvc.informers.merged.ownership import owned_first
+from cachesvc.informers.merged.health import ViewHealth, assess, names_namespaces
 from cachesvc.informers.merged.pauses import Pauses
-from cachesvc.informers.merged.survey import Survey, names_namespaces, survey
 from cachesvc.informers.merged.view import View
-from cachesvc.informers.registry.registry import Registry
-from cachesvc.kube import Resource, Scope, Selector, Status
+from cachesvc.informers.reads.readable import Holdup
+from cachesvc.informers.reflector.lookups import Lookup
+from cachesvc.informers.reflector.resolver import Confirmation
+from cachesvc.kube import MalformedError, Reason, Resource, Scope, Selector, Status
+from cachesvc.kube.encoding import WireFormat
+from cachesvc.kube.fields import OWNER
 from cachesvc.kube.observations import Observation, Present, namespace_of, subjects_of
 from cachesvc.store import StoredObject
+from cachesvc.upstream.discovery import NotServedError, check_cacheable
+from cachesvc.upstream.errors import UpstreamError
 
-# A survey looks at every member, which would double the cost of a small list.
-_SURVEY_LIFETIME = 0.1
+# Assessing a view takes a look at every member, which would double the cost of a small list.
+_HEALTH_LIFETIME = 0.1
 _EVERYTHING = Selector()
+_NO_VERSION = Holdup(Reason.FORBIDDEN, cause="no member has synced; see cachesvc status")
+
+Group = TypeVar("Group", bound=Hashable)
 
 
 class Views:
-    def __init__(self, registry: Registry, tenants: Tenants, note_use: Callable[[Resource], None]) -> None:
-        # Those that hold the most come first.
-        self.by_resource: dict[Resource, list[View]] = {}
+    def __init__(self, manager: Manager) -> None:
+        self.registry, self.tenants = manager.registry, manager.tenants
         self.pauses = Pauses(self._is_absent)
-        self._registry = registry
-        self._tenants = tenants
-        self._note_use = note_use
-        self._views: dict[Scope, tuple[View, Footprint]] = {}
-        # By group and resource, under each name that the objects have.
+        self._manager = manager
+        self._starts_with_views = any(entry.merges for entry in self.registry.config.entries)
+        self._views: dict[Scope, View] = {}
+        # By group and resource, under each name that the objects have. Those that hold the most come first.
         self._by_subject: dict[str, list[View]] = {}
-        self._surveys: dict[View, Survey] = {}
-        tenants.listeners.append(self)
+        # Both with their time: how each view stood, and why discovery could not describe its resource.
+        self._health: dict[View, tuple[float, ViewHealth]] = {}
+        self._undescribed: dict[View, tuple[float, Holdup]] = {}
+        self.tenants.listeners.append(self)
+
+    @property
+    def awaits_names(self) -> bool:
+        """Until discovery has resolved the file's names, any resource may turn out to be merged."""
+        return self._starts_with_views and not self._manager.declared.file_is_published
 
     def with_view(self, status: SelectorStatus) -> SelectorStatus:
-        return replace(status, view=self._views[status.scope][0].status()) if status.is_merged else status
+        return replace(status, view=self._views[status.scope].status()) if status.is_merged else status
 
     def showing(self, resource: Resource) -> Sequence[View]:
         """In whichever API version."""
         return self._by_subject.get(resource.group_resource, ())
 
-    def survey_of(
+    def health_of(
         self,
         view: View,
         now: float,
         selector: Selector = _EVERYTHING,
-        confirmed: Mapping[str, float] | None = None,
-    ) -> Survey:
-        is_shared = confirmed is None and not names_namespaces(selector)
-        found = self._surveys.get(view) if is_shared else None
-        if not found or found.holdups or found.losses != view.losses or now - found.at > _SURVEY_LIFETIME:
-            found = survey(
-                view, self._tenants, selector, confirmed or {}, now, self._registry.config.max_staleness
+        confirmations: Mapping[str, Confirmation] | None = None,
+    ) -> ViewHealth:
+        is_shared = confirmations is None and not names_namespaces(selector)
+        at, health = self._health.get(view, (-math.inf, None))
+        if not (is_shared and health) or health.holdups or now - at > _HEALTH_LIFETIME:
+            health = assess(
+                view, self.tenants, selector, confirmations or {}, now, self.registry.config.max_staleness
             )
             if is_shared:
-                self._surveys[view] = found
-        return found
+                self._health[view] = (now, health)
+        return health
+
+    def least_version(self, view: View) -> int:
+        """One that the cluster has reached, for a view that has no member to tell."""
+        return 0 if view.informers else self.tenants.namespaces.version
+
+    def open(self, view: View, arrived: float) -> Holdup | None:
+        """For a read of a view that has started. Returns why it is not open."""
+        if view.wire_format is None:
+            if (failure := self._undescribed.get(view)) and failure[0] >= arrived:
+                return failure[1]
+            lookup, describe = Lookup(view.scope.resource, "", view), partial(self._describe, view)
+            ask = partial(self.registry.shared.lookups.start, lookup, describe, is_urgent=True)
+            return Holdup(Reason.NOT_SYNCED, FIRST_MEMBERS_TIMEOUT, ask=ask)
+        if not view.is_open:
+            view.open(self.least_version(view))
+        return None if view.is_open else _NO_VERSION
 
     def record(self, resource: Resource, observation: Observation, now: float) -> None:
         """For the namespaces in which no informer would: a member that has lost its own, or one to come."""
@@ -68,57 +100,70 @@ class Views:
         for view in self.showing(resource):
             if stand_in := view.stand_ins.get(namespace):
                 record(stand_in, resource, observation, now)
-            elif namespace not in view.feeds and isinstance(observation, Present) and observation.written:
+            elif namespace not in view.members and isinstance(observation, Present) and observation.written:
                 for members in view.entries:
-                    self._tenants.note_write(members, namespace, now)
+                    self.tenants.note_write(members, namespace, now)
 
     def note_entries(self) -> None:
         wanted: dict[Scope, list[Members]] = {}
-        for selection, members in self._tenants.entries.items():
-            if selection.config.merges:
-                wanted.setdefault(selection.scope, []).append(members)
+        for entry, members in self.tenants.entries.items():
+            if entry.config.merges:
+                wanted.setdefault(entry.scope, []).append(members)
         wanted = {scope: each for scope, each in wanted.items() if not all(it.is_retired for it in each)}
         for scope in self._views.keys() - wanted.keys():
-            view, footprint = self._views.pop(scope)
-            view.close(Status(410, f"the merged view of {scope} was removed or changed; list again"))
-            footprint.close()
-        self.by_resource, self._by_subject, self._surveys = {}, {}, {}
+            self._views.pop(scope).close(
+                Status(410, f"the merged view of {scope} was removed or changed; list again")
+            )
+        self._by_subject, self._undescribed = {}, {}
+        self._health.clear()
         for scope in sorted(wanted, key=_narrowness):
-            if scope not in self._views:
-                view = View(scope, self._registry)
-                self._views[scope] = (view, Footprint(view.state))
-            view = self._views[scope][0]
+            view = self._views[scope] = self._views.get(scope) or View(
+                scope, self.registry, self._health.clear
+            )
             view.entries = wanted[scope]
             for namespace in sorted(
-                set().union(*(each.entered for each in view.entries)) - view.feeds.keys()
+                set().union(*(each.entered for each in view.entries)) - view.members.keys()
             ):
                 self._follow([view], namespace)
             view.has_started = view.has_started or not any(each.is_starting for each in view.entries)
-            self.by_resource.setdefault(scope.resource, []).append(view)
             for name in subjects_of(scope.resource):
                 self._by_subject.setdefault(name, []).append(view)
 
     def note_namespace(self, namespace: str) -> None:
-        self._surveys.clear()
-        self._follow([view for view, _ in self._views.values()], namespace)
+        self._health.clear()
+        self._follow(list(self._views.values()), namespace)
 
     def sweep(self, now: float) -> None:
-        for view, _ in self._views.values():
+        for view in self._views.values():
             view.sweep(now)
-            watchers = view.state.watchers
+            watchers = view.contents.watchers
             if watchers and watchers.subscriptions:
-                self._note_use(view.scope.resource)
-            if watchers and not view.hosts and self.survey_of(view, now).is_too_stale:
+                self._manager.on_demand.note_use(view.scope.resource)
+            if watchers and not view.informers and self.health_of(view, now).is_too_stale:
                 watchers.end_all()
         self.pauses.sweep(now)
 
+    async def _describe(self, view: View) -> None:
+        """An empty list needs its kind. The first member corrects the guess at how objects look."""
+        resource = view.scope.resource
+        try:
+            check_cacheable(info := await self._manager.discovery.describe(resource), "any")
+        except (UpstreamError, MalformedError) as error:
+            reason = Reason.MISSING if isinstance(error, NotServedError) else Reason.NOT_SYNCED
+            self._undescribed[view] = (clock.now(), Holdup(reason, cause=str(error)))
+        else:
+            is_custom = "." in resource.group and not resource.group.endswith(".k8s.io")
+            guess = WireFormat(resource.api_version, info.kind, f"{info.kind}List", is_custom, is_custom)
+            view.wire_format = view.wire_format or guess
+        self.registry.changes.wake()
+
     def _follow(self, views: list[View], namespace: str) -> None:
         members = [it for it in views if any(namespace in each.entered for each in it.entries)]
-        joining = {it: self._objects_of(it, namespace) for it in members if namespace not in it.feeds}
+        joining = {it: self._objects_of(it, namespace) for it in members if namespace not in it.members}
         leaving = {
-            it: it.state.objects.select(Selector(namespace=namespace))[0]
+            it: it.contents.objects.select(Selector(namespace=namespace))[0]
             for it in views
-            if it not in members and namespace in it.feeds
+            if it not in members and namespace in it.members
         }
         for view in owned_first(joining):
             view.join(namespace, self._version_for(view))
@@ -132,7 +177,7 @@ class Views:
     def _objects_of(self, view: View, namespace: str) -> list[StoredObject]:
         """What it is about to show of a namespace that joins. Before its start, no client can tell."""
         selector = view.scope.selector._replace(namespace=namespace)
-        informer = serving_informer(self._registry, replace(view.scope, selector=selector))
+        informer = serving_informer(self.registry, replace(view.scope, selector=selector))
         return (
             informer.contents.select(selector)[0]
             if view.has_started and informer and informer.contents
@@ -141,13 +186,36 @@ class Views:
 
     def _version_for(self, view: View) -> int:
         # Events may be kept in another etcd than Namespaces, with versions of its own.
-        return 0 if view.scope.resource.plural == "events" else self._tenants.namespaces.version
+        return 0 if view.scope.resource.plural == "events" else self.tenants.namespaces.version
 
     def _is_absent(self, resource: Resource, key: str) -> bool:
         namespace = key.partition("/")[0]
-        views = (it for it in self.showing(resource) if namespace in it.feeds and namespace not in it.dropped)
-        found = [key in it.state.objects.by_key for it in views]
+        views = (
+            it for it in self.showing(resource) if namespace in it.members and namespace not in it.dropped
+        )
+        found = [key in it.contents.objects.by_key for it in views]
         return bool(found) and not any(found)
+
+
+def owned_first(groups: Mapping[Group, Sequence[StoredObject]]) -> list[Group]:
+    """Each comes before those that own its objects, so that no client sees an owner without them."""
+    group_of = {stored.uid: group for group, objects in groups.items() for stored in objects}
+    owned: dict[Group, list[Group]] = {group: [] for group in groups}
+    for group, objects in groups.items():
+        for owner in {group_of.get(uid) for stored in objects for uid in stored.field(OWNER)}:
+            if owner is not None:
+                owned[owner].append(group)
+    order: list[Group] = []
+
+    def place(group: Group) -> None:
+        if group in owned:
+            for each in owned.pop(group):
+                place(each)
+            order.append(group)
+
+    for group in groups:
+        place(group)
+    return order
 
 
 def _narrowness(scope: Scope) -> tuple[int, bool, bool]:

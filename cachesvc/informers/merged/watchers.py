@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from cachesvc import clock
-from cachesvc.informers.merged.holders import Reader
-from cachesvc.informers.merged.log import Mark, MergedLog
+from cachesvc.informers.merged.log import Mark, MergedLog, Reader
 from cachesvc.informers.watch.broadcaster import Broadcaster
 from cachesvc.informers.watch.subscription import Batch, Events, Link, Subscription
 from cachesvc.kube import Scope, Selector, Status

@@ -1,11 +1,14 @@
 """The one way to hear that an informer's state has changed, so that nothing needs to poll."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 
-from cachesvc.kube import Scope
+from cachesvc.kube import Resource, Scope
 
 Listener = Callable[[Scope], None]
+# The informers of a resource that hold one namespace or, if that is empty, all.
+Place = tuple[Resource, str]
 
 
 class Changes:
@@ -14,19 +17,46 @@ class Changes:
 
     def __init__(self) -> None:
         self._listeners: dict[Listener, None] = {}
+        self._by_place: dict[Resource, dict[str, dict[Listener, None]]] = {}
         self._waiters: set[asyncio.Future[None]] = set()
 
-    def listen(self, listener: Listener) -> None:
+    def listen(self, listener: Listener, place: Place | None = None) -> None:
         """It is called in the middle of the change, so it must only mark work."""
-        self._listeners[listener] = None
+        audience = (
+            self._by_place.setdefault(place[0], {}).setdefault(place[1], {}) if place else self._listeners
+        )
+        audience[listener] = None
 
-    def unlisten(self, listener: Listener) -> None:
-        self._listeners.pop(listener, None)
+    def unlisten(self, listener: Listener, place: Place | None = None) -> None:
+        if place is None:
+            self._listeners.pop(listener, None)
+            return
+        by_namespace = self._by_place[place[0]]
+        del by_namespace[place[1]][listener]
+        if not by_namespace[place[1]]:
+            del by_namespace[place[1]]
+        if not by_namespace:
+            del self._by_place[place[0]]
 
     def announce(self, scope: Scope) -> None:
-        for listener in list(self._listeners):
+        by_namespace, namespace = self._by_place.get(scope.resource, {}), scope.selector.namespace
+        audiences = [by_namespace.get(namespace, {})] if namespace else by_namespace.values()
+        for listener in list(itertools.chain(self._listeners, *audiences)):
             listener(scope)
         self.wake()
+
+    async def wait_in(self, place: Place) -> None:
+        """Returns at the next change there."""
+        changed = asyncio.Event()
+
+        def note(_: Scope) -> None:
+            changed.set()
+
+        self.listen(note, place)
+        try:
+            await changed.wait()
+        finally:
+            self.unlisten(note, place)
 
     def wake(self) -> None:
         """For a change that is no one scope's, as of the entries or their members."""

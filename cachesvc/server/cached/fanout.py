@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.watch.subscription import Batch
+from cachesvc.informers.answers import Batch
 from cachesvc.kube import Form
 from cachesvc.kube.encoding import WireFormat, event_line, metadata_of, with_version
 from cachesvc.kube.predicates import Predicate

@@ -6,8 +6,7 @@ import logging
 from collections.abc import Callable
 
 from cachesvc import clock
-from cachesvc.informers.answers import WatchHit
-from cachesvc.informers.watch.subscription import Events
+from cachesvc.informers.answers import Events, WatchHit
 from cachesvc.kube import Form, Read
 from cachesvc.kube.encoding import METADATA_FORMAT
 from cachesvc.server import cache_status

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 
 from cachesvc import metrics
-from cachesvc.informers.answers import WatchHit
+from cachesvc.informers.answers import WatchHit, step_of
 from cachesvc.informers.cache import Cache
-from cachesvc.informers.watch.progress import step_of
 from cachesvc.kube import MalformedError, Read, Reason, observations
 from cachesvc.kube.negotiation import parse_accept
 from cachesvc.kube.query import without_params
@@ -29,7 +28,7 @@ class ForwardedWatch:
         self._sink = sink
         self._read = read
         self._watcher = watcher
-        self._move = None if read.bypass else cache.move_for(read)
+        self._move = None if read.bypass else cache.migration_for(read)
         self._splitter = LineSplitter()
         accept = sink.request.headers.get(b"accept", b"")
         self._takes_json = parse_accept(accept).readable is not None

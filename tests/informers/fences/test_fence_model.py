@@ -1,34 +1,30 @@
-"""Interleaves writes, responses, events, relists and reads around one real informer and a model cluster."""
+"""Interleaves writes, responses, events and relists with reads, claims and merged lists."""
 
 import asyncio
+import json
 import random
 from collections import Counter
-from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
 
 from cachesvc import clock
+from cachesvc.informers.answers import Confirmed, ListHit, ObjectHit
 from cachesvc.informers.fences import known_versions, unknown_outcomes
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.reads import waiting
-from cachesvc.informers.reads.decision import Confirm, Serve, decide
-from cachesvc.informers.reflector.resolver import Resolver
-from cachesvc.informers.reflector.shared import Shared
-from cachesvc.informers.registry.routing import Route, Routes
-from cachesvc.kube import observations
+from cachesvc.kube import Reason, observations
 from cachesvc.kube.paths import Target
-from cachesvc.kube.reasons import Reason
-from cachesvc.kube.request import Verb
-from cachesvc.kube.scope import Scope
 from cachesvc.kube.wire import Event, parse_page
-from tests.support.parts import PODS, read_of, selector, store_of, synced_informer
+from tests.support import virtual_time
+from tests.support.offline import offline
+from tests.support.parts import PODS, decided, read_of, selector, store_of, synced_informer
 from tests.support.strategies import encoded, pod_at
 
 KEYS = [(namespace, name) for namespace in "ab" for name in "pqr"]
 SUCCESS = {"kind": "Status", "status": "Success"}
-# A lookup that was already under way, the read's own, one for the whole namespace, and their events.
-MOST_ROUND_TRIPS = 4
+SEEDS = 20
+# A run of reads stays under the 250 ms after which a read is forwarded.
+STEP_SECONDS, ROUND_TRIP_SECONDS = 0.0001, 0.03
 
 
 def matches(wanted, pod):
@@ -40,34 +36,74 @@ def matches(wanted, pod):
     )
 
 
-class World:
-    def __init__(self, seed):
-        self.random = pick = random.Random(seed)
-        self.states = [{}, {}]  # The cluster at each version.
-        scope = pick.choice(
-            [selector(), selector("a"), selector(labels="app=x"), selector(fields="spec.nodeName=n")]
-        )
-        self.informer = synced_informer(
-            Scope(PODS, scope), trusts_absence=not scope.filtered and pick.random() < 0.5
-        )
-        routes = Routes()
-        # Another informer of the same resource, with which lookups are shared.
-        self.neighbour = synced_informer(Scope(PODS, selector(labels="app=y"))) if seed % 2 else None
-        routes.add(self.informer)
-        self.shared = Shared(None, lambda *_: list(filter(None, [self.informer, self.neighbour])))
-        self.resolver = Resolver(self.informer, self, self.shared)
-        registry = SimpleNamespace(
-            routes=routes,
-            config=SimpleNamespace(on_demand=[]),
-            resolver_of=lambda _: self.resolver,
-        )
-        self.decider = waiting.Decider(registry, SimpleNamespace(note=lambda _: None))
+class Stream:
+    """One informer's watch."""
+
+    def __init__(self, informer, states):
+        self.informer, self._states = informer, states
         self.streamed = 1
         self.unsent = []  # The rest of the events of version `streamed`.
+
+    def deliver_event(self):
+        if not self.unsent and self.streamed < len(self._states) - 1:
+            self.streamed += 1
+            self.unsent = list(self._events_of(self.streamed))
+        elif not self.unsent:
+            self._deliver_bookmark()
+        if self.unsent:
+            self.informer.apply(self.unsent.pop(0))
+
+    def deliver_up_to(self, version):
+        while self.streamed < version or self.unsent:
+            self.deliver_event()
+        self._deliver_bookmark()
+
+    def _deliver_bookmark(self):
+        self.informer.apply(Event("BOOKMARK", encoded({"metadata": {"resourceVersion": str(self.streamed)}})))
+
+    def _events_of(self, version):
+        for key in KEYS:
+            old, new = (self._states[each].get(key) for each in (version - 1, version))
+            was_in, is_in = (matches(self.informer.scope.selector, pod) for pod in (old, new))
+            if old != new and is_in:
+                yield Event("MODIFIED" if was_in else "ADDED", encoded(new))
+            elif old != new and was_in:
+                stamped = old | {"metadata": old["metadata"] | {"resourceVersion": str(version)}}
+                yield Event("DELETED", encoded(stamped))
+
+
+class World:
+    """The cluster, and what is on its way from there. Each subclass is one user of the fences."""
+
+    # A lookup that was already under way, the read's own, one for the whole namespace, and their events.
+    most_round_trips = 4
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.states = [{}, {}]  # The cluster at each version.
+        self.scope = self.random.choice(
+            [selector(), selector("a"), selector(labels="app=x"), selector(fields="spec.nodeName=n")]
+        )
         self.on_the_way = []  # Responses, which arrive in any order.
         self.floor = dict.fromkeys(KEYS, 1)  # No read may show a key as it was before this version.
         self.reads = []
         self.tally = Counter()
+
+    def entry(self):
+        scope, entry = self.scope, {"resource": "v1/pods"}
+        entry |= {"namespaces": [scope.namespace]} if scope.namespace else {}
+        entry |= {"labelSelector": scope.label_text, "fieldSelector": scope.field_text}
+        return entry | ({"notFound": "trust"} if not scope.filtered and self.random.random() < 0.5 else {})
+
+    def config(self):
+        return {"resources": [self.entry()]}
+
+    async def start(self, sidecar):
+        self.sidecar = sidecar
+        self.streams = [Stream(each, self.states) for each in sidecar.registry.running]
+        for each in self.streams:
+            sidecar.load(each.informer)
+        await asyncio.sleep(0.1)
 
     @property
     def version(self):
@@ -86,8 +122,7 @@ class World:
         version = self.version
 
         def arrive():
-            for informer in self.shared.informers_of(PODS, ""):
-                record(informer, PODS, observation, clock.now())
+            self.sidecar.cache.record(PODS, observation)
             self.floor |= {key: max(self.floor[key], version) for key in keys}
 
         self.on_the_way.append(arrive)
@@ -150,26 +185,8 @@ class World:
             self.on_the_way.pop(self.random.randrange(len(self.on_the_way)))()
 
     def deliver_event(self):
-        if not self.unsent and self.streamed < self.version:
-            self.streamed += 1
-            self.unsent = list(self.events_of(self.streamed))
-        elif not self.unsent:
-            self.deliver_bookmark()
-        if self.unsent:
-            self.informer.apply(self.unsent.pop(0))
-
-    def deliver_bookmark(self):
-        self.informer.apply(Event("BOOKMARK", encoded({"metadata": {"resourceVersion": str(self.streamed)}})))
-
-    def events_of(self, version):
-        for key in KEYS:
-            old, new = (self.states[each].get(key) for each in (version - 1, version))
-            was_in, is_in = (matches(self.informer.scope.selector, pod) for pod in (old, new))
-            if old != new and is_in:
-                yield Event("MODIFIED" if was_in else "ADDED", encoded(new))
-            elif old != new and was_in:
-                stamped = old | {"metadata": old["metadata"] | {"resourceVersion": str(version)}}
-                yield Event("DELETED", encoded(stamped))
+        for each in self.random.choices(self.streams, k=len(self.streams)):
+            each.deliver_event()
 
     async def round_trip(self):
         """All that is on its way now arrives, while new writes raise new fences and their events lag."""
@@ -177,26 +194,25 @@ class World:
         for _ in range(3):
             self.write()
             self.deliver_response()
-        while self.streamed < version or self.unsent:
-            self.deliver_event()
-        self.deliver_bookmark()
+        for each in self.streams:
+            each.deliver_up_to(version)
         for arrive in responses:
             arrive()
-        for _ in range(10):
-            await asyncio.sleep(0)
+        await asyncio.sleep(ROUND_TRIP_SECONDS)
 
     def relist(self):
-        began, version, pods = clock.now(), self.version, self.select(self.informer.scope.selector)
+        stream = self.random.choice(self.streams)
+        began, version, pods = clock.now(), self.version, self.select(stream.informer.scope.selector)
 
         def arrive():
-            if version >= self.streamed:
-                self.streamed, self.unsent = version, []
-                self.informer.replace(store_of(self.informer, pods), version, began)
+            if version >= stream.streamed:
+                stream.streamed, stream.unsent = version, []
+                stream.informer.replace(store_of(stream.informer, pods), version, began)
 
         self.on_the_way.append(arrive)
 
     def sweep(self):
-        self.informer.sweep(clock.now())
+        self.random.choice(self.streams).informer.sweep(clock.now())
 
     def select(self, wanted):
         return [pod for pod in self.states[-1].values() if matches(wanted, pod)]
@@ -214,84 +230,133 @@ class World:
         await arrived.wait()
         return parse_page(encoded(page))
 
+    def query(self):
+        """Selectors that the entry covers."""
+        labels = self.scope.label_text or self.random.choice(["", "app=y"])
+        fields = self.scope.field_text or self.random.choice(["", "spec.nodeName=m"])
+        return f"?labelSelector={quote(labels)}&fieldSelector={quote(fields)}"
+
     def read(self):
-        scope, pick = self.informer.scope.selector, self.random
-        namespace = scope.namespace or pick.choice("ab")
-        labels, fields = (
-            scope.label_text or pick.choice(["", "app=y"]),
-            scope.field_text or pick.choice(["", "spec.nodeName=m"]),
-        )
-        query = f"?labelSelector={quote(labels)}&fieldSelector={quote(fields)}"
-        paths = [
-            f"{PODS.path(namespace)}/{pick.choice('pqr')}",
-            PODS.path(namespace),
-            PODS.path(scope.namespace),
-        ]
-        self.reads.append(
-            asyncio.create_task(self.ask(read_of(pick.choice(paths) + query), dict(self.floor)))
-        )
+        self.reads.append(asyncio.create_task(self._count_wait(self.ask(dict(self.floor)))))
 
-    async def ask(self, read, floor):
-        decision = self.decider.decide(read, clock.now())
-        self.tally[type(decision).__name__] += 1
-        decision = await self.decider.conclude(read, decision)
-        if isinstance(decision, Serve):
-            self.check(read, floor, decision)
-        else:
-            assert isinstance(decision, Confirm)
+    async def _count_wait(self, asking):
+        began = clock.now()
+        await asking
+        self.tally["waited" if clock.now() - began > STEP_SECONDS / 2 else "at once"] += 1
 
-    def check(self, read, floor, decision):
-        if read.verb is Verb.GET:
-            keys, shown = [(read.target.namespace, read.target.name)], filter(None, [decision.found])
-        else:
-            keys, shown = (
-                KEYS,
-                filter(read.selector.matches, self.informer.contents.store.candidates(read.selector)),
-            )
-        versions = {tuple(each.key.split("/")): str(each.version) for each in shown}
+    def check(self, floor, keys, wanted, versions):
+        """`versions` are those of the objects that were shown, by key."""
         for key in keys:
             since = (state.get(key) for state in self.states[floor[key] :])
             allowed = [
-                pod["metadata"]["resourceVersion"] if matches(read.selector, pod) else None for pod in since
+                int(it["metadata"]["resourceVersion"]) if matches(wanted, it) else None for it in since
             ]
-            assert versions.get(key) in allowed, f"{key} is shown as it was before version {floor[key]}"
-            if key in versions:
-                self.floor[key] = max(self.floor[key], int(versions[key]))
+            version = versions.get("/".join(key))
+            assert version in allowed, f"{key} is shown as it was before version {floor[key]}"
+            if version:
+                self.floor[key] = max(self.floor[key], version)
+
+    async def check_list(self, floor, url):
+        hit = await self.sidecar.read(url)
+        assert isinstance(hit, ListHit), hit
+        wanted = read_of(url).selector
+        self.check(
+            floor, KEYS, wanted._replace(namespace=self.namespace_of(wanted)), versions_of(hit.objects)
+        )
+
+    def namespace_of(self, wanted):
+        return wanted.namespace
 
 
-async def explore(seed):
-    world = World(seed)
+def versions_of(objects):
+    return {each.key: each.version for each in objects if each}
+
+
+class Reads(World):
+    def config(self):
+        # Another informer of the same resource, with which lookups are shared.
+        has_neighbour = self.scope.filtered and self.random.random() < 0.5
+        neighbour = {"resource": "v1/pods", "labelSelector": "other=label"}
+        return {"resources": [self.entry(), *[neighbour] * has_neighbour]}
+
+    async def ask(self, floor):
+        key = (self.scope.namespace or self.random.choice("ab"), self.random.choice("pqr"))
+        if self.random.random() < 0.6:
+            namespace = self.random.choice([key[0], self.scope.namespace])
+            await self.check_list(floor, PODS.path(namespace) + self.query())
+            return
+        answer = await self.sidecar.read(f"{PODS.path(key[0])}/{key[1]}")
+        if isinstance(answer, ObjectHit):
+            versions = versions_of([answer.found])
+        else:
+            assert isinstance(answer, Confirmed), answer
+            found = json.loads(answer.result)["metadata"] if isinstance(answer.result, bytes) else None
+            versions = {"/".join(key): int(found["resourceVersion"])} if found else {}
+        self.check(floor, [key], selector(), versions)
+
+
+class Claims(World):
+    # It may take as many again to confirm that the object is gone.
+    most_round_trips = 8
+
+    async def start(self, sidecar):
+        await super().start(sidecar)
+        self.feeds = sidecar.cache.subscribe(sidecar.cache.config.resources[0])
+        self.following = asyncio.create_task(self.feeds.run(lambda *_: (), lambda: None))
+        await asyncio.sleep(0.1)
+
+    async def ask(self, floor):
+        key = (self.scope.namespace or self.random.choice("ab"), self.random.choice("pqr"))
+        read = self.feeds.read("/".join(key))
+        while (found := read.attempt()) is None:
+            await read.wait(60)
+        self.check(floor, [key], self.scope, versions_of([found.stored]))
+
+
+class MergedLists(World):
+    def entry(self):
+        namespaces = [self.scope.namespace] if self.scope.namespace else ["a", "b"]
+        return super().entry() | {"namespaces": namespaces, "allNamespaces": "merge"}
+
+    def namespace_of(self, _):
+        return self.scope.namespace
+
+    async def ask(self, floor):
+        await self.check_list(floor, PODS.path("") + self.query())
+
+
+async def explore(world):
     steps = {
         world.write: 6,
         world.write_directly: 2,
         world.get_live: 1,
         world.list_live: 0.5,
         world.relist: 0.3,
-        world.tidy: 1,
+        world.sweep: 1,
         world.deliver_response: 12,
         world.deliver_event: world.random.choice([3, 10, 20]),
-        world.read: 12,
+        world.read: 8,
     }
-    for step in world.random.choices(list(steps), list(steps.values()), k=400):
-        step()
-        await asyncio.sleep(0)
-    for _ in range(MOST_ROUND_TRIPS):
-        await world.round_trip()
-    assert all(read.done() for read in world.reads), f"seed {seed}: later writes starve a read"
-    await asyncio.gather(*world.reads)
-    world.shared.lookups.stop()
+    async with offline(world.config(), world) as sidecar:
+        await world.start(sidecar)
+        for step in world.random.choices(list(steps), list(steps.values()), k=300):
+            step()
+            await asyncio.sleep(STEP_SECONDS)
+        for _ in range(world.most_round_trips):
+            await world.round_trip()
+        assert all(read.done() for read in world.reads), "later writes starve a read"
+        await asyncio.gather(*world.reads)
     return world.tally
 
 
 @pytest.mark.parametrize("bound", [known_versions.MAX_KNOWN_VERSIONS, 2])
-def test_every_read_shows_what_was_acknowledged_and_hits_once_its_own_fences_have_passed(bound, monkeypatch):
-    monkeypatch.setattr(waiting, "LONGEST_WAIT", 3600)
-    monkeypatch.setattr(waiting, "EVENT_HEAD_START", 0)
+@pytest.mark.parametrize("user", [Reads, Claims, MergedLists])
+def test_every_read_shows_what_was_acknowledged_once_its_own_fences_have_passed(user, bound, monkeypatch):
     monkeypatch.setattr(known_versions, "MAX_KNOWN_VERSIONS", bound)
     monkeypatch.setattr(unknown_outcomes, "MAX_UNKNOWN_OUTCOMES", bound)
-    tally = sum((asyncio.run(explore(seed)) for seed in range(60)), Counter())
+    tally = sum((virtual_time.run(explore(user(seed))) for seed in range(SEEDS)), Counter())
     # Holding back every read, or none, would prove nothing.
-    assert min(tally["Serve"], tally["Wait"]) > 1000
+    assert min(tally["at once"], tally["waited"]) > 3 * SEEDS
 
 
 def test_fences_stay_bounded_and_still_hold_while_the_watch_is_stalled():
@@ -305,6 +370,4 @@ def test_fences_stay_bounded_and_still_hold_while_the_watch_is_stalled():
             <= known_versions.MAX_KNOWN_VERSIONS + unknown_outcomes.MAX_UNKNOWN_OUTCOMES + 1
         )
     for path in ("/api/v1/namespaces/a/pods/p0", "/api/v1/namespaces/b/pods?fieldSelector=metadata.name=p0"):
-        assert (
-            decide(read_of(path), Route([informer], Reason.NO_INFORMER), clock.now()).reason is Reason.FENCE
-        )
+        assert decided(path, informer).first.reason is Reason.FENCE

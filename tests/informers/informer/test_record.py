@@ -1,10 +1,12 @@
 import pytest
 
+from cachesvc.informers.answers import ListHit
 from cachesvc.informers.informer.record import record, record_confirmed
-from cachesvc.informers.reads.decision import Serve, Wait, decide
+from cachesvc.informers.reads.decision import Wait
+from cachesvc.informers.reads.readable import ReadState
 from cachesvc.kube import Scope
 from cachesvc.kube.observations import Absent, Present, Unknown, of_item
-from tests.support.parts import PODS, WIDGETS, read_of, route_of, selector, synced_informer, tell
+from tests.support.parts import PODS, WIDGETS, decided, selector, synced_informer, tell
 from tests.support.strategies import encoded, pod_at
 
 CHANGED = of_item(encoded(pod_at("a", "p", 11)), metadata_only=False)
@@ -18,21 +20,23 @@ def test_list_that_waits_for_an_unknown_outcome_is_not_let_through_by_another_re
     seen, fields
 ):
     informer = synced_informer(Scope(PODS, selector(fields=fields)), [pod_at("a", "p", 5)], version=10)
-    read, route = read_of(f"/api/v1/pods?fieldSelector={fields}"), route_of(informer)
+    url, state = f"/api/v1/pods?fieldSelector={fields}", ReadState(arrived=2)
     record(informer, PODS, Unknown("a", "p"), now=1)
-    waiting = decide(read, route, now=2)
+    assert isinstance(decided(url, informer, state=state), Wait)
     record_confirmed(informer, PODS, seen, began=3, now=4)
-    assert isinstance(decide(read, route, 5, waiting), Wait)
+    assert isinstance(decided(url, informer, state=state), Wait)
     tell(informer, "DELETED" if isinstance(seen, Absent) else "MODIFIED", "a/p", 11)
     tell(informer, "ADDED", "a/q", 12)
-    assert isinstance(decide(read, route, 6, waiting), Serve)
+    assert isinstance(decided(url, informer, state=state), ListHit)
 
 
 def test_confirmation_alone_holds_back_no_read_that_came_before_it():
     informer = synced_informer(pods=[pod_at("a", "p", 5)], version=10)
     record_confirmed(informer, PODS, CHANGED, began=3, now=4)
-    read, route = read_of("/api/v1/pods"), route_of(informer)
-    assert [type(decide(read, route, arrived)) for arrived in (2, 5)] == [Serve, Wait]
+    assert [type(decided("/api/v1/pods", informer, state=ReadState(arrived))) for arrived in (2, 5)] == [
+        ListHit,
+        Wait,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from collections import Counter, deque
 import pytest
 
 from cachesvc import clock
-from cachesvc.informers.merged.holders import Reader
-from cachesvc.informers.merged.state import MergedState
+from cachesvc.informers.merged.contents import MergedContents
+from cachesvc.informers.merged.log import Reader
 from cachesvc.kube import Scope, Status
 from cachesvc.kube.predicates import Predicate
 from cachesvc.store import history
@@ -45,7 +45,7 @@ class World:
     def restart(self):
         if self.state:
             self.state.watchers.end_all()
-        self.state, self.pending = MergedState(Scope(PODS)), {}
+        self.state, self.pending = MergedContents(Scope(PODS)), {}
         for namespace in self.dice.sample(NAMESPACES, 3):
             self.join(namespace)
         self.state.open(self.version)
@@ -234,7 +234,7 @@ def test_no_client_ends_wrong_or_sees_an_object_go_back(batch, monkeypatch):
 
 
 def opened(*versions):
-    state = MergedState(Scope(PODS))
+    state = MergedContents(Scope(PODS))
     state.open(100)
     for serial, version in enumerate(versions):
         state.put(Thing("a/x", version, serial, {}), 0)

@@ -1,7 +1,7 @@
 import itertools
 from types import SimpleNamespace
 
-from cachesvc.informers.merged.ownership import owned_first
+from cachesvc.informers.merged.views import owned_first
 
 
 def thing(uid, *owners):

@@ -7,17 +7,16 @@ from types import SimpleNamespace
 import pytest
 
 from cachesvc import clock
-from cachesvc.config.schema import Config
 from cachesvc.informers import feed as feed_module
 from cachesvc.informers.feed import MemberFeed
 from cachesvc.informers.fences.known_versions import KnownVersion
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Health, State
-from cachesvc.informers.merged.footprint import Footprint
-from cachesvc.informers.merged.holders import Reader
+from cachesvc.informers.merged import view as view_module
+from cachesvc.informers.merged.log import Reader
 from cachesvc.informers.merged.view import View
-from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reads.fenced import Found
+from cachesvc.informers.registry.changes import Changes
 from cachesvc.informers.registry.requests import Registration
 from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Scope, Status
@@ -29,18 +28,19 @@ from tests.support.strategies import pod_at
 
 class Stage:
     def __init__(self):
-        self.registry = SimpleNamespace(registered={}, routes=Routes(), config=Config())
-        self.view = View(Scope(PODS), self.registry)
+        self.registry = SimpleNamespace(registered={}, routes=Routes(), changes=Changes())
+        self.view = View(Scope(PODS), self.registry, lambda: None)
         self.a, self.b = self.load("a", 10, pod_at("a", "p", 9)), self.load("b", 10)
         for namespace in "ab":
             self.view.join(namespace, 0)
         self.view.open(0)
-        self.watch = self.view.state.watchers.subscribe_after(Reader(None, Scope(PODS)), [])
+        self.watch = self.view.contents.watchers.subscribe_after(Reader(None, Scope(PODS)), [])
 
     def load(self, namespace, version, *pods):
         informer = synced_informer(scope := Scope(PODS, selector(namespace)), pods, version)
         self.registry.registered[scope.id] = Registration(scope, [], informer)
         self.registry.routes.add(informer)
+        self.registry.changes.announce(scope)
         return informer
 
     def told(self):
@@ -51,6 +51,7 @@ class Stage:
 @pytest.fixture
 def budget(monkeypatch):
     monkeypatch.setattr(feed_module, "BUDGET", budget := Budget(lambda: 1))
+    monkeypatch.setattr(view_module, "BUDGET", budget)
     return budget
 
 
@@ -65,7 +66,7 @@ def test_a_member_that_loses_its_objects_keeps_its_last_state_and_then_tells_the
     stage.a.forget(Status(403, "no"))
     tell(stage.b, "ADDED", "b/q", 11)
     assert stage.told() == [("ADDED", "b/q", 11)]
-    assert list(stage.view.state.objects.by_key) == ["a/p", "b/q"]
+    assert list(stage.view.contents.objects.by_key) == ["a/p", "b/q"]
     stage.load("a", 20, pod_at("a", "p", 15, uid="other"))
     assert stage.told() == [("DELETED", "a/p", 9), ("ADDED", "a/p", 15)]
 
@@ -87,20 +88,19 @@ def test_after_an_etcd_restore_watchers_get_410_and_lists_the_lower_version(stag
     stage.load("b", 6)
     assert stage.told() == []
     assert stage.watch.error.code == 410
-    assert list(stage.view.state.objects.by_key) == ["a/older"]
-    assert stage.view.state.watchers.log.give_version(clock.now()) == 6
+    assert list(stage.view.contents.objects.by_key) == ["a/older"]
+    assert stage.view.contents.watchers.log.give_version(clock.now()) == 6
 
 
-def test_its_history_gives_way_to_the_memory_budget(stage):
-    footprint = Footprint(stage.view.state)
-    footprint.close()
+def test_its_history_shrinks_when_memory_is_short(stage, budget):
     for version in range(11, 111):
         tell(stage.a, "MODIFIED", "a/p", version)
     assert len(stage.told()) == 100
-    before = footprint.bytes
-    footprint.give_way()
-    assert 0 < footprint.bytes <= before / 2
-    assert stage.view.state.watchers.resume(Reader(None, Scope(PODS)), 11) is None
+    reader, watchers = Reader(None, Scope(PODS)), stage.view.contents.watchers
+    watchers.resume(reader, 11).end()
+    budget.set_limit(1)
+    assert (watchers.log.bytes, watchers.resume(reader, 11)) == (0, None)
+    assert list(stage.view.contents.objects.by_key) == ["a/p"]
 
 
 def _changed_body(fences):
@@ -134,33 +134,19 @@ def test_a_member_brings_its_fences_into_the_view_until_their_events_come(stage)
     assert not stage.view.has_fences
 
 
-def test_a_member_that_loses_its_informer_keeps_its_age_and_its_fences(stage):
-    tenants = SimpleNamespace(listeners=[], namespaces=None, health_of=lambda _: Health(State.FORBIDDEN))
-    views, now = Views(stage.registry, tenants, print), clock.now()
-    assert views.survey_of(stage.view, now).warnings == ()
-    stage.a.heard_at, stage.a.lag.seconds = now - 20, 10.5
-    stage.a.fences.known.add(KnownVersion("a/p", 11))
-    stage.a.forget(Status(403, "no"))
-    stage.view.catch_up()
-    survey = views.survey_of(stage.view, now)
-    assert survey.warnings == ("cachesvc shows the last known state of the namespace a (forbidden)",)
-    assert (survey.age(now), survey.holdups, stage.view.has_fences) == (30, [], True)
-
-
-def test_a_refused_members_last_state_counts_and_gives_way_with_no_deletion(stage, budget):
+def test_a_refused_members_last_state_is_dropped_for_memory_with_no_deletion(stage, budget):
     tell(stage.a, "MODIFIED", "a/p", 11)
     assert stage.told() == [("MODIFIED", "a/p", 11)]
     stage.a.forget(Status(403, "no"))
-    assert (stage.told(), list(stage.view.state.objects.by_key)) == ([], ["a/p"])
-    budget.set_limit(1)
-    assert (stage.told(), stage.view.state.objects.by_key, stage.view.dropped) == ([], {}, {"a"})
+    assert (stage.told(), list(stage.view.contents.objects.by_key)) == ([], ["a/p"])
+    [last_state] = budget._stores
+    last_state.give_way()
+    assert (stage.told(), stage.view.contents.objects.by_key, stage.view.dropped) == ([], {}, {"a"})
 
     # Only the history still holds the object.
-    footprint = Footprint(stage.view.state)
-    footprint.close()
-    assert stage.view.state.orphaned_bytes > 0
-    footprint.give_way()
-    assert (stage.view.state.orphaned_bytes, stage.view.state.watchers.log.bytes) == (0, 0)
+    assert stage.view.contents.orphaned_bytes > 0
+    budget.set_limit(1)
+    assert (stage.view.contents.orphaned_bytes, stage.view.contents.watchers.log.bytes) == (0, 0)
 
     stage.view.leave("a", 12)
     assert (stage.watch.error.code, stage.view.dropped) == (410, set())

@@ -1,22 +1,23 @@
 """Every reason and every kind of decision, from plain values. Informers hold the pod a/p at version 10."""
 
+import math
+
 import pytest
 
 from cachesvc import clock
-from cachesvc.informers.answers import Reject
+from cachesvc.informers.answers import ListHit, ObjectHit, Reject, WatchHit
 from cachesvc.informers.fences.known_versions import KnownVersion
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Health, State
-from cachesvc.informers.reads.decision import decide
-from cachesvc.informers.reads.hits import list_hit
+from cachesvc.informers.reads.decision import Wait
+from cachesvc.informers.reads.readable import ReadState
 from cachesvc.kube import Reason, Scope, Status
 from tests.support.parity import METADATA_LIST, TABLE
 from tests.support.parts import (
     PODS,
     WIDGETS,
+    decided,
     new_informer,
-    read_of,
-    route_of,
     selector,
     store_of,
     synced_informer,
@@ -64,18 +65,18 @@ def refreshed(version=20, **more):
     return informer
 
 
-def decision(url, *informers, earlier=None, **request):
-    return decide(read_of(url, **request), route_of(*informers), clock.now(), earlier)
-
-
-def summary(decided):
-    code = decided.status.code if isinstance(decided, Reject) else ""
-    return " ".join(map(str, filter(None, [type(decided).__name__, getattr(decided, "reason", ""), code])))
+def summary(decision):
+    if isinstance(decision, ObjectHit | ListHit | WatchHit):
+        return "Hit"
+    if isinstance(decision, Wait):
+        return f"{'Accept' if decision.first.patience == math.inf else 'Wait'} {decision.first.reason}"
+    code = decision.status.code if isinstance(decision, Reject) else ""
+    return " ".join(map(str, filter(None, [type(decision).__name__, getattr(decision, "reason", ""), code])))
 
 
 CASES = [
-    *((url, {}, synced(), "Serve") for url in (GET, LIST, WATCH, BY_OWNER, "/api/v1/pods")),
-    *((url, {}, in_state(State.DISCONNECTED), "Serve") for url in (GET, LIST, WATCH)),
+    *((url, {}, synced(), "Hit") for url in (GET, LIST, WATCH, BY_OWNER, "/api/v1/pods")),
+    *((url, {}, in_state(State.DISCONNECTED), "Hit") for url in (GET, LIST, WATCH)),
     # Whatever the informer holds.
     (f"{GET}/status", {}, synced(), "Forward subresource"),
     (GET, {"own_identity": False}, synced(), "Forward other-identity"),
@@ -86,10 +87,10 @@ CASES = [
     (f"{LIST}?cachesvc.predicate=generation", {}, synced(), "Reject parameter 400"),
     # What it covers.
     (LIST, {}, synced(labels="app=web"), "Forward uncovered-selector"),
-    (f"{LIST}?labelSelector=app=web,tier=1", {}, synced(labels="app"), "Serve"),
-    (GET, {}, synced(labels="app=web"), "Serve"),
+    (f"{LIST}?labelSelector=app=web,tier=1", {}, synced(labels="app"), "Hit"),
+    (GET, {}, synced(labels="app=web"), "Hit"),
     (LIST, {}, synced(metadata_only=True), "Forward metadata-only"),
-    (LIST, {"accept": METADATA_LIST}, synced(metadata_only=True), "Serve"),
+    (LIST, {"accept": METADATA_LIST}, synced(metadata_only=True), "Hit"),
     (
         f"{LIST}?fieldSelector=spec.nodeName=n",
         {"accept": METADATA_LIST},
@@ -100,39 +101,41 @@ CASES = [
     ("/api/v1/pods/p", {}, synced(), "Forward parameter"),
     ("/apis/example.com/v1/widgets?fieldSelector=spec.a=1", {}, synced((), 10, WIDGETS), "Wait parameter"),
     # Its health.
-    *((url, {}, new_informer(), "Forward not-synced") for url in (GET, LIST, f"{WATCH}&resourceVersion=5")),
-    (WATCH, {}, new_informer(), "AwaitSync not-synced"),
+    *((url, {}, new_informer(), "Forward not-synced") for url in (GET, f"{WATCH}&resourceVersion=5")),
+    (LIST, {}, new_informer(), "Wait not-synced"),
+    (LIST, {}, in_state(State.SYNCING), "Forward not-synced"),
+    (WATCH, {}, new_informer(), "Accept not-synced"),
     (BY_OWNER, {}, new_informer(), "Wait not-synced"),
     *((url, {}, in_state(State.MISSING), "Forward missing") for url in (GET, LIST, WATCH)),
     *((url, {}, in_state(State.FORBIDDEN), "Forward forbidden") for url in (GET, LIST, WATCH)),
     *((url, {}, in_state(State.OVERSIZED), "Forward oversized") for url in (GET, LIST, WATCH)),
-    (LIST, {}, silent(), "Serve"),
+    (LIST, {}, silent(), "Hit"),
     (LIST, {}, silent(max_staleness=50), "Forward too-stale"),
     (LIST, {"cache_control": "max-age=50"}, silent(), "Forward too-stale"),
-    (LIST, {"cache_control": "max-age=86400"}, silent(), "Serve"),
+    (LIST, {"cache_control": "max-age=86400"}, silent(), "Hit"),
     # An object that it lacks.
     (ABSENT, {}, synced(), "Confirm"),
-    (ABSENT, {}, synced(trusts_absence=True), "Serve"),
+    (ABSENT, {}, synced(trusts_absence=True), "Hit"),
     (f"{ABSENT}?resourceVersion=11", {}, synced(), "Forward not-found"),
     (ABSENT, {}, behind("a/absent"), "Wait fence"),
     # Versions and fences.
-    *((f"{url}?resourceVersion=10", {}, synced(), "Serve") for url in (GET, LIST)),
+    *((f"{url}?resourceVersion=10", {}, synced(), "Hit") for url in (GET, LIST)),
     *((f"{url}?resourceVersion=11", {}, synced(), "Wait version-ahead") for url in (GET, LIST)),
-    *((f"{WATCH}&resourceVersion={version}", {}, synced(), "Serve") for version in (0, 10, 11)),
+    *((f"{WATCH}&resourceVersion={version}", {}, synced(), "Hit") for version in (0, 10, 11)),
     (f"{WATCH}&resourceVersion=9", {}, synced(), "Forward version-too-old"),
     (f"{WATCH}&resourceVersion=19", {}, refreshed(), "Reject version-too-old 410"),
     *((url, {}, behind("a/p"), "Wait fence") for url in (GET, LIST, WATCH)),
     *((url, {}, with_unknown_outcome(), "Wait fence") for url in (GET, LIST, WATCH)),
-    *((url, {}, behind("a/q"), "Serve") for url in (GET, f"{LIST}?labelSelector=app=db")),
-    (f"{WATCH}&resourceVersion=10", {}, behind("a/p"), "Serve"),
+    *((url, {}, behind("a/q"), "Hit") for url in (GET, f"{LIST}?labelSelector=app=db")),
+    (f"{WATCH}&resourceVersion=10", {}, behind("a/p"), "Hit"),
     # plainReads: live.
     *((url, {}, synced(**LIVE_PLAIN), "Forward live") for url in (GET, ABSENT, LIST, f"{LIST}?limit=5")),
     (f"{GET}?resourceVersion=", {}, synced(**LIVE_PLAIN), "Forward live"),
     (LIST, {}, new_informer(**LIVE_PLAIN), "Forward live"),
-    *((f"{url}?resourceVersion=0", {}, synced(**LIVE_PLAIN), "Serve") for url in (GET, LIST)),
-    *((url, {}, synced(**LIVE_PLAIN), "Serve") for url in (WATCH, BY_OWNER)),
-    (f"{LIST}?continue=cachesvc..0.YS9w", {}, synced(**LIVE_PLAIN), "Serve"),
-    (GET, CACHED_ONLY, synced(**LIVE_PLAIN), "Serve"),
+    *((f"{url}?resourceVersion=0", {}, synced(**LIVE_PLAIN), "Hit") for url in (GET, LIST)),
+    *((url, {}, synced(**LIVE_PLAIN), "Hit") for url in (WATCH, BY_OWNER)),
+    (f"{LIST}?continue=cachesvc..0.YS9w", {}, synced(**LIVE_PLAIN), "Hit"),
+    (GET, CACHED_ONLY, synced(**LIVE_PLAIN), "Hit"),
     # Reads that cannot be forwarded.
     (ABSENT, CACHED_ONLY, synced(), "Reject not-found 504"),
     (LIST, CACHED_ONLY, new_informer(), "Reject not-synced 504"),
@@ -141,8 +144,8 @@ CASES = [
     (BY_OWNER, {}, in_state(State.FORBIDDEN), "Reject forbidden 503"),
     (f"{BY_OWNER}&watch=1&resourceVersion=9", {}, synced(), "Reject version-too-old 410"),
     (f"{LIST}?continue=cachesvc.ab.1.YS9w", {}, synced(), "Reject version-too-old 410"),
-    (f"{LIST}?continue=cachesvc..0.YS9w", {}, synced(), "Serve"),
-    (f"{LIST}?continue=cachesvc..0.YS9w", {}, new_informer(), "Reject not-synced 503"),
+    (f"{LIST}?continue=cachesvc..0.YS9w", {}, synced(), "Hit"),
+    (f"{LIST}?continue=cachesvc..0.YS9w", {}, in_state(State.SYNCING), "Reject not-synced 503"),
 ]
 OF_THE_ROUTE = [Reason.NO_INFORMER, Reason.UNCOVERED_VERSION, Reason.UNCOVERED_NAMESPACE]
 
@@ -151,13 +154,12 @@ OF_THE_ROUTE = [Reason.NO_INFORMER, Reason.UNCOVERED_VERSION, Reason.UNCOVERED_N
     ("url", "headers", "informer", "expected"), CASES, ids=lambda each: each if isinstance(each, str) else ""
 )
 def test_read_of_one_informer(url, headers, informer, expected):
-    assert summary(decision(url, informer, **headers)) == expected
+    assert summary(decided(url, informer, **headers)) == expected
 
 
 @pytest.mark.parametrize("reason", OF_THE_ROUTE)
 def test_read_with_no_informer_is_forwarded_for_the_routes_reason(reason):
-    route = route_of()._replace(if_none=reason)
-    assert summary(decide(read_of(LIST), route, clock.now())) == f"Forward {reason}"
+    assert summary(decided(LIST, if_none=reason)) == f"Forward {reason}"
 
 
 def test_every_reason_has_a_case():
@@ -188,36 +190,35 @@ def test_every_reason_has_a_case():
     ],
 )
 def test_informer_that_knows_best_serves(url, other, chosen):
-    assert decision(url, other, chosen).informer is decision(url, chosen, other).informer is chosen
+    chosen.warnings = ("chosen",)
+    for order in ((other, chosen), (chosen, other)):
+        assert decided(url, *order).origin.warnings == ("chosen",)
 
 
 def test_informer_that_came_closest_gives_the_reason():
     informers = [synced(labels="app"), new_informer(), synced(metadata_only=True)]
-    assert summary(decision(LIST, *informers)) == "Forward not-synced"
+    assert summary(decided(LIST, *informers)) == "Wait not-synced"
 
 
 @pytest.mark.parametrize(
-    ("lasting", "expected"), [(None, "AwaitSync forbidden"), (Status(403, "no"), "Reject forbidden 403")]
+    ("lasting", "expected"), [(None, "Accept forbidden"), (Status(403, "no"), "Reject forbidden 403")]
 )
 def test_accepted_watch_is_told_of_a_refusal_only_once_it_has_lasted(lasting, expected):
-    accepted = decision(WATCH, new_informer())
-    assert summary(decision(WATCH, in_state(State.FORBIDDEN, lasting), earlier=accepted)) == expected
+    accepted = ReadState(clock.now(), is_accepted=True)
+    assert summary(decided(WATCH, in_state(State.FORBIDDEN, lasting), state=accepted)) == expected
 
 
 def test_waiting_read_is_not_held_by_a_write_that_came_after_it():
-    informer = behind("a/p")
-    waiting = decision(GET, informer)
+    informer, state = behind("a/p"), ReadState(clock.now())
+    assert summary(decided(GET, informer, state=state)) == "Wait fence"
     informer.fences.known.add(KnownVersion("a/p", 12, {}))
     informer.replace(store_of(informer, [pod_at("a", "p", 11)]), 11, began=0)
-    assert summary(decision(GET, informer, earlier=waiting)) == "Serve"
-    assert summary(decision(GET, informer)) == "Wait fence"
+    assert summary(decided(GET, informer, state=state)) == "Hit"
+    assert summary(decided(GET, informer)) == "Wait fence"
 
 
 def test_continue_token_leads_to_its_own_list_and_no_other():
     informer, first = synced([POD, pod_at("a", "q", 6)]), f"{LIST}?limit=1"
-    token = list_hit(read_of(first), decision(first, informer), clock.now()).continue_token
-    snapshot, offset = decision(f"{first}&continue={token}", informer).page
-    assert snapshot.objects[offset].key == "a/q"
-    assert (
-        summary(decision(f"{first}&continue={token}&labelSelector=app", informer)) == "Reject parameter 400"
-    )
+    second = f"{first}&continue={decided(first, informer).continue_token}"
+    assert [each.key for each in decided(second, informer).objects] == ["a/q"]
+    assert summary(decided(f"{second}&labelSelector=app", informer)) == "Reject parameter 400"

@@ -2,10 +2,11 @@ import asyncio
 from unittest.mock import AsyncMock, Mock
 
 from cachesvc import clock
+from cachesvc.informers.answers import ListHit
 from cachesvc.informers.fences.known_versions import MAX_KNOWN_VERSIONS
-from cachesvc.informers.reads.decision import Serve, Wait, decide
+from cachesvc.informers.reads.decision import Wait
 from cachesvc.informers.reflector import upkeep
-from tests.support.parts import read_of, route_of, store_of, synced_informer, tell
+from tests.support.parts import decided, store_of, synced_informer, tell
 from tests.support.strategies import pod_at
 
 
@@ -23,9 +24,9 @@ def test_global_fence_at_the_version_of_the_last_deletion_is_ended_by_a_list(mon
         stuck.check(began + seconds)
         while stuck.is_listing:
             await asyncio.sleep(0)
-        return type(decide(read_of("/api/v1/namespaces/b/pods"), route_of(informer), clock.now()))
+        return type(decided("/api/v1/namespaces/b/pods", informer))
 
-    assert [asyncio.run(decision_after(seconds)) for seconds in (0, 1, 4)] == [Wait, Wait, Serve]
+    assert [asyncio.run(decision_after(seconds)) for seconds in (0, 1, 4)] == [Wait, Wait, ListHit]
 
 
 def test_lookups_that_have_failed_for_20_s_give_way_to_a_list():

@@ -80,7 +80,7 @@ def test_half_of_a_first_list_is_never_served(new_case):
     case.add()
     wait_until(lambda: case.seen(later_page))
     assert case.sidecar.get(case.path, CACHED_ONLY).status == 504
-    listed = case.sidecar.get(case.path)
+    listed = case.sidecar.get(f"{case.path}?timeout=1s")
     assert (listed.outcome, listed.names) == ("not-synced", ["a", "b", "c"])
     rest.held = False
     case.assert_converges()

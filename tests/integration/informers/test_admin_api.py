@@ -65,7 +65,7 @@ def test_adding_and_attaching_do_not_wait_for_the_sync(api, sidecar, maps, entry
     added = sidecar.post(INFORMERS, entry)
     assert (added.status, added.json["items"][0]["state"]) == (202, "syncing")
     assert sidecar.post(f"{INFORMERS}?wait=50ms", entry).status == 202
-    listed = sidecar.get(maps)
+    listed = sidecar.get(f"{maps}?timeout=1s")
     assert (listed.outcome, listed.names) == ("not-synced", ["a", "b", "c"])
 
     with sidecar.watch(f"{maps}?watch=1") as watch:

@@ -112,7 +112,7 @@ def test_lookup_before_the_sync_gets_503_and_is_never_forwarded(api, sidecar, na
     api.post(maps, configmap("child", ownerReferences=owners("x"))).ok()
     load = sidecar.hop.on(lambda seen: seen.path == maps, held=True)
     sidecar.post(INFORMERS, {"resource": "v1/configmaps", "namespaces": [namespace]}).ok()
-    early = sidecar.get(f"{maps}?fieldSelector={OWNER}=x")
+    early = sidecar.get(f"{maps}?fieldSelector={OWNER}=x&timeout=1s")
     assert (early.status, early.outcome) == (503, "not-synced")
     assert early.headers["Retry-After"]
     load.held = False

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cachesvc.informers.reads.waiting import LONGEST_LOAD_WAIT
+from cachesvc.informers.reads.informer import LONGEST_LOAD_WAIT
 from tests.support.client import outcome_of
 from tests.support.faults import refusal
 from tests.support.managed import LIVE, configmaps_in, managed_sidecar, turn_with

@@ -13,8 +13,8 @@ from cachesvc.informers.answers import Forward, Reject, settled
 from cachesvc.informers.cache import Cache
 from cachesvc.informers.entries import entry, tenants
 from cachesvc.informers.entries.manager import Manager
-from cachesvc.informers.merged import survey
-from cachesvc.informers.reads.waiting import LONGEST_LOAD_WAIT
+from cachesvc.informers.merged import health
+from cachesvc.informers.reads.informer import LONGEST_LOAD_WAIT
 from cachesvc.informers.reflector import retry
 from cachesvc.kube import Reason
 from cachesvc.store import StoredObject
@@ -101,7 +101,7 @@ def test_a_member_that_has_not_loaded_in_time_fails_only_the_lists_that_need_it(
         await until(lambda: any(each.entered for each in running.manager.tenants.entries.values()))
         assert not (await asyncio.wait([first], timeout=0.2))[0] and not running.manager.is_ready()
         with monkeypatch.context() as patch:
-            for module in (tenants, survey):
+            for module in (tenants, health):
                 patch.setattr(module, "FIRST_MEMBERS_TIMEOUT", 0.2)
             assert re.match(f"503 .*{hanging.namespace} has yet to load", await first)
             await until(running.manager.is_ready)

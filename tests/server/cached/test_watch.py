@@ -6,12 +6,9 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from cachesvc import clock
-from cachesvc.informers.reads.decision import decide
-from cachesvc.informers.reads.hits import watch_hit
 from cachesvc.server.cached.fanout import Fanout, Frames
 from cachesvc.server.cached.watch import CachedWatch
-from tests.support.parts import read_of, route_of, synced_informer, tell
+from tests.support.parts import decided, read_of, synced_informer, tell
 
 
 class Watcher:
@@ -21,8 +18,8 @@ class Watcher:
         self.names, self.frames = [], Frames()
         self.request = self.connection = self.transport = self
         self.drain, self.abort = AsyncMock(), Mock()
-        read, now = read_of("/api/v1/pods?watch=1&resourceVersion=1"), clock.now()
-        hit = watch_hit(read, decide(read, route_of(informer), now), now)
+        url = "/api/v1/pods?watch=1&resourceVersion=1"
+        read, hit = read_of(url), decided(url, informer)
         self.task = asyncio.create_task(CachedWatch(self, read, hit, self.frames, fanout).run())
 
     def start(self, headers):

@@ -1,5 +1,6 @@
 """What a merged view holds: its objects, their log, its watchers and the lists being paged. No I/O."""
 
+from cachesvc import clock
 from cachesvc.informers.merged.log import MergedLog
 from cachesvc.informers.merged.objects import MergedObjects
 from cachesvc.informers.merged.watchers import Watchers
@@ -8,7 +9,9 @@ from cachesvc.store import Change, Objects, StoredObject
 from cachesvc.store.snapshots import Snapshots
 
 
-class MergedState:
+class MergedContents:
+    """It counts in the memory budget, but for its objects: those are its members', and count there."""
+
     def __init__(self, scope: Scope) -> None:
         self.objects = MergedObjects()
         self.snapshots = Snapshots()
@@ -22,6 +25,16 @@ class MergedState:
     @property
     def orphaned_bytes(self) -> int:
         return self._orphaned_bytes if self.watchers and self.watchers.log.start < self._orphaned_until else 0
+
+    @property
+    def bytes(self) -> int:
+        log_bytes = self.watchers.log.bytes_with_marks if self.watchers else 0
+        return log_bytes + self.snapshots.bytes + self.orphaned_bytes
+
+    def give_way(self) -> None:
+        self.snapshots.give_way()
+        if self.watchers:
+            self.watchers.evict(clock.now(), most=0 if self.orphaned_bytes else self.watchers.log.bytes // 2)
 
     def open(self, version: int) -> None:
         self.watchers = Watchers(self._scope, MergedLog(version), self._count_drop)

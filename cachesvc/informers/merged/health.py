@@ -10,7 +10,9 @@ from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT, Tenants
 from cachesvc.informers.feed import MemberFeed
 from cachesvc.informers.informer import Health, Informer, State
 from cachesvc.informers.merged.view import View
-from cachesvc.kube import Reason, Scope, Selector, Status
+from cachesvc.informers.reads.readable import Holdup
+from cachesvc.informers.reflector.resolver import Confirmation
+from cachesvc.kube import Reason, Scope, Selector
 from cachesvc.kube.fields import NAMESPACE
 
 # In place of a member's name: the Namespaces, which say who the members are.
@@ -22,24 +24,7 @@ _MOST_NAMED = 25
 _NO_ROOM = "does not fit in maxMemory; raise that or narrow the entry, and send SIGHUP"
 
 
-class Holdup(NamedTuple):
-    """Why a merged answer would not be whole."""
-
-    namespace: str
-    reason: Reason
-    problem: str
-    # How long it is worth waiting.
-    patience: float = 0
-    # What the apiserver would answer too.
-    status: Status | None = None
-
-    def __str__(self) -> str:
-        return f"the {f'namespace {self.namespace}' if self.namespace else 'set of members'} {self.problem}"
-
-
-class Survey(NamedTuple):
-    at: float
-    losses: int
+class ViewHealth(NamedTuple):
     holdups: list[Holdup]
     # When the member that is furthest behind was current.
     as_of: float
@@ -48,8 +33,12 @@ class Survey(NamedTuple):
     is_disconnected: bool
     is_too_stale: bool
 
-    def age(self, now: float) -> int:
-        return int(now - self.as_of)
+
+def holdup_in(
+    namespace: str, reason: Reason, problem: str, patience: float = 0, error: str | None = None
+) -> Holdup:
+    subject = f"the namespace {namespace}" if namespace else "the set of members"
+    return Holdup(reason, patience, namespace, f"{subject} {problem}{f': {error}' if error else ''}")
 
 
 def may_return(selector: Selector, namespace: str) -> bool:
@@ -62,43 +51,39 @@ def names_namespaces(selector: Selector) -> bool:
     return bool(selector.shard) or any(term.path == NAMESPACE for term in selector.fields)
 
 
-def informers_of(view: View, tenants: Tenants, selector: Selector) -> Iterator[tuple[str, Informer, Health]]:
-    """Those on which a read depends, by namespace."""
-    namespaces = tenants.namespaces
+def sources_of(view: View, tenants: Tenants, selector: Selector) -> Iterator[tuple[str, Informer, Health]]:
+    """The informers on which a read depends, by namespace."""
+
+    def source(
+        feed: MemberFeed, followed: Informer | None, stand_in: Informer | None
+    ) -> tuple[Informer, Health]:
+        if informer := followed or feed.quiet_informer:
+            return informer, informer.health
+        assert stand_in
+        health = tenants.health_of(feed.scope)
+        return stand_in, Health(State.SYNCING) if health.state is State.SYNCED else health
+
+    namespaces, is_narrow = tenants.namespaces, names_namespaces(selector)
     if any(each.entry.selector is not None for each in view.entries) and namespaces.informer:
-        yield MEMBERSHIP, *_source_of(namespaces.feed, namespaces.feed.informer, namespaces.informer, tenants)
-    is_narrow = names_namespaces(selector)
-    for namespace, feed in view.feeds.items():
+        yield MEMBERSHIP, *source(namespaces.feed, namespaces.feed.informer, namespaces.informer)
+    for namespace, feed in view.members.items():
         if not is_narrow or may_return(selector, namespace):
-            yield (
-                namespace,
-                *_source_of(feed, view.hosts.get(namespace), view.stand_ins.get(namespace), tenants),
-            )
+            yield namespace, *source(feed, view.informers.get(namespace), view.stand_ins.get(namespace))
 
 
-def _source_of(
-    feed: MemberFeed, host: Informer | None, stand_in: Informer | None, tenants: Tenants
-) -> tuple[Informer, Health]:
-    if host := host or feed.quiet_informer:
-        return host, host.health
-    assert stand_in
-    health = tenants.health_of(feed.scope)
-    return stand_in, Health(State.SYNCING) if health.state is State.SYNCED else health
-
-
-def survey(
+def assess(
     view: View,
     tenants: Tenants,
     selector: Selector,
-    confirmed: Mapping[str, float],
+    confirmations: Mapping[str, Confirmation],
     now: float,
     max_staleness: float,
-) -> Survey:
-    """`confirmed` says when a consistent list last found a member to be current."""
+) -> ViewHealth:
     holdups = [each for members in view.entries for each in _outside(view, tenants, members, selector)]
     oldest, stale, synced, cut_off_for = 0.0, defaultdict(list), 0, math.inf
-    for namespace, informer, health in informers_of(view, tenants, selector):
-        oldest = max(oldest, min(informer.age(now), now - confirmed.get(namespace, -math.inf)))
+    for namespace, informer, health in sources_of(view, tenants, selector):
+        confirmed = confirmations.get(namespace)
+        oldest = max(oldest, min(informer.age(now), now - confirmed.at if confirmed else math.inf))
         silence = now - informer.heard_at
         if health.state is State.SYNCED:
             synced += namespace != MEMBERSHIP
@@ -108,22 +93,13 @@ def survey(
             cut_off_for = min(cut_off_for, silence)
         if holdup := _troubled(view, tenants, namespace, health, silence > max_staleness):
             holdups.append(holdup)
-    if not view.feeds and not holdups:
+    if not view.members and not holdups:
         holdups += _none_permitted(view, tenants, selector)
     is_cut_off = not synced and cut_off_for < math.inf
-    sample = view.sample
-    warnings = (
-        *(sample.warnings if sample else ()),
-        *(it for each in stale.items() for it in _warnings(*each)),
-    )
-    return Survey(
-        now,
-        view.losses,
-        holdups,
-        now - oldest,
-        warnings,
-        is_cut_off,
-        is_cut_off and cut_off_for > max_staleness,
+    warnings = [*(view.sample.warnings if view.sample else ())]
+    warnings += (it for each in stale.items() for it in _warnings(*each))
+    return ViewHealth(
+        holdups, now - oldest, tuple(warnings), is_cut_off, is_cut_off and cut_off_for > max_staleness
     )
 
 
@@ -135,24 +111,26 @@ def _outside(view: View, tenants: Tenants, members: Members, selector: Selector)
         informer = tenants.namespaces.informer
         health = informer.health if informer else Health(State.SYNCING)
         if health.lasting_refusal:
-            yield Holdup(MEMBERSHIP, Reason.FORBIDDEN, f"needs list and watch on Namespaces: {health.error}")
+            yield holdup_in(
+                MEMBERSHIP, Reason.FORBIDDEN, f"needs list and watch on Namespaces: {health.error}"
+            )
         else:
             yield _loading(MEMBERSHIP, health, "Namespaces")
     if members.error:
-        yield Holdup(MEMBERSHIP, Reason.OVERSIZED, f"is too large: {members.error}")
+        yield holdup_in(MEMBERSHIP, Reason.OVERSIZED, f"is too large: {members.error}")
     for namespace in sorted(members.waiting):
-        if namespace in view.feeds or not may_return(selector, namespace):
+        if namespace in view.members or not may_return(selector, namespace):
             continue
         scope, health = tenants.holdup_of(members, namespace)
         if health.state is State.MISSING:
             yield _missing(view, namespace, scope, health)
         elif health.state is State.OVERSIZED:
-            yield Holdup(namespace, Reason.OVERSIZED, _NO_ROOM)
+            yield holdup_in(namespace, Reason.OVERSIZED, _NO_ROOM)
         elif not tenants.is_forbidden(members, namespace):
             yield _loading(namespace, health, str(scope.resource))
         elif namespace in members.entry.named:
             problem = f"is refused; permit it, or remove it from the entry: {health.error}"
-            yield Holdup(namespace, Reason.FORBIDDEN, problem)
+            yield holdup_in(namespace, Reason.FORBIDDEN, problem)
 
 
 def _none_permitted(view: View, tenants: Tenants, selector: Selector) -> Iterator[Holdup]:
@@ -160,44 +138,39 @@ def _none_permitted(view: View, tenants: Tenants, selector: Selector) -> Iterato
     for members in view.entries:
         if waiting := [each for each in members.waiting if may_return(selector, each)]:
             error = tenants.holdup_of(members, min(waiting))[1].error
-            yield Holdup(min(waiting), Reason.FORBIDDEN, f"is refused, and no other is permitted: {error}")
+            yield holdup_in(min(waiting), Reason.FORBIDDEN, f"is refused, and no other is permitted: {error}")
 
 
 def _troubled(
     view: View, tenants: Tenants, namespace: str, health: Health, is_too_stale: bool
 ) -> Holdup | None:
     """None if its last state will do."""
-    feed = tenants.namespaces.feed if namespace == MEMBERSHIP else view.feeds[namespace]
+    feed = tenants.namespaces.feed if namespace == MEMBERSHIP else view.members[namespace]
     if health.state is State.OVERSIZED or namespace in view.dropped:
-        return Holdup(namespace, Reason.OVERSIZED, _NO_ROOM)
+        return holdup_in(namespace, Reason.OVERSIZED, _NO_ROOM)
     if health.state is State.MISSING and health.lasting_refusal:
         return _missing(view, namespace, feed.scope, health)
     if is_too_stale and feed.has_synced and not health.refused:
-        cause = f": {health.error}" if health.error else ""
-        return Holdup(
-            namespace, Reason.TOO_STALE, f"has been out of touch for longer than maxStaleness{cause}"
-        )
+        problem = "has been out of touch for longer than maxStaleness"
+        return holdup_in(namespace, Reason.TOO_STALE, problem, error=health.error)
+    if namespace != MEMBERSHIP:
+        return None if feed.has_synced else _loading(namespace, health, str(feed.scope.resource))
     # Without their informer, the Namespaces have no fences either.
-    if namespace == MEMBERSHIP and feed.has_synced and feed.informer is None and not health.refused:
-        return _loading(namespace, health, "Namespaces")
-    return (
-        None
-        if feed.has_synced or namespace == MEMBERSHIP
-        else _loading(namespace, health, str(feed.scope.resource))
-    )
+    is_lost = feed.has_synced and feed.informer is None and not health.refused
+    return _loading(namespace, health, "Namespaces") if is_lost else None
 
 
 def _loading(namespace: str, health: Health, what: str) -> Holdup:
-    cause = f": {health.error}" if health.error else ""
-    is_failing = health.error and not health.refused
-    patience = PATIENCE if is_failing else FIRST_MEMBERS_TIMEOUT
-    return Holdup(namespace, Reason.NOT_SYNCED, f"has yet to load {what}{cause}", patience)
+    patience = PATIENCE if health.error and not health.refused else FIRST_MEMBERS_TIMEOUT
+    return holdup_in(namespace, Reason.NOT_SYNCED, f"has yet to load {what}", patience, health.error)
 
 
 def _missing(view: View, namespace: str, scope: Scope, health: Health) -> Holdup:
-    is_gone = scope.resource == view.scope.resource and not view.hosts
-    problem = f"cannot be read without {scope.resource}: {health.error}"
-    return Holdup(namespace, Reason.MISSING, problem, status=health.lasting_refusal if is_gone else None)
+    holdup = holdup_in(
+        namespace, Reason.MISSING, f"cannot be read without {scope.resource}", error=health.error
+    )
+    is_gone = scope.resource == view.scope.resource and not view.informers
+    return holdup._replace(status=health.lasting_refusal) if is_gone else holdup
 
 
 def _warnings(state: State, namespaces: list[str]) -> Iterator[str]:

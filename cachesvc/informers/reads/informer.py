@@ -1,0 +1,238 @@
+"""Which reads one informer can answer exactly, and what the others wait for. No I/O."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from cachesvc.informers.answers import Origin
+from cachesvc.informers.fences.wait import FenceWait
+from cachesvc.informers.informer import Informer, Replica, State
+from cachesvc.informers.reads.decision import FOREIGN_PAGE, UNREADY, bypass_of, later_page_of
+from cachesvc.informers.reads.readable import Candidates, Holdup, ReadState
+from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.registry.routing import Route
+from cachesvc.informers.watch.subscription import Subscription
+from cachesvc.kube import Read, Reason, Selector, Status
+from cachesvc.kube.durations import parse_duration
+from cachesvc.kube.encoding import WireFormat
+from cachesvc.kube.negotiation import FULL
+from cachesvc.kube.request import GET, LIST, WATCH
+from cachesvc.kube.resources import object_key
+from cachesvc.store import Objects, StoredObject
+from cachesvc.store.snapshots import Snapshots
+
+# Watch lag is usually a few milliseconds. Past this, asking the apiserver is the quicker way.
+LONGEST_WAIT = 0.25
+# A LIST waits this long for an informer that is loading, so that nothing is fetched twice.
+LONGEST_LOAD_WAIT = 10.0
+
+# From the furthest from an answer to the closest. One informer that wants a read live outranks the rest.
+_CLOSENESS = (
+    *(Reason.UNCOVERED_SELECTOR, Reason.METADATA_ONLY, Reason.PARAMETER),
+    *(*UNREADY, Reason.VERSION_TOO_OLD, None, Reason.LIVE),
+)
+_NOT_SERVING = {
+    State.SYNCING: Reason.NOT_SYNCED,
+    State.MISSING: Reason.MISSING,
+    State.FORBIDDEN: Reason.FORBIDDEN,
+    State.OVERSIZED: Reason.OVERSIZED,
+}
+_DISCONNECTED = State.DISCONNECTED
+
+
+def informers_for(read: Read, route: Route, registry: Registry) -> Candidates:
+    index = index_in(read, route) if read.selector.fields else None
+    reason = bypass_of(read)
+    if not (route.informers or reason or later_page_of(read)):
+        reason = Reason.LIVE if read.means_current_state("cached") and not index else route.if_none
+    readables = [ReadableInformer(each, registry, bool(index)) for each in route.informers]
+    return Candidates(readables, Holdup(reason) if reason else None, index)
+
+
+def index_in(read: Read, route: Route) -> str | None:
+    return next((term.path for term in read.selector.fields if term.path in route.indexes), None)
+
+
+def origin_of(informer: Informer, now: float) -> Origin:
+    disconnected = informer.health.state is _DISCONNECTED
+    return Origin(
+        informer.scope.id, informer.version, int(informer.age(now)), disconnected, informer.warnings
+    )
+
+
+class ReadableInformer(Struct):
+    informer: Informer
+    registry: Registry
+    # Then the read cannot be forwarded.
+    is_by_index: bool
+
+    def rank(self, read: Read, now: float) -> tuple[int, ...]:
+        informer, reason = self.informer, self._why_not(read, now)
+        closeness = _CLOSENESS.index(reason)
+        if reason:
+            return (
+                closeness,
+                reason is Reason.NOT_SYNCED and not informer.health.error,
+                self._has_new_bodies(read),
+            )
+        if read.verb is not GET:
+            return (
+                (closeness, not informer.scope.drop_managed_fields, informer.version)
+                if read.wants_state
+                else (closeness,)
+            )
+        # By how recently it knows of the object. Only one without selectors knows of an absence.
+        found = self.objects.get(key := object_key(read.target.namespace, read.target.name))
+        as_of = found.version if found else -1 if informer.scope.selector.filtered else informer.version
+        is_whole = found is not None and not informer.scope.drop_managed_fields
+        return closeness, as_of, is_whole, informer.fences.known.expects(key), informer.version
+
+    def holdups(self, read: Read, state: ReadState, now: float) -> list[Holdup]:
+        if read.query.page and later_page_of(read):
+            return [FOREIGN_PAGE] if self._why_uncovered(read) else []
+        if reason := self._why_not(read, now):
+            return [self._unable(read, reason, state)]
+        if read.verb is GET:
+            holdup = self._holdup_of_get(read, state)
+        else:
+            holdup = self._behind(read, state) if read.wants_state else None
+        return [holdup] if holdup else []
+
+    @property
+    def snapshots(self) -> Snapshots | None:
+        return self.informer.contents.snapshots if self.informer.contents else None
+
+    @property
+    def objects(self) -> Objects:
+        assert self.informer.contents
+        return self.informer.contents.store.objects
+
+    @property
+    def wire_format(self) -> WireFormat:
+        assert self.informer.schema
+        return self.informer.schema.wire_format
+
+    def origin(self, read: Read, now: float) -> Origin:
+        return origin_of(self.informer, now)
+
+    def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
+        return self._contents.select(selector)
+
+    def subscribe(self, read: Read, shown: Sequence[StoredObject] | None) -> Subscription:
+        subscription = self._contents.broadcaster.subscribe(
+            read.scope, read.query.version if shown is None else None
+        )
+        self.registry.resolver_of(self.informer).verify_start(subscription)
+        return subscription
+
+    @property
+    def _contents(self) -> Replica:
+        assert self.informer.contents
+        return self.informer.contents
+
+    def _why_uncovered(self, read: Read) -> Reason | None:
+        informer, target = self.informer, read.target
+        reason = informer.why_uncovered(None if read.verb is GET else read.selector, read.form is not FULL)
+        names_a_place = informer.schema and (target.name or target.namespace)
+        misplaced = names_a_place and informer.fields.namespaced != bool(target.namespace)
+        return reason or (Reason.PARAMETER if misplaced else None)
+
+    def _why_not(self, read: Read, now: float) -> Reason | None:
+        informer, reason = self.informer, self._why_uncovered(read)
+        if (
+            read.means_current_state("cached" if reason else informer.settings.plain_reads)
+            and not self.is_by_index
+        ):
+            return Reason.LIVE
+        if reason := reason or _NOT_SERVING.get(informer.health.state):
+            return reason
+        # Lag does not count towards maxStaleness, or an apiserver that is slow would be sent every read.
+        is_silent, max_age = now - informer.heard_at > informer.settings.max_staleness, read.freshness.max_age
+        if is_silent or (max_age is not None and int(informer.age(now)) > max_age):
+            return Reason.TOO_STALE
+        if (
+            read.verb is WATCH
+            and not read.wants_state
+            and (read.query.version or 0) < self._contents.history.floor
+        ):
+            return Reason.VERSION_TOO_OLD
+        return None
+
+    def _has_new_bodies(self, read: Read) -> bool:
+        contents = self.informer.contents
+        return contents is not None and (read.query.version or 0) < contents.history.refreshed_at
+
+    def _unable(self, read: Read, reason: Reason, state: ReadState) -> Holdup:
+        informer, health = self.informer, self.informer.health
+        holdup = Holdup(reason, cause=health.error, informer=informer)
+        if reason is Reason.NOT_SYNCED:
+            return holdup._replace(patience=self._patience_for_load(read))
+        if state.is_accepted and reason in (Reason.MISSING, Reason.FORBIDDEN):
+            return holdup._replace(
+                patience=0 if health.lasting_refusal else math.inf, status=health.lasting_refusal
+            )
+        if reason is Reason.PARAMETER and (paths := informer.unasked_fields(read.selector)):
+            ask = partial(self.registry.resolver_of(informer).ask_about, paths)
+            return holdup._replace(patience=LONGEST_WAIT, ask=ask)
+        if reason is Reason.VERSION_TOO_OLD and self._has_new_bodies(read):
+            # The apiserver might resume this watch, and leave its client with the old bodies for good.
+            problem = (
+                f"objects have changed since {read.query.version} without new versions, as after a CRD's edit"
+            )
+            return holdup._replace(status=Status(410, f"{problem}; list again"))
+        return holdup
+
+    def _patience_for_load(self, read: Read) -> float:
+        if read.verb is WATCH and read.wants_state:
+            return math.inf
+        if read.verb is LIST and not (self.informer.health.error or read.freshness.only_if_cached):
+            return within_timeout(read, LONGEST_LOAD_WAIT)
+        return LONGEST_WAIT if self.is_by_index else 0
+
+    def _holdup_of_get(self, read: Read, state: ReadState) -> Holdup | None:
+        informer, key = self.informer, object_key(read.target.namespace, read.target.name)
+        may_answer = key in self.objects or informer.settings.trusts_absence
+        may_be_behind = read.query.version or informer.fences.pending
+        if (
+            may_be_behind
+            and (may_answer or informer.fences.known.expects(key))
+            and (holdup := self._behind(read, state))
+        ):
+            return holdup
+        return None if may_answer else Holdup(Reason.NOT_FOUND, informer=informer)
+
+    def _behind(self, read: Read, state: ReadState) -> Holdup | None:
+        """For a read of the current state."""
+        informer, fences, target = self.informer, self.informer.fences, read.target
+        if not self._contents.position.has_reached(read.query.version or 0):
+            return Holdup(Reason.VERSION_AHEAD, LONGEST_WAIT, cause=informer.health.error, informer=informer)
+        if not fences.pending:
+            return None
+        wait = state.fence_waits.setdefault("", FenceWait(state.arrived))
+        if read.verb is GET:
+            is_held = wait.holds_get(fences, object_key(target.namespace, target.name), self.objects)
+        else:
+            is_held = wait.holds_list(fences, [read.selector.within(informer.scope.selector)], self.objects)
+        if not is_held:
+            return None
+        patience = self._patience_for_fence(read, wait)
+        return Holdup(Reason.FENCE, patience, cause=informer.health.error, informer=informer, fence=wait)
+
+    def _patience_for_fence(self, read: Read, wait: FenceWait) -> float:
+        informer = self.informer
+        # Forwarding this LIST would raise the same fence anew, so a client that polls would never hit.
+        awaits_own_cure = (
+            read.verb is LIST
+            and any(map(informer.fences.unknown.is_from_lists, wait.unknown))
+            and informer.health.state is State.SYNCED
+            and self.registry.resolver_of(informer).may_ask
+        )
+        return within_timeout(read, LONGEST_LOAD_WAIT) if awaits_own_cure else LONGEST_WAIT
+
+
+def within_timeout(read: Read, patience: float) -> float:
+    """Half of the client's own timeout is left for forwarding."""
+    timeouts = (parse_duration(read.query.params.get("timeout") or "0"), read.query.timeout_seconds)
+    return min([patience, *(each / 2 for each in timeouts if each > 0)])
