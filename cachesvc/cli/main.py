@@ -78,8 +78,15 @@ def _parser() -> argparse.ArgumentParser:
 
     command("suggest", "Print a config for the traffic that a running sidecar has seen.", flags.url_flag)
 
-    demo = command("demo", "Serve sample objects from a real, local kube-apiserver.")
-    demo.add_argument("--listen", metavar="ADDRESS", default="127.0.0.1:8080", help="default %(default)s")
+    demo = command("demo", "Serve samples, or test a controller, on a real, local kube-apiserver.")
+    demo.usage = "%(prog)s [--listen ADDRESS] [--config FILE] [--apply FILE ...] [-- COMMAND [ARGUMENT ...]]"
+    demo.epilog = "With --config or --apply there are no samples. With a command, it exits as that does."
+    demo.add_argument("--listen", metavar="ADDRESS", help="default 127.0.0.1:8080; a free port for a command")
+    demo.add_argument("--config", metavar="FILE", help="the sidecar's configuration")
+    demo.add_argument(
+        "--apply", metavar="FILE", nargs="+", action="extend", default=[], help="manifests to start with"
+    )
+    demo.add_argument("arguments", metavar="COMMAND", nargs=argparse.REMAINDER, help="runs as under `run`")
 
     status = command(
         "status", "Show a running sidecar's informers, queues, memory and misses.", flags.url_flag
@@ -96,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     wait = command("wait", "Exit 0 once a running sidecar is ready, or 1 after the timeout.", flags.url_flag)
+    wait.add_argument("--idle", metavar="QUEUE", help="and until none of its keys waits or is claimed")
     wait.add_argument(
         "--timeout", type=flags.seconds, default="60s", metavar="DURATION", help="default %(default)s"
     )

@@ -12,6 +12,7 @@ from typing import Any, Self
 from cachesvc.localcluster.binaries import ClusterError, find_binaries
 from cachesvc.localcluster.process import Process, free_ports
 
+CONTEXT = "local"
 _START_TIMEOUT = 90.0
 
 
@@ -53,10 +54,10 @@ class LocalCluster:
         config = {
             "apiVersion": "v1",
             "kind": "Config",
-            "current-context": "local",
+            "current-context": CONTEXT,
             "clusters": [{"name": "local", "cluster": cluster}],
             "users": [{"name": "local", "user": user}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
+            "contexts": [{"name": CONTEXT, "context": {"cluster": "local", "user": "local"}}],
         }
         path.touch(0o600)
         path.write_text(json.dumps(config))

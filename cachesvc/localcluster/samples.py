@@ -1,9 +1,8 @@
 """The demo's objects."""
 
-import time
-
 from cachesvc.localcluster.binaries import ClusterError
 from cachesvc.localcluster.cluster import LocalCluster
+from cachesvc.localcluster.manifests import CRDS, wait_for_crds
 
 PODS = "/api/v1/namespaces/default/pods"
 WIDGETS = "/apis/example.com/v1/namespaces/default/widgets"
@@ -21,21 +20,16 @@ CONFIG = {
     ],
 }
 
-_CRD_TIMEOUT = 30.0
-
 
 def create_samples(cluster: LocalCluster) -> None:
     for kind in ("Widget", "Greeting"):
-        _create(cluster, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _crd(kind))
+        _create(cluster, CRDS, _crd(kind))
     for number, app in enumerate(["web", "web", "db"], 1):
         spec = {"nodeName": f"node-{number}", "containers": [{"name": app, "image": f"{app}:1"}]}
         _create(
             cluster, PODS, {"metadata": {"name": f"{app}-{number}", "labels": {"app": app}}, "spec": spec}
         )
-    deadline = time.monotonic() + _CRD_TIMEOUT
-    for path in (WIDGETS, GREETINGS):
-        while cluster.request("GET", path)[0] != 200 and time.monotonic() < deadline:
-            time.sleep(0.1)
+    wait_for_crds(cluster)
     for name in ("steady", "ticker"):
         _create(cluster, WIDGETS, _custom("Widget", name, ticks=0))
     _create(cluster, GREETINGS, _custom("Greeting", "hello", message="Hello, world"))

@@ -1,8 +1,7 @@
-"""`cachesvc demo`: a real local cluster, and `cachesvc serve` in front of it."""
+"""`cachesvc demo`: a real local cluster and a sidecar, until Ctrl-C or for one command."""
 
 import contextlib
 import http.client
-import itertools
 import json
 import os
 import shlex
@@ -12,13 +11,17 @@ import tempfile
 import time
 from argparse import Namespace
 from pathlib import Path
+from typing import NoReturn
 
+from cachesvc.cli.commands.run import OWN_FAILURE, command_in, exit_as, run_with_sidecar
 from cachesvc.cli.flags import DEFAULT_URL
 from cachesvc.cli.remote import NoAnswerError, ask
+from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.localcluster import samples
 from cachesvc.localcluster.binaries import ClusterError
-from cachesvc.localcluster.cluster import LocalCluster
+from cachesvc.localcluster.cluster import CONTEXT, LocalCluster
+from cachesvc.localcluster.manifests import apply_manifests
 from cachesvc.localcluster.process import Process
 from cachesvc.server.http.sockets import bind, url_of
 
@@ -28,53 +31,113 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(args: Namespace) -> int:
-    # A port that is taken should show before the download, not after it.
-    with bind(ConfigSource(flags={"listen": args.listen}).load().listen, "--listen") as reserved:
-        url = url_of(reserved)
+    # Mistakes should show before the download, not after it.
+    command = command_in(args) if args.arguments else None
+    _check_files(args)
+    url = "" if command else _reserve(args.listen or DEFAULT_URL.removeprefix("http://"))
     for number in _STOP_SIGNALS:
         signal.signal(number, _interrupt)
     try:
-        with tempfile.TemporaryDirectory(prefix="cachesvc-demo-") as folder:
-            _run_in(Path(folder), url)
+        with tempfile.TemporaryDirectory(prefix="cachesvc-demo-") as folder, _start(Path(folder)) as cluster:
+            config = _fill(cluster, args)
+            if command is None:
+                _serve(cluster, config, url, _has_samples(args))
+            status = _run_command(cluster, config, args, command)
     except ClusterError as error:
         print(f"cachesvc: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
+        return OWN_FAILURE if command else 1
+    except _StoppedError as stopped:
         print("\nStopped.", file=sys.stderr)
-    return 0
+        status = -stopped.number if command else 0
+    return exit_as(status)
 
 
-def _interrupt(*_: object) -> None:
+class _StoppedError(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _interrupt(number: int, _frame: object) -> None:
     # A second Ctrl-C must not cut the clean-up short.
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
+    for each in _STOP_SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    raise _StoppedError(number)
 
 
-def _run_in(folder: Path, url: str) -> None:
+def _has_samples(args: Namespace) -> bool:
+    return not (args.config or args.apply)
+
+
+def _check_files(args: Namespace) -> None:
+    """Each is read more than once, which a pipe cannot be."""
+    for flag, name in [("--config", args.config), *(("--apply", each) for each in args.apply)]:
+        if name is not None and not (Path(name).is_file() or (flag == "--apply" and Path(name).is_dir())):
+            raise ConfigError(f"{flag}: {name!r} is not a file")
+    if args.config:
+        ConfigSource(Path(args.config)).load()
+
+
+def _reserve(listen: str) -> str:
+    with bind(ConfigSource(flags={"listen": listen}).load().listen, "--listen") as reserved:
+        return url_of(reserved)
+
+
+def _start(folder: Path) -> LocalCluster:
     # With this gate on, the apiserver fails every watch from no version on an etcd as old as conda-forge's.
     cluster = LocalCluster(folder, ["--feature-gates=WatchList=false"])
     print("Starting etcd and kube-apiserver...", file=sys.stderr, flush=True)
-    with cluster, contextlib.ExitStack() as cleanup:
+    return cluster
+
+
+def _fill(cluster: LocalCluster, args: Namespace) -> Path:
+    """Creates the objects, and returns the sidecar's config file."""
+    if _has_samples(args):
         samples.create_samples(cluster)
-        (config := folder / "cachesvc.yaml").write_text(json.dumps(samples.CONFIG))
-        command = [sys.executable, "-m", "cachesvc", "serve", f"--config={config}"]
-        command += [f"--kubeconfig={cluster.kubeconfig}", f"--listen={url.removeprefix('http://')}"]
-        command += ["--allow-users=any"]  # The cluster and its credentials are throwaway.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("CACHESVC_")}
-        sidecar = Process(command, folder / "sidecar.log", env)
-        cleanup.callback(sidecar.stop, grace=5)
+    elif args.apply:
+        apply_manifests(cluster, list(map(Path, args.apply)))
+    if args.config:
+        return Path(args.config)
+    config = cluster.folder / "cachesvc.yaml"
+    config.write_text(json.dumps(samples.CONFIG if _has_samples(args) else {"allowWrites": True}))
+    return config
+
+
+def _run_command(cluster: LocalCluster, config: Path, args: Namespace, command: list[str]) -> int:
+    # In a pod, as in CI, a client would otherwise find the real cluster.
+    for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
+        os.environ.pop(name, None)
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(cluster.binaries)])
+    flags = Namespace(command=args.command, listen=args.listen, config=config, allow_users="any")
+    flags.kubeconfig, flags.context = cluster.kubeconfig, CONTEXT
+    flags.log_level, flags.access_log, flags.suggest = (
+        os.environ.get("CACHESVC_LOG_LEVEL") or None,
+        None,
+        None,
+    )
+    return run_with_sidecar(flags, command)
+
+
+def _serve(cluster: LocalCluster, config: Path, url: str, has_samples: bool) -> NoReturn:
+    command = [sys.executable, "-m", "cachesvc", "serve", f"--config={config}"]
+    command += [f"--kubeconfig={cluster.kubeconfig}", f"--listen={url.removeprefix('http://')}"]
+    command += ["--allow-users=any"]  # The cluster and its credentials are throwaway.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("CACHESVC_")}
+    sidecar, count = Process(command, cluster.folder / "sidecar.log", env), 0
+    try:
         _await_ready(sidecar, url)
-        print(_tour(url, cluster), flush=True)
-        for count in itertools.count(1):
+        print(_tour(url, cluster, has_samples), flush=True)
+        while True:
             time.sleep(_TICK_SECONDS)
             for process in filter(None, (sidecar, cluster.apiserver, cluster.etcd)):
                 if not process.running:
                     raise ClusterError(
                         f"{process.log.stem} stopped. The end of its log:\n{process.log_tail()}"
                     )
-            with contextlib.suppress(OSError, http.client.HTTPException):
-                samples.tick(cluster, count)
+            if has_samples:
+                with contextlib.suppress(OSError, http.client.HTTPException):
+                    samples.tick(cluster, count := count + 1)
+    finally:
+        sidecar.stop(grace=5)
 
 
 def _await_ready(sidecar: Process, url: str) -> None:
@@ -87,14 +150,14 @@ def _await_ready(sidecar: Process, url: str) -> None:
     raise ClusterError(f"The sidecar did not become ready. The end of its log:\n{sidecar.log_tail()}")
 
 
-def _tour(url: str, cluster: LocalCluster) -> str:
+def _tour(url: str, cluster: LocalCluster, has_samples: bool) -> str:
     def curl(flags: str, path: str) -> str:
         if url.startswith("unix:"):
             return f"curl {flags}--unix-socket {shlex.quote(url[5:])} {shlex.quote(f'localhost{path}')}"
         return f"curl {flags}{shlex.quote(url.removeprefix('http://') + path)}"
 
     program = sys.argv[0] if Path(sys.argv[0]).name == "cachesvc" else "cachesvc"
-    steps = {
+    with_samples = {
         "All pods, from the cache": curl("", "/api/v1/pods"),
         "One custom object, with its Cache-Status header": curl("-i ", f"{samples.WIDGETS}/steady"),
         "By label": curl("", f"{samples.PODS}?labelSelector=app=web"),
@@ -106,6 +169,8 @@ def _tour(url: str, cluster: LocalCluster) -> str:
         "Finish, with the claim's id in place of ID. The Greeting comes again in 5 s": curl(
             """-i -d '{"requeueAfter": "5s"}' """, "/cachesvc/v1/claims/ID/done"
         ),
+    }
+    steps = (with_samples if has_samples else {}) | {
         "Informers, queues, hit ratio and misses": f"{program} status"
         + ("" if url == DEFAULT_URL else f" --url {shlex.quote(url)}"),
         "Point kubectl at the apiserver itself": f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}"

@@ -24,27 +24,36 @@ from cachesvc.config.schema import Config
 
 _OWN_ARGUMENTS = ("command", "arguments", "suggest")
 # As env and timeout exit.
-_OWN_FAILURE, _CANNOT_EXECUTE, _NOT_FOUND = 125, 126, 127
+OWN_FAILURE, _CANNOT_EXECUTE, _NOT_FOUND = 125, 126, 127
 _POLL_SECONDS = 0.02
 _EXPLAIN_WAIT_AFTER, _LONGEST_WAIT = 5.0, 60.0
 
 
 def run(args: Namespace) -> int:
-    command = args.arguments[1:] if args.arguments[:1] == ["--"] else args.arguments
-    if not (command and command[0]):
-        raise ConfigError("name a command, as in: cachesvc run -- kubectl get pods -o json")
-    if (args.listen or "").startswith("unix:"):
-        raise ConfigError("--listen: a kubeconfig cannot name a unix socket; write it like 127.0.0.1:8080")
+    command = command_in(args)
     if args.suggest is not None:
         check_suggestion_file(Path(args.suggest))
+    return exit_as(run_with_sidecar(args, command))
+
+
+def command_in(args: Namespace) -> list[str]:
+    """Raises ConfigError if it could not be run."""
+    command: list[str] = args.arguments[1:] if args.arguments[:1] == ["--"] else args.arguments
+    if not (command and command[0]):
+        raise ConfigError(f"name a command, as in: cachesvc {args.command} -- kubectl get pods -o json")
+    if (args.listen or "").startswith("unix:"):
+        raise ConfigError("--listen: a kubeconfig cannot name a unix socket; write it like 127.0.0.1:8080")
+    return command
+
+
+def run_with_sidecar(args: Namespace, command: list[str]) -> int:
+    """The exit status, which is below zero for a signal."""
     with Children(shows_whole_log=bool(args.log_level or args.access_log)) as children:
         children.start_sidecar(list(_sidecar_command(args, children.url_file)))
-        status = _run_under_sidecar(args, command, children)
-    return _exit_as(status)
+        return _run_under_sidecar(args, command, children)
 
 
 def _run_under_sidecar(args: Namespace, command: list[str], children: Children) -> int:
-    """The exit status, which is below zero for a signal."""
     url = _wait_until_ready(children)
     if number := children.pending_signal():
         return -number
@@ -54,7 +63,7 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children) 
         namespace = ask_summary(url, _LONGEST_WAIT)["namespace"]
     except NoAnswerError as error:
         _say(str(error))
-        return _OWN_FAILURE
+        return OWN_FAILURE
     kubeconfig = kubeconfig_in(children.folder)
     kubeconfig.touch(0o600)  # Helm warns of any other mode.
     kubeconfig.write_text(kubeconfig_for(url, namespace))
@@ -73,7 +82,7 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children) 
     _summarize(url, children.log.hidden)
     for line in about_suggestion:
         _say(line)
-    return status or (_OWN_FAILURE if has_failed else 0)
+    return status or (OWN_FAILURE if has_failed else 0)
 
 
 def _sidecar_command(args: Namespace, url_file: Path) -> Iterator[str]:
@@ -157,10 +166,10 @@ def _sidecar_ended(children: Children) -> int:
     status = children.sidecar_status or 0
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     _say(f"the sidecar {how}, so the command cannot go on")
-    return _OWN_FAILURE
+    return OWN_FAILURE
 
 
-def _exit_as(status: int) -> int:
+def exit_as(status: int) -> int:
     """A shell ends a loop on Ctrl-C only if its child dies of the signal."""
     if status >= 0:
         return status

@@ -5,7 +5,8 @@ import time
 from argparse import Namespace
 
 from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask
+from cachesvc.cli.remote import NoAnswerError, ask, ask_json
+from cachesvc.config.errors import ConfigError
 
 _POLL_INTERVAL = 0.1
 
@@ -13,14 +14,35 @@ _POLL_INTERVAL = 0.1
 def run(args: Namespace) -> int:
     deadline = time.monotonic() + args.timeout
     while True:
+        timeout = min(5, max(0.5, deadline - time.monotonic()))
         try:
-            code, why = ask(args.url, "/readyz", timeout=min(5, max(0.5, deadline - time.monotonic())))
-            if code == 200:
-                return 0
+            why = _why_not_ready(args.url, timeout)
+            if why is None and args.idle is not None:
+                why = _why_not_idle(args.url, args.idle, timeout)
         except NoAnswerError as error:
             why = str(error)
+        if why is None:
+            return 0
         if time.monotonic() >= deadline:
             lines = [printable(line) for line in why.splitlines()[:50] if line != "not ready"]
-            print(f"cachesvc: not ready after {args.timeout:g} s", *lines, sep="\n  ", file=sys.stderr)
+            wanted = "ready" if args.idle is None else "idle"
+            print(f"cachesvc: not {wanted} after {args.timeout:g} s", *lines, sep="\n  ", file=sys.stderr)
             return 1
         time.sleep(_POLL_INTERVAL)
+
+
+def _why_not_ready(url: str, timeout: float) -> str | None:
+    code, why = ask(url, "/readyz", timeout)
+    return None if code == 200 else why
+
+
+def _why_not_idle(url: str, name: str, timeout: float) -> str | None:
+    queues = {each["name"]: each for each in ask_json(url, "/cachesvc/v1/queues", timeout=timeout)["items"]}
+    if (queue := queues.get(name)) is None:
+        raise ConfigError(
+            f"--idle: there is no queue named {name!r}; the sidecar has {', '.join(queues) or 'none'}"
+        )
+    if queue["state"] == "active" and not (queue["depth"] or queue["claimed"]):
+        return None
+    keys = f"{queue['depth']} keys waiting and {queue['claimed']} claimed"
+    return f"the queue {name} is {queue['state']}, with {keys}"

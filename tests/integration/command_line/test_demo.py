@@ -52,3 +52,44 @@ def test_demo_serves_what_it_says_and_leaves_nothing_behind(cluster, tmp_path):
 def test_demo_names_assets_that_are_missing(tmp_path):
     done = cachesvc(tmp_path, "demo", "--listen=127.0.0.1:0", KUBEBUILDER_ASSETS=str(tmp_path))
     assert (done.returncode, "has no executable etcd" in done.stderr) == (1, True)
+
+
+MANIFESTS = """
+{apiVersion: example.com/v1, kind: Note, metadata: {name: first, namespace: shop}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: shop}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: notes.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {plural: notes, kind: Note}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+"""
+SCRIPT = """
+echo "pods: $(kubectl get pods -A -o name)" "host: $KUBERNETES_SERVICE_HOST"
+"$@" wait --idle notes --timeout 0s
+id=$(curl -s -X POST $CACHESVC_URL/cachesvc/v1/queues/notes/next | grep -oE '[0-9a-f]{16}-1')
+curl -s -X POST $CACHESVC_URL/cachesvc/v1/claims/$id/done
+"$@" wait --idle notes && exit 7
+"""
+
+
+def test_demo_runs_a_command_on_the_given_manifests_and_exits_as_it_does(cluster, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (manifests := tmp_path / "manifests.yaml").write_text(MANIFESTS)
+    (config := tmp_path / "config.yaml").write_text("queues: [{name: notes, for: example.com/v1/notes}]")
+    env = {"KUBEBUILDER_ASSETS": str(cluster.binaries), "TMPDIR": str(scratch)}
+    command = ["sh", "-c", SCRIPT, "sh", *CACHESVC]
+    env["KUBERNETES_SERVICE_HOST"] = "127.0.0.1"
+    done = cachesvc(tmp_path, "demo", "--config", config, "--apply", manifests, "--", *command, **env)
+    assert (done.returncode, done.stdout) == (7, "pods:  host: \n"), done.stderr
+    assert "the queue notes is active, with 1 keys waiting and 0 claimed" in done.stderr
+    assert list(scratch.iterdir()) == []
+
+
+def test_demo_names_a_missing_manifest_before_it_starts_anything(tmp_path):
+    done = cachesvc(tmp_path, "demo", "--apply", "crd.yaml", "--", "true")
+    assert (done.returncode, done.stderr) == (2, "cachesvc: --apply: 'crd.yaml' is not a file\n")
