@@ -13,6 +13,9 @@ from cachesvc.kube.request import PlainReads
 from cachesvc.kube.resources import Resource, ResourceName, is_dns_label, parse_resource_name
 from cachesvc.kube.shards import Shard, parse_shard
 
+# What becomes of a write that is known to change nothing.
+UnchangedWrites = Literal["send", "skip"]
+
 _ALL_NAMESPACES = "*"
 # An entry that sets either takes neither from `defaults`.
 _NAMESPACE_KEYS = ("namespaces", "namespace_selector")
@@ -93,6 +96,7 @@ class Defaults(Section):
     shard_selector: Annotated[str, AfterValidator(_shard_selector)] = ""
     drop_managed_fields: bool = False
     plain_reads: PlainReads = "auto"
+    unchanged_writes: UnchangedWrites = "send"
 
     @property
     def shard(self) -> Shard | None:

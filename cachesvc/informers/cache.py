@@ -4,7 +4,7 @@ from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.informers.answers import Answer, Forward, Pending, Reject
+from cachesvc.informers.answers import Answer, Forward, ObjectHit, Pending, Reject
 from cachesvc.informers.entries.manager import Manager, OwnedByFileError
 from cachesvc.informers.entries.status import (
     InformerStatus,
@@ -23,6 +23,7 @@ from cachesvc.informers.merged.pauses import Write
 from cachesvc.informers.merged.reads import views_for
 from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reads.confirming import refusal_of_update
+from cachesvc.informers.reads.current import Current, cached_get_of, current_of
 from cachesvc.informers.reads.decision import Confirm, Wait, decide
 from cachesvc.informers.reads.feeds import Feeds
 from cachesvc.informers.reads.fenced import FencedList, FencedRead, Found
@@ -40,6 +41,7 @@ __all__ = [
     "Added",
     "Cache",
     "Cause",
+    "Current",
     "Feeds",
     "FencedList",
     "FencedRead",
@@ -88,6 +90,11 @@ class Cache:
     def migration_for(self, read: Read) -> Migration:
         """For a watch that is about to be forwarded as a miss."""
         return Migration(self._migrations, read)
+
+    def current(self, target: Target, now: float) -> Current | None:
+        """The whole object, if nothing suggests that it has changed. It never waits or asks."""
+        hit = self.resolve(cached_get_of(target), now)
+        return current_of(hit, target, self._registry.routes) if type(hit) is ObjectHit else None
 
     def record(self, resource: Resource, observation: Observation | None) -> None:
         """Takes what a client is about to be shown, so that no later read takes it back."""

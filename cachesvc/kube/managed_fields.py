@@ -84,7 +84,8 @@ def apply_changes_nothing(live: Document, body: Document, manager: str, subresou
 def owns_every_field(live: Document, body: Document, manager: str, subresource: str = "") -> bool:
     """For the body that the manager applied last: true if nobody has changed or removed any of it since.
 
-    It compares no values, so it holds for those that the apiserver respells or fills in.
+    It compares no values, so it holds for those that the apiserver respells or fills in. It is blind to a
+    Secret's `stringData`, whose owner does not own the `data` that it became.
     """
     try:
         return _Ownership(live).holds(body, manager, subresource)

@@ -27,12 +27,17 @@ class Predicate(Flag):
         """Additions and deletions always pass, and so does a body that changed under one version."""
         if old is None or new is None or old.version == new.version:
             return True
-        # A kind that has no generation, such as ConfigMap, would otherwise never be heard of again.
-        if Predicate.GENERATION in self and (not new.generation or new.generation != old.generation):
+        if self.passes_every_change_to(new):
+            return True
+        if Predicate.GENERATION in self and new.generation != old.generation:
             return True
         if Predicate.LABELS in self and old.labels != new.labels:
             return True
         return Predicate.ANNOTATIONS in self and _annotations(old) != _annotations(new)
+
+    def passes_every_change_to(self, stored: Versioned) -> bool:
+        """A kind that has no generation, such as ConfigMap, would otherwise never be heard of again."""
+        return Predicate.GENERATION in self and not stored.generation
 
 
 _BY_NAME = {name.lower(): member for name, member in Predicate.__members__.items()}

@@ -8,6 +8,7 @@ import math
 from cachesvc import clock
 from cachesvc.config.queues import QueueConfig
 from cachesvc.informers.cache import Cache
+from cachesvc.kube import Resource
 from cachesvc.memory import BUDGET
 from cachesvc.queues.claims import Claim, Claims, Outcome
 from cachesvc.queues.deletions import Deletions
@@ -16,6 +17,7 @@ from cachesvc.queues.elector import Elector
 from cachesvc.queues.stats import QueueCounts, QueueState, QueueStatus
 from cachesvc.queues.triggers import Triggers
 from cachesvc.queues.workqueue import Failure, WorkQueue
+from cachesvc.store import StoredObject
 from cachesvc.upstream.discovery import Discovery
 
 log = logging.getLogger(__name__)
@@ -163,6 +165,10 @@ class Queue:
 
     def holds(self, key: str) -> bool:
         return key in self._triggers.targets.keys
+
+    def hears(self, claim: Claim, resource: Resource, stored: StoredObject) -> bool:
+        """True if any change to this object would make the claim's key run again."""
+        return self._triggers.hears(claim.key, resource, stored)
 
     def trigger(self, key: str, after: float) -> None:
         if after:

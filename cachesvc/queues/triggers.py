@@ -8,7 +8,7 @@ from functools import partial
 from cachesvc import clock
 from cachesvc.config.queues import QueueConfig, SourceConfig, WatchConfig
 from cachesvc.informers.cache import Cache, Cause, Feeds, Found, MemberFeed, Update
-from cachesvc.kube import MalformedError
+from cachesvc.kube import MalformedError, Resource
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.targets import Targets
 from cachesvc.store import StoredObject
@@ -54,6 +54,16 @@ class Triggers:
 
     def knows(self, key: str) -> bool:
         return key in self.targets.keys or key in self._deletions
+
+    def hears(self, key: str, resource: Resource, stored: StoredObject) -> bool:
+        """True if any change to this object would enqueue that key."""
+        return self._is_enabled and any(
+            feeds.resource.group_resource == resource.group_resource
+            and (source.predicate is None or source.predicate.passes_every_change_to(stored))
+            and feeds.last_told(stored.key) is not None
+            and self._maps_to(key, source, stored)
+            for source, feeds in self._feeds
+        )
 
     def last_state(self, key: str) -> bytes | None:
         if key in self._deletions:
@@ -126,6 +136,11 @@ class Triggers:
         elif keys := dict.fromkeys(key for state in states for key in self._concerned(source, state)):
             feed.fence(states[0].key)
             yield from self._enqueue_each(keys, urgent)
+
+    def _maps_to(self, key: str, source: SourceConfig, stored: StoredObject) -> bool:
+        if source is self._config.reconciled:
+            return key == stored.key
+        return (isinstance(source, WatchConfig) and source.all) or key in self._concerned(source, stored)
 
     def _concerned(self, source: SourceConfig, other: StoredObject) -> Iterable[str]:
         if not isinstance(source, WatchConfig):

@@ -19,6 +19,7 @@ from cachesvc.server.http.request import CLAIM_HEADER, ClientRequest
 from cachesvc.server.programs import Programs, program_of
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.tunnels import Tunnels
+from cachesvc.server.proxy.unchanged import UnchangedWrites
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues.claimed import ClaimedWrites
 from cachesvc.server.queues.workers import Workers
@@ -60,7 +61,7 @@ class App:
         self._admin = admin
         self._programs = Programs()
         self._forwarder = Forwarder(upstream, cache, stats)
-        self._writes = Writes(upstream, cache, self._read_of)
+        self._writes = Writes(upstream, cache, UnchangedWrites(cache, self._programs, stats), self._read_of)
         self._claimed = ClaimedWrites(self._writes, queues)
         self._workers = Workers(queues)
         self._tunnels = Tunnels(upstream, stats)

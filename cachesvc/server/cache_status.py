@@ -27,6 +27,11 @@ def json_hit_fields(origin: Origin) -> bytes:
     return fields_of([*JSON_HEADERS, *hit(origin)])
 
 
+def json_unchanged_fields(origin: Origin) -> bytes:
+    """For a write that was skipped."""
+    return json_hit_fields(origin).replace(_HIT[1], b"cachesvc; hit; detail=unchanged", 1)
+
+
 def hit(origin: Origin) -> list[Header]:
     headers = [_HIT, (b"cachesvc-informer-version", b"%d" % origin.version), (b"age", b"%d" % origin.age)]
     if origin.warnings:

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from cachesvc import clock
-from cachesvc.kube import Form, Read
+from cachesvc.kube import Form, Read, Resource
+from cachesvc.kube.query import PREDICATE
 from cachesvc.kube.request import GET
+from cachesvc.kube.scope import Selectable, Selector
 from cachesvc.server.http.messages import HUMAN_AGENTS, RequestHeaders
 
 # Long enough for a reconnect. A LIST gets none, so that a restarted program's first lists are hits.
@@ -16,6 +18,8 @@ _ANY_NAMESPACE = None
 
 # A program, a group, a plural, a namespace, and whether whole objects are watched.
 _Copy = tuple[bytes, str, str, str | None, bool]
+# A program, a group, a plural, and a namespace that is empty for all.
+_Place = tuple[bytes, str, str, str]
 
 
 def program_of(headers: RequestHeaders) -> bytes | None:
@@ -29,6 +33,8 @@ class Programs:
         self._open: Counter[_Copy] = Counter()
         # Oldest first.
         self._closed_at: dict[_Copy, float] = {}
+        # Those of the open watches that are sure to tell of every change to what they select.
+        self._selectors: dict[_Place, list[Selector]] = {}
 
     @contextlib.contextmanager
     def watching(
@@ -38,9 +44,18 @@ class Programs:
         copies = [] if program is None else _copies_kept_by(program, watch)
         self._open.update(copies)
         try:
-            yield
+            with self._hearing(program, watch):
+                yield
         finally:
             self._close(copies, clock.now(), has_grace=not was_invalid())
+
+    def hears(self, program: bytes | None, resource: Resource, watched: Selectable) -> bool:
+        """True if it has a watch open that any change to this object will reach."""
+        return program is not None and any(
+            selector.matches(watched)
+            for namespace in (watched.key.rpartition("/")[0], "")
+            for selector in self._selectors.get((program, resource.group, resource.plural, namespace), ())
+        )
 
     def has_copy(self, program: bytes, read: Read, now: float) -> bool:
         """True if it watches the read's resource, in any version, in a namespace that they have in common."""
@@ -55,6 +70,22 @@ class Programs:
             if read.verb is GET and copy in self._closed_at and now - self._closed_at[copy] < _GRACE_FOR_GETS:
                 return True
         return False
+
+    @contextlib.contextmanager
+    def _hearing(self, program: bytes | None, watch: Read) -> Iterator[None]:
+        # A watch that bypasses the cache may select otherwise, or be ahead of it without raising a fence.
+        if program is None or watch.bypass or PREDICATE in watch.query.params:
+            yield
+            return
+        group, _, plural = watch.target.resource
+        place = (program, group, plural, watch.target.namespace)
+        self._selectors.setdefault(place, []).append(watch.selector)
+        try:
+            yield
+        finally:
+            self._selectors[place].remove(watch.selector)
+            if not self._selectors[place]:
+                del self._selectors[place]
 
     def _close(self, copies: list[_Copy], now: float, has_grace: bool) -> None:
         for copy in copies:

@@ -82,6 +82,7 @@ class Entry:
             selection=self.id,
             is_counted=False,
             plain_reads=entry.plain_reads,
+            unchanged_writes=entry.unchanged_writes,
         )
 
 

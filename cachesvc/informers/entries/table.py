@@ -216,6 +216,7 @@ class Declared:
                 may_be_forwarded=forwardable,
                 is_counted=not self._meanings.placed(entry).has_members,
                 plain_reads=entry.plain_reads,
+                unchanged_writes=entry.unchanged_writes,
             )
             for scope in self._scopes_of(entry)
         ]

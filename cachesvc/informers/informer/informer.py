@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     max_staleness: float = math.inf
     idle_timeout: float = 90.0
     plain_reads: PlainReads = "auto"
+    skips_unchanged_writes: bool = False
 
 
 @dataclass(slots=True)

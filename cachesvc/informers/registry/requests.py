@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 
+from cachesvc.config.resources import UnchangedWrites
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer.informer import Informer, Settings
 from cachesvc.kube import Scope
@@ -33,6 +34,7 @@ class ScopeRequest:
     is_counted: bool = True
     # What a read has started has no entry, so it follows `defaults`, across reloads too.
     plain_reads: PlainReads | None = None
+    unchanged_writes: UnchangedWrites | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Served:
         self.wants: dict[Scope, list[ScopeRequest]] = {}
         self._indexes: Counter[str] = Counter()
         self._plain_reads: Counter[PlainReads | None] = Counter()
+        self._unchanged_writes: Counter[UnchangedWrites | None] = Counter()
         self._confirming = 0
 
     def put(self, scope: Scope, wants: list[ScopeRequest]) -> None:
@@ -68,6 +71,7 @@ class Served:
             self._confirming += sign * sum(not want.trusts_absence for want in each)
             for want in each:
                 self._plain_reads[want.plain_reads] += sign
+                self._unchanged_writes[want.unchanged_writes] += sign
                 self._indexes.update(dict.fromkeys(want.indexes, sign))
         self._indexes = +self._indexes
         if wants:
@@ -80,4 +84,7 @@ class Served:
             max_staleness=config.max_staleness,
             idle_timeout=config.watch_idle_timeout,
             plain_reads=strictest(each or config.defaults.plain_reads for each in +self._plain_reads),
+            skips_unchanged_writes=all(
+                (each or config.defaults.unchanged_writes) == "skip" for each in +self._unchanged_writes
+            ),
         )

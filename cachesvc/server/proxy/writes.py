@@ -7,13 +7,18 @@ from typing import Protocol
 
 from cachesvc import clock
 from cachesvc.informers.cache import Cache
-from cachesvc.kube import Read, observations
+from cachesvc.kube import Read, Resource, observations
+from cachesvc.kube.observations import Observation
 from cachesvc.kube.paths import Target, is_self_review
 from cachesvc.kube.status import Status, try_again
+from cachesvc.kube.updates import Update
 from cachesvc.server import cache_status
-from cachesvc.server.http.messages import REFUSED, Reply
+from cachesvc.server.http.messages import REFUSED, Reply, json_body
 from cachesvc.server.http.request import ClientRequest
+from cachesvc.server.programs import program_of
 from cachesvc.server.proxy import relay
+from cachesvc.server.proxy.unchanged import UnchangedWrites, Writer
+from cachesvc.store import StoredObject
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.errors import UnreachableError
 
@@ -30,14 +35,22 @@ class Condition(Protocol):
     def before_sending(self) -> Status | None:
         """Called once the body is whole, or a slow upload could outlast the check. A Status refuses."""
 
+    def hears(self, resource: Resource, stored: StoredObject) -> bool:
+        """True if any change to this object would make the writer run again."""
+
     def before_answering(self) -> None:
         """The outcome is recorded. A stalled client may never finish reading it."""
 
 
 class Writes:
     def __init__(
-        self, upstream: Upstream, cache: Cache, read_of: Callable[[ClientRequest, Target], Read]
+        self,
+        upstream: Upstream,
+        cache: Cache,
+        unchanged: UnchangedWrites,
+        read_of: Callable[[ClientRequest, Target], Read],
     ) -> None:
+        self._unchanged = unchanged
         self._read_of = read_of
         self._upstream = upstream
         self._cache = cache
@@ -59,6 +72,7 @@ class Writes:
         request.outlives_client = True  # The write may still happen, and its fence must stand.
         content_type = request.headers.get(b"content-type", b"")
         refusal = self._cache.refusal_of_write(request.method, target, content_type) if target else None
+        read = examined = None
         if (
             not refusal
             and request.method in ("PUT", "PATCH")
@@ -69,6 +83,13 @@ class Writes:
             refusal = await self._cache.refusal_of_update(read, body, is_patch=request.method == "PATCH")
         if refusal := refusal or (condition.before_sending() if condition else None):
             return request.refusal(refusal)
+        if target and read:
+            update = Update(request.method, target, request.raw_query, content_type, body)
+            writer = Writer(read, program_of(request.headers), condition.hears if condition else None)
+            examined = self._unchanged.examine(update, writer)
+        if examined and examined.is_skipped:
+            fields = cache_status.json_unchanged_fields(examined.current.origin)
+            return Reply(200, fields, (json_body(examined.current.render(), request.wants_pretty),))
         cached = target is not None and self._cache.follows(target.resource)
         forwarded = relay.upstream_request(request, request.raw_query, cached, body)
         try:
@@ -77,7 +98,9 @@ class Writes:
                 shows_object = target and cached and (target.name or request.method != "DELETE")
                 most = relay.ONE_OBJECT if shows_object else relay.SMALL
                 answer = await relay.Beginning.of(response, most)
-                self._record(request, target, body, response.status, answer.whole_body)
+                shown = self._record(request, target, body, response.status, answer.whole_body)
+                if examined:
+                    self._unchanged.note_answer(examined, response.status, shown)
                 if condition:
                     condition.before_answering()
                 return await relay.pass_on(request, response, cache_status.FORWARDED_WRITE, answer)
@@ -90,12 +113,13 @@ class Writes:
 
     def _record(
         self, request: ClientRequest, target: Target | None, body: bytes, code: int | None, answer: bytes
-    ) -> None:
-        if target and self._cache.follows(target.resource):
-            dry_run = observations.is_dry_run(request.method, request.query, body)
-            self._cache.record(
-                target.resource, observations.of_write(request.method, target, dry_run, code, answer)
-            )
+    ) -> Observation | None:
+        if not (target and self._cache.follows(target.resource)):
+            return None
+        dry_run = observations.is_dry_run(request.method, request.query, body)
+        shown = observations.of_write(request.method, target, dry_run, code, answer)
+        self._cache.record(target.resource, shown)
+        return shown
 
 
 def status_of_failure(what: str, error: UnreachableError) -> Status:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from cachesvc.kube import Resource
 from cachesvc.kube.paths import Target
 from cachesvc.kube.status import Status
 from cachesvc.queues.queues import Queues
@@ -9,6 +10,7 @@ from cachesvc.server.http.messages import RefusedError, Reply
 from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.proxy.writes import Writes
 from cachesvc.server.queues.workers import CLAIM_ENDED
+from cachesvc.store import StoredObject
 
 
 class ClaimedWrites:
@@ -47,6 +49,10 @@ class _HeldClaims:
             queue.claims.begin_write(claim)
             self._in_flight.callback(queue.claims.end_write, claim)
         return None
+
+    def hears(self, resource: Resource, stored: StoredObject) -> bool:
+        claims = filter(None, map(self._queues.find_claim, self._claim_ids))
+        return any(queue.hears(claim, resource, stored) for queue, claim in claims)
 
     def before_answering(self) -> None:
         self._in_flight.close()

@@ -1,0 +1,99 @@
+"""A PUT or PATCH of an object or its status, and whether it can change anything."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cachesvc.kube import managed_fields
+from cachesvc.kube.managed_fields import Document
+from cachesvc.kube.memo import memoize_short
+from cachesvc.kube.paths import Target
+from cachesvc.kube.query import parse_query, without_params
+
+_APPLY = b"application/apply-patch+yaml"
+_MERGE_PATCH = b"application/merge-patch+json"
+_APPLY_OPTIONS = ("fieldManager", "force", "fieldValidation")
+
+
+@dataclass
+class Update:
+    method: str
+    target: Target
+    raw_query: bytes
+    content_type: bytes
+    body: bytes
+
+    @property
+    def is_plain(self) -> bool:
+        """False for any other write, and for a dry run, which is sent to see what admission says."""
+        target = self.target
+        return (
+            self.method in ("PUT", "PATCH")
+            and bool(target.name)
+            and target.subresource in ("", "status")
+            and not (target.odd or target.legacy_watch or "dryRun" in parse_query(self.raw_query).params)
+        )
+
+    @cached_property
+    def digest(self) -> bytes:
+        head = repr((self.method, self.target, self.raw_query, self.content_type)).encode()
+        return hashlib.sha256(head + self.body).digest()[:16]
+
+    @property
+    def manager(self) -> str:
+        """Empty unless it is a server-side apply with valid options."""
+        return _manager_in(self.raw_query) if self._is_patch(_APPLY) else ""
+
+    def is_applied_in(self, live: bytes) -> bool:
+        """True for an apply that `managedFields` alone shows to change nothing."""
+        if not self.manager or (body := self._document) is None:
+            return False
+        current = managed_fields.decode(live)
+        return managed_fields.apply_changes_nothing(current, body, self.manager, self.target.subresource)
+
+    def is_idempotent(self, before: bytes, after: bytes) -> bool:
+        """It was accepted, and gave the object a new version. True if repeating it can do nothing more."""
+        if not (self.manager or self._is_patch(_MERGE_PATCH)) or (body := self._document) is None:
+            return False
+        metadata = body.get("metadata", {})
+        if type(metadata) is not dict or metadata.get("resourceVersion") or "managedFields" in metadata:
+            return False
+        leaves = _leaves_of(body)
+        # A custom object stores 1.0 as 1, so it looks new each time, and raises the generation.
+        if any(type(each) is float and each.is_integer() for each in leaves):
+            return False
+        # An apply that empties a map or list removes it, and only the next one stores it as empty.
+        if self.manager and ({} in leaves or [] in leaves):
+            old, new = map(managed_fields.decode, (before, after))
+            return not managed_fields.changed_fields(old, new, most=1)
+        return True
+
+    def _is_patch(self, content_type: bytes) -> bool:
+        return self.method == "PATCH" and self.content_type == content_type
+
+    @cached_property
+    def _document(self) -> Document | None:
+        """None for YAML too, which Python reads by other rules than Kubernetes."""
+        try:
+            return managed_fields.decode(self.body)
+        except ValueError:
+            return None
+
+
+def _leaves_of(document: Document) -> list[Any]:
+    leaves: list[Any] = []
+    pending: list[Any] = [document]
+    while pending:
+        if (value := pending.pop()) and type(value) in (dict, list):
+            pending += value.values() if type(value) is dict else value
+        else:
+            leaves.append(value)
+    return leaves
+
+
+@memoize_short
+def _manager_in(raw_query: bytes) -> str:
+    params, others = parse_query(raw_query).params, parse_query(without_params(raw_query, _APPLY_OPTIONS))
+    is_valid = others.understood and params.get("fieldValidation", "") in ("", "Ignore", "Warn", "Strict")
+    return params.get("fieldManager", "") if is_valid else ""
