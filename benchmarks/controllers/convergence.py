@@ -1,10 +1,12 @@
 """One run of one controller, from its launch until every parent has its child and its status."""
 
 import contextlib
+import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -19,8 +21,9 @@ from tests.support.sidecar import Sidecar, isolated_env
 from tests.support.waiting import wait_until
 
 WORKERS = 8
-_TIME_LIMIT = 600
+TIME_LIMIT = 600
 _POLL = 0.02
+_RESOURCES = ("greetings", "configmaps")
 
 
 @dataclass(frozen=True)
@@ -40,35 +43,36 @@ def converge(stage: Stage, program: Program, parents: int) -> Run:
         lambda: len(stage.api.get(f"{greetings}?resourceVersion=0").ok().names) == parents, interval=0.2
     )
     version = stage.api.get(f"{greetings}?limit=1").ok().version
-    requests = _requests(stage)
+    requests = count_requests(stage, _RESOURCES)
     servers = [stage.cluster.apiserver.pid, stage.cluster.etcd.pid]
     servers_before = sum(map(cpu_seconds, servers))
+    # The other two believe their caches too, when those lack a child.
+    sources = {"owns": [{"resource": "v1/configmaps", "notFound": "trust", "namespaces": [namespace]}]}
     with contextlib.ExitStack() as stack:
         events = stack.enter_context(contextlib.closing(_events(stage, greetings, version)))
         launched = time.monotonic()
-        processes = _launch(stage, program, namespace, stack)
+        processes = launch(stage, program, namespace, sources, stack)
         first, last = _await_statuses(events, parents, processes["controller"])
         memory = sum(peak_memory(process.pid) for process in processes.values())
         cpu = {name: cpu_seconds(process.pid) for name, process in processes.items()}
         cpu["apiserver and etcd"] = sum(map(cpu_seconds, servers)) - servers_before
-    requests = _requests(stage) - requests
+    requests = count_requests(stage, _RESOURCES) - requests
     _check(stage, greetings, f"/api/v1/namespaces/{namespace}/configmaps", parents)
     return Run(last - launched, first - launched, requests, memory, cpu)
 
 
-def _launch(
-    stage: Stage, program: Program, namespace: str, stack: contextlib.ExitStack
+def launch(
+    stage: Stage, program: Program, namespace: str, sources: dict, stack: contextlib.ExitStack
 ) -> dict[str, Process]:
-    folder, processes = stage.cluster.folder / namespace, {}
-    folder.mkdir()
+    """`sources` are a queue's, beside its `for`."""
+    folder, processes = Path(tempfile.mkdtemp(dir=stage.cluster.folder)), {}
     env = isolated_env(folder, NAMESPACE=namespace, WORKERS=str(WORKERS), PYTHONPATH=str(ROOT))
     if program.on_queue:
         scope = {"namespaces": [namespace]}
         queue = {
             "name": "greetings",
             "for": {"resource": "example.com/v1/greetings", "predicate": "generation", **scope},
-            # The other two believe their caches too, when those lack a child.
-            "owns": [{"resource": "v1/configmaps", "notFound": "trust", **scope}],
+            **sources,
         }
         config = {"allowWrites": True, "queues": [queue]}
         sidecar = stack.enter_context(Sidecar(folder, stage.cluster.kubeconfig, config))
@@ -100,7 +104,7 @@ def _events(stage: Stage, path: str, version: int | str) -> Iterator[list[dict]]
 def _await_statuses(events: Iterator[list[dict]], parents: int, controller: Process) -> tuple[float, float]:
     """When the first parent had its status, and when the last."""
     converged, first = set(), None
-    deadline = time.monotonic() + _TIME_LIMIT
+    deadline = time.monotonic() + TIME_LIMIT
     while len(converged) < parents:
         if not controller.running or time.monotonic() > deadline:
             progress = f"Only {len(converged):,} of {parents:,} parents converged."
@@ -129,13 +133,13 @@ def _check(stage: Stage, greetings: str, configmaps: str, count: int) -> None:
         require(is_right, f"{name} has not converged: {parent}, {child}")
 
 
-def _requests(stage: Stage) -> float:
-    """The apiserver's own count, for the two resources. It counts a watch late, so those are left out."""
+def count_requests(stage: Stage, resources: Container[str]) -> float:
+    """The apiserver's own count, for these resources. It counts a watch late, so those are left out."""
     lines = stage.api.get("/metrics").ok().body.decode().splitlines()
     text = "\n".join(line for line in lines if line.startswith("apiserver_request_total{"))
     return sum(
         sample.value
         for family in text_string_to_metric_families(text)
         for sample in family.samples
-        if sample.labels["resource"] in ("greetings", "configmaps") and sample.labels["verb"] != "WATCH"
+        if sample.labels["resource"] in resources and sample.labels["verb"] != "WATCH"
     )

@@ -6,13 +6,15 @@ by default 2,000 parents, and queues of 10,000 and 100,000 keys.
 
 import statistics
 from collections.abc import Iterator
+from operator import itemgetter
 
 import yaml
 
 from benchmarks.checks import require
 from benchmarks.controllers import programs
 from benchmarks.controllers.convergence import WORKERS, Run, converge
-from benchmarks.controllers.programs import GO_QUEUE, KOPF, PYTHON_QUEUE, RUNTIME
+from benchmarks.controllers.programs import GO_QUEUE, KOPF, PYTHON_QUEUE, RUNTIME, Program
+from benchmarks.controllers.restart import converge_and_restart
 from benchmarks.data.dataset import Read
 from benchmarks.data.greetings import greeting_name, seed_greetings
 from benchmarks.report import Figure, Row, progress, ratios
@@ -32,6 +34,7 @@ _OBJECTS_READ = 1000
 
 def run(stage: Stage) -> Iterator[Row]:
     yield from _convergence(stage, stage.data.pods // _PODS_PER_PARENT)
+    yield from _with_children(stage, stage.data.pods // _PODS_PER_PARENT)
     yield from _cost_of_a_key(stage, (stage.data.pods, stage.data.pods * _MORE_KEYS))
 
 
@@ -75,6 +78,26 @@ def _convergence(stage: Stage, parents: int) -> Iterator[Row]:
         memory,
         Figure("times controller-runtime's, Go worker", ratios(memory[GO_QUEUE], memory[RUNTIME])),
     )
+
+
+def _with_children(stage: Stage, parents: int) -> Iterator[Row]:
+    contenders = {
+        GO_QUEUE: Program((programs.in_go("function"),), on_queue=True),
+        RUNTIME: Program((programs.in_go("applying"),)),
+    }
+    progress(f"Converging {parents:,} parents of three children with each, and restarting it")
+    both = interleave(stage.rounds, contenders, lambda program: converge_and_restart(stage, program, parents))
+    for place, (verb, at_most) in enumerate([("Converge", 1), ("Restart with", 0.5)]):
+        runs = column(both, itemgetter(place))
+        title, note = f"{verb} {parents:,} parents of three children", _where_time_went(runs, *contenders)
+        for unit, values in [
+            ("seconds from launch", column(runs, lambda run: run.seconds)),
+            ("requests, watches apart", column(runs, lambda run: run.requests)),
+            ("peak MiB, sidecar and worker together", column(runs, lambda run: run.memory / 2**20)),
+        ]:
+            figure = Figure("times controller-runtime's", ratios(*values.values()), at_most=at_most)
+            yield Row(title, unit, values, figure, note)
+            at_most, note = None, ""
 
 
 def _where_time_went(runs: dict[str, list[Run]], *names: str) -> str:

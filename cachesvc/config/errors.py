@@ -24,6 +24,7 @@ _SECTIONS: dict[int | str, type[Section]] = {
     "queues": QueueConfig,
     "for": SourceConfig,
     "owns": SourceConfig,
+    "children": SourceConfig,
     "watches": WatchConfig,
 }
 _MOST_SHOWN = 10

@@ -2,13 +2,13 @@
 
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from cachesvc.config.resources import Defaults, ResourceConfig, index_path
 from cachesvc.config.section import Section, duration, duration_or_never
 from cachesvc.kube.labels import Operator, parse_labels
 from cachesvc.kube.predicates import CHOICES, Predicate, parse_predicate
-from cachesvc.kube.resources import is_dns_label, is_dns_subdomain
+from cachesvc.kube.resources import ResourceName, is_dns_label, is_dns_subdomain
 
 MAX_QUEUES = 100
 
@@ -52,10 +52,42 @@ def _label_key(key: str) -> str:
     raise ValueError(f"{key!r} is not a label's key; write it like example.com/rollout")
 
 
+def _finalizer(name: str) -> str:
+    try:
+        if "/" in _label_key(name):
+            return name
+    except ValueError:
+        pass
+    raise ValueError(f"{name[:100]!r} is not a finalizer's name; write it like example.com/dns-record")
+
+
 class SourceConfig(ResourceConfig):
     """A resource whose events trigger a queue."""
 
     predicate: Annotated[Predicate | None, PlainValidator(_predicate)] = None
+
+
+class ChildConfig(SourceConfig):
+    """A source under `children`, whose objects the queue applies and deletes."""
+
+    # The resource of the queue's `for`.
+    _owner: ResourceName | None = PrivateAttr(None)
+
+    @property
+    def owner(self) -> ResourceName | None:
+        return self._owner
+
+    @model_validator(mode="after")
+    def _keeps_whole_objects(self) -> Self:
+        if self.metadata_only or self.drop_managed_fields:
+            key = "metadataOnly" if self.metadata_only else "dropManagedFields"
+            raise ValueError(f"only whole objects tell whether a child is unchanged; remove {key}")
+        return self
+
+    def owned_by(self, owner: ResourceName) -> Self:
+        child = self.model_copy()
+        child._owner = owner
+        return child
 
 
 class WatchConfig(SourceConfig):
@@ -84,7 +116,10 @@ class QueueConfig(Section):
     name: Annotated[str, AfterValidator(_name)]
     reconciled: Annotated[SourceConfig, Field(alias="for")]
     owns: list[SourceConfig] = []
+    # Even an empty list says that its workers leave the writing to the sidecar.
+    children: list[ChildConfig] | None = None
     watches: list[WatchConfig] = []
+    finalizer: Annotated[str, AfterValidator(_finalizer)] = ""
     resync: Annotated[float, PlainValidator(duration_or_never)] = 10 * 3600.0
     claim_timeout: Annotated[float, PlainValidator(duration)] = 120.0
     max_backoff: Annotated[float, PlainValidator(duration)] = 300.0
@@ -92,13 +127,27 @@ class QueueConfig(Section):
 
     @property
     def sources(self) -> list[SourceConfig]:
-        return [self.reconciled, *self.owns, *self.watches]
+        return [self.reconciled, *self.owns, *(self.children or ()), *self.watches]
+
+    @property
+    def triggering(self) -> object:
+        """What every key must run again for, if it changes."""
+        return self.reconciled, self.owns, self.children, self.watches, self.finalizer
+
+    @property
+    def manager(self) -> str:
+        """The field manager of what the sidecar writes for it."""
+        return f"cachesvc-{self.name}"
 
     def with_defaults(self, defaults: Defaults) -> Self:
         """Raises ValueError if they do not fit it."""
+        # `managedFields` tell whether a child or a status is unchanged.
+        whole, owner = defaults.model_copy(update={"drop_managed_fields": False}), self.reconciled.resource
+        children = self.children and [each.with_defaults(whole).owned_by(owner) for each in self.children]
         queue = self.model_copy(
             update={
-                "reconciled": self.reconciled.with_defaults(defaults),
+                "reconciled": self.reconciled.with_defaults(defaults if children is None else whole),
+                "children": children,
                 "owns": [each.with_defaults(defaults) for each in self.owns],
                 "watches": [each.with_defaults(defaults) for each in self.watches],
             }

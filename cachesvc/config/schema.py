@@ -185,6 +185,11 @@ class Config(Section):
         for place, name in enumerate(names):
             if name in names[:place]:
                 raise ValueError(f"queues[{place}].name: another queue is called {name}; rename one")
+        for place, queue in enumerate(self.queues if not self.allow_writes else ()):
+            if key := "children" if queue.children is not None else "finalizer" if queue.finalizer else "":
+                raise ValueError(
+                    f"queues[{place}].{key}: the sidecar must write for this; set allowWrites: true"
+                )
         wanted = len(set(_counted_scopes(self.entries)))
         if wanted > self.max_informers:
             raise ValueError(f"queues: with their sources, {wanted} informers are needed; raise maxInformers")

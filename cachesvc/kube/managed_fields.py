@@ -51,6 +51,27 @@ def field_sets(document: Document) -> list[FieldSet]:
     return [entry.get("fieldsV1") or {} for entry in _entries(document)]
 
 
+def are_same(one: Any, other: Any) -> bool:
+    """To Python, true equals 1."""
+    return _canonical(one) == _canonical(other)
+
+
+def applied_fields(document: Document, manager: str, subresource: str = "") -> FieldSet | None:
+    """What the manager's applies own. None if that is nothing."""
+    wanted = (manager, "Apply", subresource)
+    return next((each.get("fieldsV1") for each in _entries(document) if _identity(each)[:3] == wanted), None)
+
+
+def applied_part(document: Document, manager: str, subresource: str = "") -> Document:
+    """The object with only those fields, as client-go's Extract functions give it."""
+    try:
+        owned = applied_fields(document, manager, subresource)
+        part: Document = _part(document, owned) if owned else {}
+    except UNREADABLE:
+        return {}
+    return part
+
+
 def positions_of_items(owned: FieldSet, items: list[Any]) -> dict[str, int]:
     """Where in a list each item is that `owned` names. One that is absent, or there twice, has no place."""
     keys = {step: msgspec.json.decode(step[2:]) for step in owned if step != "."}
@@ -74,7 +95,9 @@ def apply_changes_nothing(live: Document, body: Document, manager: str, subresou
         stated = body["metadata"]
         return (
             (body["kind"], stated["name"]) == (live["kind"], metadata["name"])
-            and all(stated.get(name) is None or _same(stated[name], metadata.get(name)) for name in _IDENTITY)
+            and all(
+                stated.get(name) is None or are_same(stated[name], metadata.get(name)) for name in _IDENTITY
+            )
             and _Exactly(live).holds(body, manager, subresource)
         )
     except UNREADABLE:
@@ -217,7 +240,7 @@ class _Exactly(_Ownership):
             if live is None:
                 return steps[-2:] in _DROPPED_IF_EMPTY and (self._is_built_in or len(steps) == 2)
             return (self._is_built_in and step[2:] in _FILLED_STRUCTS) or self._is_granular(steps)
-        if not _same(value, live) or self._is_granular(steps):
+        if not are_same(value, live) or self._is_granular(steps):
             return False
         # Any other map may have been applied as `{}` and filled in, and then this apply takes its fields.
         return not value or type(value) is list or step[0] != "f" or step.endswith(_ATOMIC_MAPS)
@@ -235,9 +258,13 @@ def _stamp(entry: Document) -> tuple[str, ...]:
     return *_identity(entry), entry.get("time", "")
 
 
-def _same(one: Any, other: Any) -> bool:
-    """To Python, true equals 1."""
-    return _canonical(one) == _canonical(other)
+def _part(value: Any, owned: FieldSet) -> Any:
+    if not owned:
+        return value
+    if type(value) is list:
+        places = positions_of_items(owned, value)
+        return [_part(value[places[step]], owned[step]) for step in sorted(places, key=places.__getitem__)]
+    return {name: _part(each, owned[f"f:{name}"]) for name, each in value.items() if f"f:{name}" in owned}
 
 
 def _is_blank(value: Any) -> bool:
@@ -273,7 +300,7 @@ def _differences(
     old: Any, new: Any, owners: list[tuple[str, FieldSet]], path: str
 ) -> Iterator[tuple[str, str]]:
     """Each path, with the first of its owners."""
-    if old == new and _same(old, new):
+    if old == new and are_same(old, new):
         return
     # Whoever owns an atomic value has changed all that differs in it.
     whole = [] if not path or any(owned for _, owned in owners) else owners

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from cachesvc import clock
-from cachesvc.informers.cache import FencedRead, MemberFeed
+from cachesvc.informers.cache import MemberFeed
+from cachesvc.queues.reading import ClaimRead
 
 # Each wakes at every event, and may ask the apiserver, so there are only a few however many keys are blocked.
 _WAITERS_PER_FEED = 16
@@ -21,13 +22,13 @@ _SWEEP_SHARE = 0.05
 class _Line:
     """One feed's reads that no waiter has at the moment."""
 
-    reads: OrderedDict[FencedRead, None] = field(default_factory=OrderedDict)
+    reads: OrderedDict[ClaimRead, None] = field(default_factory=OrderedDict)
     waiters: set[asyncio.Task[None]] = field(default_factory=set)
     sweeper: asyncio.Task[None] | None = None
 
 
 class Blocked:
-    def __init__(self, tasks: asyncio.TaskGroup, on_readable: Callable[[FencedRead], None]) -> None:
+    def __init__(self, tasks: asyncio.TaskGroup, on_readable: Callable[[ClaimRead], None]) -> None:
         self._tasks = tasks
         self._on_readable = on_readable
         self._keys: set[str] = set()
@@ -36,7 +37,7 @@ class Blocked:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def add(self, read: FencedRead) -> None:
+    def add(self, read: ClaimRead) -> None:
         self._keys.add(read.key)
         line = self._lines.get(read.feed) or self._lines.setdefault(read.feed, _Line())
         line.reads[read] = None
@@ -80,6 +81,6 @@ class Blocked:
                 self._release(read)
             yield
 
-    def _release(self, read: FencedRead) -> None:
+    def _release(self, read: ClaimRead) -> None:
         self._keys.remove(read.key)
         self._on_readable(read)

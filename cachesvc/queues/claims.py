@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from cachesvc.kube.paths import Target
+from cachesvc.queues.reading import Shown
 from cachesvc.queues.workqueue import WorkQueue
 
 
@@ -49,6 +50,9 @@ class Claim:
     deadline: float
     waited: float
     gone: bool
+    # None once it has ended.
+    shown: Shown | None = None
+    size: int = 0
     writes_in_flight: int = 0
     # The first few that are over, and the number of all.
     writes: tuple[ClaimedWrite, ...] = ()
@@ -57,6 +61,8 @@ class Claim:
 
 
 _CLAIM_BYTES = 450
+# A reference to the store's own object.
+_CHILD_BYTES = 130
 _MOST_RECORDED_WRITES = 20
 _EXPIRY = Result(Outcome.EXPIRED, error="the claim expired before its worker was done; see claimTimeout")
 
@@ -68,7 +74,7 @@ class Claims:
         """`on_release` is told of each claim that has ended, once its key is back with `work`."""
         # Every id starts with it. It is random, so that no restart or reload can repeat an id.
         self.prefix = secrets.token_hex(8)
-        self.writes_in_flight = 0
+        self.writes_in_flight = self.bytes = 0
         # Told when the last write in flight is over.
         self.on_writes_over: Callable[[], None] = lambda: None
         self._work = work
@@ -87,10 +93,6 @@ class Claims:
         now = self._now()
         return now - min((claim.granted_at for claim in self._open.values()), default=now)
 
-    @property
-    def bytes(self) -> int:
-        return _CLAIM_BYTES * len(self._open)
-
     def set_timeout(self, timeout: float) -> None:
         """A new one renews the open claims, which keeps their deadlines in order."""
         if timeout != self._timeout:
@@ -98,11 +100,15 @@ class Claims:
             for claim in list(self._open.values()):
                 self.renew(claim)
 
-    def grant(self, key: str, gone: bool = False, uid: str = "") -> Claim:
+    def grant(self, key: str, gone: bool = False, uid: str = "", shown: Shown | None = None) -> Claim:
         """For a key that has been taken from the work queue."""
         now, claim_id = self._now(), f"{self.prefix}-{next(self._numbers)}"
         waited, attempt = self._work.start(key, uid), self._work.attempt(key)
-        claim = Claim(claim_id, key, attempt, now, now + self._timeout, waited, gone)
+        claim = Claim(claim_id, key, attempt, now, now + self._timeout, waited, gone, shown)
+        claim.size = _CLAIM_BYTES + (
+            len(shown.body) + _CHILD_BYTES * len(shown.children or ()) if shown else 0
+        )
+        self.bytes += claim.size
         self._open[claim_id] = claim
         return claim
 
@@ -120,7 +126,8 @@ class Claims:
 
     def end(self, claim: Claim, result: Result) -> None:
         if claim.result is None:
-            claim.result = result
+            claim.result, claim.shown = result, None
+            self.bytes -= claim.size
             del self._open[claim.id]
             self._release_if_idle(claim)
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.cache import FencedRead, Found
+from cachesvc.informers.cache import Found
 from cachesvc.queues.blocked import Blocked
 from cachesvc.queues.claims import Claim, Claims, Outcome, Result
+from cachesvc.queues.reading import ClaimRead
 from cachesvc.queues.triggers import Triggers
 from cachesvc.queues.workqueue import WorkQueue
 
@@ -41,7 +42,7 @@ class Dispatcher:
         self._is_active = is_active
         self._workers: OrderedDict[asyncio.Future[Assignment | None], None] = OrderedDict()
         # Reads that were blocked, and how often they have begun again.
-        self._earlier: dict[str, tuple[FencedRead, int]] = {}
+        self._earlier: dict[str, tuple[ClaimRead, int]] = {}
         self._is_scheduled = False
 
     @property
@@ -122,28 +123,28 @@ class Dispatcher:
                 break
         return None
 
-    def _read_of(self, key: str) -> FencedRead:
+    def _read_of(self, key: str) -> ClaimRead:
         if key not in self._earlier:
-            return self.triggers.own_feeds.read(key)
+            return self.triggers.read(key)
         read, fresh_starts = self._earlier[key]
         if fresh_starts < _MOST_FRESH_STARTS:
             read.begin_again()
             self._earlier[key] = (read, fresh_starts + 1)
         return read
 
-    def _on_readable(self, read: FencedRead) -> None:
+    def _on_readable(self, read: ClaimRead) -> None:
         self._earlier.setdefault(read.key, (read, 0))
         self._work.put_back(read.key)
         self.wake()
 
-    def _grant(self, read: FencedRead, found: Found) -> Assignment | None:
+    def _grant(self, read: ClaimRead, found: Found) -> Assignment | None:
         if (body := found.render() if found.stored else self.triggers.last_state(read.key)) is None:
             self._drop(read.key)
             return None
         self._earlier.pop(read.key, None)
         read.feed.fence(read.key)
-        uid = found.stored.uid if found.stored else self.triggers.last_uid(read.key)
-        return Assignment(self._claims.grant(read.key, found.stored is None, uid), body)
+        shown = self.triggers.shown(read, found.stored is None, body)
+        return Assignment(self._claims.grant(read.key, shown.gone, read.uid, shown), body)
 
     def _drop(self, key: str) -> None:
         """For a trigger that outlived its object, whose deletion a worker has already finished with."""

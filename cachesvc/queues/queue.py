@@ -17,6 +17,7 @@ from cachesvc.queues.elector import Elector
 from cachesvc.queues.stats import QueueCounts, QueueState, QueueStatus
 from cachesvc.queues.triggers import Triggers
 from cachesvc.queues.workqueue import Failure, WorkQueue
+from cachesvc.queues.writing.finisher import Finisher
 from cachesvc.store import StoredObject
 from cachesvc.upstream.discovery import Discovery
 
@@ -46,6 +47,9 @@ class Queue:
         self.claims = Claims(self._work, clock.now, config.claim_timeout, self._on_release)
         self._triggers = Triggers(config, cache, discovery, self.deletions, self._enqueue)
         self._dispatcher = Dispatcher(self._work, self.claims, self._triggers, tasks, lambda: self.is_active)
+        self.finisher = Finisher(
+            config.manager, self.claims, self.find_claim, lambda: self._triggers.kind_of_targets()
+        )
         self._tasks = tasks
         self._chores: list[asyncio.Task[None]] = []
         # The spell of leadership to which its keys and claims belong. None while it does not lead.
@@ -63,7 +67,7 @@ class Queue:
     @property
     def bytes(self) -> int:
         """What it cannot do without. The last states of deleted objects count apart, as they can give way."""
-        parts = (self._triggers.targets, self._work, self.claims, self._dispatcher)
+        parts = (self._triggers.targets, self._work, self.claims, self._dispatcher, self.finisher.events)
         return sum(part.bytes for part in parts) + self.deletions.key_bytes
 
     def start(self) -> None:
@@ -90,7 +94,7 @@ class Queue:
         before, self.config = self.config, config
         self._work.max_backoff, self._triggers.resync = config.max_backoff, config.resync
         self.claims.set_timeout(config.claim_timeout)
-        if config.sources != before.sources:
+        if config.triggering != before.triggering:
             self._dispatcher.clear()
             self._triggers.hand_over()
             triggers = Triggers(config, self._cache, self._discovery, self.deletions, self._enqueue)

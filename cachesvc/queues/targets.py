@@ -17,6 +17,7 @@ class _Owner(msgspec.Struct, rename="camel"):
     api_version: str = ""
     kind: str = ""
     name: str = ""
+    uid: str = ""
     controller: bool | None = None
 
 
@@ -72,12 +73,8 @@ class Targets:
 
     def controlling(self, child: StoredObject, group: str, kind: str) -> Iterator[str]:
         """By name and not by uid, because a recreated owner must hear that an old child has gone."""
-        try:
-            owners = at_any_depth(_OWNED.decode, child.body()).metadata.owner_references or ()
-        except ValueError:
-            return
-        for owner in owners:
-            if owner.controller and (owner.api_version.rpartition("/")[0], owner.kind) == (group, kind):
+        for owner in _controllers_of(child):
+            if (owner.api_version.rpartition("/")[0], owner.kind) == (group, kind):
                 # A cluster-scoped object cannot have an owner in a namespace.
                 yield from self._named(owner.name, (_namespace_of(child.key), ""))
 
@@ -106,6 +103,18 @@ class Targets:
             referrers[named].remove(key)
             if not referrers[named]:
                 del referrers[named]
+
+
+def is_controlled_by(child: StoredObject, uid: str) -> bool:
+    return any(owner.uid == uid for owner in _controllers_of(child))
+
+
+def _controllers_of(child: StoredObject) -> list[_Owner]:
+    try:
+        owners = at_any_depth(_OWNED.decode, child.body()).metadata.owner_references or ()
+    except ValueError:
+        return []
+    return [owner for owner in owners if owner.controller]
 
 
 def _namespace_of(key: str) -> str:

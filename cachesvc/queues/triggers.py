@@ -6,10 +6,12 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from functools import partial
 
 from cachesvc import clock
-from cachesvc.config.queues import QueueConfig, SourceConfig, WatchConfig
+from cachesvc.config.queues import ChildConfig, QueueConfig, SourceConfig, WatchConfig
 from cachesvc.informers.cache import Cache, Cause, Feeds, Found, MemberFeed, Update
-from cachesvc.kube import MalformedError, Resource
+from cachesvc.kube import MalformedError, Resource, managed_fields
+from cachesvc.kube.encoding import metadata_of
 from cachesvc.queues.deletions import Deletions
+from cachesvc.queues.reading import ChildSource, ClaimRead, Shown
 from cachesvc.queues.targets import Targets
 from cachesvc.store import StoredObject
 from cachesvc.upstream.discovery import Discovery, NotServedError
@@ -40,6 +42,11 @@ class Triggers:
         self._feeds = [(source, cache.subscribe(source)) for source in config.sources]
         # Those of `for`.
         self.own_feeds = self._feeds[0][1]
+        self._children = [
+            ChildSource(feeds, source.optional)
+            for source, feeds in self._feeds
+            if type(source) is ChildConfig
+        ]
         self._kind, self._knows_kind = "", asyncio.Event()
         self._has_synced = self._is_enabled = False
         # Any number of calls for every key, while one is being served, cost one more pass.
@@ -70,9 +77,18 @@ class Triggers:
             return self._deletions.last_state(key)
         return last.render() if (last := self.own_feeds.last_told(key)) else None
 
-    def last_uid(self, key: str) -> str:
-        last = self.own_feeds.last_told(key)
-        return last.stored.uid if last and last.stored else self._deletions.uid_of(key)
+    def read(self, key: str) -> ClaimRead:
+        return ClaimRead(self.own_feeds.read(key), self._children, self._last_uid)
+
+    def shown(self, read: ClaimRead, gone: bool, body: bytes) -> Shown:
+        children = None if self._config.children is None else read.children
+        return Shown(read.key, gone, body, children, self.own_feeds, self._children, self._config.finalizer)
+
+    async def kind_of_targets(self) -> str:
+        """An informer of metadata alone does not know it. Raises UpstreamError or MalformedError."""
+        feeds = self.own_feeds
+        self._kind = self._kind or feeds.kind or (await self._discovery.describe(feeds.resource)).kind
+        return self._kind
 
     def enable(self, enabled: bool) -> None:
         """While disabled it enqueues nothing, and makes up for that by enqueueing everything afterwards."""
@@ -87,11 +103,15 @@ class Triggers:
 
     def chores(self, on_sync: Callable[[], None]) -> Iterator[Coroutine[None, None, None]]:
         yield from (self._enqueue_everything(), self._resync(), self._tend_deletions())
-        if self._config.owns:
+        if self._config.owns or self._config.children:
             yield self._learn_kind()
         yield self.own_feeds.run(self._on_own_update, on_sync)
         for source, feeds in self._feeds[1:]:
             yield self._follow_other(source, feeds, on_sync)
+
+    def _last_uid(self, key: str) -> str:
+        last = self.own_feeds.last_told(key)
+        return last.stored.uid if last and last.stored else self._deletions.uid_of(key)
 
     async def _follow_other(self, source: SourceConfig, feeds: Feeds, on_sync: Callable[[], None]) -> None:
         if not isinstance(source, WatchConfig):
@@ -99,14 +119,14 @@ class Triggers:
         await feeds.run(partial(self._on_other_update, source), on_sync)
 
     async def _learn_kind(self) -> None:
-        """Owner references name a kind, which an informer of metadata alone does not know."""
+        """Owner references name a kind."""
         backoff = clock.Backoff()
         while not self._kind:
-            if not (feeds := self.own_feeds).is_readable:
+            if not self.own_feeds.is_readable:
                 await asyncio.sleep(_KIND_POLL)
                 continue
             with contextlib.suppress(UpstreamError, MalformedError, NotServedError):
-                self._kind = feeds.kind or (await self._discovery.describe(feeds.resource)).kind
+                await self.kind_of_targets()
             await asyncio.sleep(0 if self._kind else backoff.next_delay())
         self._knows_kind.set()
 
@@ -126,7 +146,7 @@ class Triggers:
         return ()
 
     def _on_other_update(self, source: SourceConfig, feed: MemberFeed, update: Update) -> Iterator[None]:
-        if not (self._is_enabled and _matters(source, update)):
+        if not (self._is_enabled and (_matters(source, update) or self._undoes_apply(source, update))):
             return
         states, urgent = list(filter(None, (update.old, update.new))), update.cause is not Cause.FIRST_LOAD
         if isinstance(source, WatchConfig) and source.all:
@@ -141,6 +161,14 @@ class Triggers:
         if source is self._config.reconciled:
             return key == stored.key
         return (isinstance(source, WatchConfig) and source.all) or key in self._concerned(source, stored)
+
+    def _undoes_apply(self, source: SourceConfig, update: Update) -> bool:
+        """A `done` may have found this child unchanged a moment ago, so no predicate may hide it."""
+        if type(source) is not ChildConfig or not (update.old and update.new):
+            return False
+        old, new = (managed_fields.decode(metadata_of(each.body())) for each in (update.old, update.new))
+        manager = self._config.manager
+        return managed_fields.applied_fields(old, manager) != managed_fields.applied_fields(new, manager)
 
     def _concerned(self, source: SourceConfig, other: StoredObject) -> Iterable[str]:
         if not isinstance(source, WatchConfig):

@@ -62,8 +62,8 @@ class App:
         self._programs = Programs()
         self._forwarder = Forwarder(upstream, cache, stats)
         self._writes = Writes(upstream, cache, UnchangedWrites(cache, self._programs, stats), self._read_of)
-        self._claimed = ClaimedWrites(self._writes, queues)
-        self._workers = Workers(queues)
+        self._claimed = ClaimedWrites(self._writes, queues, upstream, stats)
+        self._workers = Workers(queues, self._claimed, cache)
         self._tunnels = Tunnels(upstream, stats)
         self.watches = Watches(cache, self._forwarder, stats, self._programs)
 
@@ -101,7 +101,7 @@ class App:
         if request.upgrade:
             return request.refusal(Status(400, "only a watch can use WebSocket"))
         if not is_read:
-            self._stats.count_write(request)
+            self._stats.count_write(request.method, request.path)
             return self._writes.refusal_if_read_only(request) or self._claimed.serve(request, target)
         if read and answer:
             return self._answer(request, read, answer)

@@ -28,6 +28,15 @@ def test_every_source_is_an_entry_to_cache():
     assert str(queue.lease.within("own")) == "own/rollouts"
 
 
+def test_children_and_their_owner_keep_managed_fields_whatever_the_defaults():
+    config = load("""
+        allowWrites: true
+        defaults: {dropManagedFields: true}
+        queues: [{name: q, for: v1/pods, owns: [v1/services], children: [v1/secrets]}]
+    """)
+    assert [entry.drop_managed_fields for entry in config.entries] == [False, True, False]
+
+
 def watching(keys):
     return f"[{{name: q, for: v1/pods, watches: [{{resource: v1/secrets, {keys}}}]}}]"
 
@@ -59,6 +68,14 @@ def watching(keys):
         (
             watching("referencedBy: spec.a").replace("v1/pods", "{resource: v1/pods, metadataOnly: true}"),
             "queues[0]",
+            "remove metadataOnly",
+        ),
+        ("[{name: q, for: v1/pods, children: []}]", "queues[0].children", "allowWrites: true"),
+        ("[{name: q, for: v1/pods, finalizer: a.b/c}]", "queues[0].finalizer", "allowWrites: true"),
+        ("[{name: q, for: v1/pods, finalizer: orphan}]", "queues[0].finalizer", "example.com/dns-record"),
+        (
+            "[{name: q, for: v1/pods, children: [{resource: v1/secrets, metadataOnly: true}]}]",
+            "queues[0].children[0]",
             "remove metadataOnly",
         ),
         (str([{"name": f"q{n}", "for": "v1/pods"} for n in range(101)]), "queues", "100 at most"),

@@ -11,11 +11,12 @@ import yaml
 
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError
-from cachesvc.config.schema import Config, ResourceConfig
+from cachesvc.config.schema import Config, QueueConfig, ResourceConfig
 from cachesvc.kube import MalformedError, Selector
 from cachesvc.kube.fields import parse_fields
 from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
 from cachesvc.queues.lease import LEASES
+from cachesvc.queues.writing.events import EVENTS
 from cachesvc.upstream.discovery import Discovery
 from cachesvc.upstream.errors import UpstreamError
 
@@ -49,7 +50,12 @@ def run(args: Namespace) -> int:
     for name in names:
         if name.in_full and not name.name.endswith("s"):
             _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
-    grants = set(_grants(_placed(args, config.entries), _resolved_names(args, names)))
+    resolved, placed = _resolved_names(args, names), _placed(args, config.entries)
+    grants = set(_grants(placed, resolved))
+    as_placed = dict(zip(map(id, config.entries), placed, strict=True))
+    for queue in config.queues:
+        children = [as_placed[id(each)] for each in queue.children or ()]
+        grants.update(_writing_grants(queue, as_placed[id(queue.reconciled)], children, resolved))
     grants |= {*_on_demand_grants(args, config), *_lease_grants(config, namespace)}
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
@@ -60,7 +66,9 @@ def run(args: Namespace) -> int:
         _note(f"in each tenant, run: kubectl -n TENANT create rolebinding {binding}")
     if wildcards := [pattern for pattern in config.on_demand if _is_wildcard(pattern)]:
         _note(f"nothing is granted for {', '.join(wildcards)} under onDemand; add roles for what matches")
-    if config.allow_writes:
+    if any(queue.children is not None or queue.finalizer for queue in config.queues):
+        _note("a worker's own writes, and its reads of other resources, need further roles")
+    elif config.allow_writes:
         _note("writes, and reads of other resources, need the controller's own roles as well")
     return 0
 
@@ -119,6 +127,30 @@ def _grants(entries: Iterable[ResourceConfig], resolved: dict[ResourceName, Reso
             namespaces.append(_EACH_TENANT)
             yield _Grant("", "", "namespaces")
         yield from (_Grant(each, resource.group, resource.plural, name) for each in namespaces)
+
+
+def _writing_grants(
+    queue: QueueConfig,
+    owner: ResourceConfig,
+    children: Iterable[ResourceConfig],
+    resolved: dict[ResourceName, Resource],
+) -> Iterator[_Grant]:
+    def reads_of(entry: ResourceConfig) -> Iterator[_Grant]:
+        """Without those of Namespaces that a `namespaceSelector` needs."""
+        return (it for it in _grants([entry], resolved) if it.namespace or entry.namespace_selector is None)
+
+    for read in (each for child in children for each in reads_of(child)):
+        # An apply that creates needs `create` too.
+        yield read._replace(verbs=("create", "patch", "delete"))
+    for read in reads_of(owner) if queue.children is not None or queue.finalizer else ():
+        yield _Grant(read.namespace, EVENTS.group, EVENTS.plural, verbs=("create", "patch"))
+        if queue.finalizer:
+            yield read._replace(verbs=("patch",))
+        if queue.children is not None:
+            yield read._replace(plural=f"{read.plural}/status", verbs=("patch",))
+        if queue.children:
+            # For blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement plugin is on.
+            yield read._replace(plural=f"{read.plural}/finalizers", verbs=("update",))
 
 
 def _on_demand_grants(args: Namespace, config: Config) -> Iterator[_Grant]:

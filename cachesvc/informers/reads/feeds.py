@@ -12,9 +12,10 @@ from cachesvc.informers.entries.tenants import Tenants
 from cachesvc.informers.feed import MemberFeed, Update
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer.schema import Schema
 from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.informers.registry.registry import Registry
-from cachesvc.kube import Resource
+from cachesvc.kube import Resource, Scope, Selector
 
 # A scope may be registered, or its informer recover, with nothing to wake its feed.
 _POLL = 0.05
@@ -60,6 +61,28 @@ class Feeds:
     def kind(self) -> str | None:
         """None if only discovery can tell."""
         return next((feed.kind for feed in self._feeds.values() if feed.is_readable), None)
+
+    @property
+    def scope(self) -> Scope:
+        """What it holds of each member."""
+        return self._selection.named.get("", self._selection.scope)
+
+    @property
+    def schema(self) -> Schema | None:
+        """None unless a member can be read."""
+        return next((informer.schema for _, informer in self._readable()), None)
+
+    def members_for(self, namespace: str) -> list[MemberFeed] | None:
+        """Those that hold a namespace's objects, or with none all. None while it is yet to enter."""
+        if not namespace:
+            return list(self._feeds.values())
+        if feed := self._feeds.get("") or self._feeds.get(namespace):
+            return [feed]
+        return None if "" in self._selection.named or self._may_enter(namespace) else []
+
+    def selector_in(self, namespace: str) -> Selector | None:
+        """None outside its namespaces."""
+        return None if self.members_for(namespace) == [] else self.scope.selector
 
     def read(self, key: str) -> FencedRead:
         """In a namespace that is no member, every object is gone."""

@@ -1,17 +1,20 @@
 """Forwards each write once, and records its outcome before the client hears of it."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
 from cachesvc import clock
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Read, Resource, observations
+from cachesvc.kube.negotiation import JSON
 from cachesvc.kube.observations import Observation
 from cachesvc.kube.paths import Target, is_self_review
-from cachesvc.kube.status import Status, try_again
+from cachesvc.kube.status import Status, parse_status, try_again
 from cachesvc.kube.updates import Update
+from cachesvc.queues.writing.requests import OwnWrite
 from cachesvc.server import cache_status
 from cachesvc.server.http.messages import REFUSED, Reply, json_body
 from cachesvc.server.http.request import ClientRequest
@@ -19,7 +22,7 @@ from cachesvc.server.programs import program_of
 from cachesvc.server.proxy import relay
 from cachesvc.server.proxy.unchanged import UnchangedWrites, Writer
 from cachesvc.store import StoredObject
-from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.client import Purpose, Request, Response, Upstream
 from cachesvc.upstream.errors import UnreachableError
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,7 @@ log = logging.getLogger(__name__)
 MAX_BODY = 4 << 20
 # A controller retries a refused write without end.
 _REFUSAL_LOG_INTERVAL = 1.0
+_READ_ONLY = "cachesvc is read-only; start it with --allow-writes, or send writes to the apiserver"
 
 
 class Condition(Protocol):
@@ -38,8 +42,8 @@ class Condition(Protocol):
     def hears(self, resource: Resource, stored: StoredObject) -> bool:
         """True if any change to this object would make the writer run again."""
 
-    def before_answering(self) -> None:
-        """The outcome is recorded. A stalled client may never finish reading it."""
+    def before_answering(self, code: int | None) -> None:
+        """It was sent, and its outcome is recorded. A stalled client may never finish reading that."""
 
 
 class Writes:
@@ -59,11 +63,10 @@ class Writes:
     def refusal_if_read_only(self, request: ClientRequest) -> Reply | None:
         if self._cache.config.allow_writes or is_self_review(request.method, request.raw_path):
             return None
-        advice = "cachesvc is read-only; start it with --allow-writes, or send writes to the apiserver"
         if clock.now() - self._logged_refusal_at > _REFUSAL_LOG_INTERVAL:
             self._logged_refusal_at = clock.now()
-            log.warning("refused %s %r: %s", request.method, request.path[:400], advice)
-        return request.refusal(Status(405, advice), REFUSED, (b"allow", b"GET, HEAD, OPTIONS"))
+            log.warning("refused %s %r: %s", request.method, request.path[:400], _READ_ONLY)
+        return request.refusal(Status(405, _READ_ONLY), REFUSED, (b"allow", b"GET, HEAD, OPTIONS"))
 
     async def serve(
         self, request: ClientRequest, target: Target | None, condition: Condition | None = None
@@ -92,34 +95,65 @@ class Writes:
             return Reply(200, fields, (json_body(examined.current.render(), request.wants_pretty),))
         cached = target is not None and self._cache.follows(target.resource)
         forwarded = relay.upstream_request(request, request.raw_query, cached, body)
+        is_dry_run = observations.is_dry_run(request.method, request.query, body)
         try:
-            async with self._upstream.open(forwarded) as response:
-                # The status alone tells all that a delete collection can: its fence needs no body.
-                shows_object = target and cached and (target.name or request.method != "DELETE")
-                most = relay.ONE_OBJECT if shows_object else relay.SMALL
-                answer = await relay.Beginning.of(response, most)
-                shown = self._record(request, target, body, response.status, answer.whole_body)
+            async with self._forward(forwarded, target, is_dry_run, condition) as (response, answer, shown):
                 if examined:
                     self._unchanged.note_answer(examined, response.status, shown)
-                if condition:
-                    condition.before_answering()
                 return await relay.pass_on(request, response, cache_status.FORWARDED_WRITE, answer)
         except UnreachableError as error:
-            if error.maybe_sent:
-                self._record(request, target, body, None, b"")
-            if condition:
-                condition.before_answering()
             return request.refusal(status_of_failure("the write", error), cache_status.FORWARDED_WRITE)
 
-    def _record(
-        self, request: ClientRequest, target: Target | None, body: bytes, code: int | None, answer: bytes
-    ) -> Observation | None:
-        if not (target and self._cache.follows(target.resource)):
-            return None
-        dry_run = observations.is_dry_run(request.method, request.query, body)
-        shown = observations.of_write(request.method, target, dry_run, code, answer)
-        self._cache.record(target.resource, shown)
-        return shown
+    async def send(self, write: OwnWrite, condition: Condition) -> bytes | Status:
+        """For one that the sidecar makes in a worker's place. Returns the answer, or why it failed."""
+        if not self._cache.config.allow_writes:
+            return Status(405, _READ_ONLY)
+        refusal = self._cache.refusal_of_write(write.method, write.target, write.content_type.encode())
+        if refusal := refusal or condition.before_sending():
+            return refusal
+        headers = [("Accept", JSON), ("Content-Type", write.content_type)]
+        forwarded = Request(Purpose.FORWARD, write.url, headers, write.method, write.body)
+        try:
+            async with self._forward(forwarded, write.target, False, condition) as (response, answer, _):
+                body = (
+                    answer.whole_body
+                    if answer.is_whole
+                    else b"".join([*answer.pieces, await response.read()])
+                )
+        except UnreachableError as error:
+            return status_of_failure("the write", error)
+        return body if response.status < 300 else parse_status(body, response.status)
+
+    @contextlib.asynccontextmanager
+    async def _forward(
+        self, forwarded: Request, target: Target | None, is_dry_run: bool | None, condition: Condition | None
+    ) -> AsyncIterator[tuple[Response, relay.Beginning, Observation | None]]:
+        """Raises the write's fences before it gives the response. Raises UnreachableError."""
+
+        def record(code: int | None, answer: bytes) -> Observation | None:
+            shown = None
+            if target and self._cache.follows(target.resource):
+                shown = observations.of_write(forwarded.method, target, is_dry_run, code, answer)
+                self._cache.record(target.resource, shown)
+            if condition:
+                condition.before_answering(code)
+            return shown
+
+        # The status alone tells all that a delete collection can: its fence needs no body.
+        shows_object = target and (target.name or forwarded.method != "DELETE")
+        most = (
+            relay.ONE_OBJECT
+            if target and shows_object and self._cache.follows(target.resource)
+            else relay.SMALL
+        )
+        try:
+            async with self._upstream.open(forwarded) as response:
+                answer = await relay.Beginning.of(response, most)
+                yield response, answer, record(response.status, answer.whole_body)
+        except UnreachableError as error:
+            if error.maybe_sent:
+                record(None, b"")
+            raise
 
 
 def status_of_failure(what: str, error: UnreachableError) -> Status:

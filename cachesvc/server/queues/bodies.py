@@ -1,25 +1,34 @@
 """What workers send. Each function raises ValueError, with a message for the worker's author."""
 
-from typing import TypeVar
+import math
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.resources import object_key
 from cachesvc.queues.claims import Outcome, Result
+from cachesvc.queues.writing.events import WantedEvent
+from cachesvc.queues.writing.writer import Wanted
 
 MAX_BODY = 64 << 10
+MAX_DONE_BODY = 4 << 20
+MAX_CHILDREN = MAX_EVENTS = 1000
 MAX_ERROR = 4096
 
 _T = TypeVar("_T")
-_SUCCESS = Result(Outcome.SUCCESS)
-_DONE_FORMS = 'empty, {}, {"requeueAfter": "30s"} or {"error": "why"}'
+_SUCCESS = Wanted(Result(Outcome.SUCCESS))
+_DONE_FORMS = "empty, or an object with some of children, status, events, requeueAfter, error and retry"
 _TRIGGER_FORM = 'like {"namespace": "default", "name": "web"}, and may have "after": "30s"'
 
 
 class _DoneBody(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     requeue_after: str | None = None
     error: str | None = None
+    retry: bool | None = None
+    children: Annotated[list[dict[str, Any]], msgspec.Meta(max_length=MAX_CHILDREN)] | None = None
+    status: dict[str, Any] | None = None
+    events: Annotated[list[WantedEvent], msgspec.Meta(max_length=MAX_EVENTS)] | None = None
 
 
 class _TriggerBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -28,19 +37,22 @@ class _TriggerBody(msgspec.Struct, forbid_unknown_fields=True):
     after: str | None = None
 
 
-def parse_result(body: bytes) -> Result:
+def parse_done(body: bytes) -> Wanted:
     if body.strip() in (b"", b"{}"):
         return _SUCCESS
     done = _decode(body, _DoneBody, _DONE_FORMS)
+    if done.error is not None and done.children is not None:
+        raise ValueError("error cannot come with children, which are the whole wanted set; leave them out")
+    return Wanted(_result_of(done), done.children, done.status, done.events or ())
+
+
+def _result_of(done: _DoneBody) -> Result:
+    delay = None if done.requeue_after is None else duration_in("requeueAfter", done.requeue_after)
+    if done.retry is False and (done.error is None or delay is not None):
+        raise ValueError('"retry": false goes with error, and without requeueAfter')
     if done.error is None:
-        if done.requeue_after is None:
-            return _SUCCESS
-        return Result(Outcome.REQUEUE, duration_in("requeueAfter", done.requeue_after))
-    if done.requeue_after is not None:
-        raise ValueError("give either error, which retries with backoff, or requeueAfter")
-    if len(done.error) > MAX_ERROR:
-        raise ValueError(f"error may be {MAX_ERROR} characters at most; send its start")
-    return Result(Outcome.ERROR, error=done.error)
+        return Result(Outcome.SUCCESS if delay is None else Outcome.REQUEUE, delay)
+    return Result(Outcome.ERROR, math.inf if done.retry is False else delay, done.error[:MAX_ERROR])
 
 
 def parse_trigger(body: bytes) -> tuple[str, float]:

@@ -1,6 +1,6 @@
 """The list of queues, and the OpenAPI description of the routes that `workers.py` serves."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,7 +10,7 @@ from cachesvc.queues.queue import Queue
 from cachesvc.queues.queues import Queues
 from cachesvc.queues.stats import QueueState
 from cachesvc.server.admin.views import StatusView
-from cachesvc.server.queues.bodies import MAX_ERROR
+from cachesvc.server.queues.bodies import MAX_CHILDREN, MAX_EVENTS
 
 _Wait = Annotated[str, Query(description="How long to wait for a key, such as 10s. 5m at most.")]
 
@@ -55,14 +55,30 @@ class ClaimView(_Described):
     attempt: int = Field(description="From 1. Errors and expired claims raise it, and success resets it.")
     gone: bool = Field(description="It was deleted or has left the scope, and `object` is its last state.")
     object: dict[str, Any]
+    children: list[dict[str, Any]] = Field([], description="Those it controls, if the queue has `children`.")
+
+
+class EventView(_Described):
+    model_config = ConfigDict(extra="forbid")
+    type: Literal["Normal", "Warning"]
+    reason: str = Field(min_length=1, max_length=128)
+    message: str = ""
 
 
 class Done(_Described):
-    """Empty for success. Otherwise one of the two."""
+    """Empty for success with nothing to write."""
 
     model_config = ConfigDict(extra="forbid")
-    requeue_after: str | None = Field(None, description="Success, and come back after this, such as 30s.")
-    error: str | None = Field(None, max_length=MAX_ERROR, description="Failure: retry with backoff.")
+    children: list[dict[str, Any]] | None = Field(
+        None,
+        max_length=MAX_CHILDREN,
+        description="All that should exist. Others that it applied are deleted.",
+    )
+    status: dict[str, Any] | None = Field(None, description="The whole status. With `error`, a part will do.")
+    events: list[EventView] | None = Field(None, max_length=MAX_EVENTS)
+    requeue_after: str | None = Field(None, description="Come back after this, such as 30s.")
+    error: str | None = Field(None, description="Failure: retry with backoff. Not with `children`.")
+    retry: bool | None = Field(None, description="False, with `error`, waits for the next trigger.")
 
 
 class Trigger(_Described):
@@ -97,7 +113,9 @@ def queue_routes(queues: Queues) -> APIRouter:
         """A trigger from outside the cluster. 404 if `for` holds no such object."""
         raise elsewhere
 
-    @router.post("/claims/{id}/done", status_code=204, responses=ended)
+    failed = ended | {424: {"description": "A write failed, and the claim has ended as an error."}}
+
+    @router.post("/claims/{id}/done", status_code=204, responses=failed)
     async def finish_claim(id: str, done: Done | None = None) -> None:
         raise elsewhere
 

@@ -75,11 +75,11 @@ class ReadStats:
         if usage.takes_names and target.name not in usage.names:
             self.traffic.note_name(usage, read)
 
-    def count_write(self, request: ClientRequest) -> None:
+    def count_write(self, method: str, path: str) -> None:
         """For refused ones too."""
         self.writes += 1
-        if not is_self_review(request.method, request.raw_path):
-            self.traffic.note_write(request.method, request.path)
+        if not is_self_review(method, path.encode(errors="replace")):
+            self.traffic.note_write(method, path)
 
     def count_unchanged(self, resource: Resource, is_skipped: bool) -> None:
         """Only for a write that `unchangedWrites: skip` does answer, or would."""

@@ -127,9 +127,12 @@ def test_bad_requests_name_their_cause_and_leave_the_claim_open(queue):
         (done, {"requeue": True}, 400, "requeue"),
         (done, {"requeueAfter": 30}, 400, "requeueAfter"),
         (done, {"requeueAfter": "soon"}, 400, "requeueAfter"),
-        (done, {"requeueAfter": "1s", "error": "both"}, 400, "either"),
-        (done, {"error": "x" * 4097}, 400, "4096"),
-        (done, {"error": "x" * 70_000}, 413, "64 KiB"),
+        (done, {"children": [], "error": "both"}, 400, "cannot come with children"),
+        (done, {"retry": False}, 400, "goes with error"),
+        (done, {"children": [configmap("c")]}, 400, "not under the queue's `children`"),
+        (done, {"children": [{}] * 1001}, 400, "1000"),
+        (done, {"events": [{"type": "Info", "reason": "Why"}]}, 400, "events[0].type"),
+        (f"{queue.url}/keys", {"name": "x" * 70_000}, 413, "64 KiB"),
         (f"{queue.url}/next?wait=soon", None, 400, "wait"),
         (f"{queue.url}/keys", {}, 400, "name"),
         (f"{queue.url}/keys", {"name": "a", "after": "-1s"}, 400, "after"),
@@ -140,7 +143,8 @@ def test_bad_requests_name_their_cause_and_leave_the_claim_open(queue):
         assert cause in status["message"]
     assert queue.sidecar.get(f"{queue.url}/next").status == 405
     assert post(f"{queue.url}/next", None, {"Authorization": "Bearer other"}).status == 403
-    assert queue.done(claim, error="x" * 4096).status == 204
+    assert post(done, {"status": {}}, {"Authorization": "Bearer other"}).status == 403
+    assert queue.done(claim, error="x" * 70_000).status == 204
 
 
 def test_one_waiting_worker_too_many_gets_429(queue):

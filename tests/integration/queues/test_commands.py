@@ -4,7 +4,7 @@ import yaml
 
 from tests.support.commands import cachesvc
 from tests.support.identities import Account
-from tests.support.objects import configmap
+from tests.support.objects import configmap, custom
 from tests.support.waiting import wait_until
 from tests.support.workers import QueueClient
 
@@ -41,3 +41,26 @@ def test_printed_rbac_is_enough_for_a_queue_and_its_lease(
     assert api.get(leases).names == []
     assert QueueClient(start_sidecar(queues=queues, kubeconfig=kubeconfig), "q").finish() == ["a"]
     assert api.get(leases).names == ["lock"]
+
+
+def test_printed_rbac_is_enough_for_all_that_done_writes(
+    cluster, api, start_sidecar, here, kinds, namespace, widgets, maps, tmp_path
+):
+    api.post(widgets, custom(kinds, "a")).ok()
+    account = Account(api, namespace, reader=False)
+    queues = [{"name": "q", "for": here("widgets"), "children": [here("configmaps")], "finalizer": "a.b/c"}]
+    (config := tmp_path / "config.yaml").write_text(json.dumps({"queues": queues, "allowWrites": True}))
+    name = f"{namespace}/{account.user.rpartition(':')[2]}"
+    role, binding = yaml.safe_load_all(
+        cachesvc(tmp_path, "rbac", "--config", config, "--service-account", name).stdout
+    )
+    rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}"
+    api.post(f"{rbac}/roles", role).ok()
+    api.post(f"{rbac}/rolebindings", binding).ok()
+
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", cluster.url, {"token": account.token})
+    queue = QueueClient(start_sidecar(queues=queues, allowWrites=True, kubeconfig=kubeconfig), "q")
+    for child in "cd":
+        events = [{"type": "Normal", "reason": child}]
+        queue.done(queue.next(), children=[configmap(child)], status={"a": 1}, events=events).ok()
+    assert (api.get(maps).names, len(api.get(f"/api/v1/namespaces/{namespace}/events").names)) == (["d"], 2)

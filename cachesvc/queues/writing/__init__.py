@@ -1,0 +1,1 @@
+"""What the sidecar writes for a claim: children, status, Events and the finalizer."""
