@@ -39,7 +39,7 @@ class FieldExtractor:
 
     def __init__(self, fields: tuple[Field, ...]) -> None:
         self.places = {field.path: place for place, field in enumerate(fields)}
-        self._routes = [(_steps(field.source or field.path), field.unset) for field in fields]
+        self._routes = [(steps_of(field.source or field.path), field.unset) for field in fields]
         tree: _Tree = {}
         for steps in [*(("metadata", name) for name in _HEAD), *(steps for steps, _ in self._routes)]:
             _graft(tree, steps)
@@ -87,7 +87,7 @@ def key_field(key: str, path: str) -> str | None:
     return key.rpartition("/")[0] if path == NAMESPACE else None
 
 
-def _steps(path: str) -> tuple[str, ...]:
+def steps_of(path: str) -> tuple[str, ...]:
     return tuple(path.split(".", 2 if path.startswith(_MAPS) else -1))
 
 

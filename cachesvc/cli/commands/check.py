@@ -1,17 +1,21 @@
 """`cachesvc check`: exits 2 for a mistake in the configuration, and 1 if the cluster cannot serve it."""
 
 import asyncio
+import json
 import sys
 from argparse import Namespace
 
 from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
-from cachesvc.config.errors import ConfigError
+from cachesvc.config.errors import ConfigError, did_you_mean
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.entries.names import check_cluster_scoped
 from cachesvc.informers.entries.namespaces import NAMESPACES
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.labels import parse_labels
+from cachesvc.kube.negotiation import JSON
+from cachesvc.kube.openapi import ResourceSchema
+from cachesvc.kube.resources import ResourceInfo
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.queues.lease import Lease, LeaseClient
 from cachesvc.upstream.client import Purpose, Upstream
@@ -38,7 +42,7 @@ def run(args: Namespace) -> int:
 
 async def _check_all(args: Namespace, config: Config) -> int:
     async with connect(args) as upstream:
-        results = [await _check_entry(upstream, entry) for entry in config.entries]
+        results = [await _check_entry(upstream, entry, _paths_of(entry, config)) for entry in config.entries]
         leases = (
             queue.lease.within(upstream.credentials.namespace) for queue in config.queues if queue.lease
         )
@@ -46,7 +50,14 @@ async def _check_all(args: Namespace, config: Config) -> int:
     return max(results, default=_OK)
 
 
-async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
+def _paths_of(entry: ResourceConfig, config: Config) -> list[tuple[str, str]]:
+    """Those that are read from its objects, each with the key that names it."""
+    watches = (each for queue in config.queues if queue.reconciled == entry for each in queue.watches)
+    references = [("referencedBy", each.referenced_by) for each in watches if each.referenced_by]
+    return [*(("indexes", path) for path in entry.indexes), *references]
+
+
+async def _check_entry(upstream: Upstream, entry: ResourceConfig, paths: list[tuple[str, str]]) -> int:
     def report(subject: object, problem: Exception, is_mistake: bool) -> int:
         print(printable(f"{'optional' if entry.optional else 'FAILED':<8} {subject}: {problem}"))
         return _OK if entry.optional else _MISTAKE if is_mistake else _CLUSTER_PROBLEM
@@ -78,7 +89,24 @@ async def _check_entry(upstream: Upstream, entry: ResourceConfig) -> int:
             worst = max(
                 worst, report(scope, error, not isinstance(error, ApiError) or error.status.code == 400)
             )
+    for problem in await _missing_paths(upstream, info, paths) if paths else ():
+        worst = max(worst, report(info.resource, ConfigError(problem), True))
     return worst
+
+
+async def _missing_paths(upstream: Upstream, info: ResourceInfo, paths: list[tuple[str, str]]) -> list[str]:
+    """A misspelt path matches nothing, and nothing else would say so."""
+    try:
+        document = await upstream.fetch(Purpose.INFORMER, f"/openapi/v3{info.resource.root}", JSON, _TIMEOUT)
+        schema = ResourceSchema(json.loads(document), info)
+    except (ApiError, ValueError, LookupError):
+        print(printable(f"skipped  the paths of {info.resource}: the apiserver shows no schema for it"))
+        return []
+    return [
+        f"its schema has no {lack[0]}, so `{key}: {path}` matches nothing{did_you_mean(*lack)}"
+        for key, path in paths
+        if (lack := schema.lacks(path))
+    ]
 
 
 async def _check_members(upstream: Upstream, entry: ResourceConfig, resource: Resource) -> None:

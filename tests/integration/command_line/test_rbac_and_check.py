@@ -91,3 +91,18 @@ def test_check_reports_each_resource_and_forgives_optional_ones(cluster, group, 
     assert "field label not supported: spec.colour" in broken.stdout
     assert "does not support watch" in broken.stdout
     assert check(*mistakes, flags=["--offline"]).returncode == 0
+
+
+def test_check_names_the_paths_that_a_schema_lacks(cluster, namespace, tmp_path):
+    good = ["spec.volumes.secret.secretName", "spec.nodeSelector.zone", "metadata.labels.example.com/app"]
+    pods = {"resource": "v1/pods", "namespaces": [namespace], "indexes": [*good, "spec.nodeName.first"]}
+    secrets = {"resource": "v1/secrets", "namespaces": [namespace], "referencedBy": "spec.volume.secret"}
+    (config := tmp_path / "config.yaml").write_text(
+        json.dumps({"queues": [{"name": "q", "for": pods, "watches": [secrets]}]})
+    )
+    done = cachesvc(tmp_path, "check", "--config", config, "--kubeconfig", cluster.kubeconfig)
+    assert done.returncode == 2
+    assert [line.partition("schema has ")[2] for line in done.stdout.splitlines() if "FAILED" in line] == [
+        "no spec.nodeName.first, so `indexes: spec.nodeName.first` matches nothing",
+        "no spec.volume, so `referencedBy: spec.volume.secret` matches nothing; did you mean spec.volumes?",
+    ]
