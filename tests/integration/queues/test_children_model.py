@@ -155,7 +155,9 @@ def test_only_a_parents_own_children_are_touched_and_all_converges(
     hop.on(informer_watch, lag=LAG)
     replicas = [start(), start()]
     with contextlib.ExitStack() as stack:
-        watches = [stack.enter_context(api.watch(f"{path}?watch=1")) for path in (widgets, maps)]
+        watches = [
+            stack.enter_context(api.watch(f"{path}?watch=1&resourceVersion=0")) for path in (widgets, maps)
+        ]
         history = History(seed, api, kinds, widgets, maps)
         codes = stack.enter_context(apps.working(lambda: replicas[0], reconcile))
         wait_until(history.has_converged)
@@ -169,6 +171,7 @@ def test_only_a_parents_own_children_are_touched_and_all_converges(
         for name in list(history.protected):
             history.release(name)
         wait_until(history.has_converged, timeout=60)
+        assert not any(watch.ended for watch in watches)
     assert set(codes) <= {204, 410, 424}
 
     parents, children = ([event["object"] for event in watch.events] for watch in watches)
