@@ -29,6 +29,7 @@ _POLICY = {
 # Longer than the pauses of any of the programs, once it has done what it was asked.
 _QUIET_SECONDS = 4
 _LONGEST_SETTLING = 300
+_SHARES_SHOWN = 5
 _STREAMING_LIST = (
     "/api/v1/namespaces?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&timeoutSeconds=1"
 )
@@ -40,6 +41,10 @@ class Logged(NamedTuple):
     # The sidecar's, which no client asked for.
     is_own: bool
     uri: str
+
+    @property
+    def label(self) -> str:
+        return f"own {self.kind}" if self.is_own else self.kind
 
     @classmethod
     def of(cls, event: dict) -> Self:
@@ -62,8 +67,14 @@ class Load:
         busy = {it.resource for it in self.requests if it.kind == "write"}
         return sum(min(lists[resource], math.ceil(4 * self.seconds / 60)) for resource in busy)
 
+    def beyond(self, other: "Load") -> str:
+        """The largest shares of what it has more of."""
+        own, others = (Counter((it.label, it.resource) for it in each.requests) for each in (self, other))
+        largest = (own - others).most_common(_SHARES_SHOWN)
+        return ", ".join(f"{count:,} {label} {resource}".strip() for (label, resource), count in largest)
+
     def __str__(self) -> str:
-        kinds = Counter(f"own {each.kind}" if each.is_own else each.kind for each in self.requests)
+        kinds = Counter(each.label for each in self.requests)
         counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none"
         return f"{counts}; {self.cpu_seconds:.2f} s of CPU, {self.bytes_sent / 1000:,.0f} kB sent"
 

@@ -98,12 +98,15 @@ def _rows(name: str, phase: str, loads: Mapping[str, Load]) -> Iterator[Row]:
     allowed = (
         None if phase == trial.SIDECAR_RESTART else cached.upkeep + _SHARED_REQUESTS * (phase == trial.COLD)
     )
+    notes = [f"{contender}: {load}" for contender, load in loads.items()]
+    if counts[SIDECAR] > counts[_DIRECT]:
+        notes.append(f"the largest extras: {cached.beyond(loads[_DIRECT])}")
     yield Row(
         title,
         "requests",
         {contender: [count] for contender, count in counts.items()},
         Figure("more than directly", [counts[SIDECAR] - counts[_DIRECT]], at_most=allowed),
-        "\n  ".join(f"{contender}: {load}" for contender, load in loads.items()),
+        "\n  ".join(notes),
     )
     if phase == trial.RESTART and issubclass(PROGRAMS[name], Controller):
         reads = {

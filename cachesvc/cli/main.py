@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--url-file", help=argparse.SUPPRESS)  # Tells `run` which free port was taken.
     serve.add_argument("--port-of-cluster", action="store_true", help=argparse.SUPPRESS)  # For `run` too.
 
-    run = command("run", "Run a command through a sidecar, and say how many reads were hits.", *serve_flags)
+    run = command("run", "Run a command through a sidecar, and say what the apiserver got.", *serve_flags)
     run.usage = "%(prog)s [serve's flags] [--suggest FILE] -- COMMAND [ARGUMENT ...]"
     run.epilog = (
         "Unlike serve, it listens on a free port and shows only the first warnings of the log,"

@@ -66,7 +66,7 @@ def suggested(*requests, config=None, allowed=lambda question: True, members=Non
         url = request.removeprefix("watched ")
         if not url.startswith("/"):
             method, path = request.split(" ")
-            stats.count_write(SimpleNamespace(method=method, path=path, raw_path=path.encode()))
+            stats.count_write(method, path)
             continue
         read = parsed(url.removesuffix("!"))
         read.is_watched = url != request
@@ -366,6 +366,15 @@ def test_suggestion_says_when_nothing_pays():
     text = suggested(f"{PODS}?watch=1", run=86_400)
     assert yaml.safe_load(text)["resources"] == [in_a("pods")]
     assert "Nothing pays in a run like this one" in text and "outlives the command" in comments(text)
+
+
+def test_writes_that_changed_nothing_are_counted_in_a_comment_and_never_skipped_unasked():
+    stats, pods = ReadStats(), SERVED[0].resource
+    for is_skipped in (False, False, True):
+        stats.count_unchanged(pods, is_skipped)
+    text = suggest(stats.traffic, load("{}"), Facts()).as_yaml()
+    assert yaml.safe_load(text) == {"resources": []}
+    assert "Writes that changed nothing: 2 of v1/pods. `unchangedWrites: skip`" in comments(text)
 
 
 def test_entry_that_confines_a_program_to_its_tenants_need_not_pay():
