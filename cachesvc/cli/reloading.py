@@ -10,8 +10,8 @@ from cachesvc import metrics
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.config.schema import Config
-from cachesvc.informers.entries.names import Vetting
-from cachesvc.informers.entries.table import Declared
+from cachesvc.informers.entries.names import Validation
+from cachesvc.informers.entries.table import Table
 from cachesvc.informers.registry.registry import Registry
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _NEEDS_RESTART = (
 
 class _File(NamedTuple):
     config: Config
-    vetting: Vetting
+    validation: Validation
 
 
 class Reloader:
@@ -42,7 +42,7 @@ class Reloader:
         source: ConfigSource,
         content: bytes,
         registry: Registry,
-        declared: Declared,
+        table: Table,
         on_switch: Callable[[Config], None] = lambda _: None,
     ) -> None:
         """`on_switch` is told of each config whose informers have been started."""
@@ -50,7 +50,7 @@ class Reloader:
         self._source = source
         self._seen: bytes | str = content
         self._registry = registry
-        self._declared = declared
+        self._table = table
         self._asked = asyncio.Event()
         self._last_good = registry.config
         # It runs, though the apiserver was down and has yet to confirm it.
@@ -104,10 +104,10 @@ class Reloader:
         if isinstance(content, str):
             raise ConfigError(content)
         config = self._source.parse(content)
-        file = _File(config, self._declared.vetting_of(config.entries))
+        file = _File(config, self._table.validation_of(config.entries))
         if await self._apply_if_confirmed(file):
             return
-        if self._declared.swaps_names(config.entries):
+        if self._table.swaps_names(config.entries):
             log.warning("the new configuration waits for the apiserver to confirm its resource names")
             return
         self._waiting = None
@@ -116,7 +116,7 @@ class Reloader:
 
     async def _apply_if_confirmed(self, file: _File) -> bool:
         self._waiting = None
-        if confirmed := await file.vetting.confirm():
+        if confirmed := await file.validation.confirm():
             self._apply(file.config)
             self._last_good, self._unconfirmed = file.config, None
         else:
@@ -126,7 +126,7 @@ class Reloader:
     async def _confirm_or_undo(self, file: _File) -> None:
         self._unconfirmed = None
         try:
-            if await file.vetting.confirm():
+            if await file.validation.confirm():
                 self._last_good = file.config
             else:
                 self._unconfirmed = file
@@ -150,15 +150,15 @@ class Reloader:
 
     def _switch_to(self, config: Config) -> None:
         """Never awaits, so that no other source can take the room meanwhile."""
-        self._declared.check_room(config)
+        self._table.check_room(config)
         running = self._registry.config
         fixed = {name: getattr(running, name) for name in _NEEDS_RESTART}
         try:
             self._registry.reconfigure(config.model_copy(update=fixed))
-            self._declared.replace_file(config.entries)
+            self._table.replace_file(config.entries)
         except Exception:
             self._registry.reconfigure(running)
-            self._declared.replace_file(running.entries)
+            self._table.replace_file(running.entries)
             raise
         self._on_switch(config)
 

@@ -1,11 +1,12 @@
 """The facade: all that the server and the queues can ask of the informers, or tell them."""
 
+from collections.abc import Callable
 from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.answers import Answer, Forward, ObjectHit, Pending, Reject
-from cachesvc.informers.entries.manager import Manager, OwnedByFileError
+from cachesvc.informers.entries.manager import Manager
 from cachesvc.informers.entries.status import (
     InformerStatus,
     MemberStatus,
@@ -14,8 +15,7 @@ from cachesvc.informers.entries.status import (
     selector_statuses,
     status_of,
 )
-from cachesvc.informers.entries.table import Added, NoRoomError
-from cachesvc.informers.entries.verifying import verify_all
+from cachesvc.informers.entries.table import Added, NoRoomError, OwnedByFileError
 from cachesvc.informers.feed import Cause, MemberFeed, Update, fence_every_informer
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.record import record
@@ -77,7 +77,7 @@ class Cache:
     @property
     def is_starting(self) -> bool:
         """True until the config file's resources have their informers."""
-        return not self._manager.declared.file_is_published
+        return not self._manager.table.file_is_published
 
     def resolve(self, read: Read, arrived: float) -> Answer | Pending:
         """A hit never waits, and neither does a read that must plainly be forwarded."""
@@ -106,9 +106,7 @@ class Cache:
 
     def subscribe(self, entry: ResourceConfig) -> Feeds:
         """For one of the config's `entries`. Its receiver must run it."""
-        return Feeds(
-            self._registry, self._manager.tenants, partial(self._manager.declared.selection_of, entry)
-        )
+        return Feeds(self._registry, self._manager.tenants, partial(self._manager.table.entry_of, entry))
 
     def refusal_of_write(self, method: str, target: Target, content_type: bytes) -> Status | None:
         """For a namespace that has just entered or left a merged view."""
@@ -144,30 +142,34 @@ class Cache:
         return list(map(status_of, self._registry.registered.values()))
 
     def informer(self, informer_id: str) -> InformerStatus | None:
-        registration = self._manager.find(informer_id)
+        registration = self._registry.registered.get(self._manager.table.current_id(informer_id))
         return status_of(registration) if registration else None
 
     async def add_informers(self, entry: ResourceConfig, holder: str) -> Added:
         """Raises ConfigError or NoRoomError."""
-        return await self._manager.declared.add(entry, holder)
+        return await self._manager.table.add(entry, holder)
 
     def remove_informer(self, informer_id: str, holder: str | None) -> None:
-        self._manager.remove(informer_id, holder)
+        self._manager.table.remove(informer_id, holder)
 
     def selectors(self) -> list[SelectorStatus]:
         """Each entry with a `namespaceSelector` or a merged view, and its members."""
         return list(map(self._views.with_view, selector_statuses(self._manager.tenants)))
 
     def selector(self, selector_id: str) -> SelectorStatus | None:
-        current_id = self._manager.declared.held_selections.current_id(selector_id)
+        current_id = self._manager.table.current_id(selector_id)
         return next(map(self._views.with_view, selector_statuses(self._manager.tenants, current_id)), None)
 
     def remove_selector(self, status: SelectorStatus, holder: str | None) -> None:
-        self._manager.remove_selector(status, holder)
+        self._manager.table.remove(status.id, holder)
+
+    async def until(self, condition: Callable[[], object], timeout: float) -> None:
+        """Waits for a condition on the informers' or entries' states."""
+        await self._registry.changes.until(condition, timeout)
 
     async def verify(self) -> list[Verification]:
         """Compares each informer that has a watch of its own with the apiserver, and repairs it."""
-        return await verify_all(self._registry, with_bodies=True)
+        return await self._manager.verify(with_bodies=True)
 
     def readiness(self) -> tuple[bool, list[str]]:
         """Whether it is ready, and a line for each informer that is not synced."""

@@ -9,6 +9,7 @@ import msgspec
 
 from cachesvc.kube.depth import Unmask, at_any_depth, mask_deep_values
 from cachesvc.kube.objects import MalformedError
+from cachesvc.kube.resources import Resource
 from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
 
 _FEW_BRACKETS = 500
@@ -44,6 +45,12 @@ class WireFormat:
         else:
             typed = sample.metadata.token == ""
         return cls(api_version, kind, sample.kind, typed, always_continue=typed)
+
+    @classmethod
+    def guess(cls, resource: Resource, kind: str) -> "WireFormat":
+        """Before any list has been seen."""
+        is_custom = "." in resource.group and not resource.group.endswith(".k8s.io")
+        return cls(resource.api_version, kind, f"{kind}List", is_custom, is_custom)
 
     @property
     def is_custom(self) -> bool:

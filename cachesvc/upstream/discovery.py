@@ -1,21 +1,28 @@
-"""Asks the apiserver which resources it serves, by aggregated or legacy discovery."""
+"""Asks the apiserver for its version and its resources, by aggregated or legacy discovery."""
 
 import asyncio
+import contextlib
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
+from cachesvc import clock
 from cachesvc.config.errors import did_you_mean
 from cachesvc.kube import MalformedError
 from cachesvc.kube.negotiation import JSON
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
+from cachesvc.kube.wire import ServerVersion, parse_server_version
 from cachesvc.upstream.client import Purpose, Upstream
 from cachesvc.upstream.errors import ApiError, SilenceError, UpstreamError
+from cachesvc.upstream.shared_requests import SharedRequests
 
-_T = TypeVar("_T")
+# A CRD may be made again, with another scope. An informer that finds so asks anew.
+TRUSTED_FOR = 30.0
 _TIMEOUT = 10.0
 
+_ROOTS = ("/api", "/apis")
 _AGGREGATED = [
     f"{JSON};g=apidiscovery.k8s.io;v={each};as=APIGroupDiscoveryList" for each in ("v2", "v2beta1")
 ]
@@ -28,36 +35,65 @@ class NotServedError(UpstreamError):
 
 
 class Discovery:
-    """Nothing is remembered: resources come and go."""
+    """A recent answer is used again if it has the resource. That one is not served is always asked anew.
+
+    Where a method takes `since`, it uses no answer that was asked for before then.
+    """
 
     def __init__(self, upstream: Upstream) -> None:
-        self._upstream = upstream
+        self._documents = _Documents(upstream)
 
-    async def resolve(self, name: ResourceName) -> ResourceInfo:
-        return await _resolve(name, _Catalog(self._upstream))
+    async def resolve(self, name: ResourceName, since: float | None = None) -> ResourceInfo:
+        return await _resolve_in(name, self._catalogs(since))
 
     async def resolve_all(
-        self, names: Iterable[ResourceName]
+        self, names: Iterable[ResourceName], since: float | None = None
     ) -> dict[ResourceName, ResourceInfo | NotServedError]:
         """Leaves out the names of which the apiserver could not say."""
-        catalog = _Catalog(self._upstream)
+        catalogs = self._catalogs(since)
         answers: dict[ResourceName, ResourceInfo | NotServedError] = {}
         for name in names:
             try:
-                answers[name] = await _resolve(name, catalog)
+                answers[name] = await _resolve_in(name, catalogs)
             except NotServedError as error:
                 answers[name] = error
             except (UpstreamError, MalformedError):
                 continue
         return answers
 
-    async def describe(self, resource: Resource) -> ResourceInfo:
+    async def describe(self, resource: Resource, since: float | None = None) -> ResourceInfo:
         """Like `resolve`, for a resource that must be named exactly."""
         group = resource.group if resource.version else resource.group or None
-        info = await self.resolve(ResourceName(resource.plural, group, resource.version or None, exact=True))
-        if info.resource != resource:
+        name = ResourceName(resource.plural, group, resource.version or None, exact=True)
+        if (info := await self.resolve(name, since)).resource != resource:
             raise NotServedError(f"{resource} is served as {info.resource}")
         return info
+
+    def _catalogs(self, since: float | None) -> list["_Catalog"]:
+        current = _Catalog(self._documents, since or clock.now())
+        return [current] if since else [_RecentCatalog(self._documents, clock.now() - TRUSTED_FOR), current]
+
+
+async def server_version(upstream: Upstream) -> ServerVersion:
+    try:
+        body = await upstream.fetch(Purpose.INFORMER, "/version", JSON, _TIMEOUT)
+    except ApiError as error:
+        if error.status.code not in (403, 404):
+            raise
+        body = b""
+    return parse_server_version(body)
+
+
+def may_be_custom(resource: Resource) -> bool:
+    """A CRD's group must have a dot."""
+    return "." in resource.group
+
+
+async def _resolve_in(name: ResourceName, catalogs: Sequence["_Catalog"]) -> ResourceInfo:
+    for catalog in catalogs[:-1]:
+        with contextlib.suppress(NotServedError):
+            return await _resolve(name, catalog)
+    return await _resolve(name, catalogs[-1])
 
 
 async def _resolve(name: ResourceName, catalog: "_Catalog") -> ResourceInfo:
@@ -144,23 +180,43 @@ class _Root(msgspec.Struct):
     groups: list[_LegacyGroup] | None = None
 
 
-class _Catalog:
-    """One look at what is served. Each document is asked for once, even if that fails."""
-
+class _Documents:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
-        self._answers: dict[str, Any] = {}
+        self._roots = SharedRequests[Any]()
+        # Clients choose these paths, so none is kept for long.
+        self.versions = SharedRequests[Any](kept_for=TRUSTED_FOR)
+
+    async def get(self, path: str, since: float) -> Any:
+        requests = self._roots if path in _ROOTS else self.versions
+        return await requests.answer(path, since, lambda: self._fetch(path))
+
+    async def _fetch(self, path: str) -> msgspec.Struct:
+        expected, accept = (_Root, _ROOT_ACCEPT) if path in _ROOTS else (_ResourceList, JSON)
+        try:
+            body = await self._upstream.fetch(Purpose.INFORMER, path, accept, _TIMEOUT)
+            return msgspec.json.decode(body, type=expected)
+        except ApiError as error:
+            if error.status.code != 404 or path in _ROOTS:
+                raise
+            return _ResourceList()
+        except (ValueError, RecursionError):
+            raise MalformedError(f"the answer to {path} is not Kubernetes discovery") from None
+
+
+class _Catalog:
+    """One look at what is served. A document that fails is not asked for again."""
+
+    def __init__(self, documents: _Documents, since: float) -> None:
+        self._documents = documents
+        self._since = since
+        self._failures: dict[str, Exception] = {}
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         # The API versions that did not say what they serve, as when an aggregated apiserver is down.
         self.unavailable: set[str] = set()
 
     async def in_version(self, like: Resource) -> list[ResourceInfo]:
-        try:
-            listed = (await self._document(like.root, _ResourceList, JSON)).resources or []
-        except ApiError as error:
-            if error.status.code == 404:
-                return []
-            raise
+        listed: list[_Listed] = (await self._document(like.root, self._since)).resources or []
         return [
             ResourceInfo(
                 like._replace(plural=entry.name),
@@ -176,8 +232,8 @@ class _Catalog:
     async def around(self, name: ResourceName) -> list[ResourceInfo]:
         """All that `name` could mean, and its neighbours, in the apiserver's order of preference."""
         served: list[ResourceInfo] = []
-        for path in ("/api", "/apis"):
-            root = await self._document(path, _Root, _ROOT_ACCEPT)
+        for path in _ROOTS:
+            root: _Root = await self._document(path, self._since)
             served += [info for group in root.items or () for info in self._aggregated(group)]
             lookups = [
                 self._legacy(like, name) for like in _legacy_versions(root) if name.may_be_in(like.group)
@@ -214,24 +270,33 @@ class _Catalog:
             self.unavailable.add(like.api_version)
             return []
 
-    async def _document(self, path: str, expected: type[_T], accept: str) -> _T:
-        if path not in self._answers:
-            try:
-                async with self._slots:
-                    self._answers[path] = await self._get(path, expected, accept)
-            except Exception as error:
-                self._answers[path] = error
-        answer: _T | Exception = self._answers[path]
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    async def _get(self, path: str, expected: type[_T], accept: str) -> _T:
-        body = await self._upstream.fetch(Purpose.INFORMER, path, accept, _TIMEOUT)
+    async def _document(self, path: str, since: float) -> Any:
+        if path in self._failures:
+            raise self._failures[path]
         try:
-            return msgspec.json.decode(body, type=expected)
-        except (ValueError, RecursionError):
-            raise MalformedError(f"the answer to {path} is not Kubernetes discovery") from None
+            async with self._slots:
+                return await self._documents.get(path, since)
+        except Exception as error:
+            self._failures[path] = error
+            raise
+
+
+class _RecentCatalog(_Catalog):
+    """Takes every API version from aggregated discovery, which costs two requests for all."""
+
+    async def in_version(self, like: Resource) -> list[ResourceInfo]:
+        # A version's own document is asked for when something has changed, and so may be the newer.
+        if not self._documents.versions.find(like.root, self._since):
+            with contextlib.suppress(ApiError, MalformedError):
+                since = self._since if may_be_custom(like) else -math.inf
+                root: _Root = await self._document("/apis" if like.group else "/api", since)
+                groups = (group for group in root.items or () if group.metadata.name == like.group)
+                served = [
+                    it for each in groups for it in self._aggregated(each) if it.resource[:2] == like[:2]
+                ]
+                if served and all(each.kind for each in served) and like.api_version not in self.unavailable:
+                    return served
+        return await super().in_version(like)
 
 
 def _legacy_versions(root: _Root) -> list[Resource]:

@@ -17,12 +17,10 @@ from cachesvc.kube.wire import (
     LineSplitter,
     Page,
     PageSplitter,
-    ServerVersion,
     events_in_shard,
     is_in_shard,
     parse_event,
     parse_page,
-    parse_server_version,
 )
 from cachesvc.upstream.client import REQUEST_TIMEOUT, Purpose, Request, Response, Upstream
 from cachesvc.upstream.errors import ApiError
@@ -132,15 +130,6 @@ class ListWatch:
                 return False
             raise
         return True
-
-    async def server_version(self) -> ServerVersion:
-        try:
-            body = await self._upstream.fetch(Purpose.INFORMER, "/version", negotiation.JSON)
-        except ApiError as error:
-            if error.status.code not in (403, 404):
-                raise
-            body = b""
-        return parse_server_version(body)
 
     async def lookup(self, selector: Selector, name: str, metadata_only: bool) -> Page:
         """Unlike a GET, this tells the version at which an object is absent."""

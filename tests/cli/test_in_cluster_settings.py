@@ -12,9 +12,8 @@ from cachesvc.cli.options import config_source
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Address
-from cachesvc.informers.entries.table import Declared
+from cachesvc.informers.entries.table import Table
 from cachesvc.informers.registry.registry import Registry
-from cachesvc.upstream.discovery import Discovery
 
 
 def source_of(*arguments):
@@ -63,7 +62,7 @@ def test_reload_applies_tunnels_and_leaves_the_listener_for_the_next_start(tmp_p
     fixed = {"tlsListen": "127.0.0.1:0", "clientDir": "/c", "tlsDir": "/t"}
 
     async def reload():
-        reloader = Reloader(source, source.read(), registry, Declared(registry, Discovery(upstream)))
+        reloader = Reloader(source, source.read(), registry, Table(registry))
         path.write_text(json.dumps(fixed | {"allowTunnels": True}))
         reloader.ask()
         running = asyncio.create_task(reloader.run())

@@ -7,20 +7,19 @@ from prometheus_client import generate_latest
 from cachesvc import metrics
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.load import ConfigSource
-from cachesvc.informers.entries.table import Declared
+from cachesvc.informers.entries.table import Table
 from cachesvc.informers.registry.registry import Registry
-from cachesvc.upstream.discovery import Discovery
 
 
 def test_bug_met_while_reloading_leaves_the_last_good_file_running(tmp_path, monkeypatch, caplog):
     (path := tmp_path / "config.yaml").write_text("resources: []")
     source, upstream = ConfigSource(path), Mock()
     registry = Registry(upstream, source.load())
-    declared = Declared(registry, Discovery(upstream))
-    monkeypatch.setattr(declared, "replace_file", Mock(side_effect=[KeyError, None]))
+    table = Table(registry)
+    monkeypatch.setattr(table, "replace_file", Mock(side_effect=[KeyError, None]))
 
     async def reload():
-        reloader = Reloader(source, source.read(), registry, declared)
+        reloader = Reloader(source, source.read(), registry, table)
         path.write_text(json.dumps({"allowWrites": True}))
         reloader.ask()
         running = asyncio.create_task(reloader.run())

@@ -14,7 +14,7 @@ from cachesvc.informers.entries.manager import Manager
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.informer.schema import Schema
 from cachesvc.informers.reflector.resolver import Resolver
-from cachesvc.informers.registry import running
+from cachesvc.informers.registry import registry
 from cachesvc.kube.fields import selectable_fields
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.upstream.discovery import Discovery
@@ -55,19 +55,19 @@ async def offline(config, apiserver):
         idle = {name: mock.Mock() for name in ("stop", "relist", "retry_now", "note_reconfigured")}
         return SimpleNamespace(resolver=resolver, sweep=sweep, **idle)
 
-    async def resolve_all(_, names):
+    async def resolve_all(_, names, since=None):
         return dict.fromkeys(names, _PODS_INFO)
 
     loop, ticks = asyncio.get_running_loop(), itertools.count()
     with (
-        mock.patch.object(running, "Reflector", reflector),
+        mock.patch.object(registry, "Reflector", reflector),
         mock.patch.object(Discovery, "resolve_all", resolve_all),
         mock.patch.object(Discovery, "resolve", mock.AsyncMock(return_value=_PODS_INFO)),
         # As on a real clock, no two things happen at the same time.
         mock.patch.object(clock, "now", lambda: loop.time() + next(ticks) * 1e-11),
     ):
         sidecar = Offline(config)
-        tasks = asyncio.gather(*sidecar.manager.chores())
+        tasks = asyncio.gather(*sidecar.manager.background_tasks())
         await asyncio.sleep(0.001)
         try:
             yield sidecar

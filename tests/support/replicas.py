@@ -13,6 +13,7 @@ from cachesvc import clock, metrics
 from cachesvc.config.load import ConfigSource
 from cachesvc.informers.entries.entry import Entry
 from cachesvc.informers.reads.feeds import Feeds
+from cachesvc.informers.registry.changes import Changes
 from cachesvc.informers.registry.requests import Registration, Source
 from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Status
@@ -78,7 +79,7 @@ class Replica:
     def __init__(self, world, spec):
         self.world, self.spec, self.config = world, spec, _config(spec)
         self.credentials = SimpleNamespace(namespace="own")
-        self.registered, self.routes = {}, Routes()
+        self.registered, self.routes, self.changes = {}, Routes(), Changes()
         self.is_cut_off = False
         # While it is a list, events wait there.
         self.late = None
@@ -158,6 +159,7 @@ class Replica:
             if scope.id not in self.registered:
                 self.registered[scope.id] = Registration(scope, [], informer := synced_informer(scope))
                 self.routes.add(informer)
+                informer.on_change = functools.partial(self.changes.announce, scope)
         namespaces = SimpleNamespace(version=0, matches=lambda *_: False)
         return Feeds(self, SimpleNamespace(listeners=[], namespaces=namespaces), lambda: selection)
 
@@ -187,7 +189,7 @@ class Replica:
         while True:
             await asyncio.sleep(5)
             for each in self.registered.values() if self.late is None else ():
-                each.informer.heard_at = clock.now()
+                each.informer.mark(each.informer.health)
 
 
 class _Leases(LeaseClient):

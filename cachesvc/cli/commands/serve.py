@@ -65,7 +65,7 @@ async def _serve(
     manager, stats = Manager(upstream, config), ReadStats()
     cache = Cache(manager)
     queues = Queues(cache, upstream)
-    reloader = Reloader(source, content, manager.registry, manager.declared, queues.configure)
+    reloader = Reloader(source, content, manager.registry, manager.table, queues.configure)
     probes = Probes(cache, stats)
     admin_api = DeferredAsgi(lambda: _admin_api(cache, stats, upstream, queues))
     app = App(cache, upstream, stats, queues, probes.handle, admin_api.handle)
@@ -77,7 +77,13 @@ async def _serve(
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
 
-    chores = (*manager.chores(), queues.run(), credentials.follow(), reloader.run(), *endpoints.chores())
+    chores = (
+        *manager.background_tasks(),
+        queues.run(),
+        credentials.follow(),
+        reloader.run(),
+        *endpoints.chores(),
+    )
     background = list(map(asyncio.create_task, chores))
     serving = [asyncio.create_task(listener.serve(sock)) for listener, sock in listeners.items()]
     endpoints.announce()

@@ -1,4 +1,4 @@
-"""An entry's set of namespaces, and how each of them stands."""
+"""An entry: a resource that someone wants cached, and the namespaces that are its members."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -13,33 +13,40 @@ from cachesvc.kube.labels import parse_labels
 
 # Each costs a watch for each entry, and a look whenever an entry changes.
 MOST_MEMBERS = 10_000
+# At most this much of the wait for first members passes before one has entered, or an outage would use it up.
+_FIRST_ENTRY_ALLOWANCE = 5.0
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One entry, as its holder gave it and as its resource's name resolved."""
+    """As its holder gave it, and as its resource's name has resolved."""
 
-    config: ResourceConfig = field(compare=False)
+    given: ResourceConfig = field(compare=False)
     resource: Resource
     source: Source
     holder: str = ""
-    _text: str = field(init=False)
+    namespaced: bool = field(default=True, compare=False)
+    # The id that its holder was told, if it has got another because its name resolved only later.
+    first_id: str = field(default="", compare=False)
+    _text: tuple[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_text", repr(self.config))
+        object.__setattr__(self, "_text", (repr(self.given), repr(self.config)))
+
+    @cached_property
+    def config(self) -> ResourceConfig:
+        """Without the defaults that pass its resource by."""
+        return self.given.for_resource(self.namespaced)
 
     @cached_property
     def id(self) -> str:
-        """Equal for entries that have the same objects, from the same namespaces."""
-        entry = self.config
-        parts = [
-            self.scope.id,
-            sorted(self.named),
-            entry.namespace_selector,
-            entry.shard_selector,
-            entry.merges,
-        ]
-        return f"{self.resource.plural}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
+        """Equal for entries with the same objects and members. With one fixed member, its informer's."""
+        config = self.config
+        if not config.has_members and len(self.named) == 1:
+            return next(iter(self.named.values())).id
+        members = [sorted(self.named), config.namespace_selector, config.shard_selector, config.merges]
+        digest = hashlib.sha256(repr([self.scope.id, *members]).encode())
+        return f"{self.resource.plural}-{digest.hexdigest()[:10]}"
 
     @cached_property
     def scope(self) -> Scope:
@@ -51,7 +58,7 @@ class Entry:
 
     @cached_property
     def named(self) -> dict[str, Scope]:
-        """The members that need no label. An entry for the whole cluster has one, with an empty name."""
+        """Its fixed members. An entry for the whole cluster has one, with an empty name."""
         return {scope.selector.namespace: scope for scope in self.config.scopes(self.resource)}
 
     @cached_property
@@ -64,36 +71,46 @@ class Entry:
     def is_required(self) -> bool:
         return self.source is Source.FILE and not self.config.optional
 
-    def want_in(self, namespace: str) -> ScopeRequest | None:
+    @cached_property
+    def fixed_requests(self) -> list[ScopeRequest]:
+        """Those that stand whatever the Namespaces do. Readiness waits for a file's."""
+        stands_alone = self.source is Source.FILE or not self.config.has_members
+        request = replace(self._request, required=self.is_required, member_of="")
+        return [replace(request, scope=scope) for scope in self.named.values() if stands_alone]
+
+    def request_in(self, namespace: str) -> ScopeRequest | None:
         """None if its range of namespaces leaves that one out."""
         scope = self.config.scope_in(self.resource, namespace)
-        return replace(self._want, scope=scope) if scope else None
+        return replace(self._request, scope=scope) if scope else None
 
     @cached_property
-    def _want(self) -> ScopeRequest:
-        entry = self.config
+    def _request(self) -> ScopeRequest:
+        config, follows_defaults = self.config, self.source is Source.ON_DEMAND
         return ScopeRequest(
             self.scope,
             self.source,
             self.holder,
-            frozenset(entry.indexes),
-            trusts_absence=entry.not_found == "trust",
-            may_be_forwarded=not (isinstance(entry, SourceConfig) or entry.merges),
-            selection=self.id,
-            is_counted=False,
-            plain_reads=entry.plain_reads,
-            unchanged_writes=entry.unchanged_writes,
+            frozenset(config.indexes),
+            trusts_absence=config.not_found == "trust",
+            may_be_forwarded=not (isinstance(config, SourceConfig) or config.merges),
+            member_of=self.id,
+            is_counted=not config.has_members,
+            plain_reads=None if follows_defaults else config.plain_reads,
+            unchanged_writes=None if follows_defaults else config.unchanged_writes,
         )
 
 
 class Members:
+    """How each namespace of an entry stands."""
+
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         # Those that have an informer, or share one.
-        self.wants: dict[str, ScopeRequest] = {}
-        # Those of them that views and queues show.
+        self.requests: dict[str, ScopeRequest] = {}
+        # Those of them that views and queues show, and the others.
         self.entered: set[str] = set()
-        # Those of the others that a merged view began with, until a refusal there has proved to last.
+        self.waiting: set[str] = set()
+        # Those of the waiting that a merged view began with, until a refusal there has proved to last.
         self.first: set[str] = set()
         # Selected, but past the limit. They have no informer.
         self.excess: set[str] = set()
@@ -104,33 +121,37 @@ class Members:
         self.is_retired = False
 
     def includes(self, namespace: str) -> bool:
-        return namespace in self.wants or namespace in self.excess
-
-    @property
-    def waiting(self) -> set[str]:
-        return self.wants.keys() - self.entered if len(self.wants) > len(self.entered) else set()
+        return namespace in self.requests or namespace in self.excess
 
     @property
     def error(self) -> str | None:
         if not self.excess:
             return None
-        count = f"{len(self.wants) + len(self.excess):,} namespaces, and the limit is {MOST_MEMBERS:,}"
+        count = f"{len(self.requests) + len(self.excess):,} namespaces, and the limit is {MOST_MEMBERS:,}"
         return f"the entry selects {count}; narrow namespaceSelector, or divide them by shardSelector"
 
     def add(self, namespace: str) -> ScopeRequest | None:
-        """Returns its new want, if it gets one."""
-        if (want := self.entry.want_in(namespace)) is None:
+        """Returns its new request, if it gets one."""
+        if (request := self.entry.request_in(namespace)) is None:
             return None
-        if len(self.wants) >= MOST_MEMBERS:
+        if len(self.requests) >= MOST_MEMBERS:
             self.excess.add(namespace)
             return None
         self.excess.discard(namespace)
-        self.wants[namespace] = want
+        self.requests[namespace] = request
+        self.waiting.add(namespace)
         if self.is_starting and self.entry.config.merges:
             self.first.add(namespace)
-        return want
+        return request
+
+    def enter(self, namespace: str) -> None:
+        if self.is_starting and not self.entered:
+            self.began = max(self.began, clock.now() - _FIRST_ENTRY_ALLOWANCE)
+        self.entered.add(namespace)
+        self.waiting.discard(namespace)
+        self.first.discard(namespace)
 
     def remove(self, namespace: str) -> ScopeRequest | None:
-        for each in (self.entered, self.first, self.excess):
+        for each in (self.entered, self.waiting, self.first, self.excess):
             each.discard(namespace)
-        return self.wants.pop(namespace, None)
+        return self.requests.pop(namespace, None)

@@ -6,38 +6,34 @@ from dataclasses import replace
 from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import ResourceConfig
-from cachesvc.informers.reflector.retry import REFUSAL_GRACE
+from cachesvc.informers.reflector.phases import REFUSAL_GRACE
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
-from cachesvc.upstream.discovery import Discovery, NotServedError
+from cachesvc.upstream.discovery import Discovery, NotServedError, may_be_custom
 
-_TRUSTED_FOR = 60.0
+RECHECK_INTERVAL = 60.0
 
 
-class Meanings:
-    def __init__(self, discovery: Discovery) -> None:
+class ResolvedNames:
+    def __init__(self, discovery: Discovery, on_change: Callable[[set[ResourceName]], None]) -> None:
+        """`on_change` gets the names that have another meaning than before."""
         self._discovery = discovery
+        self._on_change = on_change
         self._resolved: dict[ResourceName, ResourceInfo] = {}
-        self._taken: dict[ResourceName, ResourceInfo] = {}
         self._asked_at: dict[ResourceName, float] = {}
         self._resolved_at: dict[ResourceName, float] = {}
 
     def resource_of(self, name: ResourceName) -> Resource:
         return info.resource if (info := self._resolved.get(name)) else name.best_guess
 
-    def placed(self, entry: ResourceConfig) -> ResourceConfig:
-        """Without the defaults that pass its resource by."""
-        return entry.for_resource(info.namespaced) if (info := self._resolved.get(entry.resource)) else entry
-
-    def take_changes(self) -> set[ResourceName]:
-        """The names that have another meaning than at the last call."""
-        before, self._taken = self._taken, dict(self._resolved)
-        return {name for name, info in self._resolved.items() if before.get(name) != info}
+    def may_be_namespaced(self, name: ResourceName) -> bool:
+        return name not in self._resolved or self._resolved[name].namespaced
 
     def note_namespaced(self, resource: Resource) -> None:
         """A cluster-scoped CRD may have been made again."""
-        for name, info in self._resolved.items():
-            if info.resource.group_resource == resource.group_resource and not info.namespaced:
-                self._resolved[name] = replace(info, namespaced=True)
+        alike = (
+            it for it in self._resolved.items() if it[1].resource.group_resource == resource.group_resource
+        )
+        self._learn({name: replace(info, namespaced=True) for name, info in alike})
 
     def unconfirmed(self, names: set[ResourceName]) -> set[ResourceName]:
         """Of names for which no informer runs, and so none would notice a change of their CRD."""
@@ -47,7 +43,8 @@ class Meanings:
             for name in names
             if name not in self._resolved
             or (
-                may_be_custom(self.resource_of(name)) and clock.now() - self._resolved_at[name] > _TRUSTED_FOR
+                may_be_custom(self.resource_of(name))
+                and clock.now() - self._resolved_at[name] > RECHECK_INTERVAL
             )
         }
 
@@ -61,16 +58,16 @@ class Meanings:
         }
 
     async def resolve_some(self, names: set[ResourceName]) -> None:
-        """Names with no version share two requests. Each other costs one, so those take turns."""
+        """Names with no version share two requests. Each other costs one, so only one is asked."""
         asked_at = {name: self._asked_at.get(name, 0) for name in names}
         versioned = min((name for name in asked_at if name.version), key=asked_at.__getitem__, default=None)
         due = {name for name in asked_at if name == versioned or not name.version}
         self._asked_at = asked_at | dict.fromkeys(due, clock.now())
-        await self._resolve(due)
+        await self._resolve(due, since=clock.now())
 
-    async def vet(self, entries: Sequence[ResourceConfig]) -> bool:
+    async def validate(self, entries: Sequence[ResourceConfig], since: float | None = None) -> bool:
         """False if the apiserver could not say."""
-        answers = await self._resolve({entry.resource for entry in entries})
+        answers = await self._resolve({entry.resource for entry in entries}, since)
         for entry in entries:
             answer = answers.get(entry.resource)
             if isinstance(answer, NotServedError) and not (entry.optional or entry.resource.may_come_later):
@@ -79,16 +76,19 @@ class Meanings:
                 check_cluster_scoped(entry.for_resource(namespaced=False), answer.resource)
         return all(entry.resource in answers for entry in entries)
 
-    async def _resolve(self, names: set[ResourceName]) -> dict[ResourceName, ResourceInfo | NotServedError]:
-        answers = await self._discovery.resolve_all(names)
-        self._resolved |= {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
+    async def _resolve(
+        self, names: set[ResourceName], since: float | None
+    ) -> dict[ResourceName, ResourceInfo | NotServedError]:
+        answers = await self._discovery.resolve_all(names, since)
         self._resolved_at |= dict.fromkeys(answers, clock.now())
+        self._learn({name: info for name, info in answers.items() if isinstance(info, ResourceInfo)})
         return answers
 
-
-def may_be_custom(resource: Resource) -> bool:
-    """A CRD's group must have a dot."""
-    return "." in resource.group
+    def _learn(self, meanings: dict[ResourceName, ResourceInfo]) -> None:
+        changed = {name for name, info in meanings.items() if self._resolved.get(name) != info}
+        self._resolved |= meanings
+        if changed:
+            self._on_change(changed)
 
 
 def check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
@@ -100,17 +100,17 @@ def check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
         raise ConfigError(f"shardSelector: {resource} is cluster-scoped; remove it, or shard by uid")
 
 
-class Vetting:
-    def __init__(self, vet: Callable[[], Awaitable[bool]]) -> None:
-        """`vet` raises ConfigError for a mistake, and returns False if the apiserver could not say."""
-        self._vet = vet
+class Validation:
+    def __init__(self, validate: Callable[[], Awaitable[bool]]) -> None:
+        """`validate` raises ConfigError for a mistake, and returns False if the apiserver could not say."""
+        self._validate = validate
         self._confirmed = self._after_outage = False
         self._denied_since: float | None = None
 
     async def confirm(self) -> bool:
         """False means ask again later. Raises ConfigError once a mistake is certain."""
         try:
-            self._confirmed, self._denied_since = self._confirmed or await self._vet(), None
+            self._confirmed, self._denied_since = self._confirmed or await self._validate(), None
         except ConfigError:
             # An apiserver that has just started may not list all its resources yet.
             self._denied_since = self._denied_since or clock.now()

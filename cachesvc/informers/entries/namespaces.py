@@ -17,7 +17,7 @@ class Namespaces:
     def __init__(self, registry: Registry, on_news: Callable[[], None]) -> None:
         self._registry = registry
         self._on_news = on_news
-        self._wants: set[ScopeRequest] = set()
+        self._requests: set[ScopeRequest] = set()
         self.feed = MemberFeed(registry, NAMESPACES, lambda _: on_news())
         # The highest version that it has seen, which is the cluster's at some time since the start.
         self.version = 0
@@ -32,7 +32,7 @@ class Namespaces:
 
     @property
     def informer(self) -> Informer | None:
-        found = self._registry.registered.get(NAMESPACES.id) if self._wants else None
+        found = self._registry.registered.get(NAMESPACES.id) if self._requests else None
         return found.informer if found else None
 
     @property
@@ -40,7 +40,7 @@ class Namespaces:
         """Its informer has more than `catch_up` has told."""
         if (subscription := self.feed.subscription) and not subscription.ended:
             return not subscription.caught_up
-        return bool(self._wants and serving_informer(self._registry, NAMESPACES))
+        return bool(self._requests and serving_informer(self._registry, NAMESPACES))
 
     @property
     def names(self) -> Iterable[str]:
@@ -50,27 +50,27 @@ class Namespaces:
         stored = None if name in self.abandoned else self.feed.last_seen.get(name)
         return selector is not None and stored is not None and selector.matches(stored)
 
-    def serve(self, selections: Iterable[Entry]) -> None:
+    def serve(self, entries: Iterable[Entry]) -> None:
         """Its informer runs for as long as one of them has a selector."""
-        wants = {
+        requests = {
             ScopeRequest(
                 NAMESPACES,
                 each.source,
                 each.holder,
                 required=each.is_required,
                 may_be_forwarded=False,
-                selection=each.id,
+                member_of=each.id,
             )
-            for each in selections
+            for each in entries
             if each.selector is not None
         }
-        if wants != self._wants:
-            if not wants:
+        if requests != self._requests:
+            if not requests:
                 self.feed.detach()
                 self.terminating, self.abandoned = set(), set()
                 self.feed = MemberFeed(self._registry, NAMESPACES, lambda _: self._on_news())
-            before, self._wants = self._wants, wants
-            self._registry.update(wants - before, before - wants)
+            before, self._requests = self._requests, requests
+            self._registry.update(requests - before, before - requests)
 
     def catch_up(self, on_change: Callable[[str], None]) -> Iterator[None]:
         def handle(update: Update) -> Iterable[None]:
@@ -81,11 +81,11 @@ class Namespaces:
                 self.abandoned.discard(name)
             if new and parse_envelope(new.body()).metadata.deletion_timestamp:
                 self.terminating.add(name)
-            if not (old and new and is_same and old.labels == new.labels):
+            if name in self.terminating or not (old and new and is_same and old.labels == new.labels):
                 on_change(name)
             return ()
 
-        if self._wants:
+        if self._requests:
             yield from self.feed.catch_up(handle)
             if self.feed.subscription:
                 self.version = self.feed.subscription.version

@@ -1,4 +1,4 @@
-"""How each informer stands, as a value for the admin API and the metrics."""
+"""How each informer and entry stands, as a value for the admin API and the metrics."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,14 +15,14 @@ from cachesvc.kube import Scope
 @dataclass(frozen=True)
 class InformerStatus:
     scope: Scope
-    # The first of those that want it.
+    # The first of those that request it.
     source: Source
     holders: list[str]
     indexes: list[str]
     required: bool
     # The ids of the entries with a selector or a merged view of which it is a member.
     selectors: list[str]
-    # Nothing but those wants it.
+    # Nothing but those requests it.
     is_only_a_member: bool
     # The wider informer that serves it, whose state, version and age are given here.
     shared_with: Scope | None
@@ -43,18 +43,22 @@ class InformerStatus:
 
 
 def status_of(registration: Registration) -> InformerStatus:
-    informer, wants = registration.informer, registration.wants
+    informer, requests = registration.informer, registration.requests
     status = InformerStatus(
         scope=registration.scope,
-        source=wants[0].source,
-        holders=sorted({want.holder for want in wants if want.holder}),
-        indexes=sorted({path for want in wants for path in want.indexes}),
+        source=requests[0].source,
+        holders=sorted({request.holder for request in requests if request.holder}),
+        indexes=sorted({path for request in requests for path in request.indexes}),
         required=registration.is_required,
         selectors=sorted(
-            {want.selection for want in wants if want.selection and want.scope.selector.namespace}
+            {
+                request.member_of
+                for request in requests
+                if request.member_of and request.scope.selector.namespace
+            }
         ),
         is_only_a_member=bool(registration.scope.selector.namespace)
-        and all(want.selection for want in wants),
+        and all(request.member_of for request in requests),
         shared_with=informer.scope if registration.is_shared else None,
         state=informer.health.state,
         error=informer.health.error,
@@ -134,27 +138,27 @@ class SelectorStatus:
 def selector_statuses(tenants: Tenants, only_id: str | None = None) -> list[SelectorStatus]:
     """Without their views. Entries with one id, as from several holders, make one."""
     by_id: dict[str, list[Members]] = {}
-    for selection, members in tenants.entries.items():
-        if not members.is_retired and only_id in (None, selection.id):
-            by_id.setdefault(selection.id, []).append(members)
+    for entry, members in tenants.entries.items():
+        if not members.is_retired and only_id in (None, entry.id):
+            by_id.setdefault(entry.id, []).append(members)
     return [_status_of(alike, tenants) for alike in by_id.values()]
 
 
 def _status_of(alike: list[Members], tenants: Tenants) -> SelectorStatus:
-    selection, namespaces = alike[0].entry, tenants.namespaces.informer
-    wants = {namespace: want for each in alike for namespace, want in each.wants.items()}
+    entry, namespaces = alike[0].entry, tenants.namespaces.informer
+    requests = {namespace: request for each in alike for namespace, request in each.requests.items()}
     members = []
-    for namespace, want in sorted(wants.items()):
-        health, has_entered = tenants.health_of(want.scope), any(namespace in it.entered for it in alike)
+    for namespace, request in sorted(requests.items()):
+        health, has_entered = tenants.health_of(request.scope), any(namespace in it.entered for it in alike)
         members.append(
-            MemberStatus(namespace, want.scope.id, health.state, health.error, health.refused, has_entered)
+            MemberStatus(namespace, request.scope.id, health.state, health.error, health.refused, has_entered)
         )
-    trouble = namespaces.health.error if namespaces and selection.selector is not None else None
+    trouble = namespaces.health.error if namespaces and entry.selector is not None else None
     return SelectorStatus(
-        id=selection.id,
-        scope=selection.scope,
-        namespace_selector=selection.config.namespace_selector,
-        namespaces=sorted(filter(None, selection.named)),
+        id=entry.id,
+        scope=entry.scope,
+        namespace_selector=entry.config.namespace_selector,
+        namespaces=sorted(filter(None, entry.named)),
         source=min((each.entry.source for each in alike), key=list(Source).index),
         holders=sorted({each.entry.holder for each in alike} - {""}),
         required=any(each.entry.is_required for each in alike),
@@ -162,5 +166,5 @@ def _status_of(alike: list[Members], tenants: Tenants) -> SelectorStatus:
         error=alike[0].error or trouble,
         is_over_limit=bool(alike[0].excess),
         members=members,
-        is_merged=selection.config.merges,
+        is_merged=entry.config.merges,
     )

@@ -4,10 +4,9 @@ It works as a controller does: a change marks the namespaces that it may affect,
 """
 
 import asyncio
-import contextlib
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from cachesvc import clock
@@ -16,31 +15,23 @@ from cachesvc.informers.entries.namespaces import NAMESPACES, Namespaces
 from cachesvc.informers.feed import serving_informer
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.reflector.retry import REFUSAL_GRACE
+from cachesvc.informers.reflector.phases import REFUSAL_GRACE
 from cachesvc.informers.registry.registry import Registry
-from cachesvc.informers.registry.requests import ScopeRequest, Source
+from cachesvc.informers.registry.requests import ScopeRequest
 from cachesvc.kube import Scope
 from cachesvc.kube.observations import Unknown
 
 log = logging.getLogger(__name__)
 
 FIRST_MEMBERS_TIMEOUT = 30.0
-# At most this much of it passes before the first has entered, so that an outage cannot use it up.
-_FIRST_ENTRY_ALLOWANCE = 5.0
-# One timer looks at all the members that are loading, so that none needs a task.
-_POLL = 0.05
-_TIDY_INTERVAL = 0.25
 
 
-class Listener(Protocol):
+class TenantListener(Protocol):
     def note_entries(self) -> None:
         """An entry has come or gone, or is no longer starting."""
 
     def note_namespace(self, namespace: str) -> None:
         """It may have been selected, entered or left. Every listener hears before any read is answered."""
-
-    def sweep(self, now: float) -> None:
-        """Called several times a second, so that no listener needs a timer."""
 
 
 class Tenants:
@@ -48,26 +39,24 @@ class Tenants:
         self._has_work = asyncio.Event()
         self.namespaces = Namespaces(registry, self._has_work.set)
         self.entries: dict[Entry, Members] = {}
-        self.listeners: list[Listener] = []
+        self.listeners: list[TenantListener] = []
         self._registry = registry
         self._marked: dict[str, None] = {}
-        # By namespace: the scopes that have yet to load there.
-        self._loading: dict[str, list[Scope]] = {}
-        # By namespace of an entry's first: when it gets its last try, or infinity once it has.
+        # For each first member that is refused: when it gets its last try, or infinity once it has.
         self._retry_at: dict[str, float] = {}
         self._knew_namespaces = self._is_reading_namespaces = False
-        self._tidied_at = 0.0
+        registry.changes.listen(self._note_change)
+        registry.on_sweep.append(self._note_time)
 
-    def replace(self, source: Source, selections: Iterable[Entry]) -> None:
-        current = [each for each, members in self.entries.items() if not members.is_retired]
-        wanted = dict.fromkeys([*(each for each in current if each.source is not source), *selections])
-        if wanted.keys() != set(current):
-            self.entries |= {each: Members(each) for each in wanted if each not in self.entries}
-            for selection, members in self.entries.items():
-                members.is_retired = selection not in wanted
+    def update(self, add: Sequence[Entry], remove: Sequence[Entry]) -> None:
+        for entry in remove:
+            self.entries[entry].is_retired = True
+        for entry in add:
+            self.entries.setdefault(entry, Members(entry)).is_retired = False
+        if add or remove:
             self.namespaces.serve(self.entries)
             self._mark_all()
-            self._announce_entries()
+            self.announce_entries()
             self._has_work.set()
 
     @property
@@ -77,19 +66,22 @@ class Tenants:
 
     def is_ready(self) -> bool:
         """A refused member holds nothing back, unless it is all that a view has."""
-        return not self.has_oversized_member() and not any(
-            each.is_starting or each.excess or (each.entry.config.merges and each.wants and not each.entered)
+        is_unready = any(
+            each.is_starting
+            or each.excess
+            or (each.entry.config.merges and each.waiting and not each.entered)
             for each in self.entries.values()
             if each.entry.is_required
         )
+        return not (is_unready or self.has_oversized_member())
 
     def has_oversized_member(self) -> bool:
         """Of a required entry that the apiserver cannot stand in for."""
         return any(
-            self.health_of(want.scope).state is State.OVERSIZED and not want.may_be_forwarded
+            self.health_of(request.scope).state is State.OVERSIZED and not request.may_be_forwarded
             for each in self.entries.values()
             if each.entry.is_required
-            for want in each.wants.values()
+            for request in each.requests.values()
         )
 
     def health_of(self, scope: Scope) -> Health:
@@ -114,28 +106,50 @@ class Tenants:
 
     def note_write(self, members: Members, namespace: str, now: float) -> None:
         """An object was written in a namespace that has not entered. It may have become a member unseen."""
-        if namespace in members.wants:
-            for scope in self._awaited(members, namespace):
-                self._retry_now(scope)
+        if namespace in members.requests:
+            self._retry_now(self._awaited(members, namespace))
             self._announce_namespace(namespace)
         elif members.entry.selector is not None and (informer := self.namespaces.informer):
             record(informer, NAMESPACES.resource, Unknown("", namespace, listed=True), now)
 
     def missing_for(self, members: Members) -> tuple[Scope, Health] | None:
         """While no namespace has entered: a resource that keeps them out because the cluster lacks it."""
-        if members.entered or not members.wants:
+        if members.entered or not members.requests:
             return None
-        holdup = self.holdup_of(members, next(iter(members.wants)))  # It is missing in every namespace alike.
+        holdup = self.holdup_of(members, next(iter(members.requests)))  # It is missing in all alike.
         return holdup if holdup[1].state is State.MISSING else None
 
+    def announce_entries(self) -> None:
+        for listener in list(self.listeners):
+            listener.note_entries()
+
     async def run(self) -> None:
-        while True:
+        while await self._has_work.wait():
             self._has_work.clear()
             await clock.run_in_turns(self._work())
             self._registry.changes.wake()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL if self.entries else None):
-                    await self._has_work.wait()
+
+    def _note_change(self, scope: Scope) -> None:
+        namespace = scope.selector.namespace
+        is_waiting = any(namespace in each.waiting for each in self.entries.values())
+        if is_waiting or namespace in self.namespaces.terminating:
+            self._mark(namespace)
+        elif scope == NAMESPACES:
+            self._has_work.set()
+
+    def _note_time(self, now: float) -> None:
+        for namespace in [name for name, at in self._retry_at.items() if now > at]:
+            self._mark(namespace)
+        if any(each.is_starting and _is_overdue(each) for each in self.entries.values()):
+            self._has_work.set()
+
+    def _mark(self, namespace: str) -> None:
+        self._marked[namespace] = None
+        self._has_work.set()
+
+    def _mark_all(self) -> None:
+        own = (name for it in self.entries.values() for name in (*it.entry.named, *it.requests, *it.excess))
+        self._marked |= dict.fromkeys([*own, *sorted(self.namespaces.names)])
 
     def _work(self) -> Iterator[None]:
         self._is_reading_namespaces = True
@@ -144,94 +158,22 @@ class Tenants:
         if self.namespaces.are_known != self._knew_namespaces:
             self._knew_namespaces = self.namespaces.are_known
             self._mark_all()
-        self._abandon_refused()
-        for namespace, scopes in self._loading.items():
-            if any(serving_informer(self._registry, scope) for scope in scopes):
-                self._mark(namespace)
-        self._test_first_refusals(clock.now())
         while self._marked:
             del self._marked[namespace := next(iter(self._marked))]
             self._reconcile(namespace)
             yield
         self._review_entries()
-        if clock.now() - self._tidied_at > _TIDY_INTERVAL:
-            self._tidied_at = clock.now()
-            for listener in list(self.listeners):
-                listener.sweep(self._tidied_at)
-                yield
-
-    def _mark(self, namespace: str) -> None:
-        self._marked[namespace] = None
-
-    def _awaited(self, members: Members, namespace: str) -> list[Scope]:
-        entries = (each for each in self.entries.values() if each.entry.is_required or each is members)
-        return [
-            it.wants[namespace].scope
-            for it in entries
-            if namespace in it.wants and namespace not in it.entered
-        ]
-
-    def _retry_now(self, scope: Scope) -> None:
-        if found := self._registry.registered.get(scope.id):
-            self._registry.reflector_of(found.informer).retry_now()
-
-    def _test_first_refusals(self, now: float) -> None:
-        first = set().union(*(each.first for each in self.entries.values()))
-        self._retry_at = {name: at for name, at in self._retry_at.items() if name in first}
-        for namespace in first:
-            healths = {scope: self.health_of(scope) for scope in self._loading.get(namespace, ())}
-            refused = [scope for scope, health in healths.items() if health.state is State.FORBIDDEN]
-            if any(healths[scope].lasting_refusal for scope in refused):
-                self._believe_refusal(namespace)
-            elif refused and namespace not in self._retry_at:
-                self._retry_at[namespace] = now + REFUSAL_GRACE
-            elif refused and self._retry_at[namespace] == math.inf:
-                self._believe_refusal(namespace)
-            elif refused and now > self._retry_at[namespace]:
-                # Refused informers retry in turns, which with many would put off the start for minutes.
-                self._retry_at[namespace] = math.inf
-                for scope in refused:
-                    self._retry_now(scope)
-
-    def _believe_refusal(self, namespace: str) -> None:
-        for each in self.entries.values():
-            each.first.discard(namespace)
-
-    def _abandon_refused(self) -> None:
-        """A namespace's deletion takes the RoleBinding with it, and its last state would stay for good."""
-        for namespace in self.namespaces.terminating - self.namespaces.abandoned:
-            wants = (each.wants.get(namespace) for each in self.entries.values())
-            refusals = (self.health_of(want.scope).lasting_refusal for want in wants if want)
-            if any(each and each.code == 403 for each in refusals):
-                self.namespaces.abandoned.add(namespace)
-                self._mark(namespace)
-
-    def _mark_all(self) -> None:
-        own = (
-            name for each in self.entries.values() for name in (*each.entry.named, *each.wants, *each.excess)
-        )
-        self._marked |= dict.fromkeys([*own, *sorted(self.namespaces.names)])
-
-    def _is_undecided(self, members: Members) -> bool:
-        return members.entry.selector is not None and not (self._knew_namespaces or members.is_retired)
-
-    def _selects(self, members: Members, namespace: str) -> bool:
-        selection = members.entry
-        if members.is_retired:  # An entry in its place may yet select the same namespace.
-            heirs = (each for each in self.entries.values() if each.entry.scope == selection.scope)
-            return namespace in members.wants and any(map(self._is_undecided, heirs))
-        return namespace in selection.named or self.namespaces.matches(selection.selector, namespace)
 
     def _reconcile(self, namespace: str) -> None:
+        self._abandon_if_refused(namespace)
         selecting = [each for each in self.entries.values() if self._selects(each, namespace)]
-        leaving = [
-            each for each in self.entries.values() if each.includes(namespace) and each not in selecting
-        ]
-        added = [self._add(each, namespace) for each in selecting if namespace not in each.wants]
+        leaving = [it for it in self.entries.values() if it.includes(namespace) and it not in selecting]
+        added = [self._add(each, namespace) for each in selecting if namespace not in each.requests]
         if wanted := list(filter(None, added)):
             self._registry.update(add=wanted)
         changed = self._admit(namespace, [each for each in selecting if each.includes(namespace)])
-        unwanted = [want for each in leaving if (want := each.remove(namespace))]
+        unwanted = [request for each in leaving if (request := each.remove(namespace))]
+        self._test_first_refusal(namespace)
         for each in leaving:
             if each.excess:
                 self._mark(min(each.excess))
@@ -240,18 +182,36 @@ class Tenants:
         if unwanted:
             self._registry.update(remove=unwanted)
 
+    def _abandon_if_refused(self, namespace: str) -> None:
+        """A namespace's deletion takes the RoleBinding with it, and its last state would stay for good."""
+        if namespace in self.namespaces.terminating:
+            requests = (each.requests.get(namespace) for each in self.entries.values())
+            refusals = (self.health_of(request.scope).lasting_refusal for request in requests if request)
+            if any(each and each.code == 403 for each in refusals):
+                self.namespaces.abandoned.add(namespace)
+
+    def _is_undecided(self, members: Members) -> bool:
+        return members.entry.selector is not None and not (self._knew_namespaces or members.is_retired)
+
+    def _selects(self, members: Members, namespace: str) -> bool:
+        entry = members.entry
+        if members.is_retired:  # An entry in its place may yet select the same namespace.
+            heirs = (each for each in self.entries.values() if each.entry.scope == entry.scope)
+            return namespace in members.requests and any(map(self._is_undecided, heirs))
+        return namespace in entry.named or self.namespaces.matches(entry.selector, namespace)
+
     def _add(self, members: Members, namespace: str) -> ScopeRequest | None:
-        was_within_limit, want = not members.excess, members.add(namespace)
+        was_within_limit, request = not members.excess, members.add(namespace)
         if was_within_limit and members.excess:
             log.error("%s: %s", members.entry.scope, members.error)
-        elif want and members.excess:  # More may have made room.
+        elif request and members.excess:  # More may have made room.
             self._mark(min(members.excess))
-        return want
+        return request
 
     def _admit(self, namespace: str, selecting: list[Members]) -> bool:
         """True if it entered anywhere."""
         outside = [each for each in selecting if namespace not in each.entered]
-        scopes = {each: each.wants[namespace].scope for each in outside if namespace in each.wants}
+        scopes = {each: each.requests[namespace].scope for each in outside if namespace in each.requests}
         loaded = [each for each, scope in scopes.items() if serving_informer(self._registry, scope)]
         must_wait = any(each.entry.is_required and each not in loaded for each in outside) or any(
             each.entry.is_required and self._is_undecided(each) for each in self.entries.values()
@@ -260,34 +220,52 @@ class Tenants:
         shown = {each.entry.scope for each in self.entries.values() if namespace in each.entered}
         entering = [it for it in scopes if it.entry.scope in shown or (it in loaded and not must_wait)]
         for each in entering:
-            each.entered.add(namespace)
-            each.first.discard(namespace)
-        self._loading[namespace] = [scope for it, scope in scopes.items() if it not in (*loaded, *entering)]
-        if not self._loading[namespace]:
-            del self._loading[namespace]
+            each.enter(namespace)
         return bool(entering)
+
+    def _test_first_refusal(self, namespace: str) -> None:
+        """A first member's 403 is believed once it has lasted. Until then, merged lists wait for it."""
+        waiting = [each for each in self.entries.values() if namespace in each.waiting]
+        if not any(namespace in each.first for each in waiting):
+            self._retry_at.pop(namespace, None)
+            return
+        scopes = (each.requests[namespace].scope for each in waiting)
+        if not (refused := [each for each in scopes if self.health_of(each).state is State.FORBIDDEN]):
+            return
+        retry_at = self._retry_at.setdefault(namespace, clock.now() + REFUSAL_GRACE)
+        if retry_at == math.inf or any(self.health_of(each).lasting_refusal for each in refused):
+            del self._retry_at[namespace]
+            for each in waiting:
+                each.first.discard(namespace)
+        elif clock.now() > retry_at:
+            # Refused informers retry one at a time, which with many would put off the start for minutes.
+            self._retry_at[namespace] = math.inf
+            self._retry_now(refused)
+
+    def _awaited(self, members: Members, namespace: str) -> list[Scope]:
+        entries = (each for each in self.entries.values() if each.entry.is_required or each is members)
+        return [each.requests[namespace].scope for each in entries if namespace in each.waiting]
+
+    def _retry_now(self, scopes: list[Scope]) -> None:
+        for found in filter(None, (self._registry.registered.get(each.id) for each in scopes)):
+            self._registry.reflector_of(found.informer).retry_now()
 
     def _review_entries(self) -> None:
         started = [each for each in self.entries.values() if each.is_starting and self._has_started(each)]
         for each in started:
             each.is_starting = False
-        gone = [key for key, each in self.entries.items() if each.is_retired and not each.wants]
+        gone = [key for key, each in self.entries.items() if each.is_retired and not each.requests]
         for key in gone:
             del self.entries[key]
         if gone:
             self.namespaces.serve(self.entries)
         if started or gone:
-            self._announce_entries()
+            self.announce_entries()
 
     def _has_started(self, members: Members) -> bool:
-        if not members.entered:
-            members.began = max(members.began, clock.now() - _FIRST_ENTRY_ALLOWANCE)
         if self._is_undecided(members) or self.missing_for(members):
             return False
-        # With none at all, the trouble is no one tenant's, and an empty answer would be wrong.
-        if members.entered and clock.now() - members.began > FIRST_MEMBERS_TIMEOUT:
-            return True
-        return all(
+        return _is_overdue(members) or all(
             self.is_forbidden(members, namespace)
             or self.holdup_of(members, namespace)[1].state in (State.MISSING, State.OVERSIZED)
             for namespace in members.waiting
@@ -297,9 +275,10 @@ class Tenants:
         for listener in list(self.listeners):
             listener.note_namespace(namespace)
 
-    def _announce_entries(self) -> None:
-        for listener in list(self.listeners):
-            listener.note_entries()
+
+def _is_overdue(members: Members) -> bool:
+    """With no member at all, the trouble is no one tenant's, and an empty answer would be wrong."""
+    return bool(members.entered) and clock.now() - members.began > FIRST_MEMBERS_TIMEOUT
 
 
 def _gravity(health: Health) -> tuple[bool, ...]:

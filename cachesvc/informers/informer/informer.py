@@ -13,13 +13,11 @@ from typing import NamedTuple
 from cachesvc import clock
 from cachesvc.informers.fences.fences import Fences
 from cachesvc.informers.fences.unknown_outcomes import Subject
-from cachesvc.informers.informer.fields import Fields
+from cachesvc.informers.informer.contents import Contents, Position
 from cachesvc.informers.informer.health import Health, State
 from cachesvc.informers.informer.lag import Lag
-from cachesvc.informers.informer.position import Position
-from cachesvc.informers.informer.replica import Replica
-from cachesvc.informers.informer.schema import Schema
-from cachesvc.kube import Reason, Scope, Selector, Status
+from cachesvc.informers.informer.schema import Fields, Schema
+from cachesvc.kube import MalformedError, Reason, Scope, Selector, Status
 from cachesvc.kube.fields import Field, is_selectable, selectable_fields
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.request import PlainReads
@@ -61,7 +59,7 @@ class Informer:
         selectable = () if scope.metadata_only else selectable_fields(scope.resource)
         self.fields = Fields(selectable, settings.indexes)
         self.schema: Schema | None = None
-        self.contents: Replica | None = None
+        self.contents: Contents | None = None
         self.fences, self.lag = Fences(), Lag()
         self.health = Health(State.SYNCING)
         self.heard_at = clock.now()
@@ -126,6 +124,8 @@ class Informer:
         assert self.schema
         known = self.contents.store.objects if may_be_stored and self.contents else None
         stored = self.schema.intake.admit(body, self.fields.extractor, known)
+        if ("/" in stored.key) != self.schema.namespaced:  # Its CRD was made again since discovery answered.
+            raise MalformedError(f"{stored.key} does not fit the scope that discovery gave its resource")
         if known and known.get(stored.key) is stored:
             self._shared_bytes += stored.own_size
         elif BUDGET.limit:
@@ -283,8 +283,8 @@ class Informer:
         if silence > self.settings.max_staleness:
             self.on_change()
 
-    def _begin(self, store: Store, position: Position, history: History) -> Replica:
-        self.contents = Replica(self.scope, store, position, history, self.counts.note_drop)
+    def _begin(self, store: Store, position: Position, history: History) -> Contents:
+        self.contents = Contents(self.scope, store, position, history, self.counts.note_drop)
         self.fences.known.advance(position.complete)
         return self.contents
 

@@ -48,11 +48,12 @@ class Views:
         self._health: dict[View, tuple[float, ViewHealth]] = {}
         self._undescribed: dict[View, tuple[float, Holdup]] = {}
         self.tenants.listeners.append(self)
+        self.registry.on_sweep.append(self.sweep)
 
     @property
     def awaits_names(self) -> bool:
         """Until discovery has resolved the file's names, any resource may turn out to be merged."""
-        return self._starts_with_views and not self._manager.declared.file_is_published
+        return self._starts_with_views and not self._manager.table.file_is_published
 
     def with_view(self, status: SelectorStatus) -> SelectorStatus:
         return replace(status, view=self._views[status.scope].status()) if status.is_merged else status

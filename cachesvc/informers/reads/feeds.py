@@ -1,15 +1,13 @@
-"""The feeds of one entry: one for each of its namespaces, as those come and go. They share one task."""
+"""A queue's source: keeps the feed of one entry in step with its members, and reads from it."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from weakref import WeakValueDictionary
 
 from cachesvc import clock
 from cachesvc.informers.entries.entry import Entry, Members
 from cachesvc.informers.entries.tenants import Tenants
-from cachesvc.informers.feed import MemberFeed, Update
+from cachesvc.informers.feed import Feed, MemberFeed, Update
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.schema import Schema
@@ -17,28 +15,24 @@ from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Resource, Scope, Selector
 
-# A scope may be registered, or its informer recover, with nothing to wake its feed.
-_POLL = 0.05
+_Handler = Callable[[MemberFeed, Update], Iterable[None]]
 
 
 class Feeds:
     def __init__(self, registry: Registry, tenants: Tenants, current: Callable[[], Entry]) -> None:
-        """The selection changes if its resource's name comes to mean another."""
+        """The entry changes if its resource's name comes to mean another."""
         self.has_synced = False
         self._registry = registry
         self._tenants = tenants
         self._current = current
-        self._selection = current()
-        self._feeds: dict[str, MemberFeed] = {}
-        # A read may still hold one of these, and must find the same feed if its namespace comes back.
-        self._departed: WeakValueDictionary[str, MemberFeed] = WeakValueDictionary()
-        self._marked: dict[str, None] = {}
-        self._detached: set[str] = set()
+        self._entry = current()
         self._has_work = asyncio.Event()
+        self._feed = Feed(registry, _scope_of(self._entry), lambda _: self._has_work.set())
+        self._feeds = self._feed.members
 
     @property
     def resource(self) -> Resource:
-        return self._selection.resource
+        return self._entry.resource
 
     @property
     def is_readable(self) -> bool:
@@ -49,13 +43,14 @@ class Feeds:
     def blocks_every_read(self) -> bool:
         """Whoever stops reading for that must call `look_up_fences`, as nothing else may end them."""
         return bool(self._feeds) and all(
-            host.fences.known.holds_every_read or _whole_fences(feed, host) for feed, host in self._readable()
+            informer.fences.known.holds_every_read or _whole_fences(feed, informer)
+            for feed, informer in self._readable()
         )
 
     @property
     def age(self) -> float:
         """That of the informer which is furthest behind, of those that can be read."""
-        return max((host.age(clock.now()) for _, host in self._readable()), default=0)
+        return max((informer.age(clock.now()) for _, informer in self._readable()), default=0)
 
     @property
     def kind(self) -> str | None:
@@ -65,7 +60,7 @@ class Feeds:
     @property
     def scope(self) -> Scope:
         """What it holds of each member."""
-        return self._selection.named.get("", self._selection.scope)
+        return self._entry.named.get("", self._entry.scope)
 
     @property
     def schema(self) -> Schema | None:
@@ -78,7 +73,7 @@ class Feeds:
             return list(self._feeds.values())
         if feed := self._feeds.get("") or self._feeds.get(namespace):
             return [feed]
-        return None if "" in self._selection.named or self._may_enter(namespace) else []
+        return None if "" in self._entry.named or self._may_enter(namespace) else []
 
     def selector_in(self, namespace: str) -> Selector | None:
         """None outside its namespaces."""
@@ -93,110 +88,88 @@ class Feeds:
         return Found.as_told(feed, stored) if stored else None
 
     def look_up_fences(self) -> None:
-        for feed, host in self._readable():
-            self._registry.resolver_of(host).resolve(_whole_fences(feed, host))
+        for feed, informer in self._readable():
+            self._registry.resolver_of(informer).resolve(_whole_fences(feed, informer))
 
-    async def run(
-        self, handle: Callable[[MemberFeed, Update], Iterable[None]], on_sync: Callable[[], None]
-    ) -> None:
+    async def run(self, handle: _Handler, on_round: Callable[[], None]) -> None:
+        """`on_round` is called after each round of work. Any change of a member's informer brings one."""
         self._tenants.listeners.append(self)
         self.note_entries()
         try:
-            while True:
+            while await self._has_work.wait():
                 self._has_work.clear()
                 await clock.run_in_turns(self._work(handle))
-                if not self.has_synced and self._has_first_members():
-                    self.has_synced = True
-                    on_sync()
-                if not self._has_work.is_set():
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(_POLL if self._detached or not self.has_synced else None):
-                            await self._has_work.wait()
+                self.has_synced = self.has_synced or self._has_first_members()
+                on_round()
         finally:
             self._tenants.listeners.remove(self)
-            for feed in self._feeds.values():
-                feed.detach()
+            self._feed.close()
 
     def note_entries(self) -> None:
-        if (selection := self._current()) != self._selection:
-            self._selection = selection
-            for namespace, feed in (*self._feeds.items(), *self._departed.items()):
-                feed.detach()
-                feed.scope = selection.config.scope_in(selection.resource, namespace) or feed.scope
+        if (entry := self._current()) != self._entry:
+            self._entry = entry
+            self._feed.change_scope(_scope_of(entry))
         entered = members.entered if (members := self._members) else ()
-        for namespace in (*self._feeds, *self._selection.named, *entered):
-            self.note_namespace(namespace)
+        for namespace in (*self._feeds, *self._entry.named, *entered):
+            self._feed.mark(namespace)
         self._has_work.set()
 
     def note_namespace(self, namespace: str) -> None:
-        self._marked[namespace] = None
+        self._feed.mark(namespace)
         self._has_work.set()
-
-    def sweep(self, now: float) -> None:
-        """It keeps no history."""
 
     @property
     def _members(self) -> Members | None:
-        return None if self._selection.selector is None else self._tenants.entries.get(self._selection)
+        return None if self._entry.selector is None else self._tenants.entries.get(self._entry)
 
     def _readable(self) -> Iterator[tuple[MemberFeed, Informer]]:
-        return ((feed, host) for feed in self._feeds.values() if feed.is_readable and (host := feed.informer))
+        return (
+            (feed, informer)
+            for feed in self._feeds.values()
+            if feed.is_readable and (informer := feed.informer)
+        )
 
     def _feed_of(self, key: str) -> MemberFeed:
         namespace = key.rpartition("/")[0]
-        return self._feeds.get("") or self._feeds.get(namespace) or self._outsider(namespace)
+        return self._feeds.get("") or self._feed.member(namespace)
 
     def _may_enter(self, namespace: str) -> bool:
-        is_starting = self._selection.selector is not None and not self._tenants.namespaces.are_known
+        is_starting = self._entry.selector is not None and not self._tenants.namespaces.are_known
         return is_starting or self._belongs(namespace, is_inside=True)
 
     def _has_first_members(self) -> bool:
         members = self._members
-        if self._selection.selector is not None and (members is None or members.is_starting or self._marked):
+        if self._entry.selector is not None and (
+            members is None or members.is_starting or self._feed.has_marked
+        ):
             return False
-        return all(name in self._feeds and self._feeds[name].has_synced for name in self._selection.named)
+        return all(name in self._feeds and self._feeds[name].has_synced for name in self._entry.named)
 
-    def _work(self, handle: Callable[[MemberFeed, Update], Iterable[None]]) -> Iterator[None]:
-        if (self._detached or not self.has_synced) and self._current() != self._selection:
-            self.note_entries()
+    def _work(self, handle: _Handler) -> Iterator[None]:
         # Those that are marked meanwhile wait for the next round, so that no namespace starves another.
-        marked, self._marked = self._marked | dict.fromkeys(self._detached), {}
-        for namespace in marked:
+        for namespace in self._feed.take_marked():
             feed = self._feeds.get(namespace)
-            self._detached.discard(namespace)
             if self._belongs(namespace, is_inside=feed is not None):
-                feed = self._feeds[namespace] = feed or self._outsider(namespace)
-                yield from self._catch_up(feed, namespace, handle)
+                feed = feed or self._feed.join(namespace)
+                yield from feed.catch_up(partial(handle, feed))
             elif feed:
-                self._departed[namespace] = self._feeds.pop(namespace)
-                yield from feed.leave(partial(handle, feed), self._tenants.namespaces.version)
-
-    def _catch_up(
-        self, feed: MemberFeed, namespace: str, handle: Callable[[MemberFeed, Update], Iterable[None]]
-    ) -> Iterator[None]:
-        feed.has_left = False
-        yield from feed.catch_up(partial(handle, feed))
-        if feed.subscription is None:
-            self._detached.add(namespace)
+                yield from self._feed.leave(
+                    namespace, partial(handle, feed), self._tenants.namespaces.version
+                )
 
     def _belongs(self, namespace: str, is_inside: bool) -> bool:
         """Only its labels or its deletion take a namespace out, and never an informer's trouble alone."""
-        selection, members = self._selection, self._members
-        if namespace in selection.named or (members and namespace in members.entered):
+        entry, members = self._entry, self._members
+        if namespace in entry.named or (members and namespace in members.entered):
             return True
-        return is_inside and self._tenants.namespaces.matches(selection.selector, namespace)
-
-    def _outsider(self, namespace: str) -> MemberFeed:
-        if (feed := self._departed.get(namespace)) is None:
-            scope = self._selection.config.scope_in(self.resource, namespace) or self._selection.scope
-            feed = self._departed[namespace] = MemberFeed(self._registry, scope, self._note_news)
-            feed.has_left = True
-        return feed
-
-    def _note_news(self, feed: MemberFeed) -> None:
-        self.note_namespace(feed.scope.selector.namespace)
+        return is_inside and self._tenants.namespaces.matches(entry.selector, namespace)
 
 
-def _whole_fences(feed: MemberFeed, host: Informer) -> list[Subject]:
+def _scope_of(entry: Entry) -> Scope:
+    """For the whole cluster, a range of namespaces is the informer's own."""
+    return entry.named.get("", entry.scope)
+
+
+def _whole_fences(feed: MemberFeed, informer: Informer) -> list[Subject]:
     whole = dict.fromkeys([Subject(feed.scope.selector.namespace), Subject("")])
-    return list(host.fences.unknown.standing_at(clock.now(), whole))
+    return list(informer.fences.unknown.standing_at(clock.now(), whole))

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cachesvc.informers.answers import Origin
 from cachesvc.informers.fences.wait import FenceWait
-from cachesvc.informers.informer import Informer, Replica, State
+from cachesvc.informers.informer import Contents, Informer, State
 from cachesvc.informers.reads.decision import FOREIGN_PAGE, UNREADY, bypass_of, later_page_of
 from cachesvc.informers.reads.readable import Candidates, Holdup, ReadState
 from cachesvc.informers.registry.registry import Registry
@@ -128,7 +128,7 @@ class ReadableInformer(Struct):
         return subscription
 
     @property
-    def _contents(self) -> Replica:
+    def _contents(self) -> Contents:
         assert self.informer.contents
         return self.informer.contents
 

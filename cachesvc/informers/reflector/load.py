@@ -1,75 +1,155 @@
 """An informer's lists. A store is built aside, so that a load that breaks off changes nothing."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Callable
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import replace
 
 from cachesvc import clock
-from cachesvc.informers.informer import Informer, Replica, RewoundError
+from cachesvc.informers.informer import Informer, RewoundError
 from cachesvc.informers.informer.schema import Schema
+from cachesvc.informers.reflector.limiter import Permit
+from cachesvc.informers.reflector.phases import refusal_in
+from cachesvc.informers.reflector.shared import Shared
 from cachesvc.kube.encoding import WireFormat
-from cachesvc.kube.fields import SELECTABLE_SINCE, selectable_fields
-from cachesvc.kube.objects import parse_version
-from cachesvc.kube.resources import object_key
-from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
+from cachesvc.kube.fields import SELECTABLE_SINCE, Field, selectable_fields
+from cachesvc.kube.objects import MalformedError, parse_version
+from cachesvc.kube.wire import INITIAL_EVENTS_END, Event, Page, ServerVersion, parse_envelope
 from cachesvc.store import Store
 from cachesvc.upstream.client import Purpose
-from cachesvc.upstream.discovery import Discovery, check_cacheable
-from cachesvc.upstream.errors import SilenceError, UnreachableError
+from cachesvc.upstream.discovery import TRUSTED_FOR, check_cacheable, may_be_custom
+from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError, UpstreamError
 from cachesvc.upstream.listwatch import EventStream, ListWatch
+
+log = logging.getLogger(__name__)
 
 # The apiserver starts a streaming list within 3 s and does not pause, so this long means no end is coming.
 STREAM_TIMEOUT = 6.0
+_OPEN_TIMEOUT = 30.0
+
+_PageHook = Callable[[Page], Awaitable[None]] | None
 
 
-async def survey(informer: Informer, discovery: Discovery, listwatch: ListWatch) -> int:
-    """Tells the informer what its resource is now, and returns the cluster's version."""
-    resource = informer.scope.resource
-    info = await discovery.describe(resource)
-    check_cacheable(info, informer.scope.selector.namespace)
-    sample = await listwatch.probe()
-    server = await listwatch.server_version()
-    served = WireFormat.of(resource.api_version, info.kind, sample)
-    if served.is_custom:
-        selectable = tuple(
-            [it for it in informer.fields.selectable if await listwatch.is_selectable(it.path)]
+class Loader:
+    """Loads an informer by a streaming list, or in pages where that does not work."""
+
+    __slots__ = ("_ends_streaming_lists", "_informer", "_listwatch", "_shared")
+
+    def __init__(self, informer: Informer, listwatch: ListWatch, shared: Shared) -> None:
+        self._informer = informer
+        self._listwatch = listwatch
+        self._shared = shared
+        # What this apiserver has turned out to do.
+        self._ends_streaming_lists = True
+
+    async def discover(self, server: ServerVersion, since: float | None) -> None:
+        """Tells the informer what its resource is. `since` is when its last attempt or watch broke off."""
+        informer, resource, before = self._informer, self._informer.scope.resource, self._informer.schema
+        is_upgraded = before is not None and before.server_version != server.git_version
+        may_differ = may_be_custom(resource) or informer.health.refused or is_upgraded
+        info = await self._shared.discovery.describe(resource, since if may_differ else None)
+        check_cacheable(info, informer.scope.selector.namespace)
+        selectable = await self._selectable_fields(server)
+        # The load's first answer corrects this.
+        is_same = before is not None and before.wire_format.kind == info.kind
+        served = before.wire_format if before and is_same else WireFormat.guess(resource, info.kind)
+        informer.describe(Schema.of(informer.scope, info.namespaced, served, server.git_version), selectable)
+        self._shared.on_discovery(informer)
+
+    async def load(
+        self, connection: contextlib.AsyncExitStack, permit: Permit, since: float | None
+    ) -> EventStream | None:
+        """Returns the watch, if the load has opened it. It stays open in `connection`."""
+        informer, since = self._informer, since or clock.now() - TRUSTED_FOR
+        try:
+            if stream := await self._stream(connection, permit, since):
+                return stream
+        except (UpstreamError, MalformedError) as error:
+            if _is_final(error):
+                raise
+            self._ends_streaming_lists = self._ends_streaming_lists and not isinstance(error, SilenceError)
+            log.debug("%s falls back to a paged list: %s", informer.scope, error)
+            await connection.aclose()
+
+        async def learn_format(page: Page) -> None:
+            permit.release()
+            tells = page.kind and (page.items or not page.metadata.token)
+            await self._learn_format(WireFormat.of("", "", page) if tells else None, since)
+
+        began = clock.now()
+        store, version = await load_pages(informer, self._listwatch, learn_format)
+        try:
+            # A first list is not served until it is clear that watching is allowed too.
+            opening = None if informer.contents else self._listwatch.watch(version, _OPEN_TIMEOUT)
+            stream = await connection.enter_async_context(opening) if opening else None
+        except UpstreamError as error:
+            if not refusal_in(error):
+                self._replace(store, version, began)
+            raise
+        self._replace(store, version, began)
+        return stream
+
+    async def _stream(
+        self, connection: contextlib.AsyncExitStack, permit: Permit, since: float
+    ) -> EventStream | None:
+        informer, streaming, resource = self._informer, self._shared.streaming, self._informer.scope.resource
+        async with streaming.trial(resource):
+            # Where it is of no use, opening it still spares a refused informer a list that it cannot keep.
+            is_useful = self._ends_streaming_lists and streaming.may_work_for(resource)
+            if not (is_useful or informer.health.refused):
+                return None
+            began = clock.now()
+            stream = await connection.enter_async_context(self._listwatch.watch(None, _OPEN_TIMEOUT))
+            informer.warnings = stream.warnings
+            permit.release()
+            first = await _next_initial_event(stream)
+            streaming.note_success(resource)
+        # Go writes a built-in object's kind first, and sorts a custom one's keys. Only a list names its kind.
+        is_built_in = first.body.startswith(b'{"kind":')
+        assert informer.schema
+        built_in = WireFormat("", "", f"{informer.schema.wire_format.kind}List")
+        await self._learn_format(built_in if is_built_in else None, since)
+        self._replace(*await _read_initial_events(informer, stream, first), began)
+        return stream
+
+    async def _learn_format(self, seen: WireFormat | None, since: float) -> None:
+        informer, schema = self._informer, self._informer.schema
+        if schema and not informer.scope.metadata_only:
+            seen = seen or (await self._shared.sample(self._listwatch, since)).wire_format
+            served = replace(seen, api_version=schema.wire_format.api_version, kind=schema.wire_format.kind)
+            if served != schema.wire_format:
+                learned = Schema.of(informer.scope, schema.namespaced, served, schema.server_version)
+                informer.describe(learned, informer.fields.selectable)
+
+    async def _selectable_fields(self, server: ServerVersion) -> tuple[Field, ...]:
+        resource = self._informer.scope.resource
+        if resource in SELECTABLE_SINCE and not server.is_at_least(SELECTABLE_SINCE[resource]):
+            return ()
+        # A custom resource's are those that reads have asked about.
+        return selectable_fields(resource) or tuple(
+            [it for it in self._informer.fields.selectable if await self._listwatch.is_selectable(it.path)]
         )
-    elif resource in SELECTABLE_SINCE and not server.is_at_least(SELECTABLE_SINCE[resource]):
-        selectable = ()
-    else:
-        selectable = selectable_fields(resource)
-    informer.describe(Schema.of(informer.scope, info.namespaced, served, server.git_version), selectable)
-    return sample.version
+
+    def _replace(self, store: Store, version: int, began: float) -> None:
+        check_not_rewound(self._informer, version)
+        self._informer.replace(store, version, began)
 
 
-async def load_streaming(informer: Informer, stream: EventStream, cluster_version: int) -> tuple[Store, int]:
-    """Reads up to the bookmark that ends the initial events. The watch goes on in the same stream."""
-    draft, turn, progressed_at = informer.new_draft(), clock.Turn(), clock.now()
-    while event := await stream.next(STREAM_TIMEOUT):
-        if event.type == "BOOKMARK":
-            metadata = parse_envelope(event.body).metadata
-            if (metadata.annotations or {}).get(INITIAL_EVENTS_END) == "true":
-                return draft, parse_version(metadata.resource_version)
-        else:
-            stored = informer.admit(event.body, may_be_stored=True)
-            if event.type == "DELETED":
-                draft.remove(stored.key)
-            else:
-                draft.put(stored)
-            # Newer objects may be live events from a server that ignored the request.
-            if stored.version <= cluster_version:
-                progressed_at = clock.now()
-        if clock.now() - progressed_at > STREAM_TIMEOUT:
-            raise SilenceError("the streaming list never ended")
-        if turn.is_over():
-            await turn.give_way()
-    raise UnreachableError("the streaming list closed before its end")
+def check_not_rewound(informer: Informer, cluster_version: int) -> None:
+    if cluster_version < informer.version:
+        raise RewoundError(f"the cluster went back from version {informer.version} to {cluster_version}")
 
 
-async def visit_items(pages: AsyncGenerator[Page], visit: Callable[[bytes], object]) -> int:
-    """Takes turns with other work, and returns the list's version."""
+async def visit_items(
+    pages: AsyncGenerator[Page], visit: Callable[[bytes], object], on_first_page: _PageHook = None
+) -> int:
+    """Lets other work run meanwhile, and returns the list's version."""
     turn = clock.Turn()
     async with contextlib.aclosing(pages):
         async for page in pages:
+            if on_first_page:
+                await on_first_page(page)
+                on_first_page = None
             for item in page.items or ():
                 visit(bytes(item))
                 if turn.is_over():
@@ -77,31 +157,49 @@ async def visit_items(pages: AsyncGenerator[Page], visit: Callable[[bytes], obje
     return page.version
 
 
-async def load_pages(informer: Informer, listwatch: ListWatch) -> tuple[Store, int]:
+async def load_pages(
+    informer: Informer, listwatch: ListWatch, on_first_page: _PageHook = None
+) -> tuple[Store, int]:
     draft, scope = informer.new_draft(), informer.scope
+
+    def put(item: bytes) -> None:
+        draft.put(informer.admit(item, may_be_stored=True))
+
     pages = listwatch.pages(Purpose.INFORMER, scope.selector, scope.metadata_only)
-    version = await visit_items(pages, lambda item: draft.put(informer.admit(item, may_be_stored=True)))
-    return draft, version
+    return draft, await visit_items(pages, put, on_first_page)
 
 
-async def verify_history(contents: Replica, listwatch: ListWatch) -> bool:
-    """A restored cluster that was written past the informer's version resumes its watch without a murmur.
+async def _read_initial_events(informer: Informer, stream: EventStream, event: Event) -> tuple[Store, int]:
+    """Reads up to the bookmark that ends them. The watch goes on in the same stream."""
+    draft, turn = informer.new_draft(), clock.Turn()
+    # Anything but an addition is a live event, which a server that ignored the request sends for ever.
+    live_since: float | None = None
+    while True:
+        if event.type == "BOOKMARK":
+            metadata = parse_envelope(event.body).metadata
+            if (metadata.annotations or {}).get(INITIAL_EVENTS_END) == "true":
+                return draft, parse_version(metadata.resource_version)
+        elif event.type == "DELETED":
+            draft.remove(informer.admit(event.body).key)
+        else:
+            draft.put(informer.admit(event.body, may_be_stored=True))
+        live_since = live_since or (None if event.type == "ADDED" else clock.now())
+        if live_since and clock.now() - live_since > STREAM_TIMEOUT:
+            raise SilenceError("the streaming list never ended")
+        if turn.is_over():
+            await turn.give_way()
+        event = await _next_initial_event(stream)
 
-    False if the store holds more than the cluster did, but may only lack deletions that share its version.
-    """
-    objects, version, listed = contents.store.objects, contents.position.version, 0
-    rewound = RewoundError(f"the cluster's state at version {version} is not what the watch had seen")
 
-    def compare(item: bytes) -> None:
-        nonlocal listed
-        metadata = parse_envelope(item).metadata
-        cached = objects.get(object_key(metadata.namespace, metadata.name))
-        if cached is None or cached.uid != metadata.uid or str(cached.version) != metadata.resource_version:
-            raise rewound
-        listed += 1
+async def _next_initial_event(stream: EventStream) -> Event:
+    if (event := await stream.next(STREAM_TIMEOUT)) is None:
+        raise UnreachableError("the streaming list closed before its end")
+    return event
 
-    pages = listwatch.pages(Purpose.INFORMER, listwatch.scope.selector, metadata_only=True, at=version)
-    await visit_items(pages, compare)
-    if listed != len(objects) and contents.position.complete == version:
-        raise rewound
-    return listed == len(objects)
+
+def _is_final(error: Exception) -> bool:
+    """True if a paged list would get the same answer, or be unwelcome."""
+    if isinstance(error, ApiError) and not refusal_in(error):
+        # A streaming list gets 504, with Retry-After, for as long as etcd cannot report its progress.
+        return error.status.code in (401, 429) or (bool(error.retry_after) and error.status.code != 504)
+    return refusal_in(error) is not None

@@ -1,13 +1,13 @@
-"""The one scheduler of the process for informers' small requests: merged, bounded, and backing off."""
+"""Informers' small requests. Equal ones are made once, and those that fail back off."""
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cachesvc import clock
+from cachesvc.informers.reflector.limiter import Limiter, Permit
 from cachesvc.kube import MalformedError, Resource
 from cachesvc.upstream.errors import ApiError, UpstreamError, retry_after
 
@@ -41,11 +41,10 @@ class _Trouble:
 
 class Lookups:
     def __init__(self) -> None:
-        self._waiting: dict[Resource, dict[Lookup, Callable[[], Awaitable[None]]]] = {}
-        self._running: dict[Lookup, asyncio.Task[None]] = {}
-        self._running_for: Counter[Resource] = Counter()
+        self._limiter = Limiter(MOST_AT_ONCE, width_of=self._most_for)
+        self._started: dict[Lookup, tuple[Permit, asyncio.Task[None]]] = {}
         # By resource, and by namespace too for a refusal, which may be that namespace's alone.
-        self._troubles: dict[tuple[Resource, str | None], _Trouble] = {}
+        self._troubles: dict[tuple[Hashable, str | None], _Trouble] = {}
 
     def may_ask(self, resource: Resource, namespace: str) -> bool:
         return all(clock.now() >= each.not_before for each in self._troubles_of(resource, namespace))
@@ -62,21 +61,19 @@ class Lookups:
 
     def start(self, lookup: Lookup, request: Callable[[], Awaitable[None]], is_urgent: bool = False) -> None:
         """Returns at once. It may be dropped, or fail: whoever still needs the answer asks again."""
-        if lookup in self._running or not self.may_ask(*lookup[:2]):
+        earlier, resource = self._started.get(lookup), lookup.resource
+        if not self.may_ask(*lookup[:2]) or (earlier and (earlier[0].granted.done() or not is_urgent)):
             return
-        waiting = self._waiting.setdefault(lookup.resource, {})
-        # The last one in goes first.
-        if is_urgent:
-            waiting.pop(lookup, None)
-        if is_urgent or len(waiting) < _MOST_WAITING:
-            waiting.setdefault(lookup, request)
-        self._fill()
+        if is_urgent or self._limiter.waiting_in(resource) < _MOST_WAITING:
+            self.cancel(lookup)
+            # The latest goes first, since its read is the likeliest to be waiting still.
+            permit = self._limiter.request(resource, rank=-clock.now())
+            self._started[lookup] = permit, asyncio.create_task(self._run(lookup, permit, request))
 
     def cancel(self, lookup: Lookup) -> None:
-        self._waiting.get(lookup.resource, {}).pop(lookup, None)
-        if task := self._running.get(lookup):
-            task.cancel()
-            self._end(lookup)
+        if started := self._started.pop(lookup, None):
+            started[0].release()
+            started[1].cancel()
 
     def note_failure(self, resource: Resource, namespace: str, error: Exception) -> None:
         code = error.status.code if isinstance(error, ApiError) else 0
@@ -87,33 +84,22 @@ class Lookups:
         trouble.code = code
 
     def stop(self) -> None:
-        self._waiting.clear()
-        for task in self._running.values():
-            task.cancel()
+        for lookup in list(self._started):
+            self.cancel(lookup)
 
     def _troubles_of(self, resource: Resource, namespace: str) -> list[_Trouble]:
         return list(filter(None, map(self._troubles.get, [(resource, None), (resource, namespace)])))
 
-    def _fill(self) -> None:
-        for resource, waiting in list(self._waiting.items()):
-            # Until it answers again, a resource in trouble gets one request at a time.
-            most = 1 if (resource, None) in self._troubles else MOST_FOR_A_RESOURCE
-            while waiting and self._running_for[resource] < most and self._running_for.total() < MOST_AT_ONCE:
-                lookup, request = waiting.popitem()
-                if self.may_ask(*lookup[:2]) and lookup not in self._running:
-                    self._running[lookup] = asyncio.create_task(self._run(lookup, request))
-                    self._running_for[resource] += 1
-            if not waiting:
-                del self._waiting[resource]
+    def _most_for(self, resource: Hashable) -> int:
+        """Until it answers again, a resource in trouble gets one request at a time."""
+        return 1 if (resource, None) in self._troubles else MOST_FOR_A_RESOURCE
 
-    def _end(self, lookup: Lookup) -> None:
-        del self._running[lookup]
-        self._running_for -= Counter([lookup.resource])
-        self._fill()
-
-    async def _run(self, lookup: Lookup, request: Callable[[], Awaitable[None]]) -> None:
+    async def _run(self, lookup: Lookup, permit: Permit, request: Callable[[], Awaitable[None]]) -> None:
         resource, namespace = lookup[:2]
         try:
+            await permit.granted
+            if not self.may_ask(resource, namespace):
+                return
             async with asyncio.timeout(None if lookup.is_paged else TIMEOUT):
                 await request()
         except (UpstreamError, MalformedError, TimeoutError) as error:
@@ -127,5 +113,6 @@ class Lookups:
                     self._troubles.pop(key, None)
         finally:
             # Before the reads that it woke can run, since they may ask for the same again.
-            if self._running.get(lookup) is asyncio.current_task():
-                self._end(lookup)
+            if self._started.get(lookup) == (permit, asyncio.current_task()):
+                del self._started[lookup]
+            permit.release()

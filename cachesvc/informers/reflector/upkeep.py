@@ -78,7 +78,8 @@ class StuckFences:
             self.list_behind_watch()
 
     def list_behind_watch(self) -> None:
-        self._global_since, self._task = None, asyncio.create_task(self._list(replacing_watch=False))
+        self._global_since = self._resolver.failing_since = None
+        self._task = asyncio.create_task(self._list(replacing_watch=False))
 
     def stop(self) -> None:
         self._global_since = None

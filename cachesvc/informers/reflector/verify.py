@@ -5,11 +5,11 @@ import logging
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cachesvc.informers.informer import Informer, Replica
+from cachesvc.informers.informer import Contents, Informer, RewoundError
 from cachesvc.informers.reflector.load import visit_items
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import MalformedError, Scope
-from cachesvc.kube.observations import of_item
+from cachesvc.kube.resources import object_key
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.store import Change, Objects, StoredObject
 from cachesvc.store.diff import difference
@@ -55,11 +55,11 @@ async def verify(informer: Informer, resolver: Resolver, with_bodies: bool) -> V
     try:
         if not resolver.may_ask:
             raise _UncheckedError("requests for it are failing, and wait to be retried")
-        first = _Look(informer)
+        first = _Comparison(informer)
         if not (suspects := await first.differences(listwatch, with_bodies)):
             return Verification(informer.scope, first.version)
         await asyncio.sleep(_SECOND_LOOK_AFTER)
-        second = _Look(informer)
+        second = _Comparison(informer)
         found = await second.differences(listwatch, with_bodies=True)
         return second.repair({key: truth for key, truth in found.items() if key in suspects})
     except (_UncheckedError, UpstreamError, MalformedError) as error:
@@ -68,18 +68,34 @@ async def verify(informer: Informer, resolver: Resolver, with_bodies: bool) -> V
         return Verification(informer.scope, informer.version, error=str(error))
 
 
-class _Look:
+async def verify_history(informer: Informer, listwatch: ListWatch) -> bool:
+    """A restored cluster that was written past the informer's version resumes its watch without a murmur.
+
+    False if the store holds more than the cluster did, but may only lack deletions that share its version.
+    """
+    assert informer.contents
+    objects, position = informer.contents.store.objects, informer.contents.position
+    found, _ = await _compare(informer, objects, listwatch, Purpose.INFORMER, False, position.version)
+    lacks_only_deletions = all(key in objects and not listed for key, listed in found.items())
+    if found and not (lacks_only_deletions and position.complete < position.version):
+        raise RewoundError(
+            f"the cluster's state at version {position.version} is not what the watch had seen"
+        )
+    return not found
+
+
+class _Comparison:
     """The store as it was at one moment, while events go on changing it."""
 
     def __init__(self, informer: Informer) -> None:
         if not (informer.contents and informer.schema and informer.health.may_serve):
             raise _UncheckedError(f"it is {informer.health.state}")
-        self._informer, self._intake = informer, informer.schema.intake
-        self._replica: Replica = informer.contents
+        self._informer = informer
+        self._contents: Contents = informer.contents
         self.version = informer.version
-        self._is_complete = self._replica.position.has_reached(self.version)
-        self._objects: Objects = dict(self._replica.store.objects)
-        self._history_end = self._replica.history.end
+        self._is_complete = self._contents.position.has_reached(self.version)
+        self._objects: Objects = dict(self._contents.store.objects)
+        self._history_end = self._contents.history.end
 
     async def differences(self, listwatch: ListWatch, with_bodies: bool) -> _Differences:
         try:
@@ -94,10 +110,10 @@ class _Look:
         return found
 
     def repair(self, found: _Differences) -> Verification:
-        informer, history = self._informer, self._replica.history
+        informer, history = self._informer, self._contents.history
         since = history.since(self._history_end) if self._history_end >= history.start else None
         if (
-            informer.contents is not self._replica
+            informer.contents is not self._contents
             or since is None
             or not all(isinstance(c, Change) for c in since)
         ):
@@ -120,28 +136,42 @@ class _Look:
         )
 
     async def _compare(self, listwatch: ListWatch, with_bodies: bool, at: int | None) -> _Differences:
-        unlisted, found, scope = set(self._objects), _Differences(), self._informer.scope
-
-        def compare(item: bytes) -> None:
-            listed = of_item(item, not with_bodies)
-            unlisted.discard(listed.key)
-            cached = self._objects.get(listed.key)
-            if with_bodies:
-                truth = self._intake.admit(item, self._informer.fields.extractor, self._objects)
-                if truth is not cached and (cached is None or truth.body() != cached.body()):
-                    found[listed.key] = truth
-            elif not cached or (cached.uid, cached.version) != (
-                parse_envelope(item).metadata.uid,
-                listed.version,
-            ):
-                found[listed.key] = cached  # Only the key counts: the second look fetches the body.
-
-        pages = listwatch.pages(Purpose.CONFIRM, scope.selector, scope.metadata_only or not with_bodies, at)
-        listed_at = await visit_items(pages, compare)
+        found, listed_at = await _compare(
+            self._informer, self._objects, listwatch, Purpose.CONFIRM, with_bodies, at
+        )
         # An aggregated API may ignore the request for an exact version.
-        if at and listed_at != at and (found or unlisted):
+        if at and listed_at != at and found:
             raise _UncheckedError(f"a list of version {at} was answered with version {listed_at}")
-        return found | dict.fromkeys(unlisted)
+        return found
+
+
+async def _compare(
+    informer: Informer,
+    objects: Objects,
+    listwatch: ListWatch,
+    purpose: Purpose,
+    with_bodies: bool,
+    at: int | None,
+) -> tuple[_Differences, int]:
+    """Compares `objects` with the list at version `at`, or the latest. Also returns the list's version."""
+    if informer.schema is None:
+        raise _UncheckedError(f"it is {informer.health.state}")
+    unlisted, found, scope, intake = set(objects), _Differences(), informer.scope, informer.schema.intake
+
+    def compare(item: bytes) -> None:
+        metadata = parse_envelope(item).metadata
+        unlisted.discard(key := object_key(metadata.namespace, metadata.name))
+        cached = objects.get(key)
+        if with_bodies:
+            truth = intake.admit(item, informer.fields.extractor, objects)
+            if truth is not cached and (cached is None or truth.body() != cached.body()):
+                found[key] = truth
+        elif not cached or (cached.uid, str(cached.version)) != (metadata.uid, metadata.resource_version):
+            found[key] = cached  # Only the key counts: a second comparison fetches the body.
+
+    pages = listwatch.pages(purpose, scope.selector, scope.metadata_only or not with_bodies, at)
+    listed_at = await visit_items(pages, compare)
+    return found | dict.fromkeys(unlisted), listed_at
 
 
 def _cause(cached: StoredObject | None, truth: StoredObject | None) -> str | None:

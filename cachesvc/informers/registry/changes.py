@@ -1,12 +1,17 @@
 """The one way to hear that an informer's state has changed, so that nothing needs to poll."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Callable
 
+from cachesvc import clock
 from cachesvc.kube import Resource, Scope
 
-Listener = Callable[[Scope], None]
+# A condition may look at thousands of informers, each of which changes. Looking takes this share of the time.
+_SHARE_OF_TIME = 0.1
+
+_Listener = Callable[[Scope], None]
 # The informers of a resource that hold one namespace or, if that is empty, all.
 Place = tuple[Resource, str]
 
@@ -16,18 +21,18 @@ class Changes:
     fields or settings do. Events are no such change: a subscription tells of those."""
 
     def __init__(self) -> None:
-        self._listeners: dict[Listener, None] = {}
-        self._by_place: dict[Resource, dict[str, dict[Listener, None]]] = {}
+        self._listeners: dict[_Listener, None] = {}
+        self._by_place: dict[Resource, dict[str, dict[_Listener, None]]] = {}
         self._waiters: set[asyncio.Future[None]] = set()
 
-    def listen(self, listener: Listener, place: Place | None = None) -> None:
+    def listen(self, listener: _Listener, place: Place | None = None) -> None:
         """It is called in the middle of the change, so it must only mark work."""
         audience = (
             self._by_place.setdefault(place[0], {}).setdefault(place[1], {}) if place else self._listeners
         )
         audience[listener] = None
 
-    def unlisten(self, listener: Listener, place: Place | None = None) -> None:
+    def unlisten(self, listener: _Listener, place: Place | None = None) -> None:
         if place is None:
             self._listeners.pop(listener, None)
             return
@@ -72,3 +77,15 @@ class Changes:
             await asyncio.wait([waiter], timeout=timeout)
         finally:
             self._waiters.discard(waiter)
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
+        """Returns once `condition` holds, or after `timeout`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while True:
+                    began = clock.now()
+                    if condition():
+                        return
+                    cost = clock.now() - began
+                    await self.wait()
+                    await asyncio.sleep(cost / _SHARE_OF_TIME)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from cachesvc.informers.informer import Informer, Replica
+from cachesvc.informers.informer import Contents, Informer
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Scope, Selector, Status
 from cachesvc.store import Gap
@@ -11,6 +11,13 @@ from cachesvc.store.diff import difference
 
 # The informers that hold a scope's resource and namespace.
 Candidates = Callable[[Scope], Iterable[Informer]]
+
+
+def must_linger(narrower: Informer, wider: Informer | None) -> bool:
+    """A running informer stops only once the wider one has reached its version."""
+    if not (wider and wider.version and wider.counts.loads):
+        return bool(narrower.version and narrower.counts.loads) or narrower.health.refused
+    return wider.version < narrower.version and not narrower.health.refused
 
 
 def version_to_reach(leaving: Informer, candidates: Candidates) -> int:
@@ -35,7 +42,7 @@ def hand_over(leaving: Informer, candidates: Candidates) -> list[tuple[Subscript
     return moved
 
 
-def _moves(leaving: Informer, candidates: Candidates) -> Iterator[tuple[Subscription, Informer, Replica]]:
+def _moves(leaving: Informer, candidates: Candidates) -> Iterator[tuple[Subscription, Informer, Contents]]:
     for subscription in list(leaving.contents.broadcaster.subscriptions) if leaving.contents else ():
         scope = subscription.scope
         for other in candidates(scope):

@@ -1,4 +1,4 @@
-"""Keeps the informers that run in step with the scopes that are wanted.
+"""Keeps the informers that run in step with the scopes that are requested.
 
 It works as a controller does: a change marks the scopes that it may affect, and each is reconciled alone.
 """
@@ -6,17 +6,20 @@ It works as a controller does: a change marks the scopes that it may affect, and
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer import Informer
+from cachesvc.informers.reflector.phases import Load
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
+from cachesvc.informers.reflector.shared import Shared
 from cachesvc.informers.registry.changes import Changes
-from cachesvc.informers.registry.handover import version_to_reach
-from cachesvc.informers.registry.requests import Registration, ScopeRequest, Source
-from cachesvc.informers.registry.running import Running
-from cachesvc.informers.registry.sharing import Progress, Sharing, must_linger
+from cachesvc.informers.registry.handover import hand_over, must_linger, version_to_reach
+from cachesvc.informers.registry.requests import Registration, ScopeRequest, Served, Source
+from cachesvc.informers.registry.routing import Routes
+from cachesvc.informers.registry.sharing import Sharing
 from cachesvc.kube import Scope
 from cachesvc.memory import BUDGET
 from cachesvc.upstream.client import Upstream
@@ -26,43 +29,50 @@ _SWEEP_INTERVAL = 0.25
 _SWEPT_A_SECOND = 1000
 # This many of the scopes that a change affects are reconciled before it returns, and the rest in turns.
 _RECONCILED_AT_ONCE = 16
+# Copying this many objects takes about one turn of the event loop, and spares a successor any miss.
+_INHERITED_AT_ONCE = 500
 
 
 class Registry:
     def __init__(self, upstream: Upstream, config: Config) -> None:
         self.config = config
         self.registered: dict[str, Registration] = {}  # By id, oldest first.
-        self._running = Running(upstream, self._note_change)
+        self.routes = Routes()
+        self.shared = Shared(upstream, self.routes.concerned_by)
         self.changes = Changes()
-        # Each is given the time a few times a second, so that none needs a timer.
+        # Each is given the time a few times a second, so that no deadline needs a timer.
         self.on_sweep: list[Callable[[float], None]] = []
-        self.routes, self.shared = self._running.routes, self._running.shared
-        self._wants: dict[Scope, list[ScopeRequest]] = {}
-        # The wanted scopes that count towards maxInformers.
+        self._requests: dict[Scope, list[ScopeRequest]] = {}
+        # The requested scopes that count towards maxInformers.
         self._counted: set[Scope] = set()
         self._sharing = Sharing()
-        # These run only until a wider informer is ready to take over.
+        self._running: dict[Scope, Informer] = {}
+        # Those of them that run only until a wider informer is ready to take over.
         self._lingering: set[Scope] = set()
+        # These still answer, until the scopes that they served have informers of their own.
+        self._stopped: list[Informer] = []
+        self._reflectors: dict[Informer, Reflector] = {}
+        self._served: dict[Informer, Served] = {}
         self._marked: set[Scope] = set()
         self._has_work = asyncio.Event()
         BUDGET.set_limit(config.max_memory)
 
     @property
     def running(self) -> list[Informer]:
-        return list(self._running.by_scope.values())
+        return list(self._running.values())
 
     @property
     def refused(self) -> list[Informer]:
-        return [self._running.by_scope[scope] for scope in self._sharing.refused]
+        return [self._running[scope] for scope in self._sharing.refused]
 
     def runs(self, informer: Informer) -> bool:
-        return self._running.by_scope.get(informer.scope) is informer
+        return self._running.get(informer.scope) is informer
 
     def reflector_of(self, informer: Informer) -> Reflector:
-        return self._running.reflectors[informer]
+        return self._reflectors[informer]
 
     def resolver_of(self, informer: Informer) -> Resolver:
-        return self._running.reflectors[informer].resolver
+        return self._reflectors[informer].resolver
 
     def has_room_for(self, scopes: Iterable[Scope]) -> bool:
         new = set(scopes) - self._counted
@@ -71,13 +81,13 @@ class Registry:
     def update(self, add: Iterable[ScopeRequest] = (), remove: Iterable[ScopeRequest] = ()) -> None:
         """Each added scope is registered when this returns."""
         changed: dict[Scope, list[ScopeRequest]] = {}
-        for want, is_added in [*((each, True) for each in add), *((each, False) for each in remove)]:
-            wants = changed.setdefault(want.scope, list(self._wants.get(want.scope, ())))
-            (wants.append if is_added else wants.remove)(want)
-        for scope, wants in changed.items():
-            self._set_wants(scope, sorted(wants, key=lambda want: list(Source).index(want.source)))
+        for request, is_added in [*((each, True) for each in add), *((each, False) for each in remove)]:
+            requests = changed.setdefault(request.scope, list(self._requests.get(request.scope, ())))
+            (requests.append if is_added else requests.remove)(request)
+        for scope, requests in changed.items():
+            self._set_requests(scope, sorted(requests, key=lambda each: list(Source).index(each.source)))
         # An informer that stops goes first, so that one that starts can take over its objects.
-        for scope in sorted(changed, key=self._wants.__contains__):
+        for scope in sorted(changed, key=self._requests.__contains__):
             self._reconcile(scope)
         for _ in itertools.islice(self._reconcile_marked(), _RECONCILED_AT_ONCE):
             pass
@@ -88,15 +98,15 @@ class Registry:
         BUDGET.set_limit(config.max_memory)
         self.changes.wake()
         for informer in self.running:
-            self._running.configure(informer, config)
-            self._running.reflectors[informer].note_reconfigured()
+            self._configure(informer)
+            self._reflectors[informer].note_reconfigured()
 
     async def run(self) -> None:
         try:
             await asyncio.gather(self._reconcile_forever(), self._sweep_forever())
         finally:
             self.shared.lookups.stop()
-            for reflector in self._running.reflectors.values():
+            for reflector in self._reflectors.values():
                 reflector.stop()
 
     async def _reconcile_forever(self) -> None:
@@ -113,16 +123,16 @@ class Registry:
                 sweep(clock.now())
             if clock.now() >= informers_due:
                 await clock.run_in_turns(map(self._sweep, self.running))
-                informers_due = clock.now() + len(self._running.reflectors) / _SWEPT_A_SECOND
+                informers_due = clock.now() + len(self._reflectors) / _SWEPT_A_SECOND
                 if self._lingering and not self._marked:  # Otherwise the last round of these may not be over.
                     self._marked |= self._lingering
                     self._has_work.set()
 
     def _sweep(self, informer: Informer) -> None:
         if self.runs(informer):
-            self._running.reflectors[informer].sweep(clock.now())
+            self._reflectors[informer].sweep(clock.now())
             if informer.health.refused:
-                self._running.hand_over(informer)
+                self._hand_over(informer)
 
     def _note_change(self, informer: Informer) -> None:
         scope, is_refused = informer.scope, informer.health.refused
@@ -130,76 +140,110 @@ class Registry:
             self._sharing.note_refused(scope, is_refused)
             self._marked |= self._sharing.may_be_covered_by(scope)
             self._has_work.set()
-        for each in dict.fromkeys([scope, *self._running.served_by(informer)]):
+        served = self._served[informer].requests if informer in self._served else ()
+        for each in dict.fromkeys([scope, *served]):
             self.changes.announce(each)
 
-    def _set_wants(self, scope: Scope, wants: list[ScopeRequest]) -> None:
-        if bool(wants) != (scope in self._wants):
-            (self._sharing.add if wants else self._sharing.remove)(scope)
+    def _set_requests(self, scope: Scope, requests: list[ScopeRequest]) -> None:
+        if bool(requests) != (scope in self._requests):
+            (self._sharing.add if requests else self._sharing.remove)(scope)
             self._marked |= self._sharing.may_be_covered_by(scope)
-        self._wants[scope] = wants
-        (self._counted.add if any(want.is_counted for want in wants) else self._counted.discard)(scope)
-        if not wants:
-            del self._wants[scope]
+        self._requests[scope] = requests
+        (self._counted.add if any(each.is_counted for each in requests) else self._counted.discard)(scope)
+        if not requests:
+            del self._requests[scope]
             if registration := self.registered.pop(scope.id, None):
-                self._running.serve(registration.informer, scope, [], self.config)
+                self._serve(registration.informer, scope, [])
                 self.changes.announce(scope)
 
     def _reconcile_marked(self) -> Iterator[None]:
-        while self._marked or self._running.stopped:
+        while self._marked or self._stopped:
             if self._marked:
                 self._reconcile(self._marked.pop())
             else:
-                self._running.discard_one_stopped()
+                self._discard(self._stopped.pop())
             yield
 
     def _reconcile(self, scope: Scope) -> None:
-        provider, own = self._sharing.provider_of(scope), self._running.by_scope.get(scope)
+        provider, own = self._sharing.provider_of(scope), self._running.get(scope)
         self._marked.discard(scope)
         self._lingering.discard(scope)
         if own and provider != scope and self._must_linger(own, provider):
             self._lingering.add(scope)
         elif own and provider != scope:
-            self._sharing.note_refused(scope, False)
-            self._marked.update(each for each in self._running.stop(own) if each != scope)
-        if provider and scope in self._wants:
-            informer = self._running.by_scope.get(scope) or self._informer_for(scope, provider)
+            self._stop(own)
+        if provider and scope in self._requests:
+            informer = self._running.get(scope) or self._informer_for(scope, provider)
             before = self.registered.get(scope.id)
-            self.registered[scope.id] = Registration(scope, self._wants[scope], informer)
-            self._running.serve(informer, scope, self._wants[scope], self.config)
+            self.registered[scope.id] = Registration(scope, self._requests[scope], informer)
+            self._serve(informer, scope, self._requests[scope])
             if before and before.informer is not informer:
-                self._running.serve(before.informer, scope, [], self.config)
+                self._serve(before.informer, scope, [])
             if before is None or before.informer is not informer:
                 self.changes.announce(scope)
 
     def _informer_for(self, scope: Scope, provider: Scope) -> Informer:
-        running = self._running.by_scope
-        informer = running.get(provider) or self._running.start(provider, self._wants[provider], self.config)
+        informer = self._running.get(provider) or self._start(provider)
         if provider == scope or informer.counts.loads:
             return informer
         # Until the wider one has loaded, one that lingers serves it better.
-        lingering = (each for each in self._running.candidates(scope) if each.scope in self._lingering)
-        return next(
-            (each for each in lingering if each.health.may_serve and each.scope.covers(scope)), informer
-        )
+        lingering = (each for each in self._candidates(scope) if each.scope in self._lingering)
+        return next((it for it in lingering if it.health.may_serve and it.scope.covers(scope)), informer)
 
     def _must_linger(self, informer: Informer, provider: Scope | None) -> bool:
         def staying(scope: Scope) -> Iterable[Informer]:
-            return (each for each in self._running.candidates(scope) if each.scope not in self._lingering)
+            return (each for each in self._candidates(scope) if each.scope not in self._lingering)
 
-        is_needed = informer.scope in self._wants or not informer.health.refused
-        wider = _progress(self._running.by_scope.get(provider)) if provider and is_needed else None
-        if wider and must_linger(_progress(informer), wider):
+        is_needed = informer.scope in self._requests or not informer.health.refused
+        if provider and is_needed and must_linger(informer, self._running.get(provider)):
             return True
         version, resolver = version_to_reach(informer, staying), self.resolver_of(informer)
         if version > resolver.quiet_until:
             resolver.catch_up(version)
         return version > resolver.quiet_until
 
+    def _start(self, scope: Scope) -> Informer:
+        served = Served()
+        served.put(scope, self._requests[scope])
+        informer = self._running[scope] = Informer(scope, served.settings(self.config))
+        parent = next((it for it in self._stopped if it.health.may_serve and it.scope.covers(scope)), None)
+        steps = informer.succeed(parent) if parent else iter(())
+        for _ in itertools.islice(steps, _INHERITED_AT_ONCE):
+            pass
+        phase = self._reflectors[parent].phase_for_successor if parent else Load()
+        self._reflectors[informer] = Reflector(informer, self.shared, phase, steps)
+        self._served[informer] = served
+        self.routes.add(informer)
+        informer.on_change = partial(self._note_change, informer)
+        return informer
 
-def _progress(informer: Informer | None) -> Progress:
-    if informer is None:
-        return Progress()
-    return Progress(
-        informer.version > 0 and informer.counts.loads > 0, informer.health.refused, informer.version
-    )
+    def _stop(self, informer: Informer) -> None:
+        self._sharing.note_refused(informer.scope, False)
+        self._reflectors[informer].stop()
+        self._stopped.append(self._running.pop(informer.scope))
+        self._marked.update(self._served[informer].requests.keys() - {informer.scope})
+
+    def _discard(self, informer: Informer) -> None:
+        self.routes.remove(informer)
+        self._hand_over(informer)
+        del self._reflectors[informer], self._served[informer]
+        # The informer itself may linger in a reference cycle, but its objects must not.
+        informer.forget(None)
+
+    def _serve(self, informer: Informer, scope: Scope, requests: list[ScopeRequest]) -> None:
+        """With no requests, it no longer serves the scope."""
+        self._served[informer].put(scope, requests)
+        self._configure(informer)
+
+    def _configure(self, informer: Informer) -> None:
+        served = self._served[informer]
+        if served.requests and (settings := served.settings(self.config)) != informer.settings:
+            informer.configure(settings)
+            self.routes.add(informer)
+
+    def _hand_over(self, informer: Informer) -> None:
+        for subscription, successor in hand_over(informer, self._candidates):
+            self.resolver_of(successor).verify_start(subscription)
+
+    def _candidates(self, scope: Scope) -> Iterable[Informer]:
+        return filter(self.runs, self.routes.find(scope.resource, scope.selector.namespace).informers)

@@ -1,4 +1,4 @@
-"""Who wants a scope cached, and what they ask of its informer."""
+"""Who asks for a scope, and what they ask of its informer."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -28,27 +28,27 @@ class ScopeRequest:
     required: bool = False
     # The apiserver can stand in for it, which it cannot for a queue's source or a merged view.
     may_be_forwarded: bool = True
-    # The id of the entry with a selector or a merged view for whose sake it is wanted.
-    selection: str = ""
+    # The id of the entry with a selector or a merged view for whose sake it is requested.
+    member_of: str = ""
     # Towards maxInformers. An entry with members is bounded by memory instead.
     is_counted: bool = True
-    # What a read has started has no entry, so it follows `defaults`, across reloads too.
+    # What a read has started follows `defaults`, across reloads too.
     plain_reads: PlainReads | None = None
     unchanged_writes: UnchangedWrites | None = None
 
 
 @dataclass(frozen=True)
 class Registration:
-    """A wanted scope, and the informer that serves it: its own or a wider one."""
+    """A requested scope, and the informer that serves it: its own or a wider one."""
 
     scope: Scope
     # In the order of `Source`.
-    wants: list[ScopeRequest]
+    requests: list[ScopeRequest]
     informer: Informer
 
     @property
     def is_required(self) -> bool:
-        return any(want.required for want in self.wants)
+        return any(request.required for request in self.requests)
 
     @property
     def is_shared(self) -> bool:
@@ -56,26 +56,26 @@ class Registration:
 
 
 class Served:
-    """The scopes that one informer serves, with running totals of what their wants ask for."""
+    """The scopes that one informer serves, with running totals of what is asked of it."""
 
     def __init__(self) -> None:
-        self.wants: dict[Scope, list[ScopeRequest]] = {}
+        self.requests: dict[Scope, list[ScopeRequest]] = {}
         self._indexes: Counter[str] = Counter()
         self._plain_reads: Counter[PlainReads | None] = Counter()
         self._unchanged_writes: Counter[UnchangedWrites | None] = Counter()
         self._confirming = 0
 
-    def put(self, scope: Scope, wants: list[ScopeRequest]) -> None:
-        """With no wants, it no longer serves the scope."""
-        for sign, each in ((-1, self.wants.pop(scope, [])), (1, wants)):
-            self._confirming += sign * sum(not want.trusts_absence for want in each)
-            for want in each:
-                self._plain_reads[want.plain_reads] += sign
-                self._unchanged_writes[want.unchanged_writes] += sign
-                self._indexes.update(dict.fromkeys(want.indexes, sign))
+    def put(self, scope: Scope, requests: list[ScopeRequest]) -> None:
+        """With no requests, it no longer serves the scope."""
+        for sign, each in ((-1, self.requests.pop(scope, [])), (1, requests)):
+            self._confirming += sign * sum(not request.trusts_absence for request in each)
+            for request in each:
+                self._plain_reads[request.plain_reads] += sign
+                self._unchanged_writes[request.unchanged_writes] += sign
+                self._indexes.update(dict.fromkeys(request.indexes, sign))
         self._indexes = +self._indexes
-        if wants:
-            self.wants[scope] = wants
+        if requests:
+            self.requests[scope] = requests
 
     def settings(self, config: Config) -> Settings:
         return Settings(

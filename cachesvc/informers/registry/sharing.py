@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.selector_index import SelectorIndex, Trait, conditions_of, traits_of
 
 
 class _Scopes:
-    """The wanted scopes of one resource."""
+    """The requested scopes of one resource."""
 
     def __init__(self) -> None:
         self.by_selector: dict[Selector, set[Scope]] = {}
@@ -52,7 +51,7 @@ class Sharing:
         (self.refused.add if is_refused else self.refused.discard)(scope)
 
     def provider_of(self, scope: Scope) -> Scope | None:
-        """The wanted scope whose watch should serve this one. None only if it is not wanted itself."""
+        """The requested scope whose watch should serve this one. None only if it is not requested itself."""
         if scope in self._age and self._needs_watch(scope):
             return scope
         watching = filter(self._needs_watch, self._covering(scope))
@@ -77,18 +76,3 @@ class Sharing:
                 for other in scopes.by_selector[selector]:
                     if other != scope and other not in self.refused and other.covers(scope):
                         yield other
-
-
-class Progress(NamedTuple):
-    """How far an informer has come."""
-
-    loaded: bool = False
-    refused: bool = False
-    version: int = 0
-
-
-def must_linger(narrower: Progress, wider: Progress) -> bool:
-    """A running informer gives way only once the wider one has reached its version."""
-    if not wider.loaded:
-        return narrower.loaded or narrower.refused
-    return wider.version < narrower.version and not narrower.refused

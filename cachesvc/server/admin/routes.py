@@ -1,6 +1,5 @@
 """The admin API: informers and selectors at run time."""
 
-import asyncio
 from typing import Annotated
 
 import msgspec
@@ -29,8 +28,7 @@ from cachesvc.server.admin.views import (
 )
 
 _LONGEST_WAIT = 300.0
-_SYNC_POLL = 0.01
-_MEMBERS_POLL = 0.05
+_DISCONNECT_CHECK_INTERVAL = 1.0
 
 _Holder = Annotated[
     str | None,
@@ -80,22 +78,23 @@ def admin_routes(cache: Cache) -> APIRouter:
             raise HTTPException(400, str(error)) from None
         except NoRoomError as error:
             raise HTTPException(429, str(error)) from None
-        while True:
-            selector = find_selector(selector_id) if selector_id else None
-            states = (
-                [each.state for each in selector.members] if selector else [find(each).state for each in ids]
-            )
-            synced = all(state is State.SYNCED for state in states) and (not selector or selector.is_whole)
-            if synced or clock.now() >= deadline or await request.is_disconnected():
-                response.status_code = 200 if synced else 202
-                ids = [each.informer_id for each in selector.members] if selector else ids
-                items = [InformerView.of(find(each)) for each in ids]
-                return (
-                    AddedList(items=items, selector=SelectorView.of(selector))
-                    if selector
-                    else AddedList(items=items)
-                )
-            await asyncio.sleep(_MEMBERS_POLL if selector else _SYNC_POLL)
+
+        def is_synced() -> bool:
+            if selector_id is None:
+                return all(find(each).state is State.SYNCED for each in ids)
+            selector = find_selector(selector_id)
+            return selector.is_whole and all(each.state is State.SYNCED for each in selector.members)
+
+        while (
+            not is_synced() and (left := deadline - clock.now()) > 0 and not await request.is_disconnected()
+        ):
+            await cache.until(is_synced, min(left, _DISCONNECT_CHECK_INTERVAL))
+        response.status_code = 200 if is_synced() else 202
+        if selector_id is None:
+            return AddedList(items=[InformerView.of(find(each)) for each in ids])
+        selector = find_selector(selector_id)
+        items = [InformerView.of(find(each.informer_id)) for each in selector.members]
+        return AddedList(items=items, selector=SelectorView.of(selector))
 
     @router.get("/informers/{id}")
     async def get_informer(id: str) -> InformerView:

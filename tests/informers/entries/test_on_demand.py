@@ -1,20 +1,14 @@
-import asyncio
-
 import pytest
 
-from cachesvc import clock
-from cachesvc.config.schema import Config
-from cachesvc.informers.entries.on_demand import OnDemand, is_allowed
-from cachesvc.informers.entries.tenants import Tenants
-from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.entries.on_demand import is_allowed
 from cachesvc.kube.resources import Resource
-from cachesvc.upstream.auth.rotation import RotatingCredentials
-from cachesvc.upstream.client import Upstream
-from cachesvc.upstream.discovery import Discovery
-from cachesvc.upstream.errors import UnreachableError
 from tests.support.parts import read_of
+from tests.support.simulated import simulated
 
 SECRETS, LEASES = Resource("", "v1", "secrets"), Resource("coordination.k8s.io", "v1", "leases")
+each_defaults = pytest.mark.parametrize(
+    "defaults", [{}, {"namespaceSelector": ""}], ids=["fixed", "selected"]
+)
 
 
 @pytest.mark.parametrize("resource", [SECRETS, LEASES])
@@ -23,79 +17,59 @@ def test_only_their_own_name_matches_secrets_and_leases(resource):
     assert is_allowed(resource, [resource.group_resource])
 
 
-def test_informer_stops_ten_minutes_after_the_last_read_that_needed_it(cluster):
-    everywhere, in_default = read_of("/api/v1/pods"), read_of("/api/v1/namespaces/default/pods/p")
+@simulated
+async def test_only_the_narrowest_informer_that_a_read_needs_stays(world):
+    everywhere, in_a = read_of("/api/v1/pods"), read_of("/api/v1/namespaces/a/pods/p")
+    manager, left = await world.start(onDemand=["pods"]), []
+    for read in (in_a, everywhere):
+        await manager.on_demand.start_for(read)
+    for minutes, reads in [(9, []), (9, [everywhere, in_a]), (2, [in_a]), (9, [])]:
+        for read in reads:
+            manager.on_demand.note(read)
+        await world.pass_time(60 * minutes)
+        left.append({each.scope.selector.namespace for each in manager.registry.registered.values()})
+    assert left == [{"", "a"}, {"", "a"}, {"a"}, set()]
 
-    async def namespaces_left_after_each_sweep():
-        upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
-        registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"]}))
-        on_demand = OnDemand(registry, Discovery(upstream), Tenants(registry))
-        while len(registry.registered) < 2:
-            list(on_demand.sweep(clock.now()))
-            await on_demand.start_for(in_default)
-            await on_demand.start_for(everywhere)
-        left, began = [], clock.now()
-        for minute, reads in [
-            (9, []),
-            (11, [everywhere, in_default]),
-            (20, [in_default]),
-            (22, []),
-            (31, []),
-        ]:
-            for read in reads:
-                on_demand.note(read)
-            list(on_demand.sweep(began + 60 * minute))
-            left.append({entry.scope.selector.namespace for entry in registry.registered.values()})
-        await upstream.close()
-        return left
 
-    assert asyncio.run(namespaces_left_after_each_sweep()) == [{"", "default"}] * 3 + [{"default"}, set()]
+@each_defaults
+@simulated
+async def test_an_entry_goes_ten_minutes_after_its_last_read_or_watcher(world, defaults):
+    world.put("namespaces", "a")
+    manager, read = (
+        await world.start(onDemand=["pods"], defaults=defaults),
+        read_of("/api/v1/namespaces/a/pods"),
+    )
+    await manager.on_demand.start_for(read)
+    await world.pass_time(500)
+    manager.on_demand.note(read)
+    await world.pass_time(500)
+    watcher = world.informer("pods", "a").contents.broadcaster.subscribe(read.scope, None)
+    await world.pass_time(700)
+    watcher.end()
+    await world.pass_time(590)
+    assert world.informer("pods", "a")
+    await world.pass_time(20)
+    assert not manager.registry.registered
 
 
 @pytest.mark.parametrize(("path", "requests"), [("namespaces/other/pods", 0), ("pods", 1)])
-def test_read_that_defaults_rule_out_does_not_keep_asking_discovery(cluster, path, requests):
-    asked = []
-
-    class CountingDiscovery(Discovery):
-        async def describe(self, resource):
-            asked.append(resource)
-            return await super().describe(resource)
-
-    async def read_after_each_sweep():
-        upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
-        config = Config.model_validate({"onDemand": ["pods"], "defaults": {"namespaces": ["mine"]}})
-        on_demand = OnDemand(
-            registry := Registry(upstream, config), CountingDiscovery(upstream), Tenants(registry)
-        )
-        for _ in range(3):
-            await on_demand.start_for(read_of(f"/api/v1/{path}"))
-            list(on_demand.sweep(clock.now()))
-        await upstream.close()
-        return registry.registered
-
-    assert (asyncio.run(read_after_each_sweep()), len(asked)) == ({}, requests)
+@simulated
+async def test_read_that_defaults_rule_out_does_not_keep_asking_discovery(world, path, requests):
+    manager = await world.start(onDemand=["pods"], defaults={"namespaces": ["mine"]})
+    for _ in range(3):
+        await manager.on_demand.start_for(read_of(f"/api/v1/{path}"))
+        await world.pass_time(60)
+    assert (manager.registry.registered, len(world.requests)) == ({}, requests)
 
 
-@pytest.mark.parametrize("defaults", [{}, {"namespaceSelector": "a=b"}])
-def test_watch_gets_its_informer_once_discovery_answers_again(cluster, defaults):
-    class FailingOnce(Discovery):
-        has_failed = False
-
-        async def describe(self, resource):
-            if not self.has_failed:
-                self.has_failed = True
-                raise UnreachableError("no answer")
-            return await super().describe(resource)
-
-    async def informers_before_and_after():
-        upstream = Upstream(RotatingCredentials(str(cluster.kubeconfig), None, {}))
-        registry = Registry(upstream, Config.model_validate({"onDemand": ["pods"], "defaults": defaults}))
-        on_demand = OnDemand(registry, FailingOnce(upstream), Tenants(registry))
-        await on_demand.start_for(read_of("/api/v1/namespaces/default/pods?watch=1&resourceVersion=5"))
-        before = len(registry.registered)
-        list(on_demand.sweep(clock.now()))
-        await on_demand.start_postponed()
-        await upstream.close()
-        return before, len(registry.registered)
-
-    assert asyncio.run(informers_before_and_after()) == (0, 1)
+@each_defaults
+@simulated
+async def test_watch_whose_discovery_timed_out_gets_its_informer_5_s_later(world, defaults):
+    world.put("namespaces", "a")
+    manager = await world.start(onDemand=["pods"], defaults=defaults)
+    world.hangs = lambda _: True
+    await manager.on_demand.start_for(read_of("/api/v1/namespaces/a/pods?watch=1&resourceVersion=5"))
+    assert not manager.registry.registered
+    world.hangs = lambda _: False
+    await world.pass_time(5)
+    assert world.informer("pods", "a").health.may_serve

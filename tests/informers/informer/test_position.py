@@ -1,7 +1,7 @@
 """Where an informer resumes its watch. Time is a number here, so nothing waits."""
 
 from cachesvc import clock
-from cachesvc.informers.informer.position import Position
+from cachesvc.informers.informer.contents import Position
 from cachesvc.kube.scope import Scope
 from cachesvc.kube.wire import Event
 from tests.support.parts import WIDGETS, synced_informer, tell

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from cachesvc.informers.informer import Health, RewoundError, State
-from cachesvc.informers.reflector.retry import Retry
+from cachesvc.informers.reflector.phases import Retry
 from cachesvc.kube import Status
 from cachesvc.kube.objects import MalformedError, UnorderedVersionError
 from cachesvc.upstream.discovery import NotServedError

@@ -27,16 +27,3 @@ def test_global_fence_at_the_version_of_the_last_deletion_is_ended_by_a_list(mon
         return type(decided("/api/v1/namespaces/b/pods", informer))
 
     assert [asyncio.run(decision_after(seconds)) for seconds in (0, 1, 4)] == [Wait, Wait, ListHit]
-
-
-def test_lookups_that_have_failed_for_20_s_give_way_to_a_list():
-    began = clock.now()
-    stuck = upkeep.StuckFences(synced_informer(), Mock(failing_since=began), reload=Mock())
-
-    async def lists_after(seconds):
-        stuck.check(began + seconds)
-        is_listing = stuck.is_listing
-        stuck.stop()
-        return is_listing
-
-    assert [asyncio.run(lists_after(seconds)) for seconds in (19, 21)] == [False, True]

@@ -3,7 +3,7 @@
 import pytest
 
 from cachesvc.informers.informer import Health, State
-from cachesvc.informers.registry.handover import hand_over, version_to_reach
+from cachesvc.informers.registry.handover import hand_over, must_linger, version_to_reach
 from cachesvc.kube.scope import Scope
 from tests.support.parts import (
     PODS,
@@ -143,3 +143,8 @@ def test_informer_stays_only_for_events_that_its_watchers_would_lose(
     if is_watched:
         subscribe(leaving, WATCH)
     assert version_to_reach(leaving, lambda _: [successor]) == expected
+
+
+def test_running_informer_stops_only_when_the_wider_one_has_reached_its_version():
+    stages = [None, new_informer(), synced_informer(version=9), synced_informer(version=10)]
+    assert [must_linger(stages[-1], wider) for wider in stages] == [True, True, True, False]

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.informers.registry.sharing import Progress, Sharing, must_linger
+from cachesvc.informers.registry.sharing import Sharing
 from cachesvc.kube.scope import Scope
 from tests.support.parts import PODS, selector
 
@@ -53,8 +53,3 @@ def test_older_scope_wins_a_tie():
     one, other = Scope(PODS, selector(labels="x=1")), Scope(PODS, selector(labels="x,x=1"))
     assert set(plan_sharing([one, other], set()).values()) == {one}
     assert set(plan_sharing([other, one], set()).values()) == {other}
-
-
-def test_running_informer_gives_way_only_when_the_wider_one_has_reached_its_version():
-    stages = [Progress(), Progress(loaded=True, version=9), Progress(loaded=True, version=10)]
-    assert [must_linger(stages[2], wider) for wider in stages] == [True, True, False]

@@ -14,6 +14,7 @@ from tests.support.mirror import Mirror, by_name, differences
 from tests.support.waiting import wait_until
 
 SHORTEST_BACKOFF = 0.8
+_KINDS = {"configmaps": "ConfigMap", "serviceaccounts": "ServiceAccount"}
 
 
 class Case(contextlib.ExitStack):
@@ -29,7 +30,7 @@ class Case(contextlib.ExitStack):
             resource,
         )
         self._api_version, _, plural = resource.rpartition("/")
-        self._kind = {"configmaps": "ConfigMap"}.get(plural, plural.removesuffix("s").title())
+        self._kind = _KINDS.get(plural, plural.removesuffix("s").title())
         root = "apis" if "/" in self._api_version else "api"
         self.path = f"/{root}/{self._api_version}/namespaces/{namespace}/{plural}"
         self._edits = itertools.count()

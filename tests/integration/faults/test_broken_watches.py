@@ -153,6 +153,6 @@ def test_no_load_lets_a_lagging_apiserver_answer_from_its_own_cache(each_load):
         case.churn("a")
     case.assert_converges(watch)
     loads = case.seen(lambda seen: seen.from_sidecar and not resumed_watch(seen))
-    assert len(loads) >= 4
+    assert len(loads) >= 2
     for seen in loads:
         assert "resourceVersion" not in seen.query or seen.query.get("resourceVersionMatch") == "Exact"

@@ -246,8 +246,8 @@ def test_cut_watch_of_an_unchanged_crd_is_resumed_with_no_relist(widgets):
     widgets.assert_missed_nothing(watch)
 
 
-def test_upgraded_apiserver_is_listed_again_though_it_would_resume_the_watch(new_case):
-    case = new_case()
+def test_upgraded_apiserver_is_listed_again_though_it_would_resume_the_watch(own_case):
+    case = own_case()
     case.create("a", data={"field": "new"})
     old_release = case.on(informer_watch, times=1, edit=lambda line: line.replace(b'"new"', b'"old"'))
     watch = case.start().watch()

@@ -37,8 +37,11 @@ def test_a_missing_verb_is_named_and_heals_when_granted(
     sidecar = start_sidecar(kubeconfig=hop.kubeconfig(tmp_path / "account.kubeconfig", token))
     lacking = [
         (Case(sidecar, hop, api, new_namespace(), resource), has, lacks)
-        for resource in ("v1/configmaps", "v1/secrets")
-        for has, lacks in (("list", "watch"), ("watch", "list"))
+        for resource, has, lacks in (
+            ("v1/configmaps", "list", "watch"),
+            ("v1/secrets", "list", "watch"),
+            ("v1/secrets", "watch", "list"),  # A streaming list would need only watch.
+        )
     ]
     for case, has, _ in lacking:
         case.create("a")
@@ -56,9 +59,10 @@ def test_a_missing_verb_is_named_and_heals_when_granted(
 
 def test_a_passing_403_or_404_deletes_nothing_and_ends_no_watch(new_case, subtests):
     refused = []
-    for code, state in ((403, "forbidden"), (404, "missing")):
+    # Informers of one resource share the list by which they check the cluster, so these have their own.
+    for code, state, other in ((403, "forbidden", "v1/secrets"), (404, "missing", "v1/serviceaccounts")):
         for when, form in ((own_list, refusal), (resumed_watch, refusal), (resumed_watch, error_in_stream)):
-            case = new_case()
+            case = new_case(other) if when is own_list else new_case()
             case.create("a")
             refused.append((case, case.start().watch(), state, when, form(code)))
     for case, _, _, when, answer in refused:
@@ -79,8 +83,8 @@ def test_a_resource_that_is_briefly_absent_from_discovery_deletes_nothing(case):
     watch = case.start().watch()
     empty = (200, {}, b'{"kind":"APIResourceList","groupVersion":"v1","resources":[]}')
     rule = case.hop.on(lambda seen: seen.path == "/api/v1", answer=empty)
-    case.cut()
-    case.wait_for_state("missing")
+    case.end(error_line(404))
+    case.wait_for_state("missing", "does not serve")
     rule.times = 0
     listed = case.sidecar.get(case.path)
     assert listed.names == ["a"]
@@ -142,7 +146,7 @@ def test_retry_after_is_honoured_even_while_other_requests_succeed(new_case, sub
         "503 to a watch": (informer_watch, refusal(503, retry_after=3)),
         "429 in the stream": (informer_watch, error_in_stream(429, details={"retryAfterSeconds": 3})),
     }
-    cases = {name: new_case() for name in answers}
+    cases = {name: new_case("v1/secrets") if "list" in name else new_case() for name in answers}
     for name, (when, answer) in answers.items():
         cases[name].on(when, times=1, answer=answer)
         cases[name].add()
@@ -160,13 +164,12 @@ def test_server_errors_are_retried_after_a_longer_delay(new_case):
         case = new_case()
         case.create("a")
         failing.append(
-            (case, case.start().watch(), case.on(own_request, times=1, answer=refusal(code)), code)
+            (case, case.start().watch(), case.on(informer_watch, times=1, answer=refusal(code)), code)
         )
-    case.hop.requests[:] = [seen for seen in case.hop.requests if seen.open]
     case.hop.cut()
     for case, watch, _, code in failing:
-        wait_until(lambda case=case: len(case.seen(own_list)) >= 2)
-        assert pauses(case.seen(own_list))[0] >= 2 * SHORTEST_BACKOFF
+        wait_until(lambda case=case: len(case.seen(resumed_watch)) >= 2)
+        assert pauses(case.seen(resumed_watch))[0] >= 2 * SHORTEST_BACKOFF
         assert f"injected {code}" in case.sidecar.log
         case.churn("b")
         case.assert_missed_nothing(watch)

@@ -1,13 +1,5 @@
 """A merged view gives no empty or fresh-looking list for trouble that is no one tenant's."""
 
-from types import SimpleNamespace
-
-from cachesvc import clock
-from cachesvc.config.schema import ResourceConfig
-from cachesvc.informers.entries.entry import Entry, Members
-from cachesvc.informers.entries.tenants import Tenants
-from cachesvc.informers.registry.requests import Source
-from cachesvc.kube import Resource
 from tests.integration.tenants.test_membership import MAPS, filled
 from tests.support.hop import informer_watch
 from tests.support.objects import crd, install_crd
@@ -67,20 +59,3 @@ def test_a_name_with_no_version_is_not_forwarded_before_it_has_resolved(api, sta
     assert sidecar.get(widgets).status == 503
     install_crd(api, crd(group))
     assert wait_until(lambda: sidecar.get(widgets).ok()).outcome == "hit"
-
-
-def test_the_wait_for_first_members_is_not_used_up_by_an_outage(monkeypatch):
-    tenants = Tenants(SimpleNamespace(registered={}))
-    entry = ResourceConfig.model_validate({"resource": "v1/pods", "namespaces": ["a", "b"]})
-    members = Members(selection := Entry(entry, Resource("", "v1", "pods"), Source.FILE))
-    tenants.entries[selection], members.wants = members, {name: selection.want_in(name) for name in "ab"}
-
-    def is_starting_after(seconds):
-        monkeypatch.setattr(clock, "now", lambda: began + seconds)
-        tenants._review_entries()
-        return members.is_starting
-
-    began = members.began
-    assert is_starting_after(100)
-    members.entered.add("a")
-    assert [is_starting_after(seconds) for seconds in (101, 120, 131)] == [True, True, False]

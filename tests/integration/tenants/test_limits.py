@@ -15,7 +15,7 @@ from cachesvc.informers.entries import entry, tenants
 from cachesvc.informers.entries.manager import Manager
 from cachesvc.informers.merged import health
 from cachesvc.informers.reads.informer import LONGEST_LOAD_WAIT
-from cachesvc.informers.reflector import retry
+from cachesvc.informers.reflector import phases
 from cachesvc.kube import Reason
 from cachesvc.store import StoredObject
 from cachesvc.upstream.auth.rotation import RotatingCredentials
@@ -53,7 +53,7 @@ class Running:
 
     def outgrow(self, namespace):
         """As the memory budget does to its largest store."""
-        self.manager.registry._running.reflectors[self.informer_in(namespace)]._footprint.give_way()
+        self.manager.registry.reflector_of(self.informer_in(namespace))._footprint.give_way()
 
     def reload(self):
         self.manager.registry.reconfigure(self.manager.registry.config)
@@ -67,7 +67,7 @@ async def until(condition):
 
 @pytest.fixture
 def run(hop, tenancy, operator, tmp_path, monkeypatch):
-    for module in (retry, tenants):
+    for module in (phases, tenants):
         monkeypatch.setattr(module, "REFUSAL_GRACE", 1.5)
 
     async def run_with(scenario, token, config):
@@ -75,13 +75,13 @@ def run(hop, tenancy, operator, tmp_path, monkeypatch):
             RotatingCredentials(str(hop.kubeconfig(tmp_path / "kubeconfig", token)), None, {})
         )
         running = Running(Manager(upstream, Config.model_validate(config)))
-        chores = asyncio.gather(*running.manager.chores())
+        tasks = asyncio.gather(*running.manager.background_tasks())
         try:
             await scenario(running)
         finally:
-            chores.cancel()
+            tasks.cancel()
             with contextlib.suppress(asyncio.CancelledError):
-                await chores
+                await tasks
             await upstream.close()
 
     merged = {"resource": "v1/configmaps", "namespaceSelector": tenancy.selector, "allNamespaces": "merge"}

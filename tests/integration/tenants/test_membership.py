@@ -181,7 +181,7 @@ def test_an_outage_deletes_nothing_and_ends_in_503(api, stage, tenancy):
     assert resumed.summary == [("ADDED", "missed")]
 
 
-def test_quiet_members_reopen_their_watches_on_a_siblings_discovery(stage, operator, new_namespace):
+def test_quiet_members_reopen_their_watches_on_a_siblings_check(stage, operator, new_namespace):
     members = [new_namespace() for _ in range(4)]
     for namespace in members:
         operator.grant(namespace)
@@ -193,8 +193,8 @@ def test_quiet_members_reopen_their_watches_on_a_siblings_discovery(stage, opera
     def count(wanted):
         return sum(map(wanted, stage.hop.requests[began:]))
 
-    def surveys():
-        return count(lambda seen: seen.path == "/version")
+    def checks():
+        return count(lambda seen: seen.query.get("limit") == "1")
 
-    # Some must still ask, to notice an upgrade or a restore.
-    wait_until(lambda: surveys() and count(informer_watch) >= surveys() + 3 * len(members))
+    # Some must still ask, to notice a restore.
+    wait_until(lambda: checks() and count(informer_watch) >= checks() + 3 * len(members))

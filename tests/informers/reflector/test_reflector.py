@@ -1,0 +1,149 @@
+"""What a reflector asks of the apiserver, over minutes."""
+
+from collections import Counter
+
+import pytest
+
+from cachesvc import clock
+from cachesvc.informers.fences.unknown_outcomes import Subject
+from cachesvc.informers.informer import State
+from cachesvc.informers.reflector.shared import MOST_CONNECTING
+from tests.support.simulated import simulated
+
+THREE = ["v1/pods", "v1/secrets", "v1/services"]
+SHARED = {"get /api": 1, "get /version": 1}
+
+
+async def start_in(world, count, resources=THREE[:1], **config):
+    namespaces = [f"n{number}" for number in range(count)]
+    manager = await world.start(defaults={"namespaces": namespaces}, resources=resources, **config)
+    await world.pass_time(1)
+    return manager
+
+
+def verbs(world):
+    return Counter(each if each.startswith("get") else each.split()[0] for each in world.take_requests())
+
+
+@simulated
+async def test_three_resources_in_100_tenants_start_with_one_request_for_each_informer(world):
+    for number in range(100):
+        world.put("namespaces", f"n{number}")
+    manager = await world.start(defaults={"namespaceSelector": "", "allNamespaces": "merge"}, resources=THREE)
+    await world.pass_time(5)
+    assert (manager.is_ready(), verbs(world)) == (True, SHARED | {"watch": 301})
+
+
+@simulated
+async def test_only_one_informer_finds_out_that_the_apiserver_cannot_stream(world):
+    world.streams = False
+    manager = await start_in(world, 20, THREE)
+    assert (manager.is_ready(), verbs(world)) == (True, SHARED | {"list": 60, "watch": 61})
+
+
+@simulated
+async def test_an_informer_that_may_list_but_not_watch_never_serves_and_lists_only_once(world):
+    world.streams, world.forbids = False, lambda asked: (asked.verb, asked.plural) == ("watch", "secrets")
+    manager = await start_in(world, 1, THREE[:2])
+    await world.pass_time(60)
+    assert (manager.is_ready(), world.informer("secrets", "n0").counts.loads) == (False, 0)
+    assert world.take_requests().count("list secrets") == 1
+
+
+@simulated
+async def test_a_watch_that_ends_in_due_course_costs_one_request(world):
+    await start_in(world, 5, THREE)
+    world.take_requests()
+    await world.pass_time(599)
+    assert verbs(world) == {"watch": 15}
+
+
+@simulated
+async def test_informers_that_are_cut_together_share_their_checks(world):
+    await start_in(world, 20, THREE)
+    world.take_requests()
+    world.cut()
+    await world.pass_time(3)
+    assert verbs(world) == {"get /version": 1, "list": 3, "watch": 60}
+
+
+@pytest.mark.parametrize("change", [{"release": "v1.35.0"}, {"version": 1}], ids=["upgrade", "restore"])
+@simulated
+async def test_a_shared_check_makes_every_informer_list_again(world, change):
+    world.put("pods", "n0/p")
+    manager = await start_in(world, 5)
+    vars(world).update(change, objects=world.objects | {"pods": {}})
+    world.cut()
+    await world.pass_time(10)
+    assert [(each.counts.loads, each.health.state) for each in manager.registry.running] == [
+        (2, "synced")
+    ] * 5
+
+
+@pytest.mark.parametrize("trouble", ["forbids", "hangs"])
+@simulated
+async def test_a_check_in_a_troubled_namespace_holds_up_no_other(world, trouble):
+    await start_in(world, 4)
+    setattr(world, trouble, lambda asked: asked.namespace == "n0")
+    world.cut(lambda watch: watch.namespace == "n0")
+    await world.pass_time(0.7)
+    world.cut(lambda watch: watch.namespace != "n0")
+    await world.pass_time(4)
+    assert sorted(each.namespace for each in world.watches) == ["n1", "n2", "n3"]
+
+
+@simulated
+async def test_a_restore_behind_an_idle_watch_with_no_bookmarks_is_noticed(world):
+    world.sends_bookmarks = False
+    world.put("pods", "n0/p")
+    await start_in(world, 1)
+    world.version, world.objects["pods"] = 1, {}
+    await world.pass_time(95)
+    assert world.informer("pods", "n0").contents.store.objects == {}
+
+
+@simulated
+async def test_an_idle_watch_stays_open_until_it_may_reconnect_and_longer_if_it_speaks(world):
+    world.sends_bookmarks = False
+    await start_in(world, 12, watchIdleTimeout="10s")
+    world.hangs = lambda _: True
+    await world.pass_time(9.4)
+    assert len(world.watches) == 12 - MOST_CONNECTING // 4
+    speaking = world.watches[-1]
+    world.put("pods", f"{speaking.namespace}/p")
+    await world.pass_time(3)
+    assert world.watches == [speaking]
+
+
+@simulated
+async def test_any_number_of_refused_informers_cost_little_and_heal_together(world):
+    world.forbids = lambda asked: bool(asked.plural)
+    manager = await start_in(world, 40, THREE)
+    world.take_requests()
+    await world.pass_time(60)
+    assert len(world.take_requests()) <= 41
+    world.forbids = lambda _: False
+    await world.pass_time(3)
+    assert {each.health.state for each in manager.registry.running} == {State.SYNCED}
+
+
+@simulated
+async def test_an_object_that_does_not_fit_what_discovery_said_is_never_stored(world):
+    world.put("namespaces", "elsewhere/secret")
+    await world.start(resources=["v1/namespaces"])
+    assert world.informer("namespaces").contents is None
+
+
+@simulated
+async def test_lookups_that_have_failed_for_20_s_give_way_to_a_list(world):
+    await start_in(world, 1)
+    informer = world.informer("pods", "n0")
+    world.drops = lambda asked: "fieldSelector" in asked.query
+    informer.fences.unknown.add(Subject("n0", "p"), clock.now())
+    for expected_fences, seconds in ((1, 19), (0, 20)):
+        for _ in range(seconds):
+            resolver = world.manager.registry.resolver_of(informer)
+            resolver.resolve(list(informer.fences.unknown.standing_at(clock.now())))
+            await world.pass_time(1)
+        assert len(informer.fences) == expected_fences
+    assert informer.counts.loads == 2
