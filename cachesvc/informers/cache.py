@@ -96,12 +96,17 @@ class Cache:
         hit = self.resolve(cached_get_of(target), now)
         return current_of(hit, target, self._registry.routes) if type(hit) is ObjectHit else None
 
-    def record(self, resource: Resource, observation: Observation | None) -> None:
-        """Takes what a client is about to be shown, so that no later read takes it back."""
+    def record(
+        self, resource: Resource, observation: Observation | None, sent_at: float | None = None
+    ) -> None:
+        """Takes what a client is about to be shown, so that no later read takes it back.
+
+        `sent_at` is for a write or a consistent read: its answer shows the object as it was then, or later.
+        """
         if observation is not None:
             now = clock.now()
             for informer in self._registry.routes.concerned_by(resource, namespace_of(observation)):
-                record(informer, resource, observation, now)
+                record(informer, resource, observation, now, sent_at)
             self._views.record(resource, observation, now)
 
     def subscribe(self, entry: ResourceConfig) -> Feeds:

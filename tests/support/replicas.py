@@ -183,7 +183,7 @@ class Replica:
                     self.lookup_seconds, answer, subject, clock.now() + 1e-9
                 )
 
-        return SimpleNamespace(resolve=resolve)
+        return SimpleNamespace(resolve=resolve, catch_up=mock.Mock())
 
     async def _bookmarks(self):
         while True:

@@ -1,4 +1,4 @@
-"""Fences that say only that something may have changed. A consistent list, begun later, resolves each."""
+"""Fences that say only that something may have changed. A consistent read, sent later, resolves each."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +8,7 @@ from cachesvc.informers.fences.known_versions import KnownVersions
 from cachesvc.kube import Selector
 from cachesvc.kube.resources import object_key
 
-MAX_UNKNOWN_OUTCOMES = 1024
+MAX_UNKNOWN_OUTCOMES = 8192
 _REMEMBERED_DELETIONS = 1024
 
 
@@ -30,7 +30,7 @@ class _Unknown(NamedTuple):
     # An event resolves it too: that of this version, or the deletion of this uid.
     version: int | None = None
     uid: str = ""
-    # Only forwarded lists raised it, so it is worth no request until a read meets it.
+    # Only forwarded lists raised it, so most likely nothing has changed.
     listed: bool = False
 
 
@@ -40,6 +40,10 @@ class UnknownOutcomes:
         self._versions = versions
         self.by_subject: dict[Subject, _Unknown] = {}
         self._deleted_uids: dict[str, None] = {}
+        # A version of the cluster that has every outcome from before this time.
+        self._horizon: tuple[int, float] | None = None
+        # The informer's version at the last sweep. None if more may have ended since, at that version.
+        self._swept_at: int | None = None
 
     def __len__(self) -> int:
         return len(self.by_subject)
@@ -76,7 +80,7 @@ class UnknownOutcomes:
         self.by_subject[subject] = _Unknown(-math.inf, now)
 
     def resolve(self, subject: Subject, began: float) -> None:
-        """Forgets those that a consistent list of `subject`, begun at `began`, has answered."""
+        """Forgets those that a consistent read of `subject`, sent at `began`, has answered."""
         for each in [subject] if subject.name else list(self.by_subject):
             unknown = self.by_subject.get(each)
             if unknown and subject.namespace in ("", each.namespace):
@@ -87,25 +91,35 @@ class UnknownOutcomes:
 
     def note_deleted(self, uid: str) -> None:
         """For a real deletion, not an object that left a selector."""
-        self._deleted_uids[uid] = None
+        self._deleted_uids[uid], self._swept_at = None, None
         if len(self._deleted_uids) > _REMEMBERED_DELETIONS:
             self.sweep()
             self._deleted_uids = dict.fromkeys(list(self._deleted_uids)[_REMEMBERED_DELETIONS // 2 :])
 
+    def note_cluster_version(self, version: int, began: float) -> None:
+        """From any consistent read, sent at `began`. An informer that gets there has all from before."""
+        # A lagging watch might never reach the latest, so the first stays.
+        if self.by_subject and self._horizon is None:
+            self._horizon, self._swept_at = (version, began), None
+
     def sweep(self) -> None:
-        if self.by_subject:
-            self.by_subject = {subject: self.by_subject[subject] for subject in self.standing_at(math.inf)}
+        reached, known_before = self._versions.reached, -math.inf
+        if self._horizon and self._horizon[0] <= reached:
+            known_before, self._horizon = self._horizon[1], None
+        # Thousands may stand for hours, if no read meets them.
+        if self.by_subject and reached != self._swept_at:
+            items = self.by_subject.items()
+            self.by_subject = {key: it for key, it in items if it.last >= known_before and self._is_open(it)}
+        self._swept_at = reached
+
+    def in_namespace(self, namespace: str) -> Iterator[Subject]:
+        return (each for each in self.by_subject if not namespace or each.namespace in ("", namespace))
 
     def standing_at(self, moment: float, among: Iterable[Subject] | None = None) -> Iterator[Subject]:
         for subject in self.by_subject if among is None else among:
             unknown = self.by_subject.get(subject)
             if unknown and unknown.first <= moment and self._is_open(unknown):
                 yield subject
-
-    def raised_before(self, moment: float) -> Iterator[Subject]:
-        """But for those of forwarded lists."""
-        standing = (subject for subject in self.standing_at(moment) if not self.is_from_lists(subject))
-        return (subject for subject in standing if self.by_subject[subject].last < moment)
 
     def is_from_lists(self, subject: Subject) -> bool:
         return self.by_subject[subject].listed

@@ -41,8 +41,11 @@ class FenceWait:
         return self._is_behind(fences) and fences.known.block_get(key, objects, self.arrived)
 
     def holds_list(self, fences: Fences, selectors: Sequence[Selector], objects: Objects) -> bool:
-        """For a read of all that match any of `selectors`."""
-        unknown = (it for it in fences.unknown.standing_at(self.arrived) if any(map(it.may_match, selectors)))
+        """For a read of all that match any of `selectors`, which have the same namespace."""
+        standing = fences.unknown.standing_at(
+            self.arrived, fences.unknown.in_namespace(selectors[0].namespace)
+        )
+        unknown = (each for each in standing if any(map(each.may_match, selectors)))
         if self._lacks_version(fences, unknown, any(map(fences.bodies.may_match, selectors))):
             return True
         return self._is_behind(fences) and any(

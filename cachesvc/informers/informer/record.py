@@ -14,13 +14,15 @@ _DEFAULTED_ON_READ = ("services", "persistentvolumeclaims")
 
 
 def record(
-    informer: Informer, resource: Resource, observation: Observation, now: float, since: float = math.inf
+    informer: Informer, resource: Resource, observation: Observation, now: float, sent_at: float | None = None
 ) -> None:
     """`resource` is the one in the request, which may be another API version of the informer's.
 
-    The fences hold back the reads that arrive from `now` on, or from `since` if that is earlier.
+    `sent_at` is for a write or a consistent read, which resolves its object's earlier unknown outcomes.
     """
-    selector, fences, since = informer.scope.selector, informer.fences, min(now, since)
+    selector, fences, since = informer.scope.selector, informer.fences, now
+    if sent_at is not None and fences.unknown and _resolve(informer, resource, observation, sent_at):
+        since = -math.inf  # The reads that were waiting for that outcome must now wait for what it was.
     match observation:
         case Unknown(namespace, name, version, uid, written, listed):
             # An event alone does not show that it has all that was written; see `_record_present`.
@@ -40,16 +42,24 @@ def record(
             _record_present(informer, observation, resource == informer.scope.resource, now, since)
 
 
-def record_confirmed(
-    informer: Informer, resource: Resource, seen: Absent | Present, began: float, now: float
-) -> None:
-    """For a consistent list by name. It resolves the unknown outcomes from before it `began`."""
+def would_resolve(informer: Informer, resource: Resource, metadata_only: bool) -> bool:
+    """For a response that shows an object. Only its whole body can tell that an event was pruned."""
+    scope = informer.scope
+    return not informer.is_custom or scope.metadata_only or (resource == scope.resource and not metadata_only)
+
+
+def _resolve(informer: Informer, resource: Resource, seen: Observation, sent_at: float) -> bool:
+    """True if there was an unknown outcome to resolve."""
+    if isinstance(seen, Unknown) or (
+        isinstance(seen, Present) and not would_resolve(informer, resource, seen.metadata_only)
+    ):
+        return False
     namespace, _, name = seen.key.rpartition("/")
     subject, unknown = Subject(namespace, name), informer.fences.unknown
-    # The reads that were waiting for such an outcome must now wait for what it was.
-    since = -math.inf if any(unknown.standing_at(began, [subject])) else now
-    unknown.resolve(subject, began)
-    record(informer, resource, seen, now, since)
+    if was_unknown := any(unknown.standing_at(sent_at, [subject])):
+        unknown.resolve(subject, sent_at)
+        informer.notify()
+    return was_unknown
 
 
 def record_listed(informer: Informer, listed: Present, is_in_scope: bool, now: float) -> None:

@@ -97,13 +97,18 @@ class Views:
 
     def record(self, resource: Resource, observation: Observation, now: float) -> None:
         """For the namespaces in which no informer would: a member that has lost its own, or one to come."""
-        namespace = namespace_of(observation)
+        namespace, is_write = (
+            namespace_of(observation),
+            isinstance(observation, Present) and observation.written,
+        )
         for view in self.showing(resource):
             if stand_in := view.stand_ins.get(namespace):
                 record(stand_in, resource, observation, now)
-            elif namespace not in view.members and isinstance(observation, Present) and observation.written:
+            elif namespace and namespace not in view.members:
                 for members in view.entries:
-                    self.tenants.note_write(members, namespace, now)
+                    # Where the sidecar is refused, only a write is worth another try.
+                    if is_write or namespace not in members.requests:
+                        self.tenants.note_write(members, namespace, now)
 
     def note_entries(self) -> None:
         wanted: dict[Scope, list[Members]] = {}

@@ -5,7 +5,7 @@ from msgspec import structs
 from cachesvc import clock
 from cachesvc.informers.answers import Confirmed, Forward
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.informer.record import record_confirmed
+from cachesvc.informers.informer.record import record
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Form, MalformedError, Read, Reason, Selector, Status
 from cachesvc.kube.encoding import metadata_of
@@ -41,7 +41,7 @@ async def confirm(read: Read, informer: Informer, registry: Registry) -> Confirm
         # The client must get the apiserver's answer to its own request, not to this one.
         return Forward(Reason.NOT_FOUND)
     for each in registry.routes.concerned_by(target.resource, target.namespace):
-        record_confirmed(each, target.resource, seen, began, clock.now())
+        record(each, target.resource, seen, clock.now(), began)
     return Confirmed(seen.body if isinstance(seen, Present) else not_found(target.resource, target.name))
 
 

@@ -78,7 +78,7 @@ def later_page_of(read: Read) -> PageToken | None:
     return token if token and read.verb is LIST and not token.in_current_state else None
 
 
-def miss(read: Read, candidates: Candidates, holdup: Holdup) -> Forward | Reject:
+def miss(read: Read, candidates: Candidates, holdup: Holdup) -> Confirm | Forward | Reject:
     """It is forwarded, unless only the cache could answer: then 503 if asking again may help, or a 4xx."""
     reason, cause, resource = holdup.reason, holdup.cause, read.target.resource
     if holdup.status:
@@ -96,6 +96,12 @@ def miss(read: Read, candidates: Candidates, holdup: Holdup) -> Forward | Reject
         code = 503 if reason in _TEMPORARY else 410 if reason is Reason.VERSION_TOO_OLD else 400
         uncovered = f"configure an informer that covers this read of {resource}"
         fix = "list again" if code == 410 else _FIXES_BY_INDEX.get(reason, uncovered)
+    elif (
+        reason is Reason.NOT_FOUND
+        and holdup.informer
+        and holdup.informer.version >= (read.query.version or 0)
+    ):
+        return Confirm(holdup.informer)
     else:
         return Forward(reason)
     problem = f"{task}, and it cannot answer ({reason})"
@@ -106,15 +112,7 @@ def miss(read: Read, candidates: Candidates, holdup: Holdup) -> Forward | Reject
 
 def _held_up(read: Read, candidates: Candidates, holdups: list[Holdup]) -> Wait | Confirm | Forward | Reject:
     first = min(holdups, key=lambda each: each.patience)
-    if first.patience:
-        return Wait(holdups, first)
-    missed, informer = miss(read, candidates, first), first.informer
-    is_absent = isinstance(missed, Forward) and first.reason is Reason.NOT_FOUND
-    return (
-        Confirm(informer)
-        if is_absent and informer and informer.version >= (read.query.version or 0)
-        else missed
-    )
+    return Wait(holdups, first) if first.patience else miss(read, candidates, first)
 
 
 def _decide_page(

@@ -16,6 +16,9 @@ from cachesvc.kube import Reason, Selector
 from cachesvc.kube.encoding import WireFormat, metadata_of
 from cachesvc.store import Objects, StoredObject
 
+# A watch that has gone silent is otherwise noticed only after watchIdleTimeout.
+_CATCH_UP_AFTER = 5.0
+
 _Result = TypeVar("_Result")
 
 
@@ -45,7 +48,7 @@ class _FeedRead(ABC, Generic[_Result]):
 
     def begin_again(self) -> None:
         """Takes on the fences that have been raised since it began."""
-        self._wait = FenceWait(clock.now())
+        self._wait = FenceWait(clock.now(), _CATCH_UP_AFTER)
 
     @abstractmethod
     def attempt(self) -> _Result | None:

@@ -7,8 +7,9 @@ from functools import partial
 from msgspec import Struct
 
 from cachesvc.informers.answers import Origin
-from cachesvc.informers.fences.wait import FenceWait
+from cachesvc.informers.fences.wait import EVENT_HEAD_START, FenceWait
 from cachesvc.informers.informer import Contents, Informer, State
+from cachesvc.informers.informer.record import would_resolve
 from cachesvc.informers.reads.decision import FOREIGN_PAGE, UNREADY, bypass_of, later_page_of
 from cachesvc.informers.reads.readable import Candidates, Holdup, ReadState
 from cachesvc.informers.registry.registry import Registry
@@ -27,6 +28,8 @@ from cachesvc.store.snapshots import Snapshots
 LONGEST_WAIT = 0.25
 # A LIST waits this long for an informer that is loading, so that nothing is fetched twice.
 LONGEST_LOAD_WAIT = 10.0
+# A read by index cannot be forwarded, and a slow answer is better than a 503.
+_LONGEST_INDEX_WAIT = 5.0
 
 # From the furthest from an answer to the closest. One informer that wants a read live outranks the rest.
 _CLOSENESS = (
@@ -217,8 +220,22 @@ class ReadableInformer(Struct):
             is_held = wait.holds_list(fences, [read.selector.within(informer.scope.selector)], self.objects)
         if not is_held:
             return None
-        patience = self._patience_for_fence(read, wait)
-        return Holdup(Reason.FENCE, patience, cause=informer.health.error, informer=informer, fence=wait)
+        holdup = Holdup(Reason.FENCE, cause=informer.health.error, informer=informer)
+        if not self._resolves_by_itself(read, wait):
+            return holdup._replace(patience=self._patience_for_fence(read, wait), fence=wait)
+        # A 404 tells no version, and so resolves nothing. The list by name that confirms an absence does.
+        return holdup._replace(
+            reason=Reason.FENCE
+            if object_key(target.namespace, target.name) in self.objects
+            else Reason.NOT_FOUND,
+            patience=EVENT_HEAD_START if fences.unknown.events_would_resolve(wait.unknown) else 0,
+        )
+
+    def _resolves_by_itself(self, read: Read, wait: FenceWait) -> bool:
+        """Forwarding such a GET costs the one request that a lookup would, and no wait for an event."""
+        is_of_one_object = read.verb is GET and bool(wait.unknown) and all(each.name for each in wait.unknown)
+        may_forward = is_of_one_object and not read.freshness.only_if_cached
+        return may_forward and would_resolve(self.informer, read.target.resource, read.form is not FULL)
 
     def _patience_for_fence(self, read: Read, wait: FenceWait) -> float:
         informer = self.informer
@@ -229,7 +246,9 @@ class ReadableInformer(Struct):
             and informer.health.state is State.SYNCED
             and self.registry.resolver_of(informer).may_ask
         )
-        return within_timeout(read, LONGEST_LOAD_WAIT) if awaits_own_cure else LONGEST_WAIT
+        if awaits_own_cure:
+            return within_timeout(read, LONGEST_LOAD_WAIT)
+        return within_timeout(read, _LONGEST_INDEX_WAIT) if self.is_by_index else LONGEST_WAIT
 
 
 def within_timeout(read: Read, patience: float) -> float:

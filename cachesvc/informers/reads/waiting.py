@@ -54,7 +54,8 @@ class Waiter:
                 break
             if not knows_scope and self._may_come_to_merge(read, candidates):
                 if not (knows_scope := await manager.merge_if_namespaced(read)):
-                    return miss(read, Candidates((), is_merged=True), _NO_DISCOVERY)
+                    decision = miss(read, Candidates((), is_merged=True), _NO_DISCOVERY)
+                    break
             elif self._may_start_informer(candidates, decision) and _reason_of(decision) not in started_for:
                 started_for.add(_reason_of(decision))
                 await manager.on_demand.start_for(read)
@@ -145,7 +146,7 @@ def _start_requests(registry: Registry, holdups: Sequence[Holdup], now: float) -
         registry.resolver_of(informer).resolve(wait.to_look_up(now))
     for informer, wait in [each for each in fenced if each[1].version][:_MOST_CAUGHT_UP]:
         if wait.waited(now) >= wait.catch_up_after:
-            registry.resolver_of(informer).catch_up(informer.fences.known.highest)
+            registry.resolver_of(informer).catch_up(informer.fences.known.highest, wait.catch_up_after)
         if wait.waited(now) >= wait.relist_after:
             registry.reflector_of(informer).relist()
     again = _ASK_AGAIN if any(each.ask or each.fence for each in holdups) else math.inf

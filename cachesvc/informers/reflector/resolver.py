@@ -1,10 +1,12 @@
 """Asks the apiserver what an informer cannot know. Each method returns at once."""
 
+import math
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from cachesvc import clock
+from cachesvc.informers.fences.changed_bodies import SCHEMA_OVERLAP
 from cachesvc.informers.fences.fences import Fences
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
@@ -18,8 +20,8 @@ from cachesvc.upstream.listwatch import ListWatch
 
 # Past this many objects, one list of them all is cheaper than a list for each.
 _MOST_BY_NAME = 8
-# By now most unknown outcomes have been resolved by an event, at no cost.
-_LEFTOVER_AGE = 2.0
+# Lookups that have failed no longer matter once no read has asked for this long.
+_NEEDED_FOR = 5.0
 # With this many events between two measures of lag, an informer is busy enough for another.
 _BUSY_EVENTS = 3
 
@@ -43,7 +45,8 @@ class Resolver:
         self._shared = shared
         self._place = (informer.scope.resource, informer.scope.selector.namespace)
         self._is_watching = False
-        self._leftovers_at = self._lag_at = clock.now()
+        self._lag_at = clock.now()
+        self._needed_at = self._caught_up_at = -math.inf
         self._events_at_lag = 0
         self._unverified: set[Subscription] = set()
 
@@ -60,17 +63,21 @@ class Resolver:
     def note_failure(self, error: Exception) -> None:
         self._shared.lookups.note_failure(*self._place, error)
 
-    def resolve(self, subjects: Sequence[Subject], is_urgent: bool = True) -> None:
-        """Turns unknown outcomes into known versions."""
+    def resolve(self, subjects: Sequence[Subject]) -> None:
+        """Turns the unknown outcomes that hold up a read into known versions."""
         if len(subjects) > _MOST_BY_NAME:
             namespaces = {subject.namespace for subject in subjects}
             subjects = [Subject(namespaces.pop() if len(namespaces) == 1 else "")]
+        if subjects:
+            self._needed_at = clock.now()
+            is_failing = any(self._shared.lookups.are_failing(*self._place_of(each)) for each in subjects)
+            self.failing_since = (self.failing_since or self._needed_at) if is_failing else None
         for subject in subjects:
             is_shared = can_share_list(self._informer, subject)
             lookup = Lookup(
                 *self._place_of(subject), (subject, is_shared or self._informer), not subject.name
             )
-            self._shared.lookups.start(lookup, partial(self._resolve, subject, is_shared), is_urgent)
+            self._shared.lookups.start(lookup, partial(self._resolve, subject, is_shared), is_urgent=True)
 
     def confirm(self) -> None:
         """Compares its whole scope with the cluster. Unlike a fence, a failure holds back no other read."""
@@ -88,9 +95,10 @@ class Resolver:
         for path in paths[:_MOST_BY_NAME]:
             self._start(("field", path), partial(self._ask_about, path))
 
-    def catch_up(self, version: int) -> None:
-        """Brings the informer every event up to `version`, which the cluster has passed."""
-        if self._is_watching:
+    def catch_up(self, version: int, interval: float = 0) -> None:
+        """A second watch brings every event up to `version`, which the cluster has passed."""
+        if self._is_watching and clock.now() - self._caught_up_at >= interval:
+            self._caught_up_at = clock.now()
             self._start("catch up", partial(self._catch_up, version))
 
     def note_watch_ended(self) -> None:
@@ -103,11 +111,9 @@ class Resolver:
         if self._unverified:
             self._unverified = {each for each in self._unverified if not each.ended}
             self._start("starts", self._verify_starts)
-        if not is_watching:
+        if not is_watching or now - self._needed_at > _NEEDED_FOR:
             self.failing_since = None
-        elif now - self._leftovers_at > _LEFTOVER_AGE:
-            self._resolve_leftovers(now)
-        elif now - self._lag_at > LAG_INTERVAL:
+        if is_watching and now - self._lag_at > LAG_INTERVAL:
             self._measure_lag_if_busy(now)
 
     def _place_of(self, subject: Subject) -> tuple[Resource, str]:
@@ -115,14 +121,6 @@ class Resolver:
 
     def _start(self, purpose: Hashable, request: Callable[[], Awaitable[None]]) -> None:
         self._shared.lookups.start(Lookup(*self._place, (purpose, self._informer)), request)
-
-    def _resolve_leftovers(self, now: float) -> None:
-        """A fence that no read has met would, in a later outage, fail reads that the cache could answer."""
-        self._leftovers_at = now
-        leftovers = list(self._informer.fences.unknown.raised_before(now - _LEFTOVER_AGE))[:_MOST_BY_NAME]
-        failing = any(self._shared.lookups.are_failing(*self._place_of(each)) for each in leftovers)
-        self.failing_since = (self.failing_since or now) if failing else None
-        self.resolve(leftovers, is_urgent=False)
 
     def _measure_lag_if_busy(self, now: float) -> None:
         self._informer.lag.note_time(now)
@@ -149,9 +147,12 @@ class Resolver:
         self._confirmation = Confirmation(began, version, fences)
 
     async def _mark_lag(self) -> None:
+        began = clock.now()
         version = (await self.listwatch.probe(TIMEOUT)).version
         for each in self._shared.informers_of(self._place[0], ""):
             each.lag.mark(version, each.version, clock.now(), is_write=False)
+            # A watch that prunes by a CRD's old schema is closed within that time.
+            each.fences.unknown.note_cluster_version(version, began - SCHEMA_OVERLAP * each.is_custom)
 
     async def _verify_starts(self) -> None:
         while waiting := set(self._unverified):

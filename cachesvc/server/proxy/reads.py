@@ -1,7 +1,9 @@
 """Forwards the reads, other than watches, that the cache does not answer."""
 
+from cachesvc import clock
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Read, Reason, Verb, observations
+from cachesvc.kube.query import parse_query
 from cachesvc.kube.status import unreachable
 from cachesvc.server import cache_status
 from cachesvc.server.http.messages import Reply
@@ -27,7 +29,7 @@ class Forwarder:
         query = relay.fresh_query(request, read, self._cache) if read else request.raw_query
         shows_object = read and read.verb is Verb.GET and read.target.subresource in _SHOWING_SUBRESOURCES
         forwarded = relay.upstream_request(request, query, readable=bool(shows_object and followed))
-        mark = cache_status.forwarded(reason)
+        mark, sent_at = cache_status.forwarded(reason), clock.now()
         try:
             async with self.upstream.open(forwarded) as response:
                 # Others have no beginning to wait for: a followed log may be silent for hours.
@@ -37,7 +39,9 @@ class Forwarder:
                     answer = await relay.Beginning.of(response, most)
                     # An informer may have started meanwhile. With none, the body need not be parsed.
                     if followed or self._cache.follows(read.target.resource):
-                        self._cache.record(read.target.resource, _shown_by(read, response.status, answer))
+                        shown = _shown_by(read, response.status, answer)
+                        is_consistent = not parse_query(query).params.get("resourceVersion")
+                        self._cache.record(read.target.resource, shown, sent_at if is_consistent else None)
                 self.count(request, read, reason, response.status)
                 return await relay.pass_on(request, response, mark, answer)
         except UnreachableError as error:

@@ -129,12 +129,13 @@ class Writes:
         self, forwarded: Request, target: Target | None, is_dry_run: bool | None, condition: Condition | None
     ) -> AsyncIterator[tuple[Response, relay.Beginning, Observation | None]]:
         """Raises the write's fences before it gives the response. Raises UnreachableError."""
+        sent_at = clock.now()
 
         def record(code: int | None, answer: bytes) -> Observation | None:
             shown = None
             if target and self._cache.follows(target.resource):
                 shown = observations.of_write(forwarded.method, target, is_dry_run, code, answer)
-                self._cache.record(target.resource, shown)
+                self._cache.record(target.resource, shown, sent_at)
             if condition:
                 condition.before_answering(code)
             return shown

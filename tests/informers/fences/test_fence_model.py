@@ -4,12 +4,13 @@ import asyncio
 import json
 import random
 from collections import Counter
+from functools import partial
 from urllib.parse import quote
 
 import pytest
 
 from cachesvc import clock
-from cachesvc.informers.answers import Confirmed, ListHit, ObjectHit
+from cachesvc.informers.answers import Confirmed, Forward, ListHit, ObjectHit
 from cachesvc.informers.fences import known_versions, unknown_outcomes
 from cachesvc.informers.informer.record import record
 from cachesvc.kube import Reason, observations
@@ -119,10 +120,10 @@ class World:
         return state.get(key, old)
 
     def respond_later(self, observation, keys):
-        version = self.version
+        version, sent_at = self.version, clock.now()
 
         def arrive():
-            self.sidecar.cache.record(PODS, observation)
+            self.sidecar.cache.record(PODS, observation, sent_at)
             self.floor |= {key: max(self.floor[key], version) for key in keys}
 
         self.on_the_way.append(arrive)
@@ -168,8 +169,8 @@ class World:
     def write_directly(self):
         self.commit(self.random.choice(KEYS), self.random.random() < 0.7)
 
-    def get_live(self):
-        key = self.random.choice(KEYS)
+    def get_live(self, key=None):
+        key = key or self.random.choice(KEYS)
         pod = self.states[-1].get(key)
         self.respond_later(observations.of_get(Target(PODS, *key), 200 if pod else 404, encoded(pod)), [key])
 
@@ -179,6 +180,11 @@ class World:
         body = encoded({"metadata": {"resourceVersion": str(self.version)}})
         keys = [key for key in KEYS if namespace in ("", key[0]) and name in ("", key[1])]
         self.respond_later(observations.of_list(wanted, 200, body, self.random.random() < 0.5), keys)
+
+    def probe(self):
+        """As for a measure of lag."""
+        unknown = self.random.choice(self.streams).informer.fences.unknown
+        self.on_the_way.append(partial(unknown.note_cluster_version, self.version, clock.now()))
 
     def deliver_response(self):
         if self.on_the_way:
@@ -286,6 +292,9 @@ class Reads(World):
             await self.check_list(floor, PODS.path(namespace) + self.query())
             return
         answer = await self.sidecar.read(f"{PODS.path(key[0])}/{key[1]}")
+        if answer == Forward(Reason.FENCE):
+            self.get_live(key)
+            return
         if isinstance(answer, ObjectHit):
             versions = versions_of([answer.found])
         else:
@@ -330,6 +339,7 @@ async def explore(world):
         world.write: 6,
         world.write_directly: 2,
         world.get_live: 1,
+        world.probe: 0.5,
         world.list_live: 0.5,
         world.relist: 0.3,
         world.sweep: 1,

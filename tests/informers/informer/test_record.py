@@ -1,7 +1,7 @@
 import pytest
 
 from cachesvc.informers.answers import ListHit
-from cachesvc.informers.informer.record import record, record_confirmed
+from cachesvc.informers.informer.record import record
 from cachesvc.informers.reads.decision import Wait
 from cachesvc.informers.reads.readable import ReadState
 from cachesvc.kube import Scope
@@ -23,7 +23,7 @@ def test_list_that_waits_for_an_unknown_outcome_is_not_let_through_by_another_re
     url, state = f"/api/v1/pods?fieldSelector={fields}", ReadState(arrived=2)
     record(informer, PODS, Unknown("a", "p"), now=1)
     assert isinstance(decided(url, informer, state=state), Wait)
-    record_confirmed(informer, PODS, seen, began=3, now=4)
+    record(informer, PODS, seen, now=4, sent_at=3)
     assert isinstance(decided(url, informer, state=state), Wait)
     tell(informer, "DELETED" if isinstance(seen, Absent) else "MODIFIED", "a/p", 11)
     tell(informer, "ADDED", "a/q", 12)
@@ -32,7 +32,7 @@ def test_list_that_waits_for_an_unknown_outcome_is_not_let_through_by_another_re
 
 def test_confirmation_alone_holds_back_no_read_that_came_before_it():
     informer = synced_informer(pods=[pod_at("a", "p", 5)], version=10)
-    record_confirmed(informer, PODS, CHANGED, began=3, now=4)
+    record(informer, PODS, CHANGED, now=4, sent_at=3)
     assert [type(decided("/api/v1/pods", informer, state=ReadState(arrived))) for arrived in (2, 5)] == [
         ListHit,
         Wait,
@@ -49,3 +49,37 @@ def test_event_must_agree_with_every_body_that_was_shown_at_its_version(nodes, i
         record(informer, WIDGETS, Present("a/p", 2, encoded(pod_at("a", "p", 2, node=node))), now=0)
     tell(informer, "ADDED", "a/p", 2, node="old")
     assert informer.fences.bodies.include("a/p") is is_fenced
+
+
+@pytest.mark.parametrize(
+    ("resource", "seen", "sent_at", "is_resolved"),
+    [
+        (PODS, CHANGED, 3, True),
+        (PODS, METADATA, 3, True),
+        (WIDGETS, CHANGED, 3, True),
+        pytest.param(PODS, CHANGED, 0.5, False, id="sent earlier"),
+        pytest.param(PODS, CHANGED, None, False, id="an event, or from the apiserver's cache"),
+        pytest.param(PODS, Unknown("a", "p"), 3, False, id="a 404 has no version"),
+        pytest.param(WIDGETS, METADATA, 3, False, id="metadata cannot show a pruned event"),
+    ],
+)
+def test_unknown_outcome_is_resolved_only_by_a_later_consistent_answer(resource, seen, sent_at, is_resolved):
+    informer = synced_informer(Scope(resource), [pod_at("a", "p", 5)], version=10)
+    record(informer, resource, Unknown("a", "p"), now=1)
+    tell(informer, "MODIFIED", "a/p", 11)
+    record(informer, resource, seen, 4, sent_at)
+    assert isinstance(decided(resource.path(""), informer), ListHit) is is_resolved
+
+
+def test_unknown_outcomes_end_when_the_informer_reaches_a_version_that_the_cluster_had_later():
+    informer = synced_informer(version=10)
+    unknown = informer.fences.unknown
+    for name, now in (("before", 1), ("after", 3)):
+        record(informer, PODS, Unknown("a", name), now)
+    unknown.note_cluster_version(12, began=2)
+    standing = []
+    for version in (11, 12):
+        tell(informer, "ADDED", f"b/p{version}", version)
+        informer.fences.sweep()
+        standing.append([each.name for each in unknown.standing_at(4)])
+    assert standing == [["before", "after"], ["after"]]

@@ -53,8 +53,8 @@ def behind(key):
     return informer
 
 
-def with_unknown_outcome():
-    (informer := synced()).fences.unknown.add(Subject("a", "p"), clock.now())
+def with_unknown_outcome(name="p", uid="", **settings):
+    (informer := synced(**settings)).fences.unknown.add(Subject("a", name), clock.now(), uid=uid)
     return informer
 
 
@@ -125,7 +125,12 @@ CASES = [
     (f"{WATCH}&resourceVersion=9", {}, synced(), "Forward version-too-old"),
     (f"{WATCH}&resourceVersion=19", {}, refreshed(), "Reject version-too-old 410"),
     *((url, {}, behind("a/p"), "Wait fence") for url in (GET, LIST, WATCH)),
-    *((url, {}, with_unknown_outcome(), "Wait fence") for url in (GET, LIST, WATCH)),
+    *((url, {}, with_unknown_outcome(), "Wait fence") for url in (LIST, WATCH, BY_OWNER)),
+    (GET, {}, with_unknown_outcome(), "Forward fence"),
+    (GET, CACHED_ONLY, with_unknown_outcome(), "Wait fence"),
+    (GET, {}, with_unknown_outcome(uid="deleted"), "Wait fence"),
+    (GET, {}, with_unknown_outcome(name=""), "Wait fence"),
+    (ABSENT, {}, with_unknown_outcome("absent", trusts_absence=True), "Confirm"),
     *((url, {}, behind("a/q"), "Hit") for url in (GET, f"{LIST}?labelSelector=app=db")),
     (f"{WATCH}&resourceVersion=10", {}, behind("a/p"), "Hit"),
     # plainReads: live.
@@ -215,6 +220,11 @@ def test_waiting_read_is_not_held_by_a_write_that_came_after_it():
     informer.replace(store_of(informer, [pod_at("a", "p", 11)]), 11, began=0)
     assert summary(decided(GET, informer, state=state)) == "Hit"
     assert summary(decided(GET, informer)) == "Wait fence"
+
+
+@pytest.mark.parametrize(("url", "seconds"), [(LIST, 0.25), (BY_OWNER, 5), (f"{BY_OWNER}&timeout=2s", 1)])
+def test_read_that_cannot_be_forwarded_waits_longer_for_a_write(url, seconds):
+    assert decided(url, behind("a/p")).first.patience == seconds
 
 
 def test_continue_token_leads_to_its_own_list_and_no_other():

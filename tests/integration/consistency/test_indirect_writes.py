@@ -160,7 +160,7 @@ def test_index_lookup_that_is_behind_a_write_gets_503_and_never_the_stale_answer
     maps = cache_configmaps(indexes=["data.color"])
     maps.stream.held = True
     sidecar.post(maps.path, configmap("a", data={"color": "red"})).ok()
-    red = sidecar.get(f"{maps.path}?fieldSelector=data.color=red")
+    red = sidecar.get(f"{maps.path}?fieldSelector=data.color=red&timeout=1s")
     assert (red.status, red.outcome) == (503, "fence")
     assert red.headers["Retry-After"]
     assert sidecar.get(f"{maps.path}?fieldSelector=data.color=blue").outcome == "hit"

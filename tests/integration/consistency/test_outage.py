@@ -1,7 +1,5 @@
 """With the apiserver down, the cache answers what it can vouch for, and nothing else."""
 
-import functools
-
 import pytest
 
 from tests.support.managed import CACHED_ONLY, LIVE, configmaps_in, managed_sidecar
@@ -72,14 +70,11 @@ def test_write_that_was_never_sent_may_be_retried_and_spoils_no_read(outage):
     assert sidecar.get(f"{quiet}/a").outcome == "hit"
 
 
-def test_an_old_404_does_not_spoil_cached_reads_in_a_later_outage(sidecar, cache_configmaps):
+def test_an_old_404_spoils_no_read_of_another_object_in_a_later_outage(sidecar, cache_configmaps):
     maps = cache_configmaps(configmap("a"))
-    confirmations = functools.partial(sidecar.metric, "cachesvc_upstream_requests_total", purpose="confirm")
-    before = confirmations()
     assert sidecar.delete(maps.url("nope")).status == 404
-    wait_until(lambda: confirmations() > before)
     sidecar.hop.on(lambda seen: True, lose_response=True)
-    assert wait_until(lambda: sidecar.get(maps.path).ok()).outcome == "hit"
+    assert sidecar.get(maps.url("a")).ok().outcome == "hit"
 
 
 def test_past_max_staleness_the_cache_stops_answering_until_it_hears_again(api, cluster, namespace, tmp_path):

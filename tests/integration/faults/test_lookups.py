@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.faults import refusal
 from tests.support.hop import informer_watch
 from tests.support.objects import configmap
+from tests.support.sidecar import CACHED_ONLY
 from tests.support.waiting import wait_until
 
 # How long a real one tries lookups is tested without a cluster.
@@ -67,7 +68,7 @@ def test_outcome_that_no_lookup_can_tell_is_found_by_a_list_beside_the_open_watc
     watch = case.start().watch()
     case.on(lookup, answer=refusal(500))
     assert case.sidecar.post(case.path, configmap("a")).status == 409
-    wait_until(lambda: case.metric("fences") == 0, timeout=60, interval=0.1)
+    wait_until(lambda: case.sidecar.get(case.path, CACHED_ONLY).ok(), timeout=60, interval=0.1)
     assert [seen.open for seen in case.seen(informer_watch)] == [True]
     case.create("b")
     case.assert_converges(watch)

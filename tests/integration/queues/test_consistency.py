@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.faults import error_line, refusal
+from tests.support.hop import informer_watch
 from tests.support.objects import configmap, custom
 from tests.support.sidecar import CACHED_ONLY, isolated_env
 from tests.support.waiting import wait_until
@@ -34,6 +35,15 @@ def test_key_waits_for_its_own_write_while_others_go_first(stage, here, maps, tw
     assert queue.status["depth"] == 1
     watch.held = False
     assert queue.next()["object"] == written
+
+
+def test_key_behind_a_write_does_not_wait_out_a_silent_watch(stage, here, maps, two_maps):
+    queue = stage.queue(here("configmaps", fieldSelector="metadata.name=a"))
+    claim = queue.next()
+    stage.hop.silence(lambda seen: informer_watch(seen) and seen.path == maps)
+    written = queue.patch(claim, f"{maps}/a", {"data": {"by": "me"}}).ok().json
+    queue.done(claim, requeueAfter="0s")
+    assert queue.next("20s")["object"] == written
 
 
 def test_key_that_an_event_frees_does_not_wait_behind_stuck_ones(api, stage, here, maps, namespace):

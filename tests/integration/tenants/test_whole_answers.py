@@ -130,6 +130,17 @@ def test_a_list_shows_a_write_in_a_namespace_whose_label_has_yet_to_arrive(
     assert sidecar.get(MAPS).ok().names == ["a", "new"]
 
 
+def test_a_list_shows_what_won_a_conflict_in_a_namespace_whose_label_has_yet_to_arrive(api, stage, tenancy):
+    filled(api, tenancy, "a")
+    newcomer = filled(api, tenancy, "b", joined=False)
+    tap = stage.hop.on(lambda seen: informer_watch(seen) and seen.path == NAMESPACES)
+    sidecar = started(stage)
+    tap.lag = 0.6
+    tenancy.join(newcomer.namespace)
+    assert sidecar.post(newcomer.path, configmap("b")).status == 409
+    assert sidecar.get(MAPS).ok().names == ["a", "b"]
+
+
 def test_a_list_shows_a_write_in_a_namespace_that_has_only_just_been_permitted(api, stage, tenancy, operator):
     filled(api, tenancy, "a")
     sidecar, newcomer = started(stage), tenancy.create("b", granted=False)
