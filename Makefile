@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-export NEWEST_KUBERNETES ?= 1.37.3
+export NEWEST_KUBERNETES ?= 1.38.0-rc.0
 export NEWEST_ETCD ?= 3.7.5
-export NEWEST_GO ?= 1.26.8
+export NEWEST_GO ?= 1.27.0
 
 .PHONY: demo test test-newest lint format bench soak interop monitoring lock
 
