@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from cachesvc.informers.answers import Origin, Reject
+from cachesvc.informers.answers import ObjectHit, Origin, Reject
 from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.fences.wait import FenceWait
 from cachesvc.informers.informer import Health, Informer, State
@@ -118,10 +118,6 @@ class ReadableView:
         return self._view.contents.snapshots
 
     @property
-    def objects(self) -> Objects:
-        return self._view.contents.objects.by_key
-
-    @property
     def wire_format(self) -> WireFormat:
         assert self._view.wire_format
         return self._view.wire_format
@@ -134,6 +130,9 @@ class ReadableView:
         return Origin(
             self._view.id, version, int(now - health.as_of), health.is_disconnected, health.warnings
         )
+
+    def object_hit(self, read: Read, now: float) -> ObjectHit:
+        raise AssertionError("a GET names a namespace, and so goes to that member's informer")
 
     def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
         return self._view.contents.select(selector)

@@ -9,7 +9,6 @@ from cachesvc.informers.reads.readable import Candidates, Holdup, ReadState
 from cachesvc.kube import Read, Reason, Status
 from cachesvc.kube.query import PageToken
 from cachesvc.kube.request import GET, LIST, misused_parameter
-from cachesvc.kube.resources import object_key
 from cachesvc.kube.status import not_cached, try_again
 
 UNREADY = (Reason.MISSING, Reason.FORBIDDEN, Reason.OVERSIZED, Reason.NOT_SYNCED, Reason.TOO_STALE)
@@ -60,8 +59,7 @@ def decide(read: Read, candidates: Candidates, state: ReadState, now: float) -> 
     if holdups := source.holdups(read, state, now):
         return _held_up(read, candidates, holdups)
     if read.verb is GET:
-        found = source.objects.get(object_key(read.target.namespace, read.target.name))
-        return ObjectHit(source.origin(read, now), source.wire_format, found)
+        return source.object_hit(read, now)
     return list_hit(read, source, now) if read.verb is LIST else watch_hit(read, source, now)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from cachesvc.informers.answers import Origin
+from cachesvc.informers.answers import ObjectHit, Origin
 from cachesvc.informers.fences.wait import EVENT_HEAD_START, FenceWait
 from cachesvc.informers.informer import Contents, Informer, State
 from cachesvc.informers.informer.record import would_resolve
@@ -21,7 +21,7 @@ from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.request import GET, LIST, WATCH
 from cachesvc.kube.resources import object_key
-from cachesvc.store import Objects, StoredObject
+from cachesvc.store import StoredObject
 from cachesvc.store.snapshots import Snapshots
 
 # Watch lag is usually a few milliseconds. Past this, asking the apiserver is the quicker way.
@@ -47,7 +47,7 @@ _DISCONNECTED = State.DISCONNECTED
 
 def informers_for(read: Read, route: Route, registry: Registry) -> Candidates:
     index = index_in(read, route) if read.selector.fields else None
-    reason = bypass_of(read)
+    reason = bypass_of(read) if read.query.continue_token else read.bypass
     if not (route.informers or reason or later_page_of(read)):
         reason = Reason.LIVE if read.means_current_state("cached") and not index else route.if_none
     readables = [ReadableInformer(each, registry, bool(index)) for each in route.informers]
@@ -70,6 +70,8 @@ class ReadableInformer(Struct):
     registry: Registry
     # Then the read cannot be forwarded.
     is_by_index: bool
+    # What a GET has found.
+    found: StoredObject | None = None
 
     def rank(self, read: Read, now: float) -> tuple[int, ...]:
         informer, reason = self.informer, self._why_not(read, now)
@@ -87,7 +89,7 @@ class ReadableInformer(Struct):
                 else (closeness,)
             )
         # By how recently it knows of the object. Only one without selectors knows of an absence.
-        found = self.objects.get(key := object_key(read.target.namespace, read.target.name))
+        found = self._contents.store.objects.get(key := object_key(read.target.namespace, read.target.name))
         as_of = found.version if found else -1 if informer.scope.selector.filtered else informer.version
         is_whole = found is not None and not informer.scope.drop_managed_fields
         return closeness, as_of, is_whole, informer.fences.known.expects(key), informer.version
@@ -97,20 +99,24 @@ class ReadableInformer(Struct):
             return [FOREIGN_PAGE] if self._why_uncovered(read) else []
         if reason := self._why_not(read, now):
             return [self._unable(read, reason, state)]
-        if read.verb is GET:
-            holdup = self._holdup_of_get(read, state)
-        else:
-            holdup = self._behind(read, state) if read.wants_state else None
-        return [holdup] if holdup else []
+        if read.verb is not GET:
+            return self._behind(read, state) if read.wants_state else []
+        informer, key = self.informer, object_key(read.target.namespace, read.target.name)
+        assert informer.contents
+        self.found = informer.contents.store.objects.get(key)
+        may_answer = self.found is not None or informer.settings.trusts_absence
+        may_be_behind = read.query.version or informer.fences.pending
+        if (
+            may_be_behind
+            and (may_answer or informer.fences.known.expects(key))
+            and (holdups := self._behind(read, state))
+        ):
+            return holdups
+        return [] if may_answer else [Holdup(Reason.NOT_FOUND, informer=informer)]
 
     @property
     def snapshots(self) -> Snapshots | None:
         return self.informer.contents.snapshots if self.informer.contents else None
-
-    @property
-    def objects(self) -> Objects:
-        assert self.informer.contents
-        return self.informer.contents.store.objects
 
     @property
     def wire_format(self) -> WireFormat:
@@ -119,6 +125,10 @@ class ReadableInformer(Struct):
 
     def origin(self, read: Read, now: float) -> Origin:
         return origin_of(self.informer, now)
+
+    def object_hit(self, read: Read, now: float) -> ObjectHit:
+        assert self.informer.schema
+        return ObjectHit(origin_of(self.informer, now), self.informer.schema.wire_format, self.found)
 
     def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
         return self._contents.select(selector)
@@ -194,42 +204,31 @@ class ReadableInformer(Struct):
             return within_timeout(read, LONGEST_LOAD_WAIT)
         return LONGEST_WAIT if self.is_by_index else 0
 
-    def _holdup_of_get(self, read: Read, state: ReadState) -> Holdup | None:
-        informer, key = self.informer, object_key(read.target.namespace, read.target.name)
-        may_answer = key in self.objects or informer.settings.trusts_absence
-        may_be_behind = read.query.version or informer.fences.pending
-        if (
-            may_be_behind
-            and (may_answer or informer.fences.known.expects(key))
-            and (holdup := self._behind(read, state))
-        ):
-            return holdup
-        return None if may_answer else Holdup(Reason.NOT_FOUND, informer=informer)
-
-    def _behind(self, read: Read, state: ReadState) -> Holdup | None:
+    def _behind(self, read: Read, state: ReadState) -> list[Holdup]:
         """For a read of the current state."""
         informer, fences, target = self.informer, self.informer.fences, read.target
-        if not self._contents.position.has_reached(read.query.version or 0):
-            return Holdup(Reason.VERSION_AHEAD, LONGEST_WAIT, cause=informer.health.error, informer=informer)
+        if read.query.version and not self._contents.position.has_reached(read.query.version):
+            return [
+                Holdup(Reason.VERSION_AHEAD, LONGEST_WAIT, cause=informer.health.error, informer=informer)
+            ]
         if not fences.pending:
-            return None
-        wait = state.fence_waits.setdefault("", FenceWait(state.arrived))
+            return []
+        wait, objects = (
+            state.fence_waits.setdefault("", FenceWait(state.arrived)),
+            self._contents.store.objects,
+        )
         if read.verb is GET:
-            is_held = wait.holds_get(fences, object_key(target.namespace, target.name), self.objects)
+            is_held = wait.holds_get(fences, object_key(target.namespace, target.name), objects)
         else:
-            is_held = wait.holds_list(fences, [read.selector.within(informer.scope.selector)], self.objects)
+            is_held = wait.holds_list(fences, [read.selector.within(informer.scope.selector)], objects)
         if not is_held:
-            return None
+            return []
         holdup = Holdup(Reason.FENCE, cause=informer.health.error, informer=informer)
         if not self._resolves_by_itself(read, wait):
-            return holdup._replace(patience=self._patience_for_fence(read, wait), fence=wait)
+            return [holdup._replace(patience=self._patience_for_fence(read, wait), fence=wait)]
+        patience = EVENT_HEAD_START if fences.unknown.events_would_resolve(wait.unknown) else 0
         # A 404 tells no version, and so resolves nothing. The list by name that confirms an absence does.
-        return holdup._replace(
-            reason=Reason.FENCE
-            if object_key(target.namespace, target.name) in self.objects
-            else Reason.NOT_FOUND,
-            patience=EVENT_HEAD_START if fences.unknown.events_would_resolve(wait.unknown) else 0,
-        )
+        return [holdup._replace(reason=Reason.FENCE if self.found else Reason.NOT_FOUND, patience=patience)]
 
     def _resolves_by_itself(self, read: Read, wait: FenceWait) -> bool:
         """Forwarding such a GET costs the one request that a lookup would, and no wait for an event."""

@@ -5,14 +5,14 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from cachesvc.informers.answers import Origin, Reject
+from cachesvc.informers.answers import ObjectHit, Origin, Reject
 from cachesvc.informers.fences.wait import FenceWait
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.reflector.resolver import Confirmation
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Read, Reason, Selector, Status
 from cachesvc.kube.encoding import WireFormat
-from cachesvc.store import Objects, StoredObject
+from cachesvc.store import StoredObject
 from cachesvc.store.snapshots import Snapshots
 
 
@@ -58,12 +58,11 @@ class Readable(Protocol):
     def snapshots(self) -> Snapshots | None: ...
 
     @property
-    def objects(self) -> Objects: ...
-
-    @property
     def wire_format(self) -> WireFormat: ...
 
     def origin(self, read: Read, now: float) -> Origin: ...
+
+    def object_hit(self, read: Read, now: float) -> ObjectHit: ...
 
     def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
         """The objects that could match, in list order, and what is left to check on each."""

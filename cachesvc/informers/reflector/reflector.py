@@ -40,6 +40,8 @@ _HEALTHY_LIFETIME = 1.0
 _CHECK_LIFETIME = 5.0
 # In idle timeouts: after this, an idle watch no longer waits for a permit to be reopened.
 _LONGEST_IDLE = 3
+# A watch that has been silent for this long, while it owed an event, is taken for dead.
+_LONGEST_OWED = 5.0
 _BOOKMARK_INTERVAL = 60.0
 _OVERSIZED_RETRY = 3600.0
 _SYNCED = Health(State.SYNCED)
@@ -66,6 +68,11 @@ class IdleTimeout:
             self._timer.cancel()
         if self.permit and not self._deadline.expired():
             self._give_up_permit(self.permit)
+
+    def note_overtaken(self, owed_since: float) -> None:
+        is_dead = self._stream.heard_at < owed_since <= clock.now() - _LONGEST_OWED
+        if is_dead and not (self.permit or self._deadline.expired()):
+            self._deadline.reschedule(0)
 
     def _check(self, granted: asyncio.Future[None] | None = None) -> None:
         if granted and self.permit is None:  # It has stopped.
@@ -277,6 +284,7 @@ class Reflector:
         try:
             async with asyncio.timeout(None) as deadline:
                 idle = IdleTimeout(informer, stream, self._shared.connecting, deadline)
+                self.resolver.on_overtaken = idle.note_overtaken
                 try:
                     await self._apply_events(stream)
                 finally:

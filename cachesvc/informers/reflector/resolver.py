@@ -8,18 +8,26 @@ from typing import NamedTuple
 from cachesvc import clock
 from cachesvc.informers.fences.changed_bodies import SCHEMA_OVERLAP
 from cachesvc.informers.fences.fences import Fences
+from cachesvc.informers.fences.known_versions import KnownVersion
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer.record import record_listed
+from cachesvc.informers.reflector.load import visit_items
 from cachesvc.informers.reflector.lookups import TIMEOUT, Lookup
-from cachesvc.informers.reflector.outcomes import can_share_list, list_for, resolve_for
 from cachesvc.informers.reflector.shared import LAG_INTERVAL, Shared
 from cachesvc.informers.watch.subscription import Subscription
-from cachesvc.kube import Resource, Status
-from cachesvc.upstream.errors import UnreachableError
+from cachesvc.kube import Resource, Selector, Status
+from cachesvc.kube.fields import NAME, NAMESPACE, is_selectable
+from cachesvc.kube.observations import of_item
+from cachesvc.kube.resources import object_key
+from cachesvc.upstream.client import Purpose
+from cachesvc.upstream.errors import ApiError, UnreachableError
 from cachesvc.upstream.listwatch import ListWatch
 
 # Past this many objects, one list of them all is cheaper than a list for each.
 _MOST_BY_NAME = 8
+# A whole namespace may be far larger than its informers' selections, so a few of those are the cheaper way.
+_MOST_LISTED_APART = 3
 # Lookups that have failed no longer matter once no read has asked for this long.
 _NEEDED_FOR = 5.0
 # With this many events between two measures of lag, an informer is busy enough for another.
@@ -40,6 +48,8 @@ class Resolver:
         self.failing_since: float | None = None
         # A catch-up watch has shown that no event is missing up to this version.
         self.quiet_until = 0
+        # Told that the informer's own watch has owed it events since this time, as a second one has shown.
+        self.on_overtaken: Callable[[float], None] = _ignore
         self._confirmation: Confirmation | None = None
         self._informer = informer
         self._shared = shared
@@ -73,7 +83,7 @@ class Resolver:
             is_failing = any(self._shared.lookups.are_failing(*self._place_of(each)) for each in subjects)
             self.failing_since = (self.failing_since or self._needed_at) if is_failing else None
         for subject in subjects:
-            is_shared = can_share_list(self._informer, subject)
+            is_shared = _can_share_list(self._informer, subject)
             lookup = Lookup(
                 *self._place_of(subject), (subject, is_shared or self._informer), not subject.name
             )
@@ -95,15 +105,18 @@ class Resolver:
         for path in paths[:_MOST_BY_NAME]:
             self._start(("field", path), partial(self._ask_about, path))
 
-    def catch_up(self, version: int, interval: float = 0) -> None:
-        """A second watch brings every event up to `version`, which the cluster has passed."""
-        if self._is_watching and clock.now() - self._caught_up_at >= interval:
+    def catch_up(self, version: int, late_for: float = 0) -> None:
+        """A second watch brings every event up to `version`, which the cluster has passed.
+
+        `late_for` is how long a read has waited for them, and the least time between two such watches.
+        """
+        if self._is_watching and clock.now() - self._caught_up_at >= late_for:
             self._caught_up_at = clock.now()
-            self._start("catch up", partial(self._catch_up, version))
+            self._start("catch up", partial(self._catch_up, version, clock.now() - late_for))
 
     def note_watch_ended(self) -> None:
         """The next attempt compares the informer's version with the cluster's, so it must hold still."""
-        self._is_watching = False
+        self._is_watching, self.on_overtaken = False, _ignore
         self._shared.lookups.cancel(Lookup(*self._place, ("catch up", self._informer)))
 
     def sweep(self, now: float, is_watching: bool) -> None:
@@ -134,16 +147,18 @@ class Resolver:
         others = self._shared.informers_of(self._place[0], subject.namespace) if is_shared else []
         # A list for one that is refused would fail too, and pause everyone's lookups.
         others = [each for each in others if each is not self._informer and not each.health.refused]
-        sharing = [each for each in others if can_share_list(each, subject)]
+        sharing = [each for each in others if _can_share_list(each, subject)]
         covering = [each for each in sharing if each.scope.selector.namespace in ("", subject.namespace)]
-        await resolve_for([self._informer, *covering], subject, self.listwatch)
+        await _resolve_for([self._informer, *covering], subject, self.listwatch)
         # A read that asked while this ran may need another.
         for each in (self._informer, *covering):
             each.notify()
 
     async def _confirm(self) -> None:
         informer, fences, began = self._informer, self._informer.fences, clock.now()
-        version = await list_for([informer], Subject(self._place[1]), informer.scope.selector, self.listwatch)
+        version = await _list_for(
+            [informer], Subject(self._place[1]), informer.scope.selector, self.listwatch
+        )
         self._confirmation = Confirmation(began, version, fences)
 
     async def _mark_lag(self) -> None:
@@ -166,7 +181,7 @@ class Resolver:
     async def _ask_about(self, path: str) -> None:
         self._informer.learn_field(path, await self.listwatch.is_selectable(path))
 
-    async def _catch_up(self, version: int) -> None:
+    async def _catch_up(self, version: int, late_since: float) -> None:
         """A short watch ends only after its events, so an empty one shows that none is late."""
         informer, contents, before = self._informer, self._informer.contents, self._informer.counts.events
         async with self.listwatch.watch(informer.resume_version, TIMEOUT, lifetime=1) as stream:
@@ -176,3 +191,73 @@ class Resolver:
             raise UnreachableError("the apiserver closed the watch early")
         if informer.counts.events == before:
             self.quiet_until = version
+        else:
+            self.on_overtaken(late_since)
+
+
+def _ignore(_: float) -> None:
+    pass
+
+
+def _can_share_list(informer: Informer, subject: Subject) -> bool:
+    """True if it can apply its own field selector to what such a list shows."""
+    if informer.scope.selector.namespace and not subject.namespace:
+        return False  # RBAC may allow its own namespace alone.
+    paths = {term.path for term in informer.scope.selector.fields} - {NAME, NAMESPACE}
+    known = paths <= informer.fields.paths and all(is_selectable(informer.scope.resource, p) for p in paths)
+    return not paths or (known and bool(subject.name))
+
+
+async def _resolve_for(informers: Sequence[Informer], subject: Subject, listwatch: ListWatch) -> None:
+    """With one consistent list, for all that have this unknown outcome."""
+    among = [subject] if subject.name else None
+    wondering = [each for each in informers if any(each.fences.unknown.standing_at(math.inf, among))]
+    if len(wondering) > (1 if subject.name else _MOST_LISTED_APART):
+        try:
+            await _list_for(wondering, subject, Selector(subject.namespace), listwatch)
+            return
+        except ApiError as error:
+            if error.status.code != 403:  # RBAC may allow only a name, or a node's own pods.
+                raise
+    for each in wondering:
+        selector = each.scope.selector
+        namespace = subject.namespace or selector.namespace
+        await _list_for([each], subject, selector._replace(namespace=namespace), listwatch)
+
+
+def _needs_bodies(informer: Informer, subject: Subject) -> bool:
+    """The event of a write to a custom object may have been pruned, which only its body can tell."""
+    unknown = informer.fences.unknown
+    may_be_pruned = informer.is_custom and not all(map(unknown.is_from_lists, unknown.standing_at(math.inf)))
+    return bool(subject.name) or may_be_pruned
+
+
+async def _list_for(
+    informers: list[Informer], subject: Subject, selector: Selector, listwatch: ListWatch
+) -> int:
+    """Fences all in which the informers differ from a consistent list, and returns its version."""
+    began, keys = clock.now(), set()
+    metadata_only = all(each.scope.metadata_only or not _needs_bodies(each, subject) for each in informers)
+
+    def record(item: bytes) -> None:
+        listed = of_item(item, metadata_only)
+        keys.add(listed.key)
+        for each in informers:
+            record_listed(each, listed, len(informers) == 1, clock.now())
+
+    if subject.name:
+        page = await listwatch.lookup(selector, subject.name, metadata_only)
+        version = page.version
+        for item in page.items or ():
+            record(bytes(item))
+    else:
+        version = await visit_items(listwatch.pages(Purpose.CONFIRM, selector, metadata_only), record)
+    for each in informers:
+        if not subject.name:
+            cached = each.contents.store.candidates(Selector(subject.namespace)) if each.contents else ()
+            each.fences.known.add_list(subject.namespace, version, keys, (stored.key for stored in cached))
+        elif not keys:
+            each.fences.known.add(KnownVersion(object_key(*subject), version))
+        each.fences.unknown.resolve(subject, began)
+        each.notify()
+    return version

@@ -1,4 +1,4 @@
-"""Forwards one watch, until it ends or can move to the cache."""
+"""Forwards one watch, until it ends or can migrate to the cache."""
 
 import asyncio
 import contextlib
@@ -28,16 +28,16 @@ class ForwardedWatch:
         self._sink = sink
         self._read = read
         self._watcher = watcher
-        self._move = None if read.bypass else cache.migration_for(read)
+        self._migration = None if read.bypass else cache.migration_for(read)
         self._splitter = LineSplitter()
         accept = sink.request.headers.get(b"accept", b"")
         self._takes_json = parse_accept(accept).readable is not None
         # Just after a start, the config file's resources are not known yet.
-        self._is_followed = cache.follows(read.target.resource) or bool(self._move and cache.is_starting)
+        self._is_followed = cache.follows(read.target.resource) or bool(self._migration and cache.is_starting)
         gets_json = self._is_followed or bool(sink.request.upgrade) or not _offers_binary(accept)
         # With bookmarks, a watch from no version becomes a streaming list, which fails on etcd 3.4.
         lacks_bookmarks = not (read.query.bookmarks or read.wants_state)
-        self._adds_bookmarks = self._move is not None and gets_json and lacks_bookmarks
+        self._adds_bookmarks = self._migration is not None and gets_json and lacks_bookmarks
 
     async def run(self, reason: Reason) -> WatchHit | None:
         """Returns where it goes on in the cache, if it does. The receiver must end that subscription."""
@@ -45,12 +45,12 @@ class ForwardedWatch:
         try:
             await self._forward(reason)
         except BaseException:
-            if self._move and self._move.hit:
-                self._move.hit.subscription.end()
+            if self._migration and self._migration.hit:
+                self._migration.hit.subscription.end()
             raise
         finally:
             metrics.FORWARDED_WATCHES.dec()
-        return self._move.hit if self._move else None
+        return self._migration.hit if self._migration else None
 
     def _request(self) -> Request:
         request = self._sink.request
@@ -83,7 +83,7 @@ class ForwardedWatch:
                 await sink.fail(unreachable(reason, error), mark)
 
     async def _relay(self, response: Response, headers: list[Header]) -> None:
-        sink, move, is_json = self._sink, self._move, relay.is_plain_json(response)
+        sink, migration, is_json = self._sink, self._migration, relay.is_plain_json(response)
         if not is_json and sink.request.upgrade:
             await sink.fail(Status(406, "over WebSocket, cachesvc sends JSON only"))
             return
@@ -91,20 +91,20 @@ class ForwardedWatch:
         sink.start(headers)
         send = self._send_events if is_json else self._send_unread
         # If it is not JSON though that was asked for, resuming would not help.
-        if move is None or (self._is_followed and not is_json):
+        if migration is None or (self._is_followed and not is_json):
             while (chunk := await response.next_chunk(timeout=None)) and await send(chunk):
                 pass
             return
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None) as stop:
-                with move.awaited(lambda: stop.reschedule(0), is_json):
-                    move.note_idle()
-                    # A chunk may have come just as the move fell due.
-                    while (chunk := await response.next_chunk(timeout=None)) and not move.is_due:
-                        move.note_busy()
+                with migration.awaited(lambda: stop.reschedule(0), is_json):
+                    migration.note_idle()
+                    # A chunk may have come just as the migration fell due.
+                    while (chunk := await response.next_chunk(timeout=None)) and not migration.is_due:
+                        migration.note_busy()
                         if not await send(chunk):
                             break
-                        move.note_idle()
+                        migration.note_idle()
 
     async def _send_unread(self, chunk: bytes) -> bool:
         """For protobuf and the like. False if the watch is to end."""
@@ -125,8 +125,8 @@ class ForwardedWatch:
         for line in events_in_shard(self._splitter.feed(chunk), shard):
             step = step_of(line)
             self._watcher.version = step.version or self._watcher.version
-            if self._move:
-                self._move.progress.note(step)
+            if self._migration:
+                self._migration.progress.note(step)
             if is_followed:
                 self._cache.record(target.resource, observations.of_event(target, filtered, line))
             if not (self._adds_bookmarks and step.type == "BOOKMARK"):

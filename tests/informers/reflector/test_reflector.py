@@ -147,3 +147,22 @@ async def test_lookups_that_have_failed_for_20_s_give_way_to_a_list(world):
             await world.pass_time(1)
         assert len(informer.fences) == expected_fences
     assert informer.counts.loads == 2
+
+
+@pytest.mark.parametrize(
+    ("is_silent", "late_for", "is_replaced"), [(True, 5, True), (True, 0.25, False), (False, 5, False)]
+)
+@simulated
+async def test_watch_that_a_second_one_shows_to_be_dead_is_replaced(world, is_silent, late_for, is_replaced):
+    await start_in(world, 1)
+    await world.pass_time(10)
+    informer, [first] = world.informer("pods", "n0"), world.watches
+    first.tell = lambda *_: None
+    world.put("pods", "n0/new")
+    await world.pass_time(late_for)
+    if not is_silent:
+        first.send({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "1"}}})
+    world.manager.registry.resolver_of(informer).catch_up(world.version, late_for)
+    await world.pass_time(3)
+    assert "n0/new" in informer.contents.store.objects
+    assert (len(world.watches), first not in world.watches) == (1, is_replaced)
