@@ -93,6 +93,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     status.add_argument("-o", "--output", choices=["table", "json"], default="table")
 
+    explain = command("explain", "Show why a queue's key ran, and what it waits for.", flags.url_flag)
+    explain.add_argument("queue", metavar="QUEUE")
+    explain.add_argument("key", metavar="[NAMESPACE/]NAME")
+    explain.add_argument("-o", "--output", choices=["text", "json"], default="text")
+
     verify = command(
         "verify", "Compare a running sidecar's cache with the apiserver, and repair it.", flags.url_flag
     )

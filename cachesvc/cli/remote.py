@@ -49,6 +49,14 @@ def ask_summary(url: str, timeout: float = 10) -> dict[str, Any]:
     return ask_json(url, "/cachesvc/v1/summary", timeout=timeout)
 
 
+def ask_queue(url: str, name: str, timeout: float = 10) -> dict[str, Any]:
+    """Raises ConfigError if there is none of that name."""
+    queues = {each["name"]: each for each in ask_json(url, "/cachesvc/v1/queues", timeout=timeout)["items"]}
+    if name not in queues:
+        raise ConfigError(f"there is no queue named {name!r}; the sidecar has {', '.join(queues) or 'none'}")
+    return dict(queues[name])
+
+
 def ask_suggestion(url: str, timeout: float = 60, *, one_run: bool = False) -> dict[str, Any]:
     return ask_json(url, f"/cachesvc/v1/suggestion{'?oneRun=true' * one_run}", timeout=timeout)
 

@@ -11,6 +11,8 @@ from cachesvc.kube.predicates import CHOICES, Predicate, parse_predicate
 from cachesvc.kube.resources import ResourceName, is_dns_label, is_dns_subdomain
 
 MAX_QUEUES = 100
+LEASE_SECONDS = 15
+_SHORTEST_LEASE, _LONGEST_LEASE = 3, 180
 
 
 class LeaseName(NamedTuple):
@@ -29,6 +31,12 @@ def _lease(value: object) -> LeaseName:
     if (slash and not is_dns_label(namespace)) or not is_dns_subdomain(name):
         raise ValueError(f"{value!r} does not name a Lease; write NAMESPACE/NAME or NAME, like ops/rollouts")
     return LeaseName(namespace, name)
+
+
+def _lease_duration(value: object) -> int:
+    if (seconds := duration(value)) % 1 or not _SHORTEST_LEASE <= seconds <= _LONGEST_LEASE:
+        raise ValueError(f"must be whole seconds, from {_SHORTEST_LEASE}s to {_LONGEST_LEASE}s")
+    return int(seconds)
 
 
 def _name(name: str) -> str:
@@ -124,6 +132,7 @@ class QueueConfig(Section):
     claim_timeout: Annotated[float, PlainValidator(duration)] = 120.0
     max_backoff: Annotated[float, PlainValidator(duration)] = 300.0
     lease: Annotated[LeaseName | None, PlainValidator(_lease)] = None
+    lease_duration: Annotated[int, PlainValidator(_lease_duration)] = LEASE_SECONDS
 
     @property
     def sources(self) -> list[SourceConfig]:

@@ -185,6 +185,11 @@ class Config(Section):
         for place, name in enumerate(names):
             if name in names[:place]:
                 raise ValueError(f"queues[{place}].name: another queue is called {name}; rename one")
+        durations = {queue.lease: queue.lease_duration for queue in self.queues[::-1]}
+        for place, queue in enumerate(self.queues):
+            if queue.lease and queue.lease_duration != durations[queue.lease]:
+                problem = f"another queue gives the Lease {queue.lease} {durations[queue.lease]}s"
+                raise ValueError(f"queues[{place}].leaseDuration: {problem}; give both the same")
         for place, queue in enumerate(self.queues if not self.allow_writes else ()):
             if key := "children" if queue.children is not None else "finalizer" if queue.finalizer else "":
                 raise ValueError(

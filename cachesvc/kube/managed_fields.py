@@ -72,6 +72,10 @@ def applied_part(document: Document, manager: str, subresource: str = "") -> Doc
     return part
 
 
+def managers(document: Document) -> list[str]:
+    return [entry["manager"] for entry in _entries(document)]
+
+
 def positions_of_items(owned: FieldSet, items: list[Any]) -> dict[str, int]:
     """Where in a list each item is that `owned` names. One that is absent, or there twice, has no place."""
     keys = {step: msgspec.json.decode(step[2:]) for step in owned if step != "."}

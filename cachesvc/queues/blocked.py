@@ -31,14 +31,14 @@ class Blocked:
     def __init__(self, tasks: asyncio.TaskGroup, on_readable: Callable[[ClaimRead], None]) -> None:
         self._tasks = tasks
         self._on_readable = on_readable
-        self._keys: set[str] = set()
+        self.reads: dict[str, ClaimRead] = {}
         self._lines: dict[MemberFeed, _Line] = {}
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self.reads)
 
     def add(self, read: ClaimRead) -> None:
-        self._keys.add(read.key)
+        self.reads[read.key] = read
         line = self._lines.get(read.feed) or self._lines.setdefault(read.feed, _Line())
         line.reads[read] = None
         if len(line.waiters) < _WAITERS_PER_FEED:
@@ -51,7 +51,7 @@ class Blocked:
         for line in self._lines.values():
             for task in filter(None, (*line.waiters, line.sweeper)):
                 task.cancel()
-        keys, self._keys, self._lines = self._keys, set(), {}
+        keys, self.reads, self._lines = set(self.reads), {}, {}
         return keys
 
     async def _wait(self, line: _Line) -> None:
@@ -82,5 +82,5 @@ class Blocked:
             yield
 
     def _release(self, read: ClaimRead) -> None:
-        self._keys.remove(read.key)
+        del self.reads[read.key]
         self._on_readable(read)

@@ -3,12 +3,13 @@
 import itertools
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from cachesvc.kube.paths import Target
+from cachesvc.queues.causes import Trigger
 from cachesvc.queues.reading import Shown
 from cachesvc.queues.workqueue import WorkQueue
 
@@ -50,9 +51,12 @@ class Claim:
     deadline: float
     waited: float
     gone: bool
+    triggers: tuple[Trigger, ...]
     # None once it has ended.
     shown: Shown | None = None
     size: int = 0
+    # The name that its worker gave, if any.
+    worker: str = ""
     writes_in_flight: int = 0
     # The first few that are over, and the number of all.
     writes: tuple[ClaimedWrite, ...] = ()
@@ -65,6 +69,7 @@ _CLAIM_BYTES = 450
 _CHILD_BYTES = 130
 _MOST_RECORDED_WRITES = 20
 _EXPIRY = Result(Outcome.EXPIRED, error="the claim expired before its worker was done; see claimTimeout")
+_ABANDONED = Result(Outcome.ERROR, error="its worker asked for another key without being done with this one")
 
 
 class Claims:
@@ -84,6 +89,10 @@ class Claims:
         self._numbers = itertools.count(1)
         # By id, the nearest deadline first.
         self._open: OrderedDict[str, Claim] = OrderedDict()
+        self._by_worker: dict[str, Claim] = {}
+
+    def __iter__(self) -> Iterator[Claim]:
+        return iter(self._open.values())
 
     def __len__(self) -> int:
         return len(self._open)
@@ -103,14 +112,24 @@ class Claims:
     def grant(self, key: str, gone: bool = False, uid: str = "", shown: Shown | None = None) -> Claim:
         """For a key that has been taken from the work queue."""
         now, claim_id = self._now(), f"{self.prefix}-{next(self._numbers)}"
-        waited, attempt = self._work.start(key, uid), self._work.attempt(key)
-        claim = Claim(claim_id, key, attempt, now, now + self._timeout, waited, gone, shown)
+        taken, attempt = self._work.start(key, uid), self._work.attempt(key)
+        waited, deadline = now - taken.waiting_since, now + self._timeout
+        claim = Claim(claim_id, key, attempt, now, deadline, waited, gone, taken.triggers, shown)
         claim.size = _CLAIM_BYTES + (
             len(shown.body) + _CHILD_BYTES * len(shown.children or ()) if shown else 0
         )
         self.bytes += claim.size
         self._open[claim_id] = claim
         return claim
+
+    def give_to(self, claim: Claim, worker: str) -> None:
+        """A `next` from before the worker's restart may have got a key meanwhile."""
+        self.end_claim_of(worker)
+        claim.worker, self._by_worker[worker] = worker, claim
+
+    def end_claim_of(self, worker: str) -> None:
+        if claim := self._by_worker.get(worker):
+            self.end(claim, _ABANDONED)
 
     def find(self, claim_id: str) -> Claim | None:
         """None unless it is open."""
@@ -129,6 +148,7 @@ class Claims:
             claim.result, claim.shown = result, None
             self.bytes -= claim.size
             del self._open[claim.id]
+            self._by_worker.pop(claim.worker, None)
             self._release_if_idle(claim)
 
     def expire_one(self) -> bool:

@@ -16,6 +16,7 @@ _SERIES = [
     ("claimed", "claimed", "Open claims."),
     ("leader", "leads", "1 if it holds its Lease, or has none."),
     ("oldest_claim_seconds", "oldest_claim_age", "Age of its oldest open claim."),
+    ("hot_keys", "hot_keys", "Keys that run in a loop, and are slowed to once a second."),
     ("adds_total", "counts.adds", "Triggers, before they merge."),
 ]
 _HISTOGRAMS = [

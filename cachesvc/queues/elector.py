@@ -9,17 +9,16 @@ from typing import Protocol
 
 from cachesvc.kube import MalformedError
 from cachesvc.queues.deletions import Deletions, Finished
-from cachesvc.queues.lease import LEASE_SECONDS, TIMEOUT, Lease, LeaseClient
+from cachesvc.queues.lease import Lease, LeaseClient, Timings
 from cachesvc.upstream.errors import ApiError, UpstreamError
 
 log = logging.getLogger(__name__)
 
-# Others wait 15 s from when they see a renewal, which leaves 5 s for a write that was sent just in time.
-RENEW_DEADLINE = 10.0
-RETRY_PERIOD = 2.0
 # A step makes three requests at most. Each has its own timeout, which a trickle of bytes could put off.
-_LONGEST_STEP = 4 * TIMEOUT
-_TOO_LATE = f"it was not renewed within {RENEW_DEADLINE:g} s"
+_TIMEOUTS_IN_A_STEP = 4
+# A leader's report of its deletions may be this old when read, which their margin for skew covers.
+_OLDEST_REPORT = 40.0
+_TOO_LATE = "it was not renewed within two thirds of leaseDuration"
 
 
 class Writer(Protocol):
@@ -76,10 +75,13 @@ class Elector:
     def holder(self) -> str | None:
         return self._seen.holder or None
 
+    def set_duration(self, seconds: int) -> None:
+        self._client.timings = Timings(seconds)
+
     async def run(self) -> None:
         """Returns once it has neither members nor the Lease."""
         while not self._is_finished:
-            due = self._now() + RETRY_PERIOD
+            due = self._now() + self._client.timings.retry_period
             await self.step()
             self._is_outdated.clear()
             self.reconsider()
@@ -99,7 +101,7 @@ class Elector:
         elif not is_wanted:
             self._end_term("its queues have stopped, have no workers, or cannot hand out keys", logging.INFO)
         with self._reporting_failure():
-            async with asyncio.timeout(_LONGEST_STEP):
+            async with asyncio.timeout(_TIMEOUTS_IN_A_STEP * self._client.timings.request_timeout):
                 if is_wanted or (self._may_hold and is_writing):
                     await self._acquire_or_renew(may_lead=is_wanted)
                 elif self._may_hold:
@@ -127,10 +129,13 @@ class Elector:
 
     async def _write(self, may_lead: bool) -> bool:
         """False if someone else has written first."""
-        self._may_hold, sent_at = True, self._now()
+        self._may_hold, timings = True, self._client.timings
+        deadline = self._now() + timings.renew_deadline
+        # After a reload this write may shorten the Lease, even if its answer is lost.
+        self._deadline = min(self._deadline, deadline)
         finished = {each.name: each.deletions.finished() for each in self.members}
         try:
-            renewed = self._seen.held_by(self._identity, finished)
+            renewed = self._seen.held_by(self._identity, timings.seconds, finished)
             self._observe(await self._client.write(renewed, self._seen.exists))
         except ApiError as error:
             if error.status.code == 409 or (error.status.code == 404 and self._seen.exists):
@@ -142,7 +147,7 @@ class Elector:
                 self._terms += 1
                 self._on_elected()
                 log.info("leading, as %s: acquired the Lease %s", self._identity, self._client.name)
-            self._deadline = sent_at + RENEW_DEADLINE
+            self._deadline = deadline
             self._tell_members()
         return True
 
@@ -159,7 +164,7 @@ class Elector:
             is_taken = lease.holder not in ("", self._identity)
             self._taken_until = self._now() + lease.seconds if is_taken else -math.inf
             # Only then is it known when this renewal was written.
-            if is_taken and self._now() - self._seen_at < LEASE_SECONDS:
+            if is_taken and self._now() - self._seen_at < min(self._client.timings.seconds, _OLDEST_REPORT):
                 self._forget_deletions(lease.finished)
         self._seen, self._seen_at, self._may_hold = lease, self._now(), lease.holder == self._identity
         if not self._may_hold:

@@ -5,19 +5,36 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cachesvc.config.queues import LeaseName
+from cachesvc.config.queues import LEASE_SECONDS, LeaseName
 from cachesvc.kube import MalformedError, Resource
 from cachesvc.queues.deletions import Finished
 from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.errors import ApiError
 
 LEASES = Resource("coordination.k8s.io", "v1", "leases")
-LEASE_SECONDS = 15
 
 _JSON = [("Accept", "application/json"), ("Content-Type", "application/json")]
-# Half the renew deadline, as in client-go: a request on a dead connection leaves time for another.
-TIMEOUT = 5.0
 _FINISHED = "cachesvc/finished-deletions"
+
+
+class Timings(NamedTuple):
+    """All follow from the Lease's duration, in the proportions of client-go's defaults."""
+
+    seconds: int = LEASE_SECONDS
+
+    @property
+    def renew_deadline(self) -> float:
+        """Others wait the whole duration, which leaves a third for a write that was sent just in time."""
+        return self.seconds * 2 / 3
+
+    @property
+    def retry_period(self) -> float:
+        return self.seconds * 2 / 15
+
+    @property
+    def request_timeout(self) -> float:
+        """A request on a dead connection leaves time for another."""
+        return self.renew_deadline / 2
 
 
 class _Spec(msgspec.Struct, rename="camel"):
@@ -65,9 +82,11 @@ class Lease(NamedTuple):
     def _annotations(self) -> dict[str, str]:
         return self.document["metadata"].get("annotations") or {}
 
-    def held_by(self, identity: str, finished: dict[str, Finished] | None = None) -> dict[str, Any]:
+    def held_by(
+        self, identity: str, seconds: int = LEASE_SECONDS, finished: dict[str, Finished] | None = None
+    ) -> dict[str, Any]:
         changes: dict[str, object] = {
-            "leaseDurationSeconds": LEASE_SECONDS,
+            "leaseDurationSeconds": seconds,
             "renewTime": (now := _timestamp()),
         }
         if identity != self.holder:
@@ -87,7 +106,7 @@ class LeaseClient:
     """Each method raises UpstreamError or MalformedError."""
 
     def __init__(self, upstream: Upstream, name: LeaseName) -> None:
-        self.name = name
+        self.name, self.timings = name, Timings()
         self._upstream = upstream
         self._collection = LEASES.path(name.namespace)
         self._path = f"{self._collection}/{name.name}"
@@ -109,7 +128,7 @@ class LeaseClient:
         )
 
     async def _send(self, method: str, target: str, body: bytes) -> Lease:
-        request = Request(Purpose.LEASE, target, _JSON, method, body, timeout=TIMEOUT)
+        request = Request(Purpose.LEASE, target, _JSON, method, body, timeout=self.timings.request_timeout)
         async with self._upstream.open(request) as response:
             if response.status != 201:
                 await response.raise_for_status()

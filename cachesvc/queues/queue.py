@@ -10,10 +10,14 @@ from cachesvc.config.queues import QueueConfig
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Resource
 from cachesvc.memory import BUDGET
+from cachesvc.queues.brake import MOST_CLAIMS, WINDOW
+from cachesvc.queues.causes import REQUEST, Edits, Trigger
 from cachesvc.queues.claims import Claim, Claims, Outcome
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.dispatcher import Assignment, Dispatcher
 from cachesvc.queues.elector import Elector
+from cachesvc.queues.journal import Journal, commonest_cause
+from cachesvc.queues.keys import Keys
 from cachesvc.queues.stats import QueueCounts, QueueState, QueueStatus
 from cachesvc.queues.triggers import Triggers
 from cachesvc.queues.workqueue import Failure, WorkQueue
@@ -40,13 +44,17 @@ class Queue:
         self.config = config
         self.elector: Elector | None = None
         self.deletions = Deletions(clock.now)
+        self.journal, self._edits = Journal(), Edits(clock.now)
+        self._buffers = (self.deletions, self.journal, self._edits)
         self._cache = cache
         self._discovery = discovery
         self._counts = QueueCounts()
         self._work = WorkQueue(clock.now, config.max_backoff)
+        self._work.on_hot = self._report_hot
         self.claims = Claims(self._work, clock.now, config.claim_timeout, self._on_release)
-        self._triggers = Triggers(config, cache, discovery, self.deletions, self._enqueue)
+        self._triggers = Triggers(config, cache, discovery, self.deletions, self._edits, self._enqueue)
         self._dispatcher = Dispatcher(self._work, self.claims, self._triggers, tasks, lambda: self.is_active)
+        self.keys = Keys(self._work, self.claims, self._dispatcher.blocked, clock.now)
         self.finisher = Finisher(
             config.manager, self.claims, self.find_claim, lambda: self._triggers.kind_of_targets()
         )
@@ -66,14 +74,15 @@ class Queue:
 
     @property
     def bytes(self) -> int:
-        """What it cannot do without. The last states of deleted objects count apart, as they can give way."""
+        """What it cannot do without. Its buffers count apart, as they can give way."""
         parts = (self._triggers.targets, self._work, self.claims, self._dispatcher, self.finisher.events)
         return sum(part.bytes for part in parts) + self.deletions.key_bytes
 
     def start(self) -> None:
         if not (self._chores or self._is_stopped):
             BUDGET.add_fixed(self)
-            BUDGET.add_buffer(self.deletions)
+            for buffer in self._buffers:
+                BUDGET.add_buffer(buffer)
             self._start_chores()
 
     def stop(self) -> None:
@@ -81,8 +90,8 @@ class Queue:
         self.review()
         self._dispatcher.dismiss_workers()
         self._stop_chores()
-        BUDGET.remove(self)
-        BUDGET.remove(self.deletions)
+        for holder in (self, *self._buffers):
+            BUDGET.remove(holder)
 
     def can_become(self, config: QueueConfig) -> bool:
         """False if it is for another resource, to which the keys mean nothing."""
@@ -97,7 +106,9 @@ class Queue:
         if config.triggering != before.triggering:
             self._dispatcher.clear()
             self._triggers.hand_over()
-            triggers = Triggers(config, self._cache, self._discovery, self.deletions, self._enqueue)
+            triggers = Triggers(
+                config, self._cache, self._discovery, self.deletions, self._edits, self._enqueue
+            )
             self._triggers = self._dispatcher.triggers = triggers
             if self._chores:
                 self._stop_chores()
@@ -147,7 +158,7 @@ class Queue:
 
     @property
     def scheduled_triggers(self) -> int:
-        return self._work.scheduled
+        return len(self._work.scheduled)
 
     def try_next(self) -> Assignment | None:
         self._had_workers_at = clock.now()
@@ -180,7 +191,11 @@ class Queue:
             self._work.add_after(key, after)
             self._set_alarm()
         else:
-            self._enqueue(key, urgent=True)
+            self._enqueue(key, True, REQUEST)
+
+    def trigger_all(self) -> None:
+        """As a resync, so that changes do not wait behind it."""
+        self._triggers.enqueue_all(False, REQUEST)
 
     # For the admin API and the metrics.
 
@@ -189,9 +204,10 @@ class Queue:
         return QueueStatus(
             name=self.name,
             state=state if self._is_able and not self._is_catching_up else QueueState.SYNCING,
-            depth=self._work.waiting + len(self._dispatcher.blocked),
+            depth=self._work.waiting + len(self._dispatcher.blocked) + len(self._work.braked),
             claimed=len(self.claims),
-            delayed=self._work.retrying + self._work.scheduled,
+            delayed=len(self._work.retries) + len(self._work.scheduled),
+            hot_keys=len(self._work.hot),
             leader=self.elector.holder if self.elector else None,
             leads=self.elector is None or self.elector.term != 0,
             oldest_claim_age=self.claims.oldest_age,
@@ -213,10 +229,19 @@ class Queue:
         for task in self._chores:
             task.cancel()
 
-    def _enqueue(self, key: str, urgent: bool) -> None:
+    def _enqueue(self, key: str, urgent: bool, trigger: Trigger) -> None:
         self._counts.adds += 1
-        self._work.add(key, urgent)
+        self._work.add(key, urgent, trigger)
+        if key in self._work.braked:
+            self._set_alarm()
         self._dispatcher.wake()
+
+    def _report_hot(self, key: str, triggers: tuple[Trigger, ...]) -> None:
+        earlier = (trigger for record in self.journal.of(key) for trigger in record.triggers)
+        log.warning(
+            "queue %s: %r ran over %d times in %g s, and is slowed to once a second: %r",
+            *(self.name, key, MOST_CLAIMS, WINDOW, commonest_cause((*triggers, *earlier))),
+        )
 
     def _on_release(self, claim: Claim) -> None:
         assert claim.result
@@ -224,7 +249,8 @@ class Queue:
         self._counts.outcomes[outcome] += 1
         if outcome is not Outcome.UNSENT:
             self._counts.waits.observe(claim.waited)
-            self._counts.work.observe(clock.now() - claim.granted_at)
+            self._counts.work.observe((now := clock.now()) - claim.granted_at)
+            self.journal.add(claim, now)
         if outcome in (Outcome.ERROR, Outcome.EXPIRED):
             log.warning("queue %s: attempt %d on %r failed: %r", self.name, claim.attempt, key, error)
         if claim.gone and key not in self._work:
@@ -232,7 +258,7 @@ class Queue:
             self._work.failures.pop(key, None)
         if self.elector and not self.claims:
             self.elector.reconsider()
-        if outcome is not Outcome.SUCCESS:
+        if outcome is not Outcome.SUCCESS or key in self._work.braked:
             self._set_alarm()
         self._dispatcher.wake()
 
@@ -243,7 +269,8 @@ class Queue:
     async def _watch_over(self) -> None:
         counted, moved_at = 0, clock.now()
         while True:
-            now, size = clock.now(), self.bytes + self.deletions.bytes
+            self._work.sweep()
+            now, size = clock.now(), self.bytes + sum(each.bytes for each in self._buffers)
             BUDGET.note_growth(max(0, size - counted))
             counted = size
             if self._is_able:

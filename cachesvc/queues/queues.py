@@ -72,6 +72,10 @@ class Queues:
         if self._elections:
             await asyncio.wait(self._elections)
 
+    def describe_absence(self, name: str) -> str:
+        known = ", ".join(self.by_name) or "none; add one under `queues` in the config file"
+        return f"there is no queue named {name[:100]!r}; the sidecar has {known}"
+
     def find_claim(self, claim_id: str) -> tuple[Queue, Claim] | None:
         """None unless it is open."""
         queue = self._by_claim_prefix.get(claim_id.partition("-")[0])
@@ -87,6 +91,8 @@ class Queues:
                 queue = Queue(config, self._cache, Discovery(self._upstream), self._tasks)
             self.by_name[config.name] = queue
             self._enrol(queue, self._elector(config.lease) if config.lease else None)
+            if queue.elector:
+                queue.elector.set_duration(config.lease_duration)
         for queue in before.values():
             queue.stop()
             self._enrol(queue, None)

@@ -68,6 +68,15 @@ class ClaimRead:
         self._lists: dict[MemberFeed, FencedList] = {}
         self._held_by: FencedRead | FencedList | None = None
 
+    @property
+    def waits_for(self) -> str:
+        """Why its last attempt failed, in words."""
+        if self._held_by is None:
+            return "the children's sources to load its namespace"
+        if (feed := self._held_by.feed).is_readable:
+            return f"the watch of {feed.scope} to catch up with an earlier write or read"
+        return f"the informer of {feed.scope} to sync"
+
     def begin_again(self) -> None:
         self._own.begin_again()
         for read in self._lists.values():

@@ -43,6 +43,7 @@ class QueueStatus:
     depth: int
     claimed: int
     delayed: int
+    hot_keys: int
     # The identity of its Lease's holder, if it has a Lease and that has one.
     leader: str | None
     # True without a Lease too.

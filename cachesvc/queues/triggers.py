@@ -10,6 +10,7 @@ from cachesvc.config.queues import ChildConfig, QueueConfig, SourceConfig, Watch
 from cachesvc.informers.cache import Cache, Cause, Feeds, Found, MemberFeed, Update
 from cachesvc.kube import MalformedError, Resource, managed_fields
 from cachesvc.kube.encoding import metadata_of
+from cachesvc.queues.causes import RESYNC, START, Edits, Trigger
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.reading import ChildSource, ClaimRead, Shown
 from cachesvc.queues.targets import Targets
@@ -30,14 +31,16 @@ class Triggers:
         cache: Cache,
         discovery: Discovery,
         deletions: Deletions,
-        enqueue: Callable[[str, bool], None],
+        edits: Edits,
+        enqueue: Callable[[str, bool, Trigger], None],
     ) -> None:
-        """`enqueue` takes a key, and whether it is urgent."""
+        """`enqueue` takes a key, whether it is urgent, and why."""
         self.targets = Targets(each.referenced_by for each in config.watches if each.referenced_by)
         self.resync = config.resync
         self._config = config
         self._discovery = discovery
         self._deletions = deletions
+        self._edits = edits
         self._enqueue = enqueue
         self._feeds = [(source, cache.subscribe(source)) for source in config.sources]
         # Those of `for`.
@@ -51,7 +54,7 @@ class Triggers:
         self._has_synced = self._is_enabled = False
         # Any number of calls for every key, while one is being served, cost one more pass.
         self._everything_is_due = asyncio.Event()
-        self._everything_is_urgent = False
+        self._everything_is_urgent, self._everything_because = False, START
 
     @property
     def has_synced(self) -> bool:
@@ -93,8 +96,13 @@ class Triggers:
     def enable(self, enabled: bool) -> None:
         """While disabled it enqueues nothing, and makes up for that by enqueueing everything afterwards."""
         if enabled and not self._is_enabled:
-            self._everything_is_due.set()
+            self.enqueue_all(False, START)
         self._is_enabled = enabled
+
+    def enqueue_all(self, urgent: bool, trigger: Trigger) -> None:
+        self._everything_is_urgent |= urgent
+        self._everything_because = trigger
+        self._everything_is_due.set()
 
     def hand_over(self) -> None:
         """Each object counts as deleted until the next triggers load it, so none is lost in between."""
@@ -142,7 +150,7 @@ class Triggers:
             self._deletions.add(Found.as_told(feed, stored))
         if self._is_enabled and _matters(self._config.reconciled, update):
             feed.fence(stored.key)
-            self._enqueue(stored.key, update.cause is not Cause.FIRST_LOAD)
+            self._enqueue(stored.key, update.cause is not Cause.FIRST_LOAD, self._trigger_of(feed, update))
         return ()
 
     def _on_other_update(self, source: SourceConfig, feed: MemberFeed, update: Update) -> Iterator[None]:
@@ -151,11 +159,20 @@ class Triggers:
         states, urgent = list(filter(None, (update.old, update.new))), update.cause is not Cause.FIRST_LOAD
         if isinstance(source, WatchConfig) and source.all:
             feed.fence(states[0].key)
-            self._everything_is_urgent |= urgent
-            self._everything_is_due.set()
+            self.enqueue_all(urgent, self._trigger_of(feed, update))
         elif keys := dict.fromkeys(key for state in states for key in self._concerned(source, state)):
             feed.fence(states[0].key)
-            yield from self._enqueue_each(keys, urgent)
+            yield from self._enqueue_each(keys, urgent, self._trigger_of(feed, update))
+
+    def _trigger_of(self, feed: MemberFeed, update: Update) -> Trigger:
+        key, old, new, _, cause = update
+        if cause is Cause.FIRST_LOAD:
+            return START
+        if new is None:
+            return Trigger("event", "DELETED", feed.scope.resource, key)
+        # After an outage, `old` may be metadata alone.
+        edit = self._edits.add(old, new) if cause is Cause.EVENT else None
+        return Trigger("event", "MODIFIED" if old else "ADDED", feed.scope.resource, key, edit)
 
     def _maps_to(self, key: str, source: SourceConfig, stored: StoredObject) -> bool:
         if source is self._config.reconciled:
@@ -178,11 +195,11 @@ class Triggers:
             return self.targets.referring_to(other, source.referenced_by)
         return self.targets.named_by_label(other, source.name_label)
 
-    def _enqueue_each(self, keys: Iterable[str], urgent: bool) -> Iterator[None]:
+    def _enqueue_each(self, keys: Iterable[str], urgent: bool, trigger: Trigger) -> Iterator[None]:
         for key in keys:
             if not self._is_enabled:
                 return
-            self._enqueue(key, urgent)
+            self._enqueue(key, urgent, trigger)
             yield
 
     async def _enqueue_everything(self) -> None:
@@ -191,7 +208,7 @@ class Triggers:
             self._everything_is_due.clear()
             urgent, self._everything_is_urgent = self._everything_is_urgent, False
             keys = [*self.targets.keys, *self._deletions]
-            await clock.run_in_turns(self._enqueue_each(keys, urgent))
+            await clock.run_in_turns(self._enqueue_each(keys, urgent, self._everything_because))
 
     async def _resync(self) -> None:
         owed, last = 0.0, clock.now()
@@ -202,7 +219,7 @@ class Triggers:
                 # Each key comes round once in a period, a few at each step.
                 count, owed = divmod(owed + len(self.targets.keys) * min(elapsed / self.resync, 1), 1)
                 due = (self.targets.next_to_resync() for _ in range(int(count)) if self.targets.keys)
-                await clock.run_in_turns(self._enqueue_each(due, urgent=False))
+                await clock.run_in_turns(self._enqueue_each(due, False, RESYNC))
 
     async def _tend_deletions(self) -> None:
         while True:

@@ -60,6 +60,12 @@ def watching(keys):
         ("[{name: q, for: v1/pods, resync: 60}]", "queues[0].resync", "90s"),
         ("[{name: q, for: v1/pods, claimTimeout: 0s}]", "queues[0].claimTimeout", "longer than zero"),
         ("[{name: q, for: v1/pods, lease: a/b/c}]", "queues[0].lease", "ops/rollouts"),
+        ("[{name: q, for: v1/pods, leaseDuration: 4.5s}]", "queues[0].leaseDuration", "whole seconds"),
+        (
+            "[{name: q, for: v1/pods, lease: a}, {name: r, for: v1/pods, lease: a, leaseDuration: 1m}]",
+            "queues[1].leaseDuration",
+            "give both the same",
+        ),
         ("[{name: q, for: v1/pods, lease: true}]", "queues[0].lease", "ops/rollouts"),
         ("[{name: q, for: v1/pods, watches: [v1/secrets]}]", "queues[0].watches[0]", "exactly one of"),
         (watching("all: true, nameLabel: a"), "queues[0].watches[0]", "exactly one of"),

@@ -128,3 +128,16 @@ async def test_deletion_is_not_finished_by_an_earlier_claim_whose_write_ends_lat
     await world.tell("DELETED", "a/p")
     replica.queue.claims.end_write(got.claim)
     assert await gone_keys(replica) == ["a/p"]
+
+
+@with_world
+async def test_lease_duration_sets_how_soon_a_leader_stops_and_another_starts(world):
+    leader, standby = [await world.replica(lease="lock", leaseDuration="60s") for _ in range(2)]
+    await world.tell("ADDED", "a/p")
+    got, leader.is_cut_off = await leader.next(), True
+    assert world.leases["lock"]["spec"]["leaseDurationSeconds"] == 60
+    assert await standby.next(38) is None
+    assert leader.queue.find_claim(got.claim.id)
+    assert await standby.next(20) is None
+    assert leader.queue.find_claim(got.claim.id) is None
+    assert (await standby.next(20)).key == "a/p"

@@ -6,6 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from cachesvc.queues.causes import REQUEST
 from cachesvc.queues.claims import Claims, Outcome, Result
 from cachesvc.queues.workqueue import WorkQueue
 
@@ -41,7 +42,7 @@ class Model(RuleBasedStateMachine):
 
     @rule(key=keys, urgent=st.booleans())
     def trigger(self, key, urgent):
-        self.work.add(key, urgent)
+        self.work.add(key, urgent, REQUEST)
         self.owe(key, self.now)
 
     @rule(key=keys, delay=st.sampled_from([1, 7]))
@@ -129,7 +130,7 @@ class Model(RuleBasedStateMachine):
         self.pass_time(TIMEOUT)
         starving = set(self.owed)
         for number in range(10 * len(KEYS)):
-            self.work.add(f"new-{number}", urgent=True)
+            self.work.add(f"new-{number}", True, REQUEST)
             starving.discard(key := self.work.take())
             self.work.succeed(key)
         assert not starving
@@ -180,7 +181,7 @@ TestModel.settings = settings(stateful_step_count=60)
 def test_backoff_doubles_from_5_ms_to_its_limit_and_never_overflows():
     now, delays = [0.0], []
     work = WorkQueue(lambda: now[0], max_backoff=300)
-    work.add("a", urgent=True)
+    work.add("a", True, REQUEST)
     for _ in range(2000):
         work.fail(work.take(), "why")
         delays.append(round(work.next_due - now[0], 3))
@@ -192,7 +193,7 @@ def test_backoff_doubles_from_5_ms_to_its_limit_and_never_overflows():
 def test_changes_go_first_but_for_one_routine_key_in_ten():
     work = WorkQueue(lambda: 0, max_backoff=1)
     for number in range(20):
-        work.add(f"routine-{number}", urgent=False)
-        work.add(f"change-{number}", urgent=True)
+        work.add(f"routine-{number}", False, REQUEST)
+        work.add(f"change-{number}", True, REQUEST)
     order = [work.take() for _ in range(20)]
     assert [place for place, key in enumerate(order) if key.startswith("routine")] == [9, 19]

@@ -5,12 +5,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 
+from cachesvc.cli.commands.explain import key_of, standing_of
 from cachesvc.cli.logs import printable
 from cachesvc.cli.remote import NoAnswerError
 from cachesvc.cli.status_report import RESULTS, Item, describe_requests, gather, resource_of
 
 _RESOURCES_SHOWN = 10
-_FAILING_SHOWN = 3
+_KEYS_SHOWN = 3
 _MEMBERS_SHOWN = 25
 _NO_READS = "No read has arrived yet. If the controller has made some, it goes around the sidecar."
 _COLUMNS = ("RESOURCE", "NAMESPACE", "SELECTOR", "STATE", "OBJECTS", "STORE", "HISTORY", "AGE", "LAG")
@@ -116,9 +117,14 @@ def _queues(report: Item) -> Iterator[str]:
     rows = [[each["name"], *(str(each[field]) for field in fields), each["leader"] or "-"] for each in queues]
     yield from _table([["QUEUE", *map(str.upper, fields), "LEADER"], *rows])
     for queue in queues:
-        for key in queue["failing"][:_FAILING_SHOWN]:
-            name = "/".join(filter(None, [key["namespace"], key["name"]]))
-            yield f"  {queue['name']}: {name} failed on attempt {key['attempts']}: {key['error']}"
+        for key in queue["failing"][:_KEYS_SHOWN]:
+            yield f"  {queue['name']}: {key_of(key)} failed on attempt {key['attempts']}: {key['error']}"
+        if oldest := queue["oldestClaim"]:
+            yield f"  {queue['name']}: the oldest claim: {standing_of(oldest)}"
+        for key in (*queue["blocked"][:_KEYS_SHOWN], *queue["hot"][:_KEYS_SHOWN]):
+            yield f"  {queue['name']}: {standing_of(key)}"
+    if any(queue[field] for queue in queues for field in ("failing", "blocked", "hot")):
+        yield "  `cachesvc explain QUEUE NAMESPACE/NAME` says more about a key."
 
 
 def _totals(report: Item) -> Iterator[str]:

@@ -5,8 +5,7 @@ import time
 from argparse import Namespace
 
 from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask, ask_json
-from cachesvc.config.errors import ConfigError
+from cachesvc.cli.remote import NoAnswerError, ask, ask_queue
 
 _POLL_INTERVAL = 0.1
 
@@ -37,11 +36,7 @@ def _why_not_ready(url: str, timeout: float) -> str | None:
 
 
 def _why_not_idle(url: str, name: str, timeout: float) -> str | None:
-    queues = {each["name"]: each for each in ask_json(url, "/cachesvc/v1/queues", timeout=timeout)["items"]}
-    if (queue := queues.get(name)) is None:
-        raise ConfigError(
-            f"--idle: there is no queue named {name!r}; the sidecar has {', '.join(queues) or 'none'}"
-        )
+    queue = ask_queue(url, name, timeout)
     if queue["state"] == "active" and not (queue["depth"] or queue["claimed"]):
         return None
     keys = f"{queue['depth']} keys waiting and {queue['claimed']} claimed"

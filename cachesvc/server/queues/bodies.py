@@ -19,7 +19,9 @@ MAX_ERROR = 4096
 _T = TypeVar("_T")
 _SUCCESS = Wanted(Result(Outcome.SUCCESS))
 _DONE_FORMS = "empty, or an object with some of children, status, events, requeueAfter, error and retry"
-_TRIGGER_FORM = 'like {"namespace": "default", "name": "web"}, and may have "after": "30s"'
+_TRIGGER_FORM = (
+    'like {"namespace": "default", "name": "web"}, which may have "after": "30s", or {"all": true}'
+)
 
 
 class _DoneBody(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -32,9 +34,10 @@ class _DoneBody(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
 
 
 class _TriggerBody(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
+    name: str = ""
     namespace: str | None = None
     after: str | None = None
+    all: bool = False
 
 
 def parse_done(body: bytes) -> Wanted:
@@ -55,9 +58,13 @@ def _result_of(done: _DoneBody) -> Result:
     return Result(Outcome.ERROR, math.inf if done.retry is False else delay, done.error[:MAX_ERROR])
 
 
-def parse_trigger(body: bytes) -> tuple[str, float]:
-    """The key, and the seconds to wait."""
+def parse_trigger(body: bytes) -> tuple[str | None, float]:
+    """The key, which is None for all, and the seconds to wait."""
     trigger = _decode(body, _TriggerBody, _TRIGGER_FORM)
+    if trigger.all:
+        if trigger != _TriggerBody(all=True):
+            raise ValueError('"all": true takes no other field')
+        return None, 0.0
     if not trigger.name or "/" in trigger.name:
         raise ValueError(f"name must be an object's name, with no slash; the body must be {_TRIGGER_FORM}")
     after = 0.0 if trigger.after is None else duration_in("after", trigger.after)

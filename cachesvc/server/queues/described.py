@@ -3,30 +3,29 @@
 from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, HTTPException, Query, Response
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import ConfigDict, Field
 
+from cachesvc.queues.keys import KeyState
 from cachesvc.queues.queue import Queue
 from cachesvc.queues.queues import Queues
 from cachesvc.queues.stats import QueueState
 from cachesvc.server.admin.views import StatusView
 from cachesvc.server.queues.bodies import MAX_CHILDREN, MAX_EVENTS
+from cachesvc.server.queues.explained import Described, KeyView, TriggerView, key_routes
 
 _Wait = Annotated[str, Query(description="How long to wait for a key, such as 10s. 5m at most.")]
+_Worker = Annotated[str, Query(description="Asking again under one name ends its open claim as an error.")]
+_MOST_KEYS_SHOWN = 10
 
 
-class _Described(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
-
-
-class FailingKey(_Described):
+class FailingKey(Described):
     namespace: str
     name: str
     attempts: int
     error: str
 
 
-class QueueView(_Described):
+class QueueView(Described):
     name: str
     state: QueueState
     depth: int = Field(description="Keys that wait for a worker.")
@@ -34,6 +33,9 @@ class QueueView(_Described):
     delayed: int = Field(description="Backoffs, requeueAfter, and triggers with `after`.")
     leader: str | None = Field(description="The holder of its Lease. Null with no Lease, or no holder.")
     failing: list[FailingKey] = Field(description="The ten keys that have failed most often in a row.")
+    oldest_claim: KeyView | None
+    blocked: list[KeyView] = Field(description="The ten that have waited longest.")
+    hot: list[KeyView] = Field(description="The ten that have been hot longest.")
 
     @classmethod
     def of(cls, queue: Queue) -> Self:
@@ -41,31 +43,38 @@ class QueueView(_Described):
             {"namespace": key.rpartition("/")[0], "name": key.rpartition("/")[2], **failure._asdict()}
             for key, failure in queue.failing()
         ]
-        return cls.model_validate(vars(queue.status()) | {"failing": failing})
+        claimed, blocked, hot = (
+            list(map(KeyView.of, queue.keys.oldest(_MOST_KEYS_SHOWN, state)[0]))
+            for state in (KeyState.CLAIMED, KeyState.BLOCKED, KeyState.HOT)
+        )
+        keys = {"failing": failing, "oldest_claim": next(iter(claimed), None), "blocked": blocked, "hot": hot}
+        return cls.model_validate(vars(queue.status()) | keys)
 
 
-class QueueList(_Described):
+class QueueList(Described):
     items: list[QueueView]
 
 
-class ClaimView(_Described):
+class ClaimView(Described):
     id: str
     namespace: str = Field(description="Empty for a cluster-scoped object.")
     name: str
     attempt: int = Field(description="From 1. Errors and expired claims raise it, and success resets it.")
     gone: bool = Field(description="It was deleted or has left the scope, and `object` is its last state.")
+    expires_in: float = Field(description="Seconds until it ends as an error, unless it is renewed.")
+    triggers: list[TriggerView] = Field(description="Up to ten causes, newest first. They are for logs.")
     object: dict[str, Any]
     children: list[dict[str, Any]] = Field([], description="Those it controls, if the queue has `children`.")
 
 
-class EventView(_Described):
+class EventView(Described):
     model_config = ConfigDict(extra="forbid")
     type: Literal["Normal", "Warning"]
     reason: str = Field(min_length=1, max_length=128)
     message: str = ""
 
 
-class Done(_Described):
+class Done(Described):
     """Empty for success with nothing to write."""
 
     model_config = ConfigDict(extra="forbid")
@@ -81,11 +90,12 @@ class Done(_Described):
     retry: bool | None = Field(None, description="False, with `error`, waits for the next trigger.")
 
 
-class Trigger(_Described):
+class Trigger(Described):
     model_config = ConfigDict(extra="forbid")
     namespace: str = ""
-    name: str
+    name: str = ""
     after: str | None = Field(None, description="A delay, such as 30s.")
+    all: bool = Field(False, description="Every key, in place of the other fields.")
 
 
 def queue_routes(queues: Queues) -> APIRouter:
@@ -99,7 +109,7 @@ def queue_routes(queues: Queues) -> APIRouter:
         return QueueList(items=list(map(QueueView.of, queues.by_name.values())))
 
     @router.post("/queues/{name}/next", responses={204: {"description": "There was no key in time."}})
-    async def claim_next_key(name: str, wait: _Wait = "30s") -> ClaimView:
+    async def claim_next_key(name: str, wait: _Wait = "30s", worker: _Worker = "") -> ClaimView:
         """Nobody else gets this key until the claim ends."""
         raise elsewhere
 
@@ -124,4 +134,5 @@ def queue_routes(queues: Queues) -> APIRouter:
         """`claimTimeout` starts again."""
         raise elsewhere
 
+    router.include_router(key_routes(queues))
     return router

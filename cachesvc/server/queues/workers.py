@@ -24,6 +24,7 @@ MAX_WAITING_WORKERS = 1000
 MAX_SCHEDULED_TRIGGERS = 100_000
 DEFAULT_WAIT = 30.0
 LONGEST_WAIT = 300.0
+LONGEST_WORKER_NAME = 300
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -58,6 +59,9 @@ class Workers:
         _require_own_identity(request, "a claim holds an object that was read as the sidecar")
         if "wait" in request.query.params:
             wait = min(_parsed(duration_in, "wait", request.query.params["wait"]), LONGEST_WAIT)
+        if len(worker := request.query.params.get("worker", "")) > LONGEST_WORKER_NAME:
+            raise RefusedError(Status(400, f"worker may be {LONGEST_WORKER_NAME} characters at most"))
+        queue.claims.end_claim_of(worker)
         claim = assignment.claim if (assignment := queue.try_next()) else None
         if claim and not queue.finisher.lacks_finalizer(claim):
             return _hand_out(request, queue, claim)
@@ -111,6 +115,9 @@ class Workers:
         queue, (key, after) = self._queue(name), _parsed(parse_trigger, body)
         if not queue.is_active:
             raise RefusedError(try_again(503, f"the queue {name} is {queue.status().state}, not active"))
+        if key is None:
+            queue.trigger_all()
+            return Reply(202)
         if not queue.holds(key):
             raise RefusedError(Status(404, f"the queue {name} has no object {key[:400]!r} under `for`"))
         if after and queue.scheduled_triggers >= MAX_SCHEDULED_TRIGGERS:
@@ -124,8 +131,7 @@ class Workers:
             return queue
         if self._queues.is_shutting_down:
             raise RefusedError(try_again(503, "cachesvc is shutting down"))
-        known = ", ".join(self._queues.by_name) or "none; add one under `queues` in the config file"
-        raise RefusedError(Status(404, f"there is no queue named {name[:100]!r}; the sidecar has {known}"))
+        raise RefusedError(Status(404, self._queues.describe_absence(name)))
 
     def _claim(self, claim_id: str) -> tuple[Queue, Claim]:
         if found := self._queues.find_claim(claim_id):
@@ -156,9 +162,13 @@ def _hand_out(request: ClientRequest, queue: Queue, claim: Claim) -> Reply:
     if (shown := claim.shown) is None or not request.connection.is_writable():
         queue.claims.end(claim, Result(Outcome.UNSENT))
         return _NO_CONTENT
+    if worker := request.query.params.get("worker"):
+        queue.claims.give_to(claim, worker)
     namespace, _, name = claim.key.rpartition("/")
     fields = {"id": claim.id, "namespace": namespace, "name": name, "attempt": claim.attempt}
-    fields |= {"gone": claim.gone, "object": msgspec.Raw(shown.body)}
+    fields["gone"], fields["expiresIn"] = claim.gone, round(claim.deadline - clock.now(), 1)
+    fields["triggers"] = [each.describe() for each in claim.triggers]
+    fields["object"] = msgspec.Raw(shown.body)
     if shown.children is not None:
         fields["children"] = [msgspec.Raw(each.found.render()) for each in shown.children]
     return Reply(200, JSON_FIELDS, (json_body(msgspec.json.encode(fields), request.wants_pretty),))

@@ -26,6 +26,7 @@ def change(api, sidecar, maps, name, value):
 def test_claim_holds_the_object_as_the_apiserver_has_it(api, queue, namespace, maps):
     claim = queue.next()
     expected = {"namespace": namespace, "name": "a", "attempt": 1, "gone": False}
+    expected |= {"expiresIn": claim["expiresIn"], "triggers": [{"cause": "start"}]}
     assert claim == {"id": claim["id"], **expected, "object": api.get(f"{maps}/a").json}
     assert [queue.done(claim).status, queue.done(claim).status, queue.renew(claim).status] == [204, 410, 410]
     queue.assert_empty()

@@ -1,0 +1,95 @@
+"""Asking a running sidecar why a key ran."""
+
+import base64
+import json
+import time
+
+from tests.integration.queues import apps
+from tests.support.commands import cachesvc
+from tests.support.objects import configmap, custom
+from tests.support.waiting import wait_until
+
+
+def test_worker_that_stamps_a_child_is_named_and_slowed(
+    api, stage, here, kinds, namespace, widgets, tmp_path
+):
+    api.post(widgets, custom(kinds, "a")).ok()
+    queue = stage.queue(here("widgets"), children=[here("secrets")])
+
+    def stamp(claim):
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
+        return {"children": [secret | {"stringData": {"at": f"hunter2hunter2!{time.time()}"}}]}
+
+    def writes():
+        return sum(seen.method == "PATCH" for seen in stage.hop.requests)
+
+    with apps.working(lambda: queue, stamp, workers=2):
+        wait_until(lambda: queue.status["hot"])
+        began, before = time.monotonic(), writes()
+        explained = cachesvc(tmp_path, "explain", queue.name, f"{namespace}/a", "--url", stage.sidecar.url)
+        keys = stage.sidecar.get(f"{queue.url}/keys?namespace={namespace}&name=a").ok()
+        # The first may be that of a claim from before.
+        wait_until(lambda: writes() >= before + 4)
+        assert writes() - before - 2 <= time.monotonic() - began
+
+    manager, child = f"cachesvc-{queue.name}", f"v1/secrets {namespace}/s"
+    assert explained.stdout.startswith(f"{namespace}/a has been hot for ")
+    assert f"  cause    MODIFIED {child} by {manager}: data.at\n" in explained.stdout
+    assert f"  wrote    PATCH {child}: 200\n" in explained.stdout
+    assert stage.sidecar.log.count(f"{manager} keeps changing data.at of {child}") == 1
+    assert f'cachesvc_queue_hot_keys{{queue="{queue.name}"}} 1' in stage.sidecar.get("/metrics").body.decode()
+    status = cachesvc(tmp_path, "status", "--url", stage.sidecar.url).stdout
+    assert f"{queue.name}: {namespace}/a has been hot for " in status
+    everything = json.dumps([explained.stdout, keys.json, status, stage.sidecar.log])
+    assert "hunter2" not in everything
+    assert base64.b64encode(b"hunter2hunter2!").decode() not in everything
+
+
+def test_restarted_worker_gets_its_key_back_at_once(api, stage, here, namespace, maps):
+    api.post(maps, configmap("a", data={"old": "value"})).ok()
+    queue = stage.queue(here("configmaps"), claimTimeout="1h")
+    first = queue.next("20s&worker=w1")
+    assert (first["triggers"], round(first["expiresIn"], -1)) == ([{"cause": "start"}], 3600)
+    assert queue.ask("10ms&worker=w2").status == 204
+    assert queue.status["oldestClaim"]["waitingFor"].startswith("the worker w1,")
+    second = queue.next("20s&worker=w1")
+    assert (second["attempt"], second["triggers"]) == (2, [{"cause": "retry"}])
+    assert (queue.done(first).status, queue.done(second).status) == (410, 204)
+
+    api.patch(f"{maps}/a?fieldManager=me", {"data": {"new": "value"}}).ok()
+    event = {"cause": "event", "type": "MODIFIED", "resource": "v1/configmaps", "namespace": namespace}
+    assert queue.next()["triggers"] == [event | {"name": "a"}]
+    (key,) = stage.sidecar.get(f"{queue.url}/keys?namespace={namespace}&name=a").ok().json["items"]
+    history = [
+        (each["outcome"], each["worker"], each["triggers"][0].get("manager")) for each in key["claims"]
+    ]
+    assert history == [("open", "", "me"), ("success", "w1", None), ("error", "w1", None)]
+
+
+def test_all_keys_can_be_triggered_and_listed(api, stage, here, namespace, maps):
+    for name in "ab":
+        api.post(maps, configmap(name)).ok()
+    queue = stage.queue(here("configmaps"))
+    queue.finish(2)
+
+    def listed(query):
+        response = stage.sidecar.get(f"{queue.url}/keys?{query}")
+        return (
+            [each["name"] for each in response.json["items"]] if response.status == 200 else response.status
+        )
+
+    assert stage.sidecar.post(f"{queue.url}/keys", {"all": True, "name": "a"}).status == 400
+    assert stage.sidecar.post(f"{queue.url}/keys", {"all": True}).status == 202
+    assert queue.next()["triggers"] == [{"cause": "request"}]
+    queries = [
+        "",
+        "state=claimed",
+        "state=waiting",
+        "namespace=other",
+        f"namespace={namespace}&name=c",
+        "state=x",
+    ]
+    assert [sorted(it) if type(it) is list else it for it in map(listed, queries)] == [
+        *(["a", "b"], ["a"], ["b"], [], []),
+        400,
+    ]
