@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from cachesvc.kube import managed_fields
 from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.memo import memoize_short
@@ -76,8 +78,8 @@ class Update:
     def _document(self) -> Document | None:
         """None for YAML too, which Python reads by other rules than Kubernetes."""
         try:
-            return managed_fields.decode(self.body)
-        except ValueError:
+            return msgspec.json.decode(self.body, type=Document)
+        except (ValueError, RecursionError):
             return None
 
 

@@ -79,51 +79,52 @@ class HarmlessUpdates:
 class Examined(NamedTuple):
     update: Update
     current: Current
-    is_unchanged: bool
-
-    @property
-    def is_skipped(self) -> bool:
-        return self.is_unchanged and self.current.skips_unchanged_writes
+    is_skipped: bool
 
 
 class UnchangedWrites:
-    """It examines writes under `send` too, so that `suggest` can say what `skip` would save."""
-
     def __init__(self, cache: Cache, programs: Programs, stats: ReadStats) -> None:
-        self._stats = stats
         self._cache = cache
         self._programs = programs
+        self._stats = stats
         self._harmless = HarmlessUpdates()
         BUDGET.add_buffer(self._harmless)
 
     def examine(self, update: Update, writer: Writer) -> Examined | None:
         """None if it could not be skipped, whatever its body."""
-        now, resource = clock.now(), update.target.resource
-        if not (
-            update.is_plain and writer.takes_hit and (current := self._cache.current(update.target, now))
-        ):
+        if not (update.is_plain and writer.takes_hit):
             return None
+        current = self._cache.current(update.target, clock.now())
         # The cache may be a moment behind someone else's change, which the writer must then hear of.
-        stored, claim = current.stored, writer.claim_hears
-        if not (
-            self._programs.hears(writer.program, resource, stored) or (claim and claim(resource, stored))
-        ):
+        if current is None or not self._would_hear(writer, update.target.resource, current.stored):
             return None
-        is_unchanged = self._harmless.has(stored.uid, stored.version, update, now)
-        if not is_unchanged and update.manager and (is_unchanged := update.is_applied_in(current.render())):
-            self._harmless.add(stored.uid, stored.version, update, now)
-        if is_unchanged:
-            self._stats.count_unchanged(resource, current.skips_unchanged_writes)
-        return Examined(update, current, is_unchanged)
+        is_skipped = current.skips_unchanged_writes and self._is_unchanged(update, current)
+        if is_skipped:
+            self._stats.count_unchanged(update.target.resource, is_skipped=True)
+        return Examined(update, current, is_skipped)
 
     def note_answer(self, examined: Examined, code: int, shown: Observation | None) -> None:
         """A 201 proves nothing about a repeat, which is admitted as an update and not as a create."""
         if code != 200 or not isinstance(shown, Present):
             return
-        update, current, was_unchanged = examined
-        if shown.version == current.stored.version:
-            is_news = not was_unchanged
+        update, current, _ = examined
+        if shown.version != current.stored.version:
+            if current.skips_unchanged_writes and update.is_idempotent(current.render(), shown.body):
+                self._harmless.add(current.stored.uid, shown.version, update, clock.now())
+        # For `suggest`. Asked only now, so that under `send` a write that changes something is not parsed.
+        elif not current.skips_unchanged_writes and self._is_unchanged(update, current):
+            self._stats.count_unchanged(update.target.resource, is_skipped=False)
         else:
-            is_news = update.is_idempotent(current.render(), shown.body)
-        if is_news:
             self._harmless.add(current.stored.uid, shown.version, update, clock.now())
+
+    def _would_hear(self, writer: Writer, resource: Resource, stored: StoredObject) -> bool:
+        by_watch = self._programs.hears(writer.program, resource, stored)
+        return by_watch or (writer.claim_hears is not None and writer.claim_hears(resource, stored))
+
+    def _is_unchanged(self, update: Update, current: Current) -> bool:
+        stored, now = current.stored, clock.now()
+        if self._harmless.has(stored.uid, stored.version, update, now):
+            return True
+        if is_applied := bool(update.manager) and update.is_applied_in(current.render()):
+            self._harmless.add(stored.uid, stored.version, update, now)
+        return is_applied
