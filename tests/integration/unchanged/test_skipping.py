@@ -96,6 +96,8 @@ def test_what_only_the_apiserver_can_answer_is_sent(sidecar, namespace, maps):
         ]:
             response = apply(sidecar, maps, body, **options)
             assert (response.status, result(response)) == (code, SENT), options
+        # The conflict said that the cache may be behind, and the next answer that it is not.
+        assert [result(apply(sidecar, maps, WANTED)) for _ in range(2)] == [SENT, SKIPPED]
 
 
 @pytest.mark.parametrize("drops", [False, True])
