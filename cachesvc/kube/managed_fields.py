@@ -243,7 +243,8 @@ class _Exactly(_Ownership):
         if value == {} and live != {}:
             if live is None:
                 return steps[-2:] in _DROPPED_IF_EMPTY and (self._is_built_in or len(steps) == 2)
-            return (self._is_built_in and step[2:] in _FILLED_STRUCTS) or self._is_granular(steps)
+            is_filled_struct = self._is_built_in and step[2:] in _FILLED_STRUCTS
+            return type(live) is dict and (is_filled_struct or self._is_granular(steps))
         if not are_same(value, live) or self._is_granular(steps):
             return False
         # Any other map may have been applied as `{}` and filled in, and then this apply takes its fields.
