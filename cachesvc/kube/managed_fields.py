@@ -212,10 +212,13 @@ class _Ownership:
 
     def _is_granular(self, steps: _Steps) -> bool:
         """True if some manager owns a part of this value."""
+        return any(self._owners_of(steps))
+
+    def _owners_of(self, steps: _Steps) -> list[FieldSet]:
         nodes = field_sets(self._live)
         for step in steps:
             nodes = [node[step] for node in nodes if step in node]
-        return any(nodes)
+        return nodes
 
 
 class _Exactly(_Ownership):
@@ -237,6 +240,9 @@ class _Exactly(_Ownership):
         return False
 
     def _leaf(self, value: Any, live: Any, steps: _Steps) -> bool:
+        # A value that is never stored looks new each time, so the apply takes it from its other owners.
+        if live is None and len(self._owners_of(steps)) > 1:
+            return False
         if type(value) not in (dict, list):
             return type(value) is type(live) and value == live
         step = steps[-1]

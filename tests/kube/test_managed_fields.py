@@ -77,6 +77,11 @@ def test_a_map_whose_fields_another_manager_took_is_not_atomic():
     assert not owns_every_field(current, body(spec), "me")
 
 
+def test_an_apply_takes_a_value_that_is_not_stored_from_its_other_owners():
+    current = live({}, entry({"f:a": {}}), entry({"f:a": {}}, "other"))
+    assert not apply_changes_nothing(current, body({"a": None}), "me")
+
+
 @pytest.mark.parametrize(
     "other", [{"manager": "you"}, {"operation": "Update"}, {"subresource": "status"}, {"apiVersion": "v2"}]
 )

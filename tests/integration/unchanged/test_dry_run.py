@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from cachesvc.kube.managed_fields import apply_changes_nothing, owns_every_field
+from cachesvc.kube.managed_fields import apply_changes_nothing, changed_fields, owns_every_field
 from tests.integration.unchanged import bodies
 from tests.support.objects import crd, install_crd
 from tests.support.sidecar import Sidecar
@@ -105,8 +105,10 @@ class History:
         is_owned = owns_every_field(live, self.body, "controller", self.subresource)
         if (self.body, live) == self.last_outcome:
             assert is_owned, self.body
-        if self.body == self.accepted and is_owned and self.was_settled and "stringData" not in self.body:
-            assert not changes, self.body
+        # Neither what `stringData` became, nor an empty list that is not atomic, has an owner.
+        is_traceable = "stringData" not in self.body and "[]" not in str(self.body)
+        if self.body == self.accepted and is_owned and self.was_settled and is_traceable:
+            assert changed_fields(live, response.json) == [], self.body
         self.last_outcome, self.was_settled = (self.body, response.json), not changes
         if response.status == 200:
             self.accepted = self.body
