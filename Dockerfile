@@ -23,7 +23,7 @@ ENV PATH=/opt/cachesvc/bin:$PATH
 # Importing the commands, and what they load late or in a child process, writes it for just the modules in use.
 RUN python -c "import cachesvc.cli.main, cachesvc.cli.commands.serve, cachesvc.cli.commands.wait" \
     && python -c "import cachesvc.incluster.issuer, cachesvc.server.admin.routes, kubernetes.config"
-# Numeric, so that the kubelet can verify runAsNonRoot.
+# Numeric, so that the kubelet can verify runAsNonRoot. Any other user works too.
 USER 65532:65532
 ENTRYPOINT ["cachesvc"]
 CMD ["serve"]

@@ -126,7 +126,11 @@ def _parser() -> argparse.ArgumentParser:
     inject = command("inject", "Add the sidecar to the workloads of the manifests on standard input.")
     inject.add_argument("--config", metavar="FILE", required=True, help="the sidecar's configuration")
     inject.add_argument("--image", required=True, help="the sidecar's image")
-    inject.add_argument("--only", metavar="NAME", action="append", help="just this workload; repeatable")
+    inject.add_argument(
+        "--only", metavar="[KIND/]NAME", action="append", help="just this workload, of any kind; repeatable"
+    )
+    inject.add_argument("--cpu", metavar="QUANTITY", help="the sidecar's request, and limit if it needs one")
+    inject.add_argument("--memory", metavar="QUANTITY", help="the sidecar's request and limit")
 
     command("kubeconfig", "Print a kubeconfig that points any client at the sidecar.", flags.url_flag)
     return parser

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource, split_list
+from cachesvc.config.pod import with_controllers_route
 from cachesvc.config.schema import Config
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
@@ -46,9 +47,13 @@ def required_config(args: Namespace) -> Config:
     return config
 
 
+def credentials_of(args: Namespace) -> RotatingCredentials:
+    return RotatingCredentials(args.kubeconfig, args.context, with_controllers_route(os.environ))
+
+
 @contextlib.asynccontextmanager
 async def connect(args: Namespace) -> AsyncIterator[Upstream]:
-    upstream = Upstream(RotatingCredentials(args.kubeconfig, args.context, os.environ))
+    upstream = Upstream(credentials_of(args))
     try:
         yield upstream
     finally:

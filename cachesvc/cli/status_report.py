@@ -17,7 +17,7 @@ _SUGGESTION_TIMEOUT = 10.0
 
 # What would turn a miss into a hit. No cure may make an answer less true without saying so.
 _ADVICE = {
-    Reason.NOT_SYNCED: "it came before the first sync; start the controller once /readyz answers 200",
+    Reason.NOT_SYNCED: "it came before the first sync; /readyz says what is still loading",
     Reason.MISSING: "install the resource, or name a version that is served",
     Reason.FORBIDDEN: "grant the roles that `cachesvc rbac` prints",
     Reason.OVERSIZED: "it does not fit: narrow its entry, set metadataOnly, or raise maxMemory; then reload",

@@ -73,24 +73,29 @@ def parse_document(content: bytes) -> object:
 
 
 def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
+    if "nesting depth" in (error.problem or ""):
+        return _TOO_DEEP
+    line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+    return line + problem_of(error, text)
+
+
+def problem_of(error: yaml.MarkedYAMLError, text: str, first_line: int = 1) -> str:
+    """The likely cause. `first_line` is where `text` begins in its file."""
     mark = error.problem_mark
-    line = f"line {mark.line + 1}: " if mark else ""
     problem = error.problem or "not valid YAML"
     # libyaml does not say which character it stopped at.
     rows = re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
     found = rows[mark.line][mark.column :] if mark and mark.line < len(rows) else ""
     if found.startswith("\t"):
-        return f"{line}a tab; indent with spaces"
+        return "a tab; indent with spaces"
     if found.startswith("`"):
-        return f"{line}a backtick; remove the Markdown fence around the YAML"
-    if "nesting depth" in problem:
-        return _TOO_DEEP
+        return "a backtick; remove the Markdown fence around the YAML"
     if "\xa0" in text:
-        number = text.count("\n", 0, text.index("\xa0")) + 1
-        return f"{line}{problem}; line {number} has a no-break space, so type a plain one there"
+        number = text.count("\n", 0, text.index("\xa0")) + first_line
+        return f"{problem}; line {number} has a no-break space, so type a plain one there"
     if "alias" in f"{error.context} {problem}":
-        return f"{line}{problem}; put a value that starts with * in quotes"
-    return f"{line}{problem}"
+        return f"{problem}; put a value that starts with * in quotes"
+    return problem
 
 
 def _refuse_bombs(text: str) -> None:

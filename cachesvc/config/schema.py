@@ -138,7 +138,17 @@ class Config(Section):
 
     def __eq__(self, other: object) -> bool:
         """By meaning, however the two files were written."""
-        return isinstance(other, Config) and vars(self) == vars(other)
+        return isinstance(other, Config) and self._meaning() == other._meaning()
+
+    def _meaning(self) -> object:
+        return vars(self), self.forwards_writes(is_tls=True), self.forwards_tunnels(is_tls=True)
+
+    def forwards_writes(self, is_tls: bool) -> bool:
+        """A client of the TLS listener holds a token, so only an explicit `false` holds it back."""
+        return self.allow_writes or (is_tls and "allow_writes" not in self.model_fields_set)
+
+    def forwards_tunnels(self, is_tls: bool) -> bool:
+        return self.allow_tunnels or (is_tls and "allow_tunnels" not in self.model_fields_set)
 
     @property
     def document(self) -> dict[str, Any]:

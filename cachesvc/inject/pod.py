@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.inject import clients, sidecar
+from cachesvc.inject import resources, sidecar, tokens, users, variables
 from cachesvc.inject.sidecar import NAME, Sidecar
+from cachesvc.inject.tokens import AccountFolder
 from cachesvc.inject.values import (
     Fields,
     fields_at,
-    fields_of,
     is_null,
     items_at,
+    made_at,
     named,
     not_named,
     switch_at,
@@ -18,30 +19,38 @@ from cachesvc.inject.values import (
     value_of,
 )
 
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 
-def add_sidecar(template: Fields, wanted: Sidecar, config_map: str, account: Fields) -> list[str]:
+
+def add_sidecar(
+    template: Fields, wanted: Sidecar, config_map: str, account: Fields, keys_of: variables.KeysOf
+) -> list[str]:
     """Edits `template`, and returns notes for the user. `account` is its ServiceAccount, or empty."""
     spec = fields_at(template, "spec")
     _remove_sidecar(spec)
     _refuse_unfit(spec)
-    mounts, redirected = _sharing_a_token(spec, account)
-    address = _own_address(redirected)
-    notes = list(_notes(spec, redirected))
+    folder, holders = _sharing_a_token(spec, account)
+    folder.refuse_unreadable()
+    earlier, later = _around_sidecar(items_at(spec, "initContainers"))
+    redirected = not_named(holders, *(text_at(each, "name") for each in earlier))
+    notes = list(_notes(spec, holders, redirected))
 
     listeners = sidecar.choose_listeners(wanted, set(_declared_ports(spec)))
-    if not listeners.plain.socket_path:
-        _refuse_strangers(spec, redirected)
+    if listeners.plain_url:
+        _refuse_strangers(spec, holders)
+    address = variables.shared_address(redirected)
     for container in redirected:
-        clients.redirect(container, listeners.tls_port)
-    added = sidecar.container(wanted, listeners, address, mounts)
-    spec["initContainers"] = [added, *items_at(spec, "initContainers")]
+        variables.redirect(container, listeners.tls_port, listeners.plain_url, keys_of)
+        tokens.redirect(container)
+    fitted = {
+        "resources": resources.allot(template, wanted.resources, wanted.max_memory),
+        "securityContext": users.security_context(spec),
+    }
+    route = variables.route_of(redirected[0], address, keys_of)
+    added = sidecar.container(wanted.image, listeners, route, folder.mounts, fitted)
+    spec["initContainers"] = [*earlier, added, *later]
     spec["volumes"] = [*items_at(spec, "volumes"), *sidecar.volumes(config_map)]
-
-    # For the PodMonitor. Another value stays, since a selector may need it.
-    labels = fields_at(template, "metadata", "labels")
-    if is_null(labels.get(NAME)):
-        labels = labels | {NAME: value_of("sidecar")}
-        template["metadata"] = fields_of({**fields_at(template, "metadata"), "labels": labels})
+    _mark(template)
     return notes
 
 
@@ -57,13 +66,14 @@ def _remove_sidecar(spec: Fields) -> None:
             return
         spec["initContainers"] = [*not_named(items_at(spec, "initContainers"), NAME)]
         spec["volumes"] = [*not_named(items_at(spec, "volumes"), *sidecar.VOLUMES)]
-        for container in filter(clients.is_redirected, _containers(spec)):
-            clients.set_access(container, clients.own_address(earlier), clients.own_token_mounts(earlier))
+        for container in filter(tokens.is_redirected, _containers(spec)):
+            variables.restore(container, earlier)
+            tokens.set_mounts(container, tokens.own_mounts(earlier))
 
 
 def _refuse_unfit(spec: Fields) -> None:
     if not items_at(spec, "containers"):
-        raise ConfigError("has no containers under spec.template.spec")
+        raise ConfigError("has no containers in its pod's spec")
     if switch_at(spec, "hostNetwork"):
         raise ConfigError("has hostNetwork, so every process on the node could use the sidecar's credentials")
     selected_os = text_at(fields_at(spec, "nodeSelector"), "kubernetes.io/os")
@@ -73,59 +83,59 @@ def _refuse_unfit(spec: Fields) -> None:
         raise ConfigError(f"already has a container named {NAME} that is set up another way; remove it")
     for volume in named(items_at(spec, "volumes"), *sidecar.VOLUMES):
         raise ConfigError(f"already has a volume named {volume['name']}; rename it")
-    if all(map(clients.uses_kubeconfig, items_at(spec, "containers"))):
+    if all(map(variables.uses_kubeconfig, items_at(spec, "containers"))):
         raise ConfigError("sets KUBECONFIG, so its client would go around the sidecar; unset it")
 
 
-def _sharing_a_token(spec: Fields, account: Fields) -> tuple[list[Fields], list[Fields]]:
-    """The mounts that give the controller's token, and the containers that have that token today."""
+def _sharing_a_token(spec: Fields, account: Fields) -> tuple[AccountFolder, list[Fields]]:
+    """The controller's service account folder, and the containers that have its token today."""
     on_pod = switch_at(spec, "automountServiceAccountToken")
     on_account = switch_at(account, "automountServiceAccountToken")
     automounted = on_account is not False if on_pod is None else on_pod
-
-    def token_of(container: Fields) -> list[Fields] | None:
-        return clients.token_mounts(container, items_at(spec, "volumes"), automounted)
-
-    def volumes_of(mounts: list[Fields] | None) -> set[str] | None:
-        return None if mounts is None else {text_at(each, "name") for each in mounts}
-
-    for container in items_at(spec, "containers"):
-        if (mounts := token_of(container)) is not None and not clients.uses_kubeconfig(container):
-            same = [each for each in _containers(spec) if volumes_of(token_of(each)) == volumes_of(mounts)]
-            return mounts, same
+    folders = [(each, AccountFolder(each, spec, automounted)) for each in _containers(spec)]
+    for container, folder in folders[: len(items_at(spec, "containers"))]:
+        if (identity := folder.identity) is not None and not variables.uses_kubeconfig(container):
+            return folder, [each for each, its in folders if its.identity == identity]
     if automounted:
-        raise ConfigError(f"has no token mounted: another volume hides {clients.SERVICE_ACCOUNT_PATH}")
+        raise ConfigError(f"has no token mounted: another volume hides {tokens.SERVICE_ACCOUNT_PATH}")
     place = "the pod" if on_pod is False else f"ServiceAccount {fields_at(account, 'metadata')['name']}"
     raise ConfigError(f"has no token mounted: automountServiceAccountToken is false on {place}")
 
 
-def _refuse_strangers(spec: Fields, redirected: Sequence[Fields]) -> None:
+def _around_sidecar(init_containers: list[Fields]) -> tuple[list[Fields], list[Fields]]:
+    """It goes after the other native sidecars. Any may be a mesh's, without which the pod has no network."""
+    places = (at for at, each in enumerate(init_containers, 1) if text_at(each, "restartPolicy") == "Always")
+    place = max(places, default=0)
+    return init_containers[:place], init_containers[place:]
+
+
+def _refuse_strangers(spec: Fields, holders: Sequence[Fields]) -> None:
     for name in (text_at(each, "name") for each in _containers(spec)):
-        if not named(redirected, name):
+        if not named(holders, name):
             raise ConfigError(
                 f"container {name} does not have the controller's token, and the sidecar's plain port would"
                 " lend it that; give it the token, or remove `listen` and `queues` from the config file"
             )
 
 
-def _own_address(containers: Sequence[Fields]) -> list[Fields]:
-    """The pod may have no route to the kubelet's address, so the sidecar takes over the one it was given."""
-    addresses = [address for address in map(clients.own_address, containers) if address]
-    if any(address != addresses[0] for address in addresses):
-        raise ConfigError("its containers set KUBERNETES_SERVICE_HOST or _PORT differently; make them agree")
-    address = addresses[0] if addresses else []
-    for variable in address:
-        if "$(" in text_at(variable, "value"):
-            raise ConfigError(f"{variable['name']} refers to a variable that the sidecar lacks; spell it out")
-    return address
+def _mark(template: Fields) -> None:
+    # For the PodMonitor. Another value stays, since a selector may need it.
+    labels = made_at(template, "metadata", "labels")
+    if is_null(labels.get(NAME)):
+        labels[NAME] = value_of("sidecar")
+    annotations = made_at(template, "metadata", "annotations")
+    listed = filter(None, text_at(annotations, _SAFE_TO_EVICT).split(","))
+    annotations[_SAFE_TO_EVICT] = value_of(",".join(dict.fromkeys((*listed, *sidecar.LOCAL_VOLUMES))))
 
 
-def _notes(spec: Fields, redirected: Sequence[Fields]) -> Iterator[str]:
+def _notes(spec: Fields, holders: Sequence[Fields], redirected: Sequence[Fields]) -> Iterator[str]:
     for container in _containers(spec):
         name = text_at(container, "name")
-        if not named(redirected, name):
+        if not named(holders, name):
             yield f"container {name} does not have the controller's token, and is left as it is"
-        elif clients.uses_kubeconfig(container) or clients.has_kubeconfig_flag(container):
+        elif not named(redirected, name):
+            yield f"container {name} starts before the sidecar, and is left as it is"
+        elif variables.uses_kubeconfig(container) or variables.has_kubeconfig_flag(container):
             yield f"container {name} names a kubeconfig; a client that follows it goes around the sidecar"
 
 

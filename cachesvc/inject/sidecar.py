@@ -1,15 +1,15 @@
 """The sidecar's container and volumes. A test keeps manifests/components/in-cluster the same."""
 
 import itertools
-import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import NamedTuple
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.pod import HOST_IP, POD_IP
 from cachesvc.config.schema import Address
-from cachesvc.inject.values import Fields, fields_of
+from cachesvc.inject.values import Fields, fields_of, items_at
 
 NAME = "cachesvc"
 CONFIG_KEY = "cachesvc.yaml"
@@ -20,8 +20,8 @@ _FOLDERS = {
     "cachesvc-tls": "/var/run/cachesvc/tls",
     "cachesvc-tmp": "/tmp",
 }
-VOLUMES = (_CONFIG_VOLUME, *_FOLDERS)
-_MEMORY_REQUEST_MIB, _MEMORY_LIMIT_MIB = 112, 256
+LOCAL_VOLUMES = tuple(_FOLDERS)
+VOLUMES = (_CONFIG_VOLUME, *LOCAL_VOLUMES)
 # Controllers often listen on 8080, 8443, 9090 or 9443 without declaring it, and Node's client takes 8080 and
 # 8001 for plain HTTP. These are far from those, and below the ephemeral range.
 _FIRST_PLAIN_PORT, _FIRST_METRICS_PORT, _FIRST_TLS_PORT = 17080, 17090, 17443
@@ -37,12 +37,21 @@ class Sidecar:
     listen: Address | None = None
     max_memory: int | None = None
     wants_plain_port: bool = False
+    # From --cpu and --memory.
+    resources: Mapping[str, Fraction] = field(default_factory=dict)
 
 
 class Listeners(NamedTuple):
     plain: Address
     metrics_port: int
     tls_port: int
+
+    @property
+    def plain_url(self) -> str | None:
+        if self.plain.socket_path:
+            return None
+        is_everywhere = self.plain.host in ("", "0.0.0.0", "::")
+        return f"http://{Address('127.0.0.1', self.plain.port) if is_everywhere else self.plain}"
 
 
 def choose_listeners(sidecar: Sidecar, declared: Collection[int]) -> Listeners:
@@ -52,66 +61,53 @@ def choose_listeners(sidecar: Sidecar, declared: Collection[int]) -> Listeners:
         taken.add(port := next(port for port in itertools.count(first) if port not in taken))
         return port
 
-    if sidecar.listen and sidecar.listen.port:
-        if sidecar.listen.port in taken:
-            raise ConfigError(f"port {sidecar.listen.port} is in use; remove `listen` from the config file")
-        taken.add(sidecar.listen.port)
-    plain = sidecar.listen or (
-        Address("127.0.0.1", take(_FIRST_PLAIN_PORT)) if sidecar.wants_plain_port else _OWN_SOCKET
-    )
+    plain = sidecar.listen or (Address("127.0.0.1") if sidecar.wants_plain_port else _OWN_SOCKET)
+    if plain.port in taken:
+        raise ConfigError(f"port {plain.port} is in use; remove `listen` from the config file")
+    if not plain.socket_path:
+        plain = Address(plain.host, take(plain.port or _FIRST_PLAIN_PORT))
     return Listeners(plain, take(_FIRST_METRICS_PORT), take(_FIRST_TLS_PORT))
 
 
 def container(
-    sidecar: Sidecar, listeners: Listeners, variables: Sequence[Fields], mounts: Sequence[Fields]
+    image: str, listeners: Listeners, route: Fields, mounts: Sequence[Fields], fitted: Mapping[str, object]
 ) -> Fields:
-    """`variables` and `mounts` are what the controller had for reaching the apiserver."""
+    """`route` and `mounts` are how the controller reached the apiserver. `fitted` is what follows the pod."""
     network = [
         {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
         for name, path in ((POD_IP, "status.podIP"), (HOST_IP, "status.hostIP"))
     ]
-    url = str(listeners.plain) if listeners.plain.socket_path else f"http://{listeners.plain}"
-    # Never for good: the sidecar may be waiting for a CRD that the controller installs.
-    wait = f"cachesvc wait --url=:{listeners.metrics_port} --timeout=30s || true"
-    return fields_of(
-        {
-            "name": NAME,
-            "image": sidecar.image,
-            "restartPolicy": "Always",
-            "args": [
-                "serve",
-                f"--config=/etc/cachesvc/{CONFIG_KEY}",
-                f"--listen={listeners.plain}",
-                f"--metrics-listen=:{listeners.metrics_port}",
-                f"--tls-listen=127.0.0.1:{listeners.tls_port}",
-                f"--client-dir={_FOLDERS[CLIENT_VOLUME]}",
-                f"--tls-dir={_FOLDERS['cachesvc-tls']}",
-                "--log-format=json",
-            ],
-            # The URL is for `kubectl exec … cachesvc status`.
-            "env": [*network, {"name": "CACHESVC_URL", "value": url}, *variables],
-            "ports": [{"name": NAME, "containerPort": listeners.metrics_port}],
-            "lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", wait]}}},
-            "startupProbe": _probe("/livez", periodSeconds=1, failureThreshold=60),
-            "readinessProbe": _probe("/readyz", periodSeconds=5),
-            "livenessProbe": _probe("/livez", periodSeconds=10, failureThreshold=6),
-            "resources": _resources(sidecar.max_memory),
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": 65532,
-                "runAsGroup": 65532,
-                "allowPrivilegeEscalation": False,
-                "readOnlyRootFilesystem": True,
-                "capabilities": {"drop": ["ALL"]},
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "volumeMounts": [
-                {"name": _CONFIG_VOLUME, "mountPath": "/etc/cachesvc", "readOnly": True},
-                *({"name": name, "mountPath": path} for name, path in _FOLDERS.items()),
-                *mounts,
-            ],
-        }
-    )
+    # For `kubectl exec … cachesvc status`.
+    url = {"name": "CACHESVC_URL", "value": listeners.plain_url or str(listeners.plain)}
+    fields = {
+        "name": NAME,
+        "image": image,
+        "restartPolicy": "Always",
+        "args": [
+            "serve",
+            f"--config=/etc/cachesvc/{CONFIG_KEY}",
+            f"--listen={listeners.plain}",
+            f"--metrics-listen=:{listeners.metrics_port}",
+            f"--tls-listen=127.0.0.1:{listeners.tls_port}",
+            f"--client-dir={_FOLDERS[CLIENT_VOLUME]}",
+            f"--tls-dir={_FOLDERS['cachesvc-tls']}",
+            "--log-format=json",
+        ],
+        "env": [*network, url, *items_at(route, "env")],
+        "envFrom": items_at(route, "envFrom"),
+        "ports": [{"name": NAME, "containerPort": listeners.metrics_port}],
+        # No readiness probe: an informer may be waiting for the controller's own CRD or conversion webhook.
+        "startupProbe": _probe(periodSeconds=1, failureThreshold=300),
+        "livenessProbe": _probe(periodSeconds=10, failureThreshold=6),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        **fitted,
+        "volumeMounts": [
+            {"name": _CONFIG_VOLUME, "mountPath": "/etc/cachesvc", "readOnly": True},
+            *({"name": name, "mountPath": path} for name, path in _FOLDERS.items()),
+            *mounts,
+        ],
+    }
+    return fields_of({key: value for key, value in fields.items() if value})
 
 
 def volumes(config_map: str) -> list[Fields]:
@@ -122,14 +118,5 @@ def volumes(config_map: str) -> list[Fields]:
     ]
 
 
-def _probe(path: str, **timing: int) -> dict[str, object]:
-    return {"httpGet": {"path": path, "port": NAME}, "timeoutSeconds": 5, **timing}
-
-
-def _resources(max_memory: int | None) -> dict[str, object]:
-    request, limit = _MEMORY_REQUEST_MIB, _MEMORY_LIMIT_MIB
-    if max_memory:
-        # The same headroom as `auto` leaves, and the same share requested.
-        limit = math.ceil(max_memory * 10 / 9 / 2**20)
-        request = limit * _MEMORY_REQUEST_MIB // _MEMORY_LIMIT_MIB
-    return {"requests": {"cpu": "50m", "memory": f"{request}Mi"}, "limits": {"memory": f"{limit}Mi"}}
+def _probe(**timing: int) -> dict[str, object]:
+    return {"httpGet": {"path": "/livez", "port": NAME}, "timeoutSeconds": 5, **timing}

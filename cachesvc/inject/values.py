@@ -4,9 +4,10 @@ Kubernetes reads `0755`, `on` and `1e3` by go-yaml's rules, which are not PyYAML
 back with the same text, style and tag means the same under any rules.
 """
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 from cachesvc.config.errors import ConfigError
 
@@ -15,21 +16,27 @@ _NULL = ("", "~", "null", "Null", "NULL")
 _TRUE = ("y", "yes", "on", "true")
 _FALSE = ("n", "no", "off", "false")
 _WORD = re.compile(r"(--)?[A-Za-z/][-A-Za-z0-9_./:=@]*")
+_TYPED_WORDS = frozenset((*_NULL, *_TRUE, *_FALSE))
+_NUMBER_START = re.compile(r"[-+]?[.0-9]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Scalar(str):
-    # As PyYAML has it: empty for plain, else one of ' " | >
-    style: str
-    tag: str | None
+    """Plain, unless it is of a subclass. A large stream has millions, so they hold nothing but their text."""
 
-    def __new__(cls, text: str, style: str = "", tag: str | None = None) -> Self:
-        scalar = super().__new__(cls, text)
-        scalar.style, scalar.tag = style, tag
-        return scalar
+    __slots__ = ()
+    # As PyYAML has it: empty for plain, else one of ' " | >
+    style = ""
+    tag: str | None = None
 
     def may_be(self, kind: str) -> bool:
         """Quotes make a string, unless a tag says otherwise."""
         return self.tag == _TAG_PREFIX + kind if self.tag else not self.style
+
+
+@functools.lru_cache(maxsize=64)
+def scalar_class(style: str, tag: str | None = None) -> type[Scalar]:
+    return type("Scalar", (Scalar,), {"__slots__": (), "style": style, "tag": tag})
 
 
 Value: TypeAlias = "Scalar | list[Value] | Fields"
@@ -38,21 +45,28 @@ Fields: TypeAlias = dict[str, Value]
 
 def value_of(data: object) -> Value:
     """A deep copy in which Python's own values have become scalars."""
-    match data:
-        case Scalar():
-            return data
-        case str() if "\n" in data:
-            return Scalar(data, "|")
-        case str():
-            is_safe = _WORD.fullmatch(data) and data.lower() not in (*_NULL, *_TRUE, *_FALSE)
-            return Scalar(data, "" if is_safe else '"')
-        case None:
-            return Scalar("null")
-        case Mapping():
-            return fields_of(data)
-        case Sequence():
-            return [value_of(each) for each in data]
-    return Scalar(str(data).lower())
+    if isinstance(data, str):
+        return data if isinstance(data, Scalar) else _string(data)
+    if isinstance(data, dict):
+        return fields_of(data)
+    if isinstance(data, list):
+        return [value_of(each) for each in data]
+    return Scalar("null" if data is None else str(data).lower())
+
+
+@functools.lru_cache(maxsize=1024)
+def _string(text: str) -> Scalar:
+    # JSON may escape half of a surrogate pair, which Go reads as U+FFFD.
+    text = _SURROGATE.sub("\ufffd", text)
+    if "\n" in text:
+        return scalar_class("|")(text)
+    is_word = _WORD.fullmatch(text) and not may_be_typed(text)
+    return scalar_class("" if is_word else '"')(text)
+
+
+def may_be_typed(text: str) -> bool:
+    """Whether Kubernetes may read it as something other than a string, if it has no quotes."""
+    return text.lower() in _TYPED_WORDS or bool(_NUMBER_START.match(text))
 
 
 def fields_of(data: Mapping[str, object]) -> Fields:
@@ -80,6 +94,19 @@ def switch_at(parent: Fields, key: str) -> bool | None:
     return value.lower() in _TRUE
 
 
+def integer_at(parent: Fields, key: str) -> int | None:
+    if not (text := text_at(parent, key).replace("_", "")):
+        return None
+    try:
+        # A leading zero means octal, as in a file's mode.
+        return int(text, 8 if text.startswith("0") and text.isdecimal() else 0)
+    except ValueError:
+        # Helm writes a large number from its values as 1.00068e+09.
+        if re.fullmatch(r"[0-9]{1,19}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?", text):
+            return int(float(text))
+        raise ConfigError(f"{key} must be a whole number") from None
+
+
 def fields_at(parent: Fields, *path: str) -> Fields:
     """If it is absent or null, an empty mapping that is no part of `parent`."""
     for key in path:
@@ -90,12 +117,20 @@ def fields_at(parent: Fields, *path: str) -> Fields:
     return parent
 
 
+def made_at(parent: Fields, *path: str) -> Fields:
+    """As `fields_at`, but always a part of `parent`."""
+    for key in path:
+        child = parent[key] = fields_at(parent, key)
+        parent = child
+    return parent
+
+
 def items_at(parent: Fields, key: str) -> list[Fields]:
-    """A new list of the mappings in `parent`."""
+    """A new list of the mappings in `parent`, without the nulls that a template may leave."""
     value = parent.get(key)
     if is_null(value):
         return []
-    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+    if not isinstance(value, list) or not all(isinstance(each, dict) or is_null(each) for each in value):
         raise ConfigError(f"{key} must be a list, each item of it keys and values")
     return [each for each in value if isinstance(each, dict)]
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cachesvc.config.errors import ConfigError, did_you_mean
@@ -10,13 +11,19 @@ from cachesvc.inject import documents
 from cachesvc.inject.documents import Document
 from cachesvc.inject.pod import add_sidecar
 from cachesvc.inject.sidecar import CONFIG_KEY, NAME, Sidecar
-from cachesvc.inject.values import Fields, fields_at, fields_of, text_at, value_of
+from cachesvc.inject.values import Fields, Value, fields_at, fields_of, text_at, value_of
 
-_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
+_USUAL_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
+_REFERENCED_KINDS = ("ServiceAccount", "ConfigMap", "Secret")
+_TEMPLATE_PATHS = {("v1", "Pod"): (), ("batch/v1", "CronJob"): ("spec", "jobTemplate", "spec", "template")}
 _LONGEST_NAME = 253
+_MOST_NAMED = 20
 _HOOK, _HOOK_WEIGHT = "helm.sh/hook", "helm.sh/hook-weight"
-# With these, Helm makes and removes the ConfigMap when it does the workload.
-_LIFECYCLE_ANNOTATIONS = (_HOOK, "helm.sh/hook-delete-policy", "helm.sh/resource-policy")
+# With these, Helm or Argo CD makes and removes the ConfigMap when it does the workload.
+_LIFECYCLE_ANNOTATIONS = (
+    *(_HOOK, "helm.sh/hook-delete-policy", "helm.sh/resource-policy"),
+    *("argocd.argoproj.io/hook", "argocd.argoproj.io/hook-delete-policy", "argocd.argoproj.io/sync-wave"),
+)
 
 
 class Injected(NamedTuple):
@@ -38,22 +45,68 @@ class _Manifest(NamedTuple):
     def namespace(self) -> str:
         return text_at(fields_at(self.content, "metadata"), "namespace")
 
+    @property
+    def template_path(self) -> tuple[str, ...]:
+        return _TEMPLATE_PATHS.get((self.api_version, self.kind), ("spec", "template"))
+
+    @property
+    def is_usual_workload(self) -> bool:
+        return self.api_version == "apps/v1" and self.kind in _USUAL_KINDS
+
+    @property
+    def has_pod(self) -> bool:
+        """Another kind may have anything at that path."""
+        value: Value | None = self.content
+        for key in (*self.template_path, "spec", "containers"):
+            value = value.get(key) if isinstance(value, dict) else None
+        return isinstance(value, list)
+
+
+class _References:
+    """The stream's objects to which a pod may refer."""
+
+    def __init__(self, objects: Iterable[_Manifest]) -> None:
+        self._by_name: dict[tuple[str, str], dict[str, list[_Manifest]]] = defaultdict(dict)
+        for each in objects:
+            if each.api_version == "v1" and each.kind in _REFERENCED_KINDS:
+                self.add(each)
+
+    def add(self, manifest: _Manifest) -> None:
+        self._by_name[manifest.kind, manifest.name].setdefault(manifest.namespace, []).append(manifest)
+
+    def all_in(self, namespace: str, kind: str, name: str) -> list[_Manifest]:
+        return self._by_name[kind, name].get(namespace, [])
+
+    def likeliest(self, namespace: str, kind: str, name: str) -> Fields:
+        """A chart may write the release's namespace on one object and leave it off another."""
+        by_namespace = self._by_name[kind, name]
+        other = "" if namespace else next(reversed(by_namespace), "")
+        found = by_namespace.get(namespace) or by_namespace.get(other)
+        return found[-1].content if found else {}
+
 
 def inject(manifests: bytes, sidecar: Sidecar, only: Sequence[str] = ()) -> Injected:
     try:
-        return _inject(documents.split(documents.decode(manifests)), sidecar, only)
+        return _inject(documents.split(documents.decode(manifests), _may_matter), sidecar, only)
     except RecursionError:
         raise ConfigError("nests too deeply") from None
 
 
+def _may_matter(kind: str, text: str) -> bool:
+    """Most of a large stream is CRDs, whose schemas may well describe containers."""
+    has_pod = kind != "CustomResourceDefinition" and "containers" in text
+    return has_pod or kind in (*_USUAL_KINDS, *_REFERENCED_KINDS) or kind.endswith("List")
+
+
 def _inject(stream: list[Document], sidecar: Sidecar, only: Sequence[str]) -> Injected:
     objects = [each for document in stream for each in _objects(document, document.content)]
-    workloads = _chosen(objects, only)
-    notes, refusals = [], []
+    workloads, notes = _chosen(objects, only)
+    references = _References(objects)
+    refusals = []
     for workload in workloads:
         title = f"{workload.kind} {'/'.join(filter(None, (workload.namespace, workload.name)))}".strip()
         try:
-            notes += [f"{title}: {note}" for note in _edit(workload, objects, sidecar)]
+            notes += [f"{title}: {note}" for note in _edit(workload, references, sidecar)]
         except ConfigError as error:
             refusals.append(f"{title}: {error}")
     if 0 < len(refusals) < len(workloads):
@@ -62,8 +115,8 @@ def _inject(stream: list[Document], sidecar: Sidecar, only: Sequence[str]) -> In
         raise ConfigError("\n".join(refusals))
     if len(accounts := dict.fromkeys(map(_account_name, workloads))) > 1:
         notes.append(
-            f"the workloads run as {', '.join(accounts)}, and a pod whose account may not list and watch what"
-            " the config names never becomes ready; grant each the roles, or choose with --only"
+            f"the workloads run as {_listed(accounts)}, and a sidecar caches only what its account may list"
+            " and watch; grant each the roles, or choose with --only"
         )
     return Injected(documents.join(stream), notes)
 
@@ -79,44 +132,60 @@ def _objects(document: Document, content: Fields, version: str = "", kind: str =
         yield _Manifest(document, version, kind, content)
 
 
-def _chosen(objects: Sequence[_Manifest], only: Sequence[str]) -> list[_Manifest]:
-    workloads = [each for each in objects if each.api_version == "apps/v1" and each.kind in _KINDS]
-    if not workloads:
-        raise ConfigError("has no workload: no Deployment, StatefulSet or DaemonSet of apps/v1")
-    names = list(dict.fromkeys(each.name for each in workloads))
-    for name in only:
-        if name not in names:
-            hint = did_you_mean(name, names) or f"; there are {', '.join(names)}"
-            raise ConfigError(f"has no workload named {name!r}, which --only asks for{hint}")
-    return [each for each in workloads if not only or each.name in only]
+def _chosen(objects: Sequence[_Manifest], only: Sequence[str]) -> tuple[list[_Manifest], list[str]]:
+    """Also a note about those that it passes over unasked."""
+    workloads = [each for each in objects if each.is_usual_workload or each.has_pod]
+    if only:
+        return _named(workloads, only), []
+    usual = [each for each in workloads if each.is_usual_workload]
+    others = _listed(f"{each.kind}/{each.name}" for each in workloads if not each.is_usual_workload)
+    notes = [f"skipped {others}: such kinds get the sidecar only when --only names them"] if others else []
+    if not usual:
+        raise ConfigError(
+            "; ".join(["has no workload: no Deployment, StatefulSet or DaemonSet of apps/v1", *notes])
+        )
+    return usual, notes
 
 
-def _edit(workload: _Manifest, objects: list[_Manifest], sidecar: Sidecar) -> list[str]:
+def _named(workloads: Sequence[_Manifest], only: Sequence[str]) -> list[_Manifest]:
+    """By NAME or KIND/NAME."""
+    asked = {name.lower(): name for name in only}
+    spellings = [{each.name.lower(), f"{each.kind}/{each.name}".lower()} for each in workloads]
+    known = set[str]().union(*spellings)
+    for name in (name for spelling, name in asked.items() if spelling not in known):
+        names = dict.fromkeys(each.name for each in workloads)
+        hint = did_you_mean(name, known) or f"; there are {_listed(names) or 'none'}"
+        raise ConfigError(f"has no workload named {name!r}, which --only asks for{hint}")
+    return [each for each, its in zip(workloads, spellings, strict=True) if its & asked.keys()]
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {len(every) - _MOST_NAMED} more" if len(every) > _MOST_NAMED else ""
+    return ", ".join(every[:_MOST_NAMED]) + more
+
+
+def _edit(workload: _Manifest, references: _References, sidecar: Sidecar) -> list[str]:
     if not workload.name:
         raise ConfigError("has no metadata.name")
-    template = fields_at(workload.content, "spec", "template")
+
+    def keys_of(kind: str, name: str) -> list[str] | None:
+        found = references.likeliest(workload.namespace, kind, name)
+        # An empty one is for someone else to fill.
+        return [*fields_at(found, "data"), *fields_at(found, "stringData")] or None
+
+    template = fields_at(workload.content, *workload.template_path)
+    account = references.likeliest(workload.namespace, "ServiceAccount", _account_name(workload))
     before = value_of(template)
-    notes = add_sidecar(template, sidecar, _config_map_name(workload), _account(workload, objects))
+    notes = add_sidecar(template, sidecar, _config_map_name(workload), account, keys_of)
     workload.document.edited |= template != before
-    _put_config_map(workload, objects, sidecar.config_text)
+    _put_config_map(workload, references, sidecar.config_text)
     return notes
 
 
 def _account_name(workload: _Manifest) -> str:
-    spec = fields_at(workload.content, "spec", "template", "spec")
+    spec = fields_at(workload.content, *workload.template_path, "spec")
     return text_at(spec, "serviceAccountName") or text_at(spec, "serviceAccount") or "default"
-
-
-def _account(workload: _Manifest, objects: Sequence[_Manifest]) -> Fields:
-    accounts = _find(objects, "ServiceAccount", _account_name(workload))
-    same = [each for each in accounts if each.namespace == workload.namespace]
-    # A chart may write the release's namespace on one object and leave it off another.
-    likely = [each for each in accounts if not (each.namespace and workload.namespace)]
-    return next((each.content for each in reversed(same or likely)), {})
-
-
-def _find(objects: Sequence[_Manifest], kind: str, name: str) -> list[_Manifest]:
-    return [each for each in objects if (each.api_version, each.kind) == ("v1", kind) and each.name == name]
 
 
 def _config_map_name(workload: _Manifest) -> str:
@@ -127,9 +196,9 @@ def _config_map_name(workload: _Manifest) -> str:
     return name[: _LONGEST_NAME - len(suffix)] + suffix
 
 
-def _put_config_map(workload: _Manifest, objects: list[_Manifest], config_text: str) -> None:
+def _put_config_map(workload: _Manifest, references: _References, config_text: str) -> None:
     name = _config_map_name(workload)
-    found = [each for each in _find(objects, "ConfigMap", name) if each.namespace == workload.namespace]
+    found = references.all_in(workload.namespace, "ConfigMap", name)
     for earlier in found:
         if text_at(fields_at(earlier.content, "metadata", "labels"), NAME) != "config":
             raise ConfigError(f"its ConfigMap would replace another that is named {name}; rename that one")
@@ -148,7 +217,7 @@ def _put_config_map(workload: _Manifest, objects: list[_Manifest], config_text: 
         content["metadata"] = fields_of({key: value for key, value in metadata.items() if value})
         content["data"] = fields_of({CONFIG_KEY: config_text})
         workload.document.preceded_by.append(content)
-        objects.append(_Manifest(workload.document, "v1", "ConfigMap", content))
+        references.add(_Manifest(workload.document, "v1", "ConfigMap", content))
 
 
 def _lifecycle_of(workload: _Manifest) -> dict[str, object]:

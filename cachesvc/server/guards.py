@@ -66,8 +66,10 @@ def check_forwardable(request: ClientRequest, credentials: Credentials, config: 
     path = request.path
     if not request.raw_path.startswith(b"/"):
         raise RefusedError(Status(400, "the request's path must start with /"))
-    if opens_tunnel(path) and not (config.allow_tunnels and is_plain_tunnel(path)):
-        fix = "spell the path plainly" if config.allow_tunnels else "start cachesvc with --allow-tunnels"
+    if opens_tunnel(path) and not (
+        (allowed := config.forwards_tunnels(request.is_tls)) and is_plain_tunnel(path)
+    ):
+        fix = "spell the path plainly" if allowed else "start cachesvc with --allow-tunnels"
         problem = "this could open exec, attach, portforward or proxy"
         raise RefusedError(Status(403, f"{problem}; {fix}, or ask the apiserver directly"))
     if _has_dot_segments(path) and urlsplit(credentials.server).path:

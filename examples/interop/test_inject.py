@@ -65,7 +65,7 @@ def test_rendered_chart_is_admitted_and_each_of_its_containers_gets_hits(cluster
             wait_until(lambda pod=pod: not pod.processes["manager"].running, timeout=60)
             for container in pod.containers.keys() - {"cachesvc"}:
                 assert "cachesvc; hit" in pod.log(container), pod.log("cachesvc")
-            assert pod.probe("cachesvc", "readinessProbe") == 200
+            assert pod.probe("cachesvc", "livenessProbe") == 200
         finally:
             exits = pod.stop()
         assert set(exits.values()) == {0}
@@ -79,6 +79,9 @@ def test_apiserver_stores_the_charts_own_values_as_it_did_without_the_sidecar(ap
 
     for template in after:
         assert template["metadata"]["labels"].pop("cachesvc") == "sidecar"
+        annotations = template["metadata"].pop("annotations")
+        del annotations["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"]
+        template["metadata"] |= {"annotations": annotations} if annotations else {}
         spec = template["spec"]
         assert spec["initContainers"].pop(0)["name"] == "cachesvc"
         spec["volumes"] = [each for each in spec["volumes"] if not each["name"].startswith("cachesvc-")]

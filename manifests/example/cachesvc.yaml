@@ -3,7 +3,7 @@
 resources:
   - resource: v1/configmaps
     namespaces: [cachesvc-example]
-  # Cached from whenever its CRD is installed. The pod is ready without it.
+  # Cached from whenever its CRD is installed. The cache is ready without it.
   - resource: example.com/v1/greetings
     namespaces: [cachesvc-example]
     optional: true

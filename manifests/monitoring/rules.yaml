@@ -88,7 +88,7 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: A required informer has never synced or is oversized, so the pod is not ready.
+            summary: A required informer has never synced or is oversized.
             description: /readyz names it, and says why.
         - alert: CachesvcInformerLagging
           expr: cachesvc_informer_lag_seconds > 10

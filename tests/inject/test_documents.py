@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.inject.documents import dump, parse
+from cachesvc.inject.syntax import dump, parse
 from tests.inject.manifests import ADDRESS, injected, injected_text, pod_of, workload
 
 DEPLOYMENT = yaml.safe_dump(workload())
@@ -42,6 +42,12 @@ def test_series_of_json_objects_becomes_yaml():
     assert list(yaml.safe_load_all(result)) == [others, *injected(workload())]
 
 
+def test_later_of_two_kinds_counts_as_when_a_template_lacks_a_separator():
+    assert pod_of(list(yaml.safe_load_all(injected_text(f"kind: Service\n{DEPLOYMENT}")))[1])[
+        "initContainers"
+    ]
+
+
 def test_edit_does_not_reach_through_an_alias():
     text = """
     apiVersion: v1
@@ -61,7 +67,7 @@ def test_edit_does_not_reach_through_an_alias():
 
 
 @given(
-    st.text(" \n\t-:#'\"\\|>,[{!&*?=~0.eé\U0001f600", max_size=12),
+    st.text(" \n\t-:#'\"\\|>,[{!&*?=~0.eUé\U0001f600", max_size=12),
     st.sampled_from([None, "'", '"', "|", ">"]),
     st.booleans(),
 )
@@ -88,9 +94,9 @@ BOMB = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 50}]\n" for n
         ("a: b\n--- c: d", "line 2"),
         ("a: &x b\n---\nc: *x", r"line 3: .*\*x has no whole anchor"),
         ("a: &x [*x]", "no whole anchor"),
-        ("on: a\n'on': b", "both with and without quotes"),
-        ("a: b\x07", "control characters"),
-        (b"a: \xff\xfe", "not valid UTF-8"),
+        ("a: b\n---\nc:\n\td: e", "line 4: not valid YAML: a tab; indent with spaces"),
+        ("a: b\n---\nkind: Service\nc: [\nd: e: f", "line 5: not valid YAML"),
+        ("é: é\n---\né: éééé\na: b\x07\n\n", r"line 4: .*control characters .*U\+0007"),
         pytest.param(BOMB, "aliases expand", id="bomb"),
         pytest.param("a: " + "[" * 5000, "nest", id="deep"),
     ],

@@ -14,20 +14,18 @@ from tests.inject.manifests import (
     injected_pod,
     notes,
     pod_of,
+    sidecar_of,
+    token_volume,
+    variable,
     workload,
 )
 
-PROJECTED = {"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
 WITH_QUEUES = replace(SIDECAR, wants_plain_port=True)
 HIDING = {"name": "hide", "emptyDir": {}}
 
 
 def mount(name, path=ACCOUNT_PATH, **fields):
     return {"name": name, "mountPath": path, **fields}
-
-
-def variable(name, value):
-    return {"name": name, "value": value}
 
 
 def account(name="default", **metadata):
@@ -50,6 +48,7 @@ def test_sidecar_goes_first_and_every_other_container_is_pointed_at_it():
     manager, proxy = pod["containers"]
     assert (sidecar["name"], sidecar["restartPolicy"]) == ("cachesvc", "Always")
     assert sidecar["startupProbe"]["httpGet"]["path"] == "/livez"
+    assert not sidecar.keys() & {"readinessProbe", "lifecycle"}
     assert (manager["env"], manager["volumeMounts"]) == ([*ADDRESS, mine], [data, CLIENT_MOUNT])
     for each in (migrate, proxy):
         assert each == container(each["name"], env=ADDRESS, volumeMounts=[CLIENT_MOUNT])
@@ -69,13 +68,31 @@ def test_null_fields_count_as_absent():
     config_map, result = injected(manifest)
     assert "namespace" not in config_map["metadata"]
     assert pod_of(result)["containers"][0]["env"] == ADDRESS
-    assert result["spec"]["template"]["metadata"] == {"labels": {"cachesvc": "sidecar"}}
+    assert result["spec"]["template"]["metadata"]["labels"] == {"cachesvc": "sidecar"}
+
+
+def test_null_items_are_passed_over():
+    pod = injected_pod(containers=[container(env=[None, variable("A", "b")], ports=[None])], volumes=[None])
+    assert pod["containers"][0]["env"] == [*ADDRESS, variable("A", "b")]
+
+
+def test_sidecar_follows_the_native_sidecars_and_leaves_those_before_it_alone():
+    before = [container("iptables"), container("mesh", restartPolicy="Always")]
+    *same, sidecar, migrate = injected_pod(initContainers=[*before, container("migrate")])["initContainers"]
+    assert (same, sidecar["name"], migrate["env"]) == (before, "cachesvc", ADDRESS)
+
+
+def test_autoscaler_may_evict_the_sidecars_volumes_beside_the_pods_own():
+    key, manifest = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes", workload()
+    manifest["spec"]["template"]["metadata"] = {"annotations": {key: "scratch"}}
+    annotations = injected(manifest)[-1]["spec"]["template"]["metadata"]["annotations"]
+    assert annotations == {key: "scratch,cachesvc-client,cachesvc-tls,cachesvc-tmp"}
 
 
 def test_label_that_a_selector_may_need_keeps_its_value():
     manifest = workload()
     manifest["spec"]["template"]["metadata"] = {"labels": {"cachesvc": "mine"}}
-    assert injected(manifest)[-1]["spec"]["template"]["metadata"] == {"labels": {"cachesvc": "mine"}}
+    assert injected(manifest)[-1]["spec"]["template"]["metadata"]["labels"] == {"cachesvc": "mine"}
 
 
 def test_listeners_avoid_the_ports_that_the_pod_declares():
@@ -87,8 +104,9 @@ def test_listeners_avoid_the_ports_that_the_pod_declares():
     listeners = ["--listen=127.0.0.1:17081", "--metrics-listen=:17091", "--tls-listen=127.0.0.1:17445"]
     assert [arg for arg in sidecar["args"] if "listen" in arg] == listeners
     assert sidecar["ports"][0]["containerPort"] == 17091
-    assert "--url=:17091 " in sidecar["lifecycle"]["postStart"]["exec"]["command"][-1]
-    assert pod["containers"][0]["env"][1]["value"] == "17445"
+    values = [each["value"] for each in pod["containers"][0]["env"]]
+    assert values == ["127.0.0.1", "17445", "17445", "http://127.0.0.1:17081"]
+    assert pod_of(injected(*injected(manifest, sidecar=WITH_QUEUES))[-1]) == pod_of(injected(manifest)[-1])
 
 
 def test_without_a_plain_port_the_sidecar_listens_in_a_volume_of_its_own():
@@ -119,10 +137,56 @@ def test_listen_of_the_config_file_is_kept_unless_the_pod_has_that_port():
         injected(workload(containers=[container(ports=[{"containerPort": 17443}])]), sidecar=sidecar)
 
 
-def test_max_memory_of_the_config_file_sets_the_limit():
-    result = injected(workload(), sidecar=replace(SIDECAR, max_memory=900 << 20))
-    sidecar = pod_of(result[-1])["initContainers"][0]
-    assert sidecar["resources"]["limits"] == {"memory": "1000Mi"}
+def as_user(user, name="manager", **fields):
+    return container(name, securityContext={"runAsUser": user}, **fields)
+
+
+@pytest.mark.parametrize(
+    ("on_pod", "containers", "expected"),
+    [
+        ({}, [container()], {"runAsNonRoot": True}),
+        ({"runAsUser": 1000}, [container()], {"runAsNonRoot": True}),
+        ({"runAsUser": 1000}, [as_user(7), as_user(7, "b")], {"runAsNonRoot": True, "runAsUser": 7}),
+        ({"runAsUser": 1000}, [as_user(7), container("b")], {"runAsNonRoot": True}),
+        ({}, [as_user(7), as_user(8, "b")], {"runAsNonRoot": True}),
+        ({}, [as_user(1.00068e9)], {"runAsNonRoot": True, "runAsUser": 1000680000}),
+        ({"runAsUser": 0}, [container()], {"runAsNonRoot": False}),
+        ({}, [container(securityContext={"runAsGroup": 9})], {"runAsNonRoot": True, "runAsGroup": 9}),
+    ],
+)
+def test_sidecar_runs_as_the_user_that_the_containers_share(on_pod, containers, expected):
+    context = sidecar_of(injected_pod(securityContext=on_pod, containers=containers))["securityContext"]
+    assert {key: value for key, value in context.items() if key.startswith("runAs")} == expected
+
+
+SECRET_TOKEN = {"name": "token", "secret": {"secretName": "token", "defaultMode": 0o400}}
+TOKEN_ALONE = {"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
+
+
+@pytest.mark.parametrize(
+    ("volume", "on_pod", "cause"),
+    [
+        (token_volume(defaultMode=0o400), {"runAsUser": 1000}, None),
+        (token_volume(defaultMode=0o400), {"fsGroup": 1000}, None),
+        (token_volume(defaultMode=0o440), {"runAsGroup": 0}, None),
+        (
+            token_volume(defaultMode=0o400),
+            {},
+            "could not read token, .* mode 0400 in volume token; .*fsGroup",
+        ),
+        (SECRET_TOKEN, {"runAsUser": 0}, None),
+        (SECRET_TOKEN, {"runAsUser": 1000}, "could not read token"),
+        (TOKEN_ALONE, {}, "has no ca.crt"),
+    ],
+)
+def test_token_that_the_sidecar_could_not_use_is_refused(volume, on_pod, cause):
+    own = container(volumeMounts=[mount("token")])
+    spec = {"securityContext": on_pod, "containers": [own], "volumes": [volume]}
+    if cause:
+        with pytest.raises(ConfigError, match=cause):
+            injected_pod(**spec)
+    else:
+        assert mount("token") in sidecar_of(injected_pod(**spec))["volumeMounts"]
 
 
 @pytest.mark.parametrize(
@@ -131,14 +195,13 @@ def test_max_memory_of_the_config_file_sets_the_limit():
         mount("token", readOnly=True),
         mount("token", f"{ACCOUNT_PATH}/"),
         mount("token", ACCOUNT_PATH.removeprefix("/var")),
-        mount("token", f"{ACCOUNT_PATH}/token", subPath="token"),
     ],
 )
 def test_pods_own_token_moves_to_the_sidecar_and_reaches_no_container_that_lacked_it(own):
     spec = {
         "automountServiceAccountToken": False,
         "containers": [container("logs"), container(volumeMounts=[own])],
-        "volumes": [PROJECTED],
+        "volumes": [token_volume()],
     }
     pod = injected_pod(**spec)
     assert own in pod["initContainers"][0]["volumeMounts"]
@@ -146,6 +209,13 @@ def test_pods_own_token_moves_to_the_sidecar_and_reaches_no_container_that_lacke
     assert notes(workload(**spec)) == [
         "Deployment operator: container logs does not have the controller's token, and is left as it is"
     ]
+
+
+def test_token_that_is_mounted_as_one_file_moves_to_the_sidecar():
+    own = mount("token", f"{ACCOUNT_PATH}/token", subPath="token")
+    pod = injected_pod(containers=[container(volumeMounts=[own])], volumes=[TOKEN_ALONE])
+    assert own in sidecar_of(pod)["volumeMounts"]
+    assert pod["containers"][0]["volumeMounts"] == [CLIENT_MOUNT]
 
 
 @pytest.mark.parametrize("volume", [HIDING, {"name": "other", "secret": {"secretName": "other"}}])

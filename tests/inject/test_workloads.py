@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -29,10 +31,10 @@ def test_each_workload_gets_its_own_config_map_in_its_namespace():
     assert len({(it["metadata"]["name"], it["metadata"].get("namespace")) for it in result[::2]}) == 6
 
 
-def test_workloads_of_several_accounts_draw_a_note_about_readiness():
+def test_workloads_of_several_accounts_draw_a_note_about_roles():
     assert notes(workload("a"), workload("b")) == []
     [note] = notes(workload("a", serviceAccountName="operator"), workload("redis"))
-    assert "run as operator, default" in note and "never becomes ready" in note
+    assert "run as operator, default" in note and "grant each the roles" in note
 
 
 def test_someone_elses_config_map_is_never_replaced():
@@ -51,19 +53,43 @@ def test_new_config_leaves_the_pod_as_it_is():
     assert injected(workload(), sidecar=other)[1] == injected(workload())[1]
 
 
-def test_only_named_workloads_of_apps_change():
+def test_only_named_workloads_change():
     others = [
         workload("agent", hostNetwork=True),
-        workload() | {"apiVersion": "apps.example.com/v1"},
+        workload("custom") | {"apiVersion": "apps.example.com/v1"},
         workload(kind="Job") | {"apiVersion": "batch/v1"},
     ]
-    *unchanged, _, operator = injected(*others, workload(), only=["operator"])
+    *unchanged, _, operator = injected(*others, workload(), only=["deployment/operator"])
     assert unchanged == others
     assert pod_of(operator)["initContainers"][0]["name"] == "cachesvc"
     with pytest.raises(ConfigError, match=r"agent: has hostNetwork.*\n.*--only"):
         injected(*others, workload())
     with pytest.raises(ConfigError, match=r"no workload named 'operater'.*did you mean operator"):
         injected(workload(), only=["operator", "operater"])
+
+
+def test_other_kinds_are_skipped_with_a_note_unless_they_are_named():
+    job = workload("migrate", kind="Job") | {"apiVersion": "batch/v1"}
+    unlike = {"apiVersion": "example.com/v1", "kind": "Report", "spec": {"template": "containers"}}
+    assert injected(job, unlike, workload())[:2] == [job, unlike]
+    [note] = notes(job, unlike, workload())
+    assert note.startswith("skipped Job/migrate: ")
+    with pytest.raises(ConfigError, match=r"has no workload.*skipped Job/migrate.*--only"):
+        injected(job)
+    assert pod_of(injected(job, only=["migrate"])[1])["initContainers"][0]["name"] == "cachesvc"
+
+
+def test_stream_that_an_earlier_release_injected_is_upgraded_in_place():
+    def upgraded(name):
+        manifests = list(
+            yaml.safe_load_all(injected_text((Path(__file__).parent / "stored" / name).read_text()))
+        )
+        # The mesh's container was pointed at the sidecar, and now starts before it.
+        mesh = pod_of(manifests[2])["initContainers"][0]
+        assert not mesh.pop("env", None) and not mesh.pop("volumeMounts", None)
+        return manifests
+
+    assert upgraded("injected-by-1d3aef4.yaml") == upgraded("original.yaml")
 
 
 def test_lists_are_searched():

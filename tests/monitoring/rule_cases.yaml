@@ -127,7 +127,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, pod: bad}
             exp_annotations:
-              summary: A required informer has never synced or is oversized, so the pod is not ready.
+              summary: A required informer has never synced or is oversized.
               description: /readyz names it, and says why.
 
   - name: lag alerts once it lasts, and a mismatch for an hour

@@ -11,12 +11,13 @@ from pathlib import Path
 import uvloop
 from starlette.types import ASGIApp
 
-from cachesvc.cli import logs, runtime
+from cachesvc.cli import last_good, logs, runtime
 from cachesvc.cli.endpoints import Endpoints
-from cachesvc.cli.options import config_source
+from cachesvc.cli.options import config_source, credentials_of
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
+from cachesvc.config.pod import is_injected
 from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
 from cachesvc.informers.entries.manager import Manager
@@ -38,10 +39,10 @@ def run(args: Namespace) -> int:
     logs.configure(args.log_level, args.log_format)
     source = config_source(args)
     content = source.read()
-    config = source.parse(content)
+    config = last_good.load(source, content) if is_injected(os.environ) else source.parse(content)
     if source.path is None and not config.resources and not config.on_demand:
         log.warning("nothing is cached yet: pass --resource or --config, or add informers by the admin API")
-    credentials = RotatingCredentials(args.kubeconfig, args.context, os.environ)
+    credentials = credentials_of(args)
     endpoints = Endpoints(config, credentials, args.port_of_cluster)
     if args.url_file:
         Path(args.url_file).write_text(f"{endpoints.url}\n")
@@ -65,7 +66,15 @@ async def _serve(
     manager, stats = Manager(upstream, config), ReadStats()
     cache = Cache(manager)
     queues = Queues(cache, upstream)
-    reloader = Reloader(source, content, manager.registry, manager.table, queues.configure)
+
+    def switch(config: Config) -> None:
+        queues.configure(config)
+        if is_injected(os.environ):
+            last_good.keep(config)
+
+    if is_injected(os.environ):
+        manager.table.on_mistake = last_good.report
+    reloader = Reloader(source, content, manager.registry, manager.table, switch)
     probes = Probes(cache, stats)
     admin_api = DeferredAsgi(lambda: _admin_api(cache, stats, upstream, queues))
     app = App(cache, upstream, stats, queues, probes.handle, admin_api.handle)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cachesvc import clock
@@ -48,6 +48,8 @@ class Table:
     def __init__(self, registry: Registry) -> None:
         self.tenants = Tenants(registry)
         self.file_is_published = False
+        # If set, a mistake found in the first file ends nothing, and its entry is `missing`.
+        self.on_mistake: Callable[[ConfigError], None] | None = None
         self._registry = registry
         self._names = ResolvedNames(registry.shared.discovery, self._follow_names)
         self._by_id: dict[str, dict[Entry, None]] = {}
@@ -196,10 +198,13 @@ class Table:
         while self._file is early or self._file is configs:
             try:
                 confirmed = await validation.confirm()
-            except ConfigError:
-                if self._file is early or self._file is configs:
+            except ConfigError as mistake:
+                if not (self._file is early or self._file is configs):
+                    return
+                if self.on_mistake is None:
                     raise
-                return
+                self.on_mistake(mistake)
+                confirmed = True
             if self._file is early:
                 self.replace_file(configs)
             if confirmed:

@@ -61,7 +61,9 @@ class Writes:
         self._logged_refusal_at = -math.inf
 
     def refusal_if_read_only(self, request: ClientRequest) -> Reply | None:
-        if self._cache.config.allow_writes or is_self_review(request.method, request.raw_path):
+        if self._cache.config.forwards_writes(request.is_tls) or is_self_review(
+            request.method, request.raw_path
+        ):
             return None
         if clock.now() - self._logged_refusal_at > _REFUSAL_LOG_INTERVAL:
             self._logged_refusal_at = clock.now()

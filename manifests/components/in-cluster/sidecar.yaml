@@ -28,15 +28,11 @@ spec:
               $patch: delete
             - name: KUBERNETES_SERVICE_PORT
               $patch: delete
+            - name: KUBERNETES_SERVICE_PORT_HTTPS
+              $patch: delete
           ports:
             - name: cachesvc
               containerPort: 17090
-          lifecycle:
-            # Holds the controller back until the cache is warm, but never for good: the sidecar
-            # may be waiting for a CRD that the controller installs. Reads are forwarded meanwhile.
-            postStart:
-              exec:
-                command: [sh, -c, "cachesvc wait --url=:17090 --timeout=30s || true"]
           volumeMounts:
             - mountPath: /var/run/secrets/kubernetes.io/serviceaccount
               $patch: delete

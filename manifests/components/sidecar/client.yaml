@@ -8,3 +8,4 @@ metadata:
 data:
   folder: /etc/cachesvc-client
   kubeconfig: /etc/cachesvc-client/kubeconfig
+  localVolumes: cachesvc-tmp

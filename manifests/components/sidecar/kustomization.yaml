@@ -35,3 +35,15 @@ replacements:
           - spec.template.spec.containers.0.volumeMounts.[name=cachesvc-kubeconfig].mountPath
         options:
           create: true
+  # Adds to the pod's own list, if it has one.
+  - source:
+      name: cachesvc-client
+      fieldPath: data.localVolumes
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.metadata.annotations.[cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes]
+        options:
+          create: true
+          delimiter: ","
+          index: -1

@@ -15,12 +15,6 @@ spec:
           ports:
             - name: cachesvc
               containerPort: 9090
-          lifecycle:
-            # Holds the controller back until the cache is warm, but never for good: the sidecar
-            # may be waiting for a CRD that the controller installs. Reads are forwarded meanwhile.
-            postStart:
-              exec:
-                command: [sh, -c, "cachesvc wait --url=:9090 --timeout=30s || true"]
       volumes:
         # Named again to keep their order, since a new order would roll the pods.
         - name: cachesvc-config

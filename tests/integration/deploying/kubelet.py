@@ -99,6 +99,15 @@ class Pod:
     def client(self, port):
         return Client(f"http://127.0.0.1:{self._ports[port]}")
 
+    def in_cluster_client(self, port):
+        folder = self.volume("cachesvc-client")
+        return Client(
+            f"https://127.0.0.1:{self._ports[port]}", (folder / "token").read_text(), folder / "ca.crt"
+        )
+
+    def volume(self, name):
+        return self._volumes / name
+
     def log(self, name):
         return self.processes[name].log.read_text()
 
@@ -147,7 +156,7 @@ class Pod:
             if field := variable.get("valueFrom", {}).get("fieldRef"):
                 part, _, name = field["fieldPath"].partition(".")
                 env[variable["name"]] = {"metadata": self.metadata, "status": self.status}[part][name]
-            elif variable["name"] == "KUBERNETES_SERVICE_PORT":
+            elif variable["name"].startswith("KUBERNETES_SERVICE_PORT"):
                 env[variable["name"]] = str(self._ports[int(variable["value"])])
             else:
                 env[variable["name"]] = self._remap(variable["value"], container)

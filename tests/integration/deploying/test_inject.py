@@ -7,11 +7,12 @@ import subprocess
 import pytest
 import yaml
 
-from cachesvc.config.pod import PLAIN_ADDRESS
-from tests.inject.manifests import container, injected, injected_text, pod_of, workload
+from tests.inject.manifests import container, injected, injected_text, workload
 from tests.integration.deploying.kubelet import MANIFESTS, kubectl
 from tests.support.sidecar import CACHESVC, isolated_env
 
+PLAIN_PORT = ("127.0.0.1:17080", "http://127.0.0.1:17080")
+DEPLOYMENT = yaml.safe_dump(workload())
 # Each of these means one thing to go-yaml and another to some other parser or emitter.
 AWKWARD = """\
 extra:
@@ -23,7 +24,8 @@ extra:
   keys: {on: 1, 010: 2, "<<": 3}
   base: &base {a: 1, b: 1}
   merged: {a: 2, <<: [*base, {b: 3, c: 3}], c: 4}
-  twice: {a: 1, a: 2}
+  twice: {a: 1, a: 2, mode: 1, "mode": 2, "on": 1, on: 2, off: 3, "off": 4}
+  escapes: ["it\\'s", "a\\\\'b", 'c\\', d\\'e]
   plain: one
     two
 
@@ -72,17 +74,41 @@ def test_kubectl_reads_the_same_values_before_and_after(cluster, tmp_path):
     assert as_kubectl_reads(injected_text(text)) == before
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"# caf\xe9\n---\x0c\n" + DEPLOYMENT.encode() + b"extra: caf\xe9 # \x92s\n",
+        json.dumps(workload() | {"extra": "\U0001f600 \ud83d /"}).replace("/", "\\/").encode(),
+    ],
+    ids=["windows-1252", "json"],
+)
+def test_stray_characters_are_read_as_kubectl_reads_them(cluster, tmp_path, content):
+    def as_kubectl_reads(content):
+        (tmp_path / "read.yaml").write_bytes(content)
+        args = ["label", "--local", "-f", tmp_path / "read.yaml", "a=b", "-o", "jsonpath={.extra}"]
+        return kubectl(cluster, tmp_path, *args)
+
+    assert "\ufffd" in (before := as_kubectl_reads(content))
+    assert as_kubectl_reads(injected_text(content).encode()) == before
+
+
 def test_component_does_what_inject_does(cluster, tmp_path):
+    """For a pod that is like the component's own sidecar: Burstable, with no CPU limit."""
     own = {"env": [{"name": "MINE", "value": "1"}], "volumeMounts": [{"name": "data", "mountPath": "/data"}]}
-    full = {
+    burstable = {"resources": {"requests": {"cpu": "10m", "memory": "64Mi"}}}
+    bare = {
+        "containers": [container(**burstable)],
+        "securityContext": {"runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}},
+    }
+    full = bare | {
         "initContainers": [container("migrate")],
-        "containers": [container(**own), container("proxy")],
+        "containers": [container(**own, **burstable), container("proxy", **burstable)],
         "volumes": [{"name": "data", "emptyDir": {}}],
     }
     labelled = {"labels": {"cachesvc": "in-cluster"}}
     manifests = [
         selecting(workload("a", "Deployment", labelled, **full)),
-        selecting(workload("b", "StatefulSet", labelled)),
+        selecting(workload("b", "StatefulSet", labelled, **bare)),
         selecting(workload("c", "DaemonSet", labelled, **full)),
         selecting(workload("d", **full)),
     ]
@@ -97,10 +123,12 @@ def test_component_does_what_inject_does(cluster, tmp_path):
     def comparable(manifests):
         """Apart from the ConfigMap's name, orders that mean nothing, and who decides on a plain port."""
         found = {each["metadata"]["name"]: each for each in manifests if each["kind"] != "ConfigMap"}
-        for pod in map(pod_of, found.values()):
+        for template in (each["spec"]["template"] for each in found.values()):
+            pod, annotations = template["spec"], template["metadata"].get("annotations", {})
+            annotations |= {key: set(value.split(",")) - {""} for key, value in annotations.items()}
             for each in (pod, *pod["initContainers"], *pod["containers"]):
                 for key in each.keys() & {"env", "volumeMounts", "volumes"}:
-                    items = (item for item in each[key] if item["name"] != PLAIN_ADDRESS)
+                    items = (item for item in each[key] if item.get("value") not in PLAIN_PORT)
                     each[key] = sorted(items, key=lambda item: item["name"])
             for volume in pod["volumes"]:
                 volume.get("configMap", {}).pop("name", None)
@@ -110,28 +138,17 @@ def test_component_does_what_inject_does(cluster, tmp_path):
     assert comparable(kustomized) == comparable(injected(*manifests, only=["a", "b", "c"]))
 
 
-def test_injected_pod_is_admitted_under_the_restricted_standard(api, cluster, namespace, tmp_path):
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    api.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": labels}}).ok()
-    restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    manifest = workload(
-        securityContext={"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        containers=[container(securityContext=restricted)],
-    )
-    done = run_inject(tmp_path, "tlsDir: /mine", yaml.safe_dump(manifest))
-    assert "tlsDir has no effect" in done.stderr and "every write gets 405" in done.stderr
-    _, deployment = yaml.safe_load_all(done.stdout)
-    pod = {"metadata": {"name": "operator"}, "spec": pod_of(deployment)}
-    admitted = api.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pod).ok().json["spec"]
-    assert [each["name"] for each in admitted["initContainers"]] == ["cachesvc"]
-
-
 @pytest.mark.parametrize(
-    ("config", "listen"),
-    [("queues: []", "unix:/tmp/admin.sock"), ("queues: [{name: q, for: v1/pods}]", "127.0.0.1:17080")],
+    ("config", "listen", "note"),
+    [
+        ("{queues: [], tlsDir: /mine}", "unix:/tmp/admin.sock", "tlsDir has no effect"),
+        ("queues: [{name: q, for: v1/pods}]", "127.0.0.1:17080", "a write on the plain port gets 405"),
+    ],
 )
-def test_only_a_config_that_needs_it_gets_a_plain_port(tmp_path, config, listen):
-    assert f"--listen={listen}" in run_inject(tmp_path, config, yaml.safe_dump(workload())).stdout
+def test_only_a_config_that_needs_it_gets_a_plain_port(tmp_path, config, listen, note):
+    done = run_inject(tmp_path, config, DEPLOYMENT, "--memory", "1Gi")
+    assert f"--listen={listen}" in done.stdout and "1024Mi" in done.stdout
+    assert [note in line for line in done.stderr.splitlines()] == [True]
 
 
 @pytest.mark.parametrize(

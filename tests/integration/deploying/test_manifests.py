@@ -97,7 +97,6 @@ def test_example_is_admitted_and_its_controller_reads_from_the_sidecar(api, audi
     assert sidecar.get("restartPolicy") == ("Always" if place == "initContainers" else None)
 
     example.start()
-    wait_until(lambda: example.probe("cachesvc", "readinessProbe") == 200, timeout=60)
     assert example.probe("cachesvc", "livenessProbe") == 200
     wait_until(lambda: "ConfigMaps: cachesvc cachesvc-kubeconfig" in example.log("controller"), timeout=60)
     hit = b'reason="fresh",resource="configmaps",result="hit",verb="list",version="v1"} '
@@ -116,7 +115,6 @@ def test_example_is_admitted_and_its_controller_reads_from_the_sidecar(api, audi
 def test_tenants_example_shows_its_controller_a_tenant_that_is_added_later(api, cluster, deploy, tmp_path):
     example = deploy(MANIFESTS / "tenants", "cachesvc-tenants")
     example.start()
-    wait_until(lambda: example.probe("cachesvc", "readinessProbe") == 200, timeout=60)
     sidecar = example.client(8080)
     assert sidecar.get("/api/v1/configmaps").ok().names == []
     assert sidecar.get("/api/v1/namespaces/cachesvc-tenants/configmaps", LIVE).status == 403
@@ -130,15 +128,12 @@ def test_start_does_not_hang_on_a_crd_that_the_controller_installs(api, deploy, 
     mine = deployment("mine", {"cachesvc": "sidecar"}, containers=[container("manager")])
     config = {"resources": [{"resource": f"{group}/v1/widgets", "namespaces": [namespace]}]}
     running = deploy(overlay([mine], config), namespace, "mine")
-    hook = running.containers["cachesvc"]["lifecycle"]["postStart"]["exec"]["command"]
-    assert "--timeout=30s" in hook[-1]
-    hook[-1] = hook[-1].replace("--timeout=30s", "--timeout=1s")
-
     running.start()
     assert list(running.processes) == ["cachesvc", "manager"]
-    assert running.probe("cachesvc", "readinessProbe") == 503
+    assert "readinessProbe" not in running.containers["cachesvc"]
+    assert running.client(9090).get("/readyz").status == 503
     install_crd(api, crd(group))
-    wait_until(lambda: running.probe("cachesvc", "readinessProbe") == 200, timeout=60)
+    wait_until(lambda: running.client(9090).get("/readyz").ok(), timeout=60)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +155,8 @@ def test_component_adds_to_labelled_deployments_only(api, deploy, overlay, names
     mine = deploy(overlay(resources, config, components), namespace, "mine")
 
     assert list(mine.containers) == order
+    default = mine.metadata["annotations"].get("kubectl.kubernetes.io/default-container")
+    assert (default or mine.spec["containers"][0]["name"]) == "manager"
     assert mine.metadata["labels"] == {"app": "mine", "cachesvc": "sidecar"}
     assert mine.containers["cachesvc"]["image"] == "team/cachesvc:1"
     manager = mine.containers["manager"]
@@ -186,6 +183,31 @@ def test_in_cluster_component_opens_a_port_only_for_a_queue_and_status_works_eit
         running.client(17080).get("/cachesvc/v1/queues").ok()
     status = running.exec("cachesvc", "cachesvc", "status")
     assert f"v1/configmaps  {namespace}" in status.stdout, status.stderr
+
+
+def test_sidecar_outlives_mistakes_in_its_config_and_forwards_the_controllers_writes(
+    deploy, overlay, namespace
+):
+    config = {"resources": [{"resource": "v1/configmaps", "namespaces": [namespace]}]}
+    mine = deployment("mine", {"cachesvc": "in-cluster"}, containers=[container("manager")])
+    running = deploy(overlay([mine], config, ["in-cluster"]), namespace, "mine")
+    file = running.volume("cachesvc-config") / "cachesvc.yaml"
+    config["resources"] += ["v1/serviceacounts", "podz", {"resource": "v1/nodes", "namespaces": ["a"]}]
+    configmaps = f"/api/v1/namespaces/{namespace}/configmaps"
+
+    for text, logged in (
+        (json.dumps(config), "despite a mistake"),
+        ("resourcse: [", "last good configuration"),
+    ):
+        file.write_text(text)
+        running.start()
+        controller = running.in_cluster_client(17443)
+        assert controller.get(configmaps).ok().outcome == "hit"
+        # Its account may only read, so this refusal is the apiserver's.
+        assert "cannot create resource" in controller.post(configmaps, configmap("a")).json["message"]
+        wait_until(lambda: running.client(17090).get("/readyz").body.count(b" is missing") == 3)
+        assert logged in running.log("cachesvc")
+        assert running.stop()["cachesvc"] == 0
 
 
 @pytest.mark.parametrize("path", [SERVICE_ACCOUNT_DIR, "/run/secrets/kubernetes.io/serviceaccount/token"])

@@ -157,6 +157,21 @@ def test_tunnel_gets_403_on_both_listeners_once_it_is_not_allowed(cluster, tunne
         wait_until(lambda: ask(tunnelling, requests[0]).status == 101)
 
 
+def test_only_the_tls_listener_forwards_tunnels_and_writes_that_the_config_does_not_mention(
+    cluster, tunnelling, pod
+):
+    request, path = handshake(cluster, next(iter(HANDSHAKES)), f"{pod}/{COMMAND}"), f"{pod}?dryRun=All"
+    tunnelling.write_config({"allowWrites": False})
+    try:
+        wait_until(lambda: ask(tunnelling, request).status == 403)
+        assert ask(tunnelling.secure, request).status == 101
+        assert tunnelling.secure.patch(path, {}).status == 405
+    finally:
+        tunnelling.write_config({"allowTunnels": True})
+        wait_until(lambda: ask(tunnelling, request).status == 101)
+    assert (tunnelling.patch(path, {}).status, tunnelling.secure.patch(path, {}).status) == (405, 200)
+
+
 def test_request_that_may_have_reached_its_pod_gets_a_status_that_no_client_repeats(
     start_behind_hop, hop, pod
 ):

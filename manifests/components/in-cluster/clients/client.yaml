@@ -11,6 +11,12 @@ spec:
       value: 127.0.0.1
     - name: KUBERNETES_SERVICE_PORT
       value: "17443"
+    - name: KUBERNETES_SERVICE_PORT_HTTPS
+      value: "17443"
+    # It answers if the config file has `listen` or `queues`.
+    - name: CACHESVC_URL
+      value: http://127.0.0.1:17080
+  localVolumes: cachesvc-client,cachesvc-tls,cachesvc-tmp
   mount:
     name: cachesvc-client
     mountPath: /var/run/secrets/kubernetes.io/serviceaccount

@@ -26,6 +26,38 @@ replacements:
           - spec.template.spec.containers.*.env.[name=KUBERNETES_SERVICE_PORT]
         options:
           create: true
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.env.2
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.spec.initContainers.*.env.[name=KUBERNETES_SERVICE_PORT_HTTPS]
+          - spec.template.spec.containers.*.env.[name=KUBERNETES_SERVICE_PORT_HTTPS]
+        options:
+          create: true
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.env.3
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.spec.initContainers.*.env.[name=CACHESVC_URL]
+          - spec.template.spec.containers.*.env.[name=CACHESVC_URL]
+        options:
+          create: true
+  # Adds to the pod's own list, if it has one.
+  - source:
+      name: cachesvc-in-cluster
+      fieldPath: spec.localVolumes
+    targets:
+      - select: *labelled
+        fieldPaths:
+          - spec.template.metadata.annotations.[cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes]
+        options:
+          create: true
+          delimiter: ","
+          index: -1
   - &mount
     source:
       name: cachesvc-in-cluster

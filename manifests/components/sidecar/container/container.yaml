@@ -23,19 +23,14 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.hostIP
+          # No readiness probe: an informer may be waiting for the controller's own CRD or conversion webhook.
           startupProbe:
             httpGet:
               path: /livez
               port: cachesvc
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 60
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: cachesvc
-            periodSeconds: 5
-            timeoutSeconds: 5
+            failureThreshold: 300
           # Patient, because a restart lists everything again.
           livenessProbe:
             httpGet:
@@ -52,10 +47,10 @@ spec:
               memory: 112Mi
             limits:
               memory: 256Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          # No user: the pod's applies, or one that the cluster assigns, or the image's.
           securityContext:
             runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:

@@ -1,0 +1,90 @@
+import pytest
+
+from cachesvc.config.pod import with_controllers_route
+from tests.inject.manifests import (
+    ADDRESS,
+    container,
+    injected,
+    injected_pod,
+    pod_of,
+    sidecar_of,
+    variable,
+    workload,
+)
+
+PROXY = variable("HTTPS_PROXY", "http://proxy:3128")
+FROM_SECRET = {"valueFrom": {"secretKeyRef": {"name": "proxy", "key": "exempt"}}}
+INHERITED = variable("no_proxy", "$(no_proxy),$(NO_PROXY),127.0.0.1")
+SETTINGS = [{"configMapRef": {"name": "settings"}}]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([PROXY], [PROXY, variable("NO_PROXY", "127.0.0.1"), variable("no_proxy", "127.0.0.1")]),
+        ([variable("no_proxy", ".svc"), PROXY], [variable("no_proxy", ".svc,127.0.0.1"), PROXY]),
+        ([PROXY, variable("NO_PROXY", "")], [PROXY, variable("NO_PROXY", "127.0.0.1")]),
+        (
+            [{"name": "NO_PROXY", **FROM_SECRET}],
+            [
+                {"name": "CACHESVC_OWN_NO_PROXY", **FROM_SECRET},
+                variable("NO_PROXY", "$(CACHESVC_OWN_NO_PROXY),127.0.0.1"),
+            ],
+        ),
+        ([PROXY, variable("NO_PROXY", "*")], None),
+        ([PROXY, variable("NO_PROXY", ".svc, 127.0.0.1")], None),
+        ([variable("HTTPS_PROXY", "")], None),
+    ],
+)
+def test_loopback_is_exempt_from_a_proxy_and_the_sidecar_has_none(before, after):
+    pod = injected_pod(containers=[container(env=before)])
+    assert pod["containers"][0]["env"] == [*ADDRESS, *(after or before)]
+    assert not any("PROXY" in each["name"].upper() for each in sidecar_of(pod)["env"])
+
+
+def test_sidecar_takes_the_proxy_along_with_the_pods_own_address():
+    own = [variable("KUBERNETES_SERVICE_HOST", "api.example.com"), PROXY, variable("NO_PROXY", "127.0.0.1")]
+    assert sidecar_of(injected_pod(containers=[container(env=own)]))["env"][-3:] == own
+
+
+@pytest.mark.parametrize(
+    ("data", "may_have_proxy", "may_have_route"),
+    [
+        (None, True, True),
+        ({}, True, True),
+        ({"HTTPS_PROXY": "http://proxy"}, True, True),
+        ({"KUBERNETES_SERVICE_HOST": "api.example.com"}, False, True),
+        ({"LOG_LEVEL": "debug"}, False, False),
+    ],
+)
+def test_env_from_is_allowed_for_unless_the_stream_shows_it_harmless(data, may_have_proxy, may_have_route):
+    settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": data}
+    stream = [settings] * (data is not None)
+    pod = pod_of(injected(*stream, workload(containers=[container(envFrom=SETTINGS)]))[-1])
+    assert pod["containers"][0]["env"] == ADDRESS + [INHERITED] * may_have_proxy
+    prefixed = {"prefix": "CACHESVC_CONTROLLER_", "configMapRef": {"name": "settings", "optional": True}}
+    assert sidecar_of(pod).get("envFrom", []) == [prefixed] * may_have_route
+
+
+def test_env_from_with_a_prefix_of_its_own_is_harmless():
+    pod = injected_pod(containers=[container(envFrom=[{"prefix": "APP_", **SETTINGS[0]}])])
+    assert pod["containers"][0]["env"] == ADDRESS and "envFrom" not in sidecar_of(pod)
+
+
+@pytest.mark.parametrize(
+    ("env", "env_from", "expected"),
+    [
+        ({}, {"HTTPS_PROXY": "http://proxy", "KUBECONFIG": "/k"}, ("10.96.0.1", None)),
+        ({}, {"KUBERNETES_SERVICE_HOST": "api", "HTTPS_PROXY": "http://proxy"}, ("api", "http://proxy")),
+        ({"KUBERNETES_SERVICE_HOST": "own"}, {"KUBERNETES_SERVICE_HOST": "api"}, ("own", None)),
+    ],
+)
+def test_sidecar_finds_the_apiserver_where_the_controller_did(env, env_from, expected):
+    own = container(env=[variable(*each) for each in env.items()], envFrom=SETTINGS)
+    sidecar = sidecar_of(injected_pod(containers=[own]))
+    environ = {"KUBERNETES_SERVICE_HOST": "10.96.0.1"}
+    environ |= {sidecar["envFrom"][0]["prefix"] + name: value for name, value in env_from.items()}
+    environ |= {each["name"]: each.get("value") for each in sidecar["env"]}
+    route = with_controllers_route(environ)
+    assert (route["KUBERNETES_SERVICE_HOST"], route.get("HTTPS_PROXY")) == expected
+    assert "KUBECONFIG" not in route
