@@ -11,6 +11,11 @@ now = time.monotonic
 _TURN_SECONDS = 0.002
 
 
+def timestamp(unix_time: float) -> str:
+    """As log lines have it."""
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(unix_time))}.{int(unix_time % 1 * 1000):03d}Z"
+
+
 class Backoff:
     """Delays that double from `first` to `longest`, jittered so that many sidecars do not retry together."""
 

@@ -2,7 +2,9 @@
 
 import json
 import logging
-import time
+
+from cachesvc import clock
+from cachesvc.server.http.access_log import ACCESS_LOG
 
 
 def printable(text: str) -> str:
@@ -15,15 +17,12 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03d}Z"
+        stamp = clock.timestamp(record.created)
         trace = self.formatException(record.exc_info) if record.exc_info else ""
-        extra = getattr(record, "fields", {})
         if self._as_json:
             fields = {"time": stamp, "level": record.levelname.lower(), "message": record.getMessage()}
-            return json.dumps(fields | extra | ({"trace": trace} if trace else {}))
-        # Quoted, so that a client's text cannot pose as another field.
-        words = [record.getMessage(), *(f"{name}={json.dumps(value)}" for name, value in extra.items())]
-        return f"{stamp} {record.levelname:<7} {printable(' '.join(words))}\n{trace}".rstrip("\n")
+            return json.dumps(fields | ({"trace": trace} if trace else {}))
+        return f"{stamp} {record.levelname:<7} {printable(record.getMessage())}\n{trace}".rstrip("\n")
 
 
 def configure(level: str, log_format: str) -> None:
@@ -35,8 +34,9 @@ def configure(level: str, log_format: str) -> None:
     )
     logging.getLogger("cachesvc").setLevel(level.upper())
     logging.captureWarnings(True)
+    ACCESS_LOG.as_json = log_format == "json"
 
 
 def enable_access_log() -> None:
-    """The listeners look for this level. It holds whatever `--log-level` says."""
-    logging.getLogger("cachesvc.access").setLevel(logging.INFO)
+    """It holds whatever `--log-level` says."""
+    ACCESS_LOG.is_on = True

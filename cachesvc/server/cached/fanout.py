@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cachesvc import clock
 from cachesvc.informers.answers import Batch
 from cachesvc.kube import Form
-from cachesvc.kube.encoding import WireFormat, event_line, metadata_of, with_version
+from cachesvc.kube.encoding import WireFormat, event_line, with_version
 from cachesvc.kube.predicates import Predicate
 from cachesvc.server.http.backpressure import WRITES
 from cachesvc.store import WatchEvent
@@ -36,7 +36,9 @@ class Style(NamedTuple):
 
     def render(self, event: WatchEvent) -> bytes:
         item = event.object.body()
-        body = self.wire_format.to_object(item) if self.form is Form.FULL else metadata_of(item)
+        body = (
+            self.wire_format.to_object(item) if self.form is Form.FULL else event.object.metadata(body=item)
+        )
         is_restamped = event.version != event.object.version
         return event_line(event.type, with_version(body, event.version) if is_restamped else body)
 

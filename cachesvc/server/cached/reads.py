@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cachesvc import clock
 from cachesvc.informers.answers import ListHit, ObjectHit
 from cachesvc.kube import Read
-from cachesvc.kube.encoding import METADATA_FORMAT, indented, metadata_of
+from cachesvc.kube.encoding import METADATA_FORMAT, indented
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.status import not_found
 from cachesvc.server import cache_status
@@ -43,7 +43,7 @@ def object_reply(request: ClientRequest, read: Read, hit: ObjectHit) -> Reply:
     fields += _ETAG_FIELD % tag
     if is_whole and not pretty:
         return Reply(200, fields, hit.wire_format.object_line(item))
-    body = hit.wire_format.to_object(item) if is_whole else metadata_of(item)
+    body = hit.wire_format.to_object(item) if is_whole else found.metadata(body=item)
     return Reply(200, fields, (json_body(body, pretty),))
 
 
@@ -83,13 +83,13 @@ def _next_items(objects: Sequence[StoredObject], start: int, read: Read) -> list
     """About _CHUNK_BYTES of them."""
     items: list[bytes] = []
     room = _CHUNK_BYTES if len(_streaming) < _CROWD else _CROWDED_CHUNK_BYTES
-    for stored in objects[start : start + _MOST_IN_CHUNK]:
+    for stored in (some := objects[start : start + _MOST_IN_CHUNK]):
         items.append(item := stored.body())
         if (room := room - len(item)) < 0:
             break
     if read.form is FULL:
         return items
-    return [metadata_of(item, typed=not read.prefers_protobuf) for item in items]
+    return [each.metadata(not read.prefers_protobuf, item) for each, item in zip(some, items, strict=False)]
 
 
 def _list_pieces(

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from cachesvc.memory import BUDGET
+from cachesvc.server.http.access_log import ACCESS_LOG
 from cachesvc.server.http.holding import RESPONSES, Hold
 from cachesvc.server.http.messages import Pieces
 
@@ -45,6 +46,8 @@ class WriteBatch:
         self.add(transport, self._shared[2], len(data))
 
     def send(self) -> None:
+        if ACCESS_LOG.unwritten:
+            ACCESS_LOG.flush()
         # A write may have the budget refuse another client, who is then sent what came before that.
         self._bytes = 0
         while self._writes:

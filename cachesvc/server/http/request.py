@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from cachesvc import clock
 from cachesvc.kube import Status
 from cachesvc.kube.paths import is_plain_tunnel
 from cachesvc.kube.query import parse_query
+from cachesvc.server.http.access_log import ACCESS_LOG
 from cachesvc.server.http.backpressure import WRITES
 from cachesvc.server.http.holding import BODY_SEMAPHORE, NEGLIGIBLE, SMALL_BODY, Hold
 from cachesvc.server.http.messages import (
@@ -39,14 +39,11 @@ BODY_SECONDS = 30.0
 # With its copies, about what the connection to the apiserver costs, which is not counted either.
 UNCOUNTED_BODY = 16 << 10
 CLAIM_HEADER = b"cachesvc-claim"
-# Off unless it is given a level of its own: that of its parent does not count.
-ACCESS_LOG = logging.getLogger("cachesvc.access")
 
 # These may stand before an apiserver's path, for clients that take a server's URL but no header.
 _CLAIMED, _LIVE = b"/cachesvc/claimed/", b"/cachesvc/live"
 _BODILESS = (101, 204, 304)
 _REQUEST_OVERHEAD = 2500
-_LONGEST_LOGGED = 2000
 _MOST_REMEMBERED, _LARGEST_REMEMBERED = 128, 12 << 10
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
 
@@ -231,8 +228,9 @@ class ClientRequest:
 
     def abandon(self) -> None:
         """For the connection, when no more of the response can be sent."""
-        if not self.has_started and ACCESS_LOG.level:
+        if not self.has_started and ACCESS_LOG.is_on:
             self._log(0, b"")
+            ACCESS_LOG.flush()
         if not (self.upgrade and self.has_started):
             self.body = bytearray()
         self.is_over = True
@@ -240,7 +238,7 @@ class ClientRequest:
 
     def _head(self, code: int, fields: bytes, framing: bytes) -> bytes:
         self.has_started = True
-        if ACCESS_LOG.level:
+        if ACCESS_LOG.is_on:
             self._log(code, fields)
         # Nobody knows whether a client that was not asked for its body will send it.
         if not self.is_whole and self._awaits_continue:
@@ -255,24 +253,15 @@ class ClientRequest:
 
     def _log(self, code: int, fields: bytes) -> None:
         """As the answer starts, so that a watch shows when it opens. `code` is 0 if the client left first."""
-        cache_status = (b"\n" + fields).partition(b"\ncache-status: ")[2].partition(b"\r")[0]
-        line = {
-            "method": self.method,
-            "path": _text(self.target),
-            "code": code,
-            "cacheStatus": _text(cache_status),
-            "seconds": round(clock.now() - self.arrived, 6) if self.arrived else 0,
-            "userAgent": _text(self.headers.get(b"user-agent", b"")),
-        }
-        ACCESS_LOG.info("request", extra={"fields": line})
+        seconds, agent = (
+            clock.now() - self.arrived if self.arrived else 0,
+            self.headers.get(b"user-agent", b""),
+        )
+        ACCESS_LOG.add(self.method, self.target, code, fields, seconds, agent)
 
 
 def _as_chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
-
-
-def _text(raw: bytes) -> str:
-    return raw[:_LONGEST_LOGGED].decode(errors="backslashreplace")
 
 
 class RequestParser:
