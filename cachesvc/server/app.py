@@ -73,11 +73,7 @@ class App:
         if client is None or request.arrived > client.trusted_until:
             client = request.headers.client = self._admit(request)
         request.as_caller = client.as_caller
-        # Over TLS the sidecar stands in for the apiserver, which has probes and metrics of its own.
-        is_own = (
-            path.startswith("/cachesvc/") or path == "/cachesvc" or (path in PROBES and not request.is_tls)
-        )
-        if is_own and not (request.live or request.upgrade):
+        if ("/cachesvc" in path or path in PROBES) and _is_own_route(request):
             guards.check_own_route(request)
             return self._workers.handle(request) or (self._probes if path in PROBES else self._admin)(request)
 
@@ -173,3 +169,9 @@ class App:
     def _refuse_uncached(self, request: ClientRequest, read: Read | None, reason: Reason) -> Reply:
         self._stats.count_other(request, read, reason, exists=False)
         return request.refusal(not_cached(reason), cache_status.rejected(reason))
+
+
+def _is_own_route(request: ClientRequest) -> bool:
+    # Over TLS the sidecar stands in for the apiserver, which has probes and metrics of its own.
+    is_probe = request.path in PROBES and not request.is_tls
+    return (is_probe or f"{request.path}/".startswith("/cachesvc/")) and not (request.live or request.upgrade)

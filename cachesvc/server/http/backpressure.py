@@ -64,15 +64,17 @@ class Backpressure(asyncio.Protocol):
 
     transport: asyncio.Transport
     loop: asyncio.AbstractEventLoop
-    # The transport keeps all of a write until its last byte has gone.
-    last_write = 0
-    # What else the response under way keeps alive.
-    pins: Callable[[], int] | None = None
-    # These exist while the client is behind.
-    _unread: Hold | None = None
-    _resumed: asyncio.Event | None = None
-    _stall: asyncio.TimerHandle | None = None
-    _measuring: asyncio.TimerHandle | None = None
+
+    def __init__(self) -> None:
+        # The transport keeps all of a write until its last byte has gone.
+        self.last_write = 0
+        # What else the response under way keeps alive.
+        self.pins: Callable[[], int] | None = None
+        # These exist while the client is behind.
+        self._unread: Hold | None = None
+        self._resumed: asyncio.Event | None = None
+        self._stall: asyncio.TimerHandle | None = None
+        self._measuring: asyncio.TimerHandle | None = None
 
     def has_room(self) -> bool:
         """For more of a response, both in this connection and in the memory budget."""

@@ -64,15 +64,15 @@ class ClientConnection(Backpressure):
     """It never times out when idle: a write could race with that close."""
 
     longest_pipeline = 1024
-    # Made on first need, so that most connections pay nothing for it.
-    backlog: Backlog | None = None
-    _current: ClientRequest | None = None
-    _task: asyncio.Task[None] | None = None
-    _takes_requests = True
-    _is_reading = True
-    _has_half_closed = False
 
     def __init__(self, connections: Connections) -> None:
+        super().__init__()
+        # Made on first need, so that most connections pay nothing for it.
+        self.backlog: Backlog | None = None
+        self._current: ClientRequest | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._takes_requests = self._is_reading = True
+        self._has_half_closed = False
         self.is_tls = connections.is_tls
         self._connections = connections
         self._parser = RequestParser(self, connections.known_headers)

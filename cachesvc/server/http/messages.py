@@ -30,8 +30,7 @@ _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 class RequestHeaders(dict[bytes, bytes]):
     """By name in lower case, with the values of a repeated one joined. Requests share it: never change it."""
 
-    # What the handler has made of them, for the next request that bears the same.
-    client: Any = None
+    __slots__ = ("bytes", "client", "is_human", "length", "lines", "names_connection")
 
     def __init__(self, as_sent: Sequence[Header]) -> None:
         self.lines = [(name.lower(), value.rstrip(b" \t")) for name, value in as_sent]
@@ -43,6 +42,9 @@ class RequestHeaders(dict[bytes, bytes]):
             self.update((name, b", ".join(each)) for name, each in values.items())
         self.length = sum([len(name) + len(value) + 4 for name, value in as_sent])
         self.bytes = self.length + HEADER_OVERHEAD * len(as_sent)
+        # What the handler has made of them, for the next request that bears the same.
+        self.client: Any = None
+        self.names_connection = b"connection" in self or b"proxy-connection" in self
         # The apiserver indents its answers for people.
         self.is_human = self.get(b"user-agent", b"").startswith(HUMAN_AGENTS)
 
@@ -83,7 +85,7 @@ def status_reply(status: Status, *headers: Header, pretty: bool = False) -> Repl
 
 
 @functools.lru_cache(maxsize=32)
-def opening_lines(code: int, second: int) -> bytes:
+def opening_lines(code: int, second: float) -> bytes:
     """The status line and the date."""
     date = formatdate(second, usegmt=True).encode()
     return b"HTTP/1.1 %d %b\r\ndate: %b\r\n" % (code, _PHRASES.get(code, b""), date)
@@ -91,5 +93,5 @@ def opening_lines(code: int, second: int) -> bytes:
 
 def last_response(reply: Reply) -> bytes:
     """For a client whose bytes are not read as a request."""
-    body, opening = b"".join(reply.pieces), opening_lines(reply.code, int(time.time()))
+    body, opening = b"".join(reply.pieces), opening_lines(reply.code, time.time())
     return b"%b%bconnection: close\r\ncontent-length: %d\r\n\r\n%b" % (opening, reply.fields, len(body), body)

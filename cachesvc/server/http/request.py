@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 import httptools
+from msgspec import Struct
 
 from cachesvc import clock
 from cachesvc.kube import Status
 from cachesvc.kube.paths import is_plain_tunnel
-from cachesvc.kube.query import parse_query
+from cachesvc.kube.query import Query, parse_query
 from cachesvc.server.http.access_log import ACCESS_LOG
 from cachesvc.server.http.backpressure import WRITES
 from cachesvc.server.http.holding import BODY_SEMAPHORE, NEGLIGIBLE, SMALL_BODY, Hold
@@ -42,55 +43,62 @@ CLAIM_HEADER = b"cachesvc-claim"
 
 # These may stand before an apiserver's path, for clients that take a server's URL but no header.
 _CLAIMED, _LIVE = b"/cachesvc/claimed/", b"/cachesvc/live"
-_BODILESS = (101, 204, 304)
+_BODILESS = frozenset({101, 204, 304})
+_NO_QUERY = parse_query(b"")
 _REQUEST_OVERHEAD = 2500
 _MOST_REMEMBERED, _LARGEST_REMEMBERED = 128, 12 << 10
 _HEAD_TOO_LARGE = Status(431, f"a request's line and headers may be {MAX_HEAD >> 10} KiB at most")
 
 
-class ClientRequest:
+class ClientRequest(Struct, eq=False):
     """Its handler returns a `Reply`, or streams one with `start` and `write`."""
 
-    arrived = 0.0
-    query = parse_query(b"")
-    live = False
+    connection: "ClientConnection"
+    method: str
+    headers: RequestHeaders
+    # The path as it was sent; then without our prefixes; then decoded too.
+    spelt_path: bytes
+    raw_path: bytes = b""
+    path: str = ""
+    raw_query: bytes = b""
+    # In memory, now that it is parsed.
+    head_bytes: int = 0
+    query: Query = _NO_QUERY
+    # When its turn came.
+    arrived: float = 0.0
+    live: bool = False
     # From the prefix. `claim_ids` has the header's too.
     claim_id: bytes | None = None
     # The protocol that it asks to switch to. All that the client sends next is then its body.
-    upgrade = b""
-    is_http_1_1 = keep_alive = True
+    upgrade: bytes = b""
+    is_http_1_1: bool = True
+    keep_alive: bool = True
     # It bears an Authorization that is not the sidecar's own.
-    as_caller = False
+    as_caller: bool = False
     # Its handler is not cancelled if the client leaves, and no refusal takes its answer's place.
-    outlives_client = False
-    is_whole = has_started = is_over = False
-    # The body's place in the memory budget.
+    outlives_client: bool = False
+    # What has arrived of the body and has not been read, and its place in the memory budget.
+    body: bytearray = bytearray()
     hold: Hold | None = None
+    is_whole: bool = False
+    has_started: bool = False
+    is_over: bool = False
     # Makes one piece of a streamed response into what the socket is given.
     frame: Callable[[bytes], bytes] = bytes
     _arrival: asyncio.Future[None] | None = None
 
-    def __init__(
-        self, connection: "ClientConnection", method: str, path: bytes, query: bytes, headers: RequestHeaders
-    ) -> None:
-        self.connection = connection
-        self.is_tls = connection.is_tls
-        self.method = method
-        self.headers = headers
-        self.spelt_path, self.raw_query = path, query
-        # What has arrived and has not been read.
-        self.body = bytearray()
-        self.head_bytes = _REQUEST_OVERHEAD + 3 * (len(path) + len(query)) + headers.bytes
-        self.raw_path = self._without_prefixes(path) if path.startswith(b"/cachesvc/") else path
-        text = self.raw_path.decode("latin-1")
-        self.path = unquote(text) if "%" in text else text
-
-    def _without_prefixes(self, path: bytes) -> bytes:
+    def strip_prefixes(self) -> None:
+        path = self.spelt_path
         if path.startswith(_CLAIMED):
             self.claim_id, _, rest = path.removeprefix(_CLAIMED).partition(b"/")
             path = b"/" + rest
         self.live = path == _LIVE or path.startswith(_LIVE + b"/")
-        return (path.removeprefix(_LIVE) or b"/") if self.live else path
+        self.raw_path = (path.removeprefix(_LIVE) or b"/") if self.live else path
+        self.path = unquote(self.raw_path.decode())
+
+    @property
+    def is_tls(self) -> bool:
+        return self.connection.is_tls
 
     @property
     def target(self) -> bytes:
@@ -218,10 +226,16 @@ class ClientRequest:
     def end(self, reply: Reply | None) -> None:
         """For the connection, which then sends the write batch. None ends a stream."""
         if reply:
-            length = sum(map(len, reply.pieces))
-            framing = b"" if reply.code in _BODILESS else b"content-length: %d\r\n" % length
-            head = self._head(reply.code, reply.fields, framing)
-            self._send((head,) if self.method == "HEAD" else (head, *reply.pieces))
+            code, pieces, length = reply.code, reply.pieces, 0
+            for piece in pieces:
+                length += len(piece)
+            head = self._head(
+                code, reply.fields, b"" if code in _BODILESS else b"content-length: %d\r\n" % length
+            )
+            self.connection.last_write = length
+            WRITES.add(
+                self.connection.transport, (head,) if self.method == "HEAD" else (head, *pieces), length
+            )
         elif self.frame is _as_chunk:
             self._send((b"0\r\n\r\n",))
         self.is_over = True
@@ -243,8 +257,8 @@ class ClientRequest:
         # Nobody knows whether a client that was not asked for its body will send it.
         if not self.is_whole and self._awaits_continue:
             self.keep_alive = False
-        closing = b"" if self.keep_alive or code == 101 else b"connection: close\r\n"
-        return b"".join((opening_lines(code, int(time.time())), fields, framing, closing, b"\r\n"))
+        ending = b"\r\n" if self.keep_alive or code == 101 else b"connection: close\r\n\r\n"
+        return b"".join((opening_lines(code, time.time() // 1), fields, framing, ending))
 
     def _send(self, pieces: Pieces) -> None:
         if not self.is_over:
@@ -321,7 +335,7 @@ class RequestParser:
             return self.waiting[0]
         method = self._llhttp.get_method().decode() if self._url else ""
         path, _, query = self._url.partition(b"?")
-        return ClientRequest(self._connection, method, path, query, RequestHeaders(self._lines))
+        return ClientRequest(self._connection, method, RequestHeaders(self._lines), path, raw_query=query)
 
     def close(self) -> None:
         """No budget counts a connection that is ending, so it must not linger with its requests."""
@@ -348,23 +362,24 @@ class RequestParser:
         headers, method = self._known.get(lines) or self._learn(lines), llhttp.get_method().decode()
         if len(url) + headers.length > MAX_HEAD:
             raise RefusedError(_HEAD_TOO_LARGE)
-        if len(self.waiting) >= (most := self._connection.longest_pipeline):
+        if self.waiting and len(self.waiting) >= (most := self._connection.longest_pipeline):
             raise RefusedError(Status(429, f"at most {most} requests may be pipelined"))
         if method == "CONNECT":
             raise RefusedError(Status(405, "cachesvc is not a proxy"))
-        parts = httptools.parse_url(url)
-        if not parts.path.isascii():
-            raise RefusedError(Status(400, "the request's path must be percent-encoded"))
-        request = ClientRequest(self._connection, method, parts.path, parts.query or b"", headers)
+        parts, size = httptools.parse_url(url), _REQUEST_OVERHEAD + 3 * len(url) + headers.bytes
+        raw, text = parts.path, parts.path.decode("ascii")
+        request = ClientRequest(self._connection, method, headers, raw, raw, text, parts.query or b"", size)
+        if "%" in text or "/cachesvc/" in text:
+            request.strip_prefixes()
         self._url, self._lines, self.undelivered = b"", [], 0
-        if llhttp.get_http_version() != "1.1":
-            request.is_http_1_1 = request.keep_alive = False
-        elif not llhttp.should_keep_alive():
-            request.keep_alive = False
-        if not llhttp.should_upgrade() or self._switches(request):
-            self.waiting.append(request)
-            self.waiting_bytes += request.head_bytes
-            self.receiving = request
+        if headers.names_connection or not llhttp.should_keep_alive():
+            request.is_http_1_1 = llhttp.get_http_version() == "1.1"
+            request.keep_alive = request.is_http_1_1 and llhttp.should_keep_alive()
+            if llhttp.should_upgrade() and not self._switches(request):
+                return
+        self.waiting.append(request)
+        self.waiting_bytes += size
+        self.receiving = request
 
     def on_body(self, data: bytes) -> None:
         self.undelivered, request = 0, self.receiving
@@ -375,7 +390,8 @@ class RequestParser:
 
     def on_message_complete(self) -> None:
         # Trailers are dropped, or they would join the next request's headers.
-        self._lines, self.undelivered = [], 0
+        self._lines.clear()
+        self.undelivered = 0
         if (request := self.receiving) and not request.upgrade:
             request.is_whole, self.receiving = True, None
             if request.arrived:
