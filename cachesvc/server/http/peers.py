@@ -12,7 +12,9 @@ from cachesvc.config.schema import is_loopback
 # The numbers and layouts of sock_diag(7).
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _TCP_LISTEN = 4, 20, 1, 10
 _ANY = 0xFFFFFFFF
-_REQUEST = struct.Struct("=IHH8x BB2xI 4s16s16s 4xII")
+# The index of that device. With it, sockets are found whether or not they are bound to it.
+_LOOPBACK = 1
+_REQUEST = struct.Struct("=IHH8x BB2xI 4s16s16s III")
 _REPLY = struct.Struct("=4xH10x xB2x 48x 12xII")
 _CREDENTIALS = struct.Struct("=iII")
 
@@ -68,7 +70,9 @@ def owner_of(source: tuple[Any, ...], destination: tuple[Any, ...]) -> int | Non
     ports = struct.pack("!HH", source[1], destination[1])
     hosts = (socket.inet_pton(family, each[0]) for each in (source, destination))
     header = (_REQUEST.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST)
-    _kernel().send(_REQUEST.pack(*header, family, socket.IPPROTO_TCP, _ANY, ports, *hosts, _ANY, _ANY))
+    _kernel().send(
+        _REQUEST.pack(*header, family, socket.IPPROTO_TCP, _ANY, ports, *hosts, _LOOPBACK, _ANY, _ANY)
+    )
     reply = _kernel().recv(4096, socket.MSG_DONTWAIT)
     kind, state, uid, inode = _REPLY.unpack_from(reply.ljust(_REPLY.size))
     # A closed socket has no inode, and may show as root's. For a missing one, a listener on its port shows.

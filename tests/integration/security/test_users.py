@@ -92,6 +92,13 @@ def test_peer_that_has_closed_is_nobody_though_the_kernel_may_call_it_root():
         assert users.refusal_of(transport).code == 403
 
 
+def test_peer_that_is_bound_to_the_loopback_device_is_known():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+        client.connect(server.getsockname())
+        assert peers.owner_of(client.getsockname(), server.getsockname()) == os.geteuid()
+
+
 def test_listener_on_a_peers_port_is_not_taken_for_it():
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert peers.owner_of(server.getsockname(), ("127.0.0.1", 1)) is None
