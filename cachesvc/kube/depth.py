@@ -15,6 +15,8 @@ Unmask = Callable[[bytes], bytes]
 _DEEPEST = 40
 # A string that never closes takes the rest, so that damaged JSON is still scanned once.
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|[][{}]', re.DOTALL)
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE)
 
 
@@ -47,6 +49,15 @@ def end_of_value(text: memoryview, start: int) -> int | None:
             if depth == 0:
                 return token.end()
     return None
+
+
+def is_shallow(body: bytes) -> bool:
+    """True if `mask_deep_values` would find nothing, which this tells with no loop over its tokens."""
+    structure = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NO_STRUCTURE)
+    brackets = b"".join(structure.split(b'"')[::2])
+    for _ in range(_DEEPEST - 1):
+        brackets = brackets.replace(b"[]", b"")
+    return not brackets
 
 
 def mask_deep_values(body: bytes) -> tuple[bytes, Unmask]:

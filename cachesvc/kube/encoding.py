@@ -7,7 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from cachesvc.kube.depth import Unmask, at_any_depth, mask_deep_values
+from cachesvc.kube.depth import Unmask, at_any_depth, is_shallow, mask_deep_values
 from cachesvc.kube.objects import MalformedError
 from cachesvc.kube.resources import Resource
 from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
@@ -58,7 +58,8 @@ class WireFormat:
         return self.always_continue
 
     @cached_property
-    def _opening(self) -> bytes:
+    def opening(self) -> bytes:
+        """What an object has in place of the brace that begins an untyped item."""
         return _opening(self.kind, self.api_version)
 
     @cached_property
@@ -66,18 +67,14 @@ class WireFormat:
         return _opening(self.list_kind, self.api_version)
 
     def to_object(self, item: bytes) -> bytes:
-        return item if self.typed_items else self._opening + item[1:]
-
-    def object_line(self, item: bytes) -> tuple[bytes | memoryview, ...]:
-        """`to_object` and a newline, in pieces, with no copy."""
-        return (item, b"\n") if self.typed_items else (self._opening, memoryview(item)[1:], b"\n")
+        return item if self.typed_items else self.opening + item[1:]
 
     def to_item(self, body: bytes) -> bytes:
         """Takes an object or a list item."""
         if self.typed_items or body.startswith(b'{"metadata":'):
             return body
-        if body.startswith(self._opening):
-            return b"{" + body[len(self._opening) :]
+        if body.startswith(self.opening):
+            return b"{" + body[len(self.opening) :]
         members = _members(body)
         return msgspec.json.encode({k: v for k, v in members.items() if k not in ("kind", "apiVersion")})
 
@@ -98,7 +95,7 @@ class WireFormat:
         metadata: dict[str, object] = {"resourceVersion": str(version)}
         if ends_initial_events:
             metadata["annotations"] = {INITIAL_EVENTS_END: "true"}
-        return event_line(b"BOOKMARK", b'%s"metadata":%s}' % (self._opening, msgspec.json.encode(metadata)))
+        return event_line(b"BOOKMARK", b'%s"metadata":%s}' % (self.opening, msgspec.json.encode(metadata)))
 
 
 def _opening(kind: str, api_version: str) -> bytes:
@@ -136,7 +133,7 @@ def event_line(event_type: bytes, body: bytes) -> bytes:
 
 
 def indented(body: bytes) -> bytes:
-    if body.count(b"{") + body.count(b"[") < _FEW_BRACKETS:
+    if body.count(b"{") + body.count(b"[") < _FEW_BRACKETS or is_shallow(body):
         return at_any_depth(_indent, body, _restore_text)
     # Indentation grows with the square of depth, so the deepest values stay compact.
     masked, unmask = mask_deep_values(body)

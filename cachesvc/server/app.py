@@ -127,7 +127,7 @@ class App:
         read = parse_read(target, request.query, client.accept, freshness, client.own_identity)
         if client.program is not None and request.claim_id is None:
             read.program = client.program
-            if request.query.version is None:
+            if self._programs.has_any and request.query.version is None:
                 read.is_watched = self._programs.has_copy(client.program, read, request.arrived)
         return read
 

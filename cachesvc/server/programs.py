@@ -15,6 +15,8 @@ from cachesvc.server.http.messages import HUMAN_AGENTS, RequestHeaders
 _GRACE_FOR_GETS = 5.0
 _LONGEST_NAME = 200
 _ANY_NAMESPACE = None
+# Looking up an enum's member costs as much as a call.
+_METADATA = Form.METADATA
 
 # A program, a group, a plural, a namespace, and whether whole objects are watched.
 _Copy = tuple[bytes, str, str, str | None, bool]
@@ -30,6 +32,8 @@ def program_of(headers: RequestHeaders) -> bytes | None:
 
 class Programs:
     def __init__(self) -> None:
+        # False until a program first watches.
+        self.has_any = False
         self._open: Counter[_Copy] = Counter()
         # Oldest first.
         self._closed_at: dict[_Copy, float] = {}
@@ -43,6 +47,7 @@ class Programs:
         """An invalid watch will not reconnect, so it counts no longer once it is refused."""
         copies = [] if program is None else _copies_kept_by(program, watch)
         self._open.update(copies)
+        self.has_any |= bool(copies)
         try:
             with self._hearing(program, watch):
                 yield
@@ -59,10 +64,8 @@ class Programs:
 
     def has_copy(self, program: bytes, read: Read, now: float) -> bool:
         """True if it watches the read's resource, in any version, in a namespace that they have in common."""
-        if not (self._open or self._closed_at):
-            return False
         group, _, plural = read.target.resource
-        is_whole, namespace = read.form is not Form.METADATA, read.target.namespace
+        is_whole, namespace = read.form is not _METADATA, read.target.namespace
         for place in (namespace, "") if namespace else (_ANY_NAMESPACE,):
             copy = (program, group, plural, place, is_whole)
             if copy in self._open:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cachesvc.kube.depth import is_shallow, mask_deep_values
 from cachesvc.kube.encoding import indented, metadata_of, with_version, without_managed_fields
 from cachesvc.kube.fields import Field
 from cachesvc.kube.objects import FieldExtractor, MalformedError
@@ -99,3 +100,13 @@ def test_object_of_any_depth_passes_through_unchanged(depth):
             parse_event(b'{"type":"ADDED","object":%s}' % body[:-depth])
     assert b"".join(indented(body).split()) == body
     assert len(indented(body)) < len(body) + 50_000
+
+
+@pytest.mark.parametrize("text", ["", "]", "[", '"]', "\\", '\\"]', "}\\\\"])
+@pytest.mark.parametrize("depth", [1, 39, 40, 41])
+def test_depth_is_told_whatever_the_strings_hold(text, depth):
+    value = text
+    for level in range(depth):
+        value = [text, value, text] if level % 2 else {text: value}
+    body = json.dumps(value).encode()
+    assert is_shallow(body) == (depth < 40) == (mask_deep_values(body)[0] == body)

@@ -41,9 +41,13 @@ def object_reply(request: ClientRequest, read: Read, hit: ObjectHit) -> Reply:
     ):
         return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin)]) + _ETAG_FIELD % tag)
     fields += _ETAG_FIELD % tag
+    wire_format = hit.wire_format
     if is_whole and not pretty:
-        return Reply(200, fields, hit.wire_format.object_line(item))
-    body = hit.wire_format.to_object(item) if is_whole else found.metadata(body=item)
+        pieces = (
+            (item, b"\n") if wire_format.typed_items else (wire_format.opening, memoryview(item)[1:], b"\n")
+        )
+        return Reply(200, fields, pieces)
+    body = wire_format.to_object(item) if is_whole else found.metadata(body=item)
     return Reply(200, fields, (json_body(body, pretty),))
 
 
@@ -99,9 +103,7 @@ def _list_pieces(
     opening = b","
     if is_first:
         wire_format = hit.wire_format if read.form is FULL else METADATA_FORMAT
-        # The apiserver has no `shardInfo` in lists of metadata or of custom objects.
-        shard = read.selector.shard_text if read.form is FULL and not wire_format.is_custom else ""
-        head = wire_format.list_head(hit.version, hit.continue_token, hit.remaining, shard)
+        head = wire_format.list_head(hit.version, hit.continue_token, hit.remaining, read.selector.shard_text)
         if not items:
             return [json_body(head + wire_format.empty_items + b"}", pretty)]
         opening = indented(head + b"[]}").removesuffix(b"]\n}") if pretty else head + b"["

@@ -30,17 +30,17 @@ class Tls:
     def encrypt(self, pieces: Iterable[bytes]) -> list[bytes]:
         encrypted = []
         for piece in pieces:
-            for start in range(0, len(piece), _SLICE):
-                self._session.write(piece[start : start + _SLICE])
+            for part in (piece,) if 0 < len(piece) <= _SLICE else _slices(piece):
+                self._session.write(part)
                 encrypted.append(self._outgoing.read())
         return encrypted or [self._outgoing.read()]
 
     def decrypt(self, data: bytes) -> bytes:
         """Every record that `data` completes, up to the end of the session or an error."""
         records: list[bytes] = []
-        for start in range(0, len(data), _SLICE):
+        for part in (data,) if len(data) <= _SLICE else _slices(data):
             if not self.has_ended:
-                self._incoming.write(data[start : start + _SLICE])
+                self._incoming.write(part)
                 self._advance(records)
         return b"".join(records)
 
@@ -62,3 +62,8 @@ class Tls:
             pass
         except ssl.SSLError as error:
             self.has_ended, self.error = True, error
+
+
+def _slices(data: bytes) -> list[memoryview]:
+    view = memoryview(data)
+    return [view[start : start + _SLICE] for start in range(0, len(data), _SLICE)]
