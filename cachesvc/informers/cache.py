@@ -27,7 +27,7 @@ from cachesvc.informers.reads.current import Current, cached_get_of, current_of
 from cachesvc.informers.reads.decision import Confirm, Wait, decide
 from cachesvc.informers.reads.feeds import Feeds
 from cachesvc.informers.reads.fenced import FencedList, FencedRead, Found
-from cachesvc.informers.reads.informer import informers_for
+from cachesvc.informers.reads.informer import awaiting_informer, informers_for
 from cachesvc.informers.reads.migration import Migration, Migrations
 from cachesvc.informers.reads.readable import Candidates, ReadState
 from cachesvc.informers.reads.waiting import Waiter
@@ -188,4 +188,9 @@ class Cache:
         route = registry.routes.find(target.resource, target.namespace)
         if registry.config.on_demand and route.informers and not read.bypass:
             self._manager.on_demand.note(read)
-        return informers_for(read, route, registry)
+        candidates = informers_for(read, route, registry)
+        return (
+            awaiting_informer(read, candidates)
+            if not route.informers and self._manager.table.may_yet_cover(target)
+            else candidates
+        )

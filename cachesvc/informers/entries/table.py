@@ -17,6 +17,7 @@ from cachesvc.informers.informer import State
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.informers.registry.requests import ScopeRequest, Source
 from cachesvc.kube import Resource
+from cachesvc.kube.paths import Target
 from cachesvc.kube.resources import ResourceName
 from cachesvc.upstream.discovery import may_be_custom
 
@@ -181,6 +182,13 @@ class Table:
     async def run(self) -> None:
         """Raises ConfigError for a mistake in the first file, unless a reload has replaced it."""
         await asyncio.gather(self._start(self._registry.config.entries), self._keep_resolving())
+
+    def may_yet_cover(self, target: Target) -> bool:
+        """True while an entry waits for discovery or the Namespaces, and may then get an informer for it."""
+        if self.file_is_published:
+            return self.tenants.may_yet_select(target.resource, target.namespace)
+        names = (each.resource for each in self._registry.config.entries)
+        return any(not name.in_full or name.best_guess == target.resource for name in names)
 
     def would_merge(self, resource: Resource) -> bool:
         """True if an entry would merge this cluster-scoped resource, should its CRD become namespaced."""

@@ -18,7 +18,7 @@ from cachesvc.informers.informer.record import record
 from cachesvc.informers.reflector.phases import REFUSAL_GRACE
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.informers.registry.requests import ScopeRequest
-from cachesvc.kube import Scope
+from cachesvc.kube import Resource, Scope
 from cachesvc.kube.observations import Unknown
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,14 @@ class Tenants:
             if each.entry.is_required
         )
         return not (is_unready or self.has_oversized_member())
+
+    def may_yet_select(self, resource: Resource, namespace: str) -> bool:
+        """True while the Namespaces are loading with no trouble, or this one has yet to be looked at."""
+        if not (namespace and any(each.resource == resource for each in self.entries)):
+            return False
+        informer = self.namespaces.informer
+        is_loading = informer is not None and not (self._knew_namespaces or informer.health.error)
+        return is_loading or namespace in self._marked
 
     def has_oversized_member(self) -> bool:
         """Of a required entry that the apiserver cannot stand in for."""

@@ -19,6 +19,7 @@ from cachesvc.kube import Read, Reason, Selector, Status
 from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.negotiation import FULL
+from cachesvc.kube.reasons import UNCOVERED
 from cachesvc.kube.request import GET, LIST, WATCH
 from cachesvc.kube.resources import object_key
 from cachesvc.store import StoredObject
@@ -52,6 +53,16 @@ def informers_for(read: Read, route: Route, registry: Registry) -> Candidates:
         reason = Reason.LIVE if read.means_current_state("cached") and not index else route.if_none
     readables = [ReadableInformer(each, registry, bool(index)) for each in route.informers]
     return Candidates(readables, Holdup(reason) if reason else None, index)
+
+
+def awaiting_informer(read: Read, candidates: Candidates) -> Candidates:
+    """For a read whose informer is about to start. Forwarding a LIST or WATCH would fetch it all twice."""
+    is_uncovered = candidates.holdup and candidates.holdup.reason in UNCOVERED
+    if read.verb is GET or read.freshness.only_if_cached or not is_uncovered:
+        return candidates
+    return Candidates(
+        (), Holdup(Reason.NOT_SYNCED, within_timeout(read, LONGEST_LOAD_WAIT)), candidates.index
+    )
 
 
 def index_in(read: Read, route: Route) -> str | None:

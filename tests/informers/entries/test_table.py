@@ -1,9 +1,16 @@
 """Entries from the file and the admin API, with fixed or selected members, are held and removed alike."""
 
+import asyncio
+
 import pytest
 
+from cachesvc import clock
 from cachesvc.config.schema import ResourceConfig
+from cachesvc.informers.answers import Forward, ListHit, settled
+from cachesvc.informers.cache import Cache
 from cachesvc.informers.entries.table import OwnedByFileError
+from cachesvc.kube import Reason
+from tests.support.parts import read_of
 from tests.support.simulated import simulated
 
 each_kind = pytest.mark.parametrize("members", [{"namespaces": ["a"]}, {"namespaceSelector": ""}], ids=str)
@@ -63,3 +70,45 @@ async def test_each_informer_is_verified_once_in_each_interval(world):
     world.take_requests()
     await world.pass_time(250)
     assert world.take_requests() == ["list pods"] * 2
+
+
+each_holdup = pytest.mark.parametrize(
+    ("entry", "path"),
+    [
+        ("v1/pods", "/api/v1/pods"),
+        ("Pod", "/api"),
+        ({"resource": "v1/pods", "namespaceSelector": ""}, "/api/v1/namespaces"),
+    ],
+    ids=["its load", "discovery", "the Namespaces"],
+)
+
+
+async def list_while_hanging(world, entry, path):
+    world.put("namespaces", "a")
+    world.hangs = lambda asked: asked.path == path
+    cache = Cache(await world.start(resources=[entry]))
+    return asyncio.create_task(settled(cache.resolve(read_of("/api/v1/namespaces/a/pods"), clock.now())))
+
+
+@each_holdup
+@simulated
+async def test_a_list_at_the_start_waits_for_its_informer(world, entry, path):
+    listing = await list_while_hanging(world, entry, path)
+    await world.pass_time(5)
+    world.hangs = lambda _: False
+    assert type(await asyncio.wait_for(listing, 1)) is ListHit
+
+
+@each_holdup
+@simulated
+async def test_a_list_at_the_start_is_forwarded_after_10_s(world, entry, path):
+    listing = await list_while_hanging(world, entry, path)
+    assert type(await asyncio.wait_for(listing, 10.1)) is Forward
+
+
+@simulated
+async def test_a_list_of_another_resource_does_not_wait_for_the_namespaces(world):
+    listing = await list_while_hanging(
+        world, {"resource": "v1/secrets", "namespaceSelector": ""}, "/api/v1/namespaces"
+    )
+    assert await asyncio.wait_for(listing, 0.001) == Forward(Reason.NO_INFORMER)
