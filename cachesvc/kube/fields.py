@@ -81,6 +81,7 @@ _SELECTABLE: dict[str, tuple[Field, ...]] = {
     "v1/services": _strings("spec.clusterIP spec.type"),
     "batch/v1/jobs": (Field("status.successful", "0", source="status.succeeded"),),
     "certificates.k8s.io/v1/certificatesigningrequests": _strings("spec.signerName"),
+    "certificates.k8s.io/v1/clustertrustbundles": _strings("spec.signerName"),
     "resource.k8s.io/v1/resourceslices": _strings("spec.nodeName spec.driver"),
 }
 

@@ -5,8 +5,10 @@ import re
 import pytest
 
 from cachesvc.kube.fields import _SELECTABLE
+from tests.integration.parity import samples
 from tests.support.objects import configmap, crd, custom, install_crd, pod
-from tests.support.parity import url
+from tests.support.parity import Pair, url
+from tests.support.pki import Authority
 
 EVERYTHING = "bare blank db web web-2 web.3 web0"
 
@@ -63,7 +65,7 @@ def test_label_selector_that_versions_dispute_gets_this_versions_answer(same, wo
         for resource, fields in _SELECTABLE.items()
         for field in fields
         # Older clusters do not serve these, so they have a test of their own.
-        if not resource.endswith("/resourceslices")
+        if not resource.endswith(("/resourceslices", "/clustertrustbundles"))
     ],
 )
 def test_built_in_field_picks_what_the_apiserver_picks(same, api, world, minor, resource, field):
@@ -79,6 +81,17 @@ def test_built_in_field_picks_what_the_apiserver_picks(same, api, world, minor, 
         matched.add(len(same(url(path, fieldSelector=f"{field.path}={escaped}")).names))
         same(url(path, fieldSelector=f"{field.path}!={escaped}"), status=200)
     assert len(matched) > 1
+
+
+def test_trust_bundles_are_selected_by_signer(api, start_sidecar, group):
+    path = "/apis/certificates.k8s.io/v1/clustertrustbundles"
+    if api.get(path).status == 404:
+        pytest.skip("this apiserver has no v1 ClusterTrustBundles")
+    for name, signer in {group: "", f"{group}:a:one": f"{group}/a"}.items():
+        api.post(path, samples.named(name, spec={"signerName": signer, "trustBundle": Authority().pem})).ok()
+    pair = Pair(api, start_sidecar("certificates.k8s.io/v1/clustertrustbundles"))
+    for term in ("=", "!=", f"={group}/a", f"!={group}/a"):
+        assert pair.same(url(path, fieldSelector=f"spec.signerName{term}")).names
 
 
 def value_at(node, path):
