@@ -29,6 +29,8 @@ class _Mark(NamedTuple):
 class Lag:
     def __init__(self) -> None:
         self.seconds = 0.0
+        # When a write's response last gave a measure, or a mark for one.
+        self.written_at = -math.inf
         # No deques: an empty one takes 760 bytes, in each of thousands of informers.
         self._marks: list[_Mark] = []
         self._measures: list[float] = []
@@ -60,10 +62,13 @@ class Lag:
     def mark(self, version: int, reached: int, now: float, is_write: bool) -> None:
         """The cluster is at `version` now, and the informer at `reached`."""
         mark, last = _Mark(version, now, is_write), self._marks[-1] if self._marks else None
+        if is_write:
+            if version < reached or (version == reached and now - self._last_event_at >= _NOTICEABLE):
+                return  # It may have changed nothing.
+            self.written_at = now
         if version <= reached:
-            if not is_write or (version == reached and now - self._last_event_at < _NOTICEABLE):
-                self._measure(mark, 0)
-                self._update()
+            self._measure(mark, 0)
+            self._update()
         elif len(self._marks) < _MOST_MARKS and (last is None or _adds_to(last, mark)):
             self._marks.append(mark)
 

@@ -136,11 +136,13 @@ class Resolver:
         self._shared.lookups.start(Lookup(*self._place, (purpose, self._informer)), request)
 
     def _measure_lag_if_busy(self, now: float) -> None:
-        self._informer.lag.note_time(now)
-        events = self._informer.counts.events
-        is_busy = events - self._events_at_lag >= (1 if self._informer.lag.seconds else _BUSY_EVENTS)
+        lag, events = self._informer.lag, self._informer.counts.events
+        lag.note_time(now)
+        is_busy = events - self._events_at_lag >= (1 if lag.seconds else _BUSY_EVENTS)
+        # A client's writes measure it for free. The request also lets unknown outcomes end.
+        is_measured = lag.written_at > self._lag_at and not (lag.seconds or self._informer.fences.unknown)
         self._lag_at, self._events_at_lag = now, events
-        if is_busy and self._shared.claim_lag_request(self._place[0], now):
+        if is_busy and not is_measured and self._shared.claim_lag_request(self._place[0], now):
             self._start("lag", self._mark_lag)
 
     async def _resolve(self, subject: Subject, is_shared: bool) -> None:

@@ -1,13 +1,16 @@
 import asyncio
+from types import SimpleNamespace
+
+import pytest
 
 from cachesvc import clock
 from cachesvc.informers.fences.unknown_outcomes import MAX_UNKNOWN_OUTCOMES, Subject
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.reflector.resolver import Resolver
-from cachesvc.informers.reflector.shared import Shared
+from cachesvc.informers.reflector.shared import LAG_INTERVAL, Shared
 from cachesvc.kube import Scope, Status
 from cachesvc.upstream.errors import ApiError
-from tests.support.parts import PODS, new_informer, page_of, selector, synced_informer
+from tests.support.parts import PODS, new_informer, page_of, selector, synced_informer, tell
 
 
 class Guarded:
@@ -56,3 +59,25 @@ def test_forbidden_informer_does_not_pause_the_lookups_of_an_allowed_one():
         informer.fences.unknown.add(Subject("a", "p"), now=0)
     [resolver] = resolve_all([allowed], Guarded(lambda asked: asked.fields), [forbidden])
     assert (len(allowed.fences), resolver._shared.lookups.are_failing(PODS, "a")) == (0, False)
+
+
+@pytest.mark.parametrize(("written", "probes"), [(None, 1), (1, 1), (4, 0), (5, 0)])
+def test_busy_informer_asks_for_its_lag_unless_a_write_that_changed_something_has_shown_it(written, probes):
+    informer, asked = synced_informer(), []
+
+    async def probe(_):
+        asked.append(True)
+        return page_of([], version=5)
+
+    async def run():
+        resolver = Resolver(informer, SimpleNamespace(probe=probe), Shared(None, lambda *_: [informer]))
+        for version in (2, 3, 4):
+            tell(informer, "ADDED", f"a/p{version}", version)
+        if written:
+            informer.lag.mark(written, informer.version, clock.now() + 0.1, is_write=True)
+        resolver.sweep(clock.now() + LAG_INTERVAL + 1, is_watching=True)
+        for _ in range(10):
+            await asyncio.sleep(0)
+
+    asyncio.run(run())
+    assert len(asked) == probes
