@@ -124,7 +124,7 @@ def run_load(options: argparse.Namespace) -> None:
     if options.results:
         make_folder("--results", options.results)
     binaries = load.binaries_for(options.load)
-    caption = f"{describe_cluster(binaries)}. One run of each, at {builds.describe_working_tree()}."
+    caption = f"{describe_cluster(binaries)}. Rounds: {options.rounds}, at {builds.describe_working_tree()}."
     measure(caption, {LOAD: load.run(options.load, binaries)}, options)
 
 

@@ -59,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"pods in the cluster, a multiple of {PODS_PER_NAMESPACE}. The targets are set for the default: "
         f"{_PODS}, or fewer if the sections need fewer",
     )
-    add("--rounds", type=int, default=3, metavar="N", help="times to measure each (default: %(default)s)")
+    add("--rounds", type=int, metavar="N", help=f"times to measure each (default: 3, and 1 for {LOAD})")
     add("--scale", action="store_true", help=f"compare with a cluster of {SCALE_FACTOR} times as many pods")
     add(
         "--against",
@@ -99,6 +99,10 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("memory and CPU time are read in ways that only Linux offers")
+    if options.rounds is None:
+        options.rounds = 1 if LOAD in (options.only or ()) else 3
+    if options.rounds < 1:
+        parser.error("--rounds takes 1 or more")
     options.load = _load_plan(parser, options)
     if options.load:
         return options
@@ -112,8 +116,6 @@ def parse_arguments() -> argparse.Namespace:
         options.pods = max(_FEWER_PODS.get(name, _PODS) for name in options.only or sections)
     if options.pods < 2 * PODS_PER_NAMESPACE or options.pods % PODS_PER_NAMESPACE:
         parser.error(f"--pods takes a multiple of {PODS_PER_NAMESPACE}, from {2 * PODS_PER_NAMESPACE}")
-    if options.rounds < 1:
-        parser.error("--rounds takes 1 or more")
     if options.chart and not options.chart.parent.is_dir():
         parser.error(f"--chart: there is no folder {options.chart.parent}")
     if options.chart and options.chart.is_dir():
@@ -136,7 +138,7 @@ def _load_plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> 
         return None
     if set(options.only) != {LOAD}:
         parser.error(f"the section {LOAD} has clusters of its own, so it runs alone")
-    for name in given("pods", "rounds", "scale", "against", "data", "report", "chart", "hold"):
+    for name in given("pods", "scale", "against", "data", "report", "chart", "hold"):
         parser.error(f"the section {LOAD} takes no --{name}")
     if options.parents < 1:
         parser.error("--parents takes 1 or more")
@@ -144,4 +146,6 @@ def _load_plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> 
         idle_seconds = parse_duration(options.idle)
     except ValueError as error:
         parser.error(f"--idle: {error}")
-    return load.Plan(list(dict.fromkeys(options.program or load.SUBJECTS)), idle_seconds, options.parents)
+    return load.Plan(
+        list(dict.fromkeys(options.program or load.SUBJECTS)), idle_seconds, options.parents, options.rounds
+    )

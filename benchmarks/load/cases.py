@@ -53,13 +53,12 @@ def unread_writes(meter: Meter) -> Iterator[Row]:
             codes = {write(f"n{number}").status for number in range(_WRITES)}
             require(codes == {code}, f"The {name} were answered with {codes}.")
             meter.settle()
-            spent = load()
-            yield _row(f"{_WRITES} {name} that no read follows", spent, at_most=_WRITES + spent.upkeep)
+            yield _row(f"{_WRITES} {name} that no read follows", load(), at_most=_WRITES)
 
 
 def _row(title: str, load: Load, at_most: int) -> Row:
-    count = [len(load.requests)]
-    return Row(title, "requests", {SIDECAR: count}, Figure("requests", count, at_most=at_most), str(load))
+    figure = Figure("but for upkeep", [len(load.requests) - load.upkeep], at_most=at_most)
+    return Row(title, "requests", {SIDECAR: [len(load.requests)]}, figure, str(load))
 
 
 CASES = {"tenants": tenants, "unread-writes": unread_writes}

@@ -107,7 +107,10 @@ class ControllerManager(Controller):
 
     def command(self) -> list[str | Path]:
         cluster = self.meter.cluster
-        files = (f"--kubeconfig={self.kubeconfig}", f"--root-ca-file={cluster.ca_file}")
+        # It publishes this file as a trust bundle, which may hold no serving certificate.
+        chain, authority = cluster.ca_file.read_text(), self.home / "ca.crt"
+        authority.write_text(chain[chain.rindex("-----BEGIN") :])
+        files = (f"--kubeconfig={self.kubeconfig}", f"--root-ca-file={authority}")
         plugins = f"--flex-volume-plugin-dir={self.home}"
         return [cluster.binaries / "kube-controller-manager", *files, plugins, *_COMPONENT_FLAGS]
 

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.checks import require
@@ -22,6 +22,7 @@ from tests.support import newest
 
 SUBJECTS = (*PROGRAMS, *CASES)
 _DIRECT, _SKIPPING = "directly", f"{SIDECAR}, unchangedWrites: skip"
+_IDLE = "idle"
 _SHARED_REQUESTS = 5
 _PARENTS_FOR_A_SUGGESTION = 5
 
@@ -31,6 +32,7 @@ class Plan:
     subjects: Sequence[str]
     idle_seconds: float
     parents: int
+    rounds: int
 
 
 def binaries_for(plan: Plan) -> Path:
@@ -42,6 +44,14 @@ def binaries_for(plan: Plan) -> Path:
 
 
 def run(plan: Plan, binaries: Path) -> Iterator[Row]:
+    earlier = [list(_round(plan, binaries)) for _ in range(plan.rounds - 1)]
+    for rows in zip(_round(plan, binaries), *earlier, strict=True):
+        samples = {who: [value for it in rows for value in it.samples[who]] for who in rows[0].samples}
+        figure = replace(rows[0].figure, values=[value for it in rows for value in it.figure.values])
+        yield replace(rows[0], samples=samples, figure=figure)
+
+
+def _round(plan: Plan, binaries: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(prefix="cachesvc-load-") as folder, contextlib.ExitStack() as until_idle:
         meters = (Meter(Path(folder, str(number)), binaries) for number in itertools.count())
         idlers: dict[str, dict[str, Trial]] = {}
@@ -88,16 +98,19 @@ def _idle(idlers: Mapping[str, Mapping[str, Trial]], seconds: float) -> Iterator
     for name, trials in idlers.items():
         for each in trials.values():
             each.require_running()
-        yield from _rows(name, f"idle for {seconds:g} s", loads[name])
+        yield from _rows(name, f"{_IDLE} for {seconds:g} s", loads[name])
 
 
 def _rows(name: str, phase: str, loads: Mapping[str, Load]) -> Iterator[Row]:
     title, cached = f"{name}, {phase}", loads[SIDECAR]
     counts = {contender: len(load.requests) for contender, load in loads.items()}
-    # Only the sidecar's restart has no direct counterpart.
-    allowed = (
-        None if phase == trial.SIDECAR_RESTART else cached.upkeep + _SHARED_REQUESTS * (phase == trial.COLD)
-    )
+    extra = Figure("more than directly, but for upkeep", [counts[SIDECAR] - cached.upkeep - counts[_DIRECT]])
+    if phase != trial.SIDECAR_RESTART:  # That has no direct counterpart.
+        extra = replace(extra, at_most=_SHARED_REQUESTS if phase == trial.COLD else 0)
+    if phase.startswith(_IDLE):
+        # Each watch is renewed at a random time, after 5 to 10 minutes.
+        rest = {who: sum(it.kind != "watch" for it in load.requests) for who, load in loads.items()}
+        extra = Figure("more than directly, but for watches", [rest[SIDECAR] - rest[_DIRECT]], at_most=0)
     notes = [f"{contender}: {load}" for contender, load in loads.items()]
     if counts[SIDECAR] > counts[_DIRECT]:
         notes.append(f"the largest extras: {cached.beyond(loads[_DIRECT])}")
@@ -105,7 +118,7 @@ def _rows(name: str, phase: str, loads: Mapping[str, Load]) -> Iterator[Row]:
         title,
         "requests",
         {contender: [count] for contender, count in counts.items()},
-        Figure("more than directly", [counts[SIDECAR] - counts[_DIRECT]], at_most=allowed),
+        extra,
         "\n  ".join(notes),
     )
     if phase == trial.RESTART and issubclass(PROGRAMS[name], Controller):
@@ -116,7 +129,7 @@ def _rows(name: str, phase: str, loads: Mapping[str, Load]) -> Iterator[Row]:
             title,
             "lists and watches",
             reads,
-            Figure("with the sidecar", reads[SIDECAR], at_most=cached.upkeep),
+            Figure("but for upkeep", [reads[SIDECAR][0] - cached.upkeep], at_most=0),
         )
     if _SKIPPING in loads and phase in (trial.COLD, trial.RESTART, trial.RESYNC, trial.SIDECAR_RESTART):
         shown = {contender: [counts[contender]] for contender in (_DIRECT, _SKIPPING)}
