@@ -181,7 +181,7 @@ def diagnosis_routes(cache: Cache, stats: ReadStats, namespace: str) -> APIRoute
         upstream = +Counter(metrics.UPSTREAM_REQUESTS.delivered)
         return SummaryView.copy_of(
             total,
-            client_requests=reads.total() + stats.writes,
+            client_requests=reads.total() + stats.other_requests,
             upstream_requests=upstream.total(),
             upstream_requests_by_purpose=dict(upstream.most_common()),
             unchanged_writes=stats.traffic.unchanged_writes.total(),

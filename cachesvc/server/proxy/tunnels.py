@@ -26,6 +26,8 @@ class Tunnels:
         body = await request.read_body(MAX_BODY)
         if read:
             self._stats.count_other(request, read, Reason.SUBRESOURCE, exists=False, is_forwarded=True)
+        else:
+            self._stats.other_requests += 1
         mark = cache_status.forwarded(Reason.SUBRESOURCE) if read else cache_status.FORWARDED_WRITE
         forwarded = relay.upstream_request(request, request.raw_query, False, body)
         if request.upgrade:

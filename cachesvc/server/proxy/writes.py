@@ -6,7 +6,7 @@ import math
 from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
-from cachesvc import clock
+from cachesvc import clock, metrics
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Read, Resource, observations
 from cachesvc.kube.negotiation import JSON
@@ -16,7 +16,7 @@ from cachesvc.kube.status import Status, parse_status, try_again
 from cachesvc.kube.updates import Update
 from cachesvc.queues.writing.requests import OwnWrite
 from cachesvc.server import cache_status
-from cachesvc.server.http.messages import REFUSED, Reply, json_body
+from cachesvc.server.http.messages import REFUSED, RefusedError, Reply, json_body
 from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.programs import program_of
 from cachesvc.server.proxy import relay
@@ -65,6 +65,7 @@ class Writes:
             request.method, request.raw_path
         ):
             return None
+        metrics.REFUSED_WRITES.inc()
         if clock.now() - self._logged_refusal_at > _REFUSAL_LOG_INTERVAL:
             self._logged_refusal_at = clock.now()
             log.warning("refused %s %r: %s", request.method, request.path[:400], _READ_ONLY)
@@ -73,7 +74,8 @@ class Writes:
     async def serve(
         self, request: ClientRequest, target: Target | None, condition: Condition | None = None
     ) -> Reply | None:
-        body = await request.read_body(MAX_BODY)
+        with metrics.REFUSED_WRITES.count_exceptions(RefusedError):
+            body = await request.read_body(MAX_BODY)
         request.outlives_client = True  # The write may still happen, and its fence must stand.
         content_type = request.headers.get(b"content-type", b"")
         refusal = self._cache.refusal_of_write(request.method, target, content_type) if target else None
@@ -87,6 +89,7 @@ class Writes:
             read = self._read_of(request, Target(target.resource, target.namespace, target.name))
             refusal = await self._cache.refusal_of_update(read, body, is_patch=request.method == "PATCH")
         if refusal := refusal or (condition.before_sending() if condition else None):
+            metrics.REFUSED_WRITES.inc()
             return request.refusal(refusal)
         if target and read:
             update = Update(request.method, target, request.raw_query, content_type, body)
@@ -108,10 +111,12 @@ class Writes:
 
     async def send(self, write: OwnWrite, condition: Condition) -> bytes | Status:
         """For one that the sidecar makes in a worker's place. Returns the answer, or why it failed."""
-        if not self._cache.config.allow_writes:
-            return Status(405, _READ_ONLY)
-        refusal = self._cache.refusal_of_write(write.method, write.target, write.content_type.encode())
+        refusal = None if self._cache.config.allow_writes else Status(405, _READ_ONLY)
+        refusal = refusal or self._cache.refusal_of_write(
+            write.method, write.target, write.content_type.encode()
+        )
         if refusal := refusal or condition.before_sending():
+            metrics.REFUSED_WRITES.inc()
             return refusal
         headers = [("Accept", JSON), ("Content-Type", write.content_type)]
         forwarded = Request(Purpose.FORWARD, write.url, headers, write.method, write.body)
@@ -131,6 +136,7 @@ class Writes:
         self, forwarded: Request, target: Target | None, is_dry_run: bool | None, condition: Condition | None
     ) -> AsyncIterator[tuple[Response, relay.Beginning, Observation | None]]:
         """Raises the write's fences before it gives the response. Raises UnreachableError."""
+        metrics.FORWARDED_WRITES.inc()
         sent_at = clock.now()
 
         def record(code: int | None, answer: bytes) -> Observation | None:

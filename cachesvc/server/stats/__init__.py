@@ -49,8 +49,8 @@ class ReadStats:
         self.traffic = Traffic()
         # The bypasses that `plainReads: cached` would make hits.
         self.watched_reads = 0
-        # With those that store nothing, such as access reviews.
-        self.writes = 0
+        # All but reads: writes, access reviews and tunnels.
+        self.other_requests = 0
         # Oldest first.
         self.watchers: dict[Watcher, None] = {}
         self._resources = {NO_RESOURCE, _OTHER}
@@ -77,7 +77,7 @@ class ReadStats:
 
     def count_write(self, method: str, path: str) -> None:
         """For refused ones too."""
-        self.writes += 1
+        self.other_requests += 1
         if not is_self_review(method, path.encode(errors="replace")):
             self.traffic.note_write(method, path)
 

@@ -66,9 +66,11 @@ def test_status_counts_what_the_audit_log_does(start_sidecar, cluster, api, name
     for each in (path, path, f"{path}/absent", "/version", "/api/v1/pods"):
         sidecar.get(each)
     assert sidecar.post(path, configmap("a")).status == 403
+    assert sidecar.post(path, b"", {"Content-Length": str(5 << 20)}).status == 413
+    assert [sidecar.metric("cachesvc_writes_total", result=it) for it in ("forwarded", "refused")] == [1, 1]
     report = json.loads(cachesvc(tmp_path, "status", "-o", "json", "--url", sidecar.url).stdout)
     logged = [each for each in audit.requests() if each["user"]["username"] == account.user]
-    assert (report["clientRequests"], report["upstreamRequests"]) == (6, len(logged))
+    assert (report["clientRequests"], report["upstreamRequests"]) == (7, len(logged))
     assert report["upstreamRequestsByPurpose"]["forward"] == sum(it["userAgent"] == "tests" for it in logged)
 
 
