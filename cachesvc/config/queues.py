@@ -104,20 +104,21 @@ class WatchConfig(SourceConfig):
     referenced_by: Annotated[str, AfterValidator(index_path)] = ""
     name_label: Annotated[str, AfterValidator(_label_key)] = ""
     all: bool = False
+    when_read: bool = False
 
     @model_validator(mode="after")
     def _maps_in_one_way(self) -> Self:
-        if sum(map(bool, (self.referenced_by, self.name_label, self.all))) != 1:
+        if sum(map(bool, (self.referenced_by, self.name_label, self.all, self.when_read))) != 1:
             raise ValueError(
-                "must say which objects its events concern;"
-                " give exactly one of `referencedBy: PATH`, `nameLabel: KEY` and `all: true`"
+                "must say which objects its events concern; give exactly one of"
+                " `referencedBy: PATH`, `nameLabel: KEY`, `whenRead: true` and `all: true`"
             )
         return self
 
     def with_defaults(self, defaults: Defaults) -> Self:
-        """An event that concerns every key must reach every shard."""
+        """An event that may concern any key must reach every shard."""
         unsharded = defaults.model_copy(update={"shard_selector": ""})
-        return super().with_defaults(unsharded if self.all else defaults)
+        return super().with_defaults(unsharded if self.all or self.when_read else defaults)
 
 
 class QueueConfig(Section):

@@ -208,11 +208,20 @@ class MemberFeed:
         """From now on, no informer of the resource shows this object older than the feed has."""
         own, resource = self.informer, self.scope.resource
         seen: Observation | None = None
-        for informer in self.registry.routes.concerned_by(resource):
+        for informer in self.registry.routes.concerned_by(resource, key.rpartition("/")[0]):
             if informer is not own and informer.scope.selector.spans(key):
                 seen = seen or self._observe(key, own)
                 if not (isinstance(seen, Present) and seen.version <= informer.version):
                     record(informer, resource, seen, clock.now())
+
+    def fence_all(self) -> None:
+        """The same for every object, including those that were gone before it loaded."""
+        assert self.subscription
+        own, resource, namespace = self.informer, self.scope.resource, self.scope.selector.namespace
+        for informer in self.registry.routes.concerned_by(resource, namespace):
+            if informer is not own:
+                unknown = Unknown(namespace, version=self.subscription.version, listed=True)
+                record(informer, resource, unknown, clock.now())
 
     def _observe(self, key: str, informer: Informer | None) -> Observation:
         namespace, _, name = key.rpartition("/")

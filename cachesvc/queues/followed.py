@@ -28,6 +28,10 @@ class Followed:
     def of(self, key: str) -> Collection[Interest]:
         return self._all.get(key, ())
 
+    def is_kept(self, key: str, interest: Interest) -> bool:
+        """True if it will still trigger the key after its open claim."""
+        return interest in self._open.get(key, ())
+
     def add(self, key: str, interest: Interest) -> None:
         """What earlier claims read goes on triggering the key until this one succeeds."""
         read = self._open.setdefault(key, set())
@@ -52,6 +56,10 @@ class Followed:
         self._open.pop(key, None)
         for interest in list(self.of(key)):
             self._unfollow(key, interest)
+
+    def clear(self) -> None:
+        for key in list(self._all):
+            self.forget(key)
 
     def concerned_by(self, item: Selectable) -> Iterator[str]:
         yield from self._keys.get(item.key, ())

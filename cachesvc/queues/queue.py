@@ -9,9 +9,10 @@ from cachesvc import clock
 from cachesvc.config.queues import QueueConfig
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Resource
-from cachesvc.memory import BUDGET
+from cachesvc.kube.request import Read
+from cachesvc.memory import BUDGET, Sized
 from cachesvc.queues.brake import MOST_CLAIMS, WINDOW
-from cachesvc.queues.causes import REQUEST, Edits, Trigger
+from cachesvc.queues.causes import REQUEST, RETRY, Edits, Trigger
 from cachesvc.queues.claims import Claim, Claims, Outcome
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.dispatcher import Assignment, Dispatcher
@@ -20,6 +21,7 @@ from cachesvc.queues.journal import Journal, commonest_cause
 from cachesvc.queues.keys import Keys
 from cachesvc.queues.stats import QueueCounts, QueueState, QueueStatus
 from cachesvc.queues.triggers import Triggers
+from cachesvc.queues.when_read import FollowedRead, reads_of
 from cachesvc.queues.workqueue import Failure, WorkQueue
 from cachesvc.queues.writing.finisher import Finisher
 from cachesvc.store import StoredObject
@@ -33,6 +35,8 @@ WORKER_PATIENCE = 15.0
 _UNREADABLE_GRACE = 2.0
 _TICK = 0.1
 _MOST_FAILING_SHOWN = 10
+# A conflict is over in a few retries. A key that fails for longer does not keep its queue from being idle.
+_BRIEF_BACKOFF = 1.0
 # A fence on everything is looked up in milliseconds, unless the cluster is large or in trouble.
 _LONG_HOLD_UP = 5.0
 
@@ -75,7 +79,8 @@ class Queue:
     @property
     def bytes(self) -> int:
         """What it cannot do without. Its buffers count apart, as they can give way."""
-        parts = (self._triggers.targets, self._work, self.claims, self._dispatcher, self.finisher.events)
+        parts: list[Sized] = [self._triggers.targets, self._work, self.claims, self._dispatcher]
+        parts += [self.finisher.events, *(each.followed for each in self._triggers.read_sources)]
         return sum(part.bytes for part in parts) + self.deletions.key_bytes
 
     def start(self) -> None:
@@ -185,6 +190,10 @@ class Queue:
         """True if any change to this object would make the claim's key run again."""
         return self._triggers.hears(claim.key, resource, stored)
 
+    def follow(self, claim: Claim, read: Read) -> None:
+        for source in self._triggers.read_sources:
+            source.follow(claim.key, read)
+
     def trigger(self, key: str, after: float) -> None:
         if after:
             self._counts.adds += 1
@@ -213,6 +222,22 @@ class Queue:
             oldest_claim_age=self.claims.oldest_age,
             counts=self._counts,
         )
+
+    def reads_of(self, key: str) -> list[FollowedRead]:
+        return reads_of(key, self._triggers.read_sources)
+
+    def why_not_idle(self) -> str | None:
+        """For tests. It may ask the apiserver about a write, so a later call can differ by itself."""
+        status, work = self.status(), self._work
+        if status.state is not QueueState.ACTIVE:
+            return f"it is {status.state}"
+        if status.depth or work.taken:
+            return f"keys waiting: {status.depth}, claimed: {status.claimed}"
+        if any(
+            each.cause is RETRY and each.at - each.since < _BRIEF_BACKOFF for each in work.retries.values()
+        ):
+            return "a key is about to be retried"
+        return None if self._triggers.have_caught_up() else "the events of some writes have yet to arrive"
 
     def failing(self) -> list[tuple[str, Failure]]:
         return heapq.nlargest(_MOST_FAILING_SHOWN, self._work.failures.items(), lambda each: each[1].attempts)
@@ -256,6 +281,10 @@ class Queue:
         if claim.gone and key not in self._work:
             self.deletions.discard(key)
             self._work.failures.pop(key, None)
+        for source in self._triggers.read_sources:
+            source.followed.settle(key, outcome in (Outcome.SUCCESS, Outcome.REQUEUE))
+            if not (self.holds(key) or key in self.deletions):
+                source.followed.forget(key)
         if self.elector and not self.claims:
             self.elector.reconsider()
         if outcome is not Outcome.SUCCESS or key in self._work.braked:

@@ -9,6 +9,7 @@ from cachesvc import clock, metrics
 from cachesvc.config.queues import LeaseName, QueueConfig
 from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
+from cachesvc.kube.request import Read
 from cachesvc.queues.claims import Claim
 from cachesvc.queues.collector import QueueCollector
 from cachesvc.queues.elector import Elector
@@ -81,6 +82,11 @@ class Queues:
         queue = self._by_claim_prefix.get(claim_id.partition("-")[0])
         claim = queue.find_claim(claim_id) if queue else None
         return (queue, claim) if queue and claim else None
+
+    def follow(self, claim_ids: list[str], read: Read) -> None:
+        """Before the read is answered."""
+        for queue, claim in filter(None, map(self.find_claim, claim_ids)):
+            queue.follow(claim, read)
 
     def _replace(self, configs: list[QueueConfig]) -> None:
         before, self.by_name = self.by_name, {}

@@ -14,6 +14,7 @@ from cachesvc.queues.causes import RESYNC, START, Edits, Trigger
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.reading import ChildSource, ClaimRead, Shown
 from cachesvc.queues.targets import Targets
+from cachesvc.queues.when_read import ReadSource
 from cachesvc.store import StoredObject
 from cachesvc.upstream.discovery import Discovery, NotServedError
 from cachesvc.upstream.errors import UpstreamError
@@ -50,17 +51,31 @@ class Triggers:
             for source, feeds in self._feeds
             if type(source) is ChildConfig
         ]
+        # By the identity of their configs, which cannot be hashed.
+        self._read_sources: dict[int, ReadSource] = {}
+        for source, feeds in self._feeds:
+            if isinstance(source, WatchConfig) and source.when_read:
+                rerun = partial(self._enqueue_each, urgent=False, trigger=RESYNC)
+                self._read_sources[id(source)] = read_source = ReadSource(source, feeds, rerun)
+                feeds.after_catch_up = read_source.after_catch_up
+        self.read_sources = list(self._read_sources.values())
         self._kind, self._knows_kind = "", asyncio.Event()
         self._has_synced = self._is_enabled = False
         # Any number of calls for every key, while one is being served, cost one more pass.
         self._everything_is_due = asyncio.Event()
         self._everything_is_urgent, self._everything_because = False, START
+        self._is_enqueueing_everything = False
 
     @property
     def has_synced(self) -> bool:
         required = (feeds for source, feeds in self._feeds if not source.optional)
         self._has_synced = self._has_synced or all(feeds.has_synced for feeds in required)
         return self._has_synced
+
+    def have_caught_up(self) -> bool:
+        """True if every write through this sidecar has had its triggers. Ask again until it is."""
+        behind = [feeds for _, feeds in self._feeds if not feeds.has_told_every_write()]
+        return not (behind or self._is_enqueueing_everything or self._everything_is_due.is_set())
 
     def knows(self, key: str) -> bool:
         return key in self.targets.keys or key in self._deletions
@@ -97,6 +112,9 @@ class Triggers:
         """While disabled it enqueues nothing, and makes up for that by enqueueing everything afterwards."""
         if enabled and not self._is_enabled:
             self.enqueue_all(False, START)
+        elif self._is_enabled and not enabled:
+            for source in self.read_sources:
+                source.followed.clear()
         self._is_enabled = enabled
 
     def enqueue_all(self, urgent: bool, trigger: Trigger) -> None:
@@ -147,6 +165,8 @@ class Triggers:
             self._kind = (update.cause is not Cause.EVENT and feed.kind) or self._kind
         else:
             self.targets.remove(stored.key)
+            for source in self.read_sources:
+                source.followed.forget(stored.key)
             self._deletions.add(Found.as_told(feed, stored))
         if self._is_enabled and _matters(self._config.reconciled, update):
             feed.fence(stored.key)
@@ -154,6 +174,8 @@ class Triggers:
         return ()
 
     def _on_other_update(self, source: SourceConfig, feed: MemberFeed, update: Update) -> Iterator[None]:
+        if id(source) in self._read_sources and update.cause is not Cause.FIRST_LOAD:
+            feed.fence(update.key)  # For the keys that will read it, too.
         if not (self._is_enabled and (_matters(source, update) or self._undoes_apply(source, update))):
             return
         states, urgent = list(filter(None, (update.old, update.new))), update.cause is not Cause.FIRST_LOAD
@@ -177,6 +199,8 @@ class Triggers:
     def _maps_to(self, key: str, source: SourceConfig, stored: StoredObject) -> bool:
         if source is self._config.reconciled:
             return key == stored.key
+        if read_source := self._read_sources.get(id(source)):
+            return read_source.followed.is_kept(key, stored.key)
         return (isinstance(source, WatchConfig) and source.all) or key in self._concerned(source, stored)
 
     def _undoes_apply(self, source: SourceConfig, update: Update) -> bool:
@@ -191,6 +215,8 @@ class Triggers:
         if not isinstance(source, WatchConfig):
             group = self.own_feeds.resource.group
             return self.targets.controlling(other, group, self._kind)
+        if source.when_read:
+            return self._read_sources[id(source)].followed.concerned_by(other)
         if source.referenced_by:
             return self.targets.referring_to(other, source.referenced_by)
         return self.targets.named_by_label(other, source.name_label)
@@ -208,7 +234,9 @@ class Triggers:
             self._everything_is_due.clear()
             urgent, self._everything_is_urgent = self._everything_is_urgent, False
             keys = [*self.targets.keys, *self._deletions]
+            self._is_enqueueing_everything = True
             await clock.run_in_turns(self._enqueue_each(keys, urgent, self._everything_because))
+            self._is_enqueueing_everything = False
 
     async def _resync(self) -> None:
         owed, last = 0.0, clock.now()

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from cachesvc import clock
 from cachesvc.informers.answers import Answer, Confirmed, Forward, ListHit, ObjectHit, Pending, Reject
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import Reason
@@ -57,6 +58,7 @@ class App:
         self._cache = cache
         self._credentials = upstream.credentials
         self._stats = stats
+        self._queues = queues
         self._probes = probes
         self._admin = admin
         self._programs = Programs()
@@ -79,9 +81,12 @@ class App:
 
         target = parse_path(path)
         read = self._read_of(request, target) if target and request.method == "GET" else None
-        answer = None
+        answer, arrived = None, request.arrived
+        if read and (client.program is None or request.claim_id is not None):
+            self._queues.follow(request.claim_ids, read)
+            arrived = clock.now()  # It must show every event that came too early to trigger its key.
         if read and not request.upgrade and (read.verb is not WATCH or read.target.subresource):
-            answer = self._cache.resolve(read, request.arrived)
+            answer = self._cache.resolve(read, arrived)
             if type(answer) is ObjectHit or type(answer) is ListHit:
                 return self._answer(request, read, answer)
 

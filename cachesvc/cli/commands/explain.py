@@ -58,6 +58,8 @@ def _lines(queue: Item, key: Item) -> Iterator[str]:
         yield f"Attempt {key['attempts']} failed: {key['error']}"
     if key["triggers"]:
         yield from ("", "It will run again because:", *_causes(key["triggers"]))
+    if key["reads"]:
+        yield from ("", "It runs again when these change:", *map(_read, key["reads"]))
     yield from ("", "Its last claims, newest first:" if key["claims"] else "No claim of it is remembered.")
     for claim in key["claims"]:
         worker = f", by {claim['worker']}" if claim["worker"] else ""
@@ -85,6 +87,12 @@ def _cause(trigger: Item) -> str:
     if "paths" not in trigger:
         return f"{event}; what changed is no longer known"
     return f"{event}: {', '.join(trigger['paths']) or 'no field that this source holds'}"
+
+
+def _read(read: Item) -> str:
+    listed = " ".join(filter(None, ["in", read["namespace"] or "all namespaces", read["selector"]]))
+    caveat = "" if read["followed"] else ": NOT followed outside the source's namespaces and selectors"
+    return f"  {read['resource']} {key_of(read) if read['name'] else listed}{caveat}"
 
 
 def _write(write: Item) -> str:

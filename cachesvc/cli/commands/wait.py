@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from cachesvc.cli.logs import printable
 from cachesvc.cli.remote import NoAnswerError, ask, ask_queue
+from cachesvc.kube.status import parse_status
 
 _POLL_INTERVAL = 0.1
 
@@ -36,8 +37,6 @@ def _why_not_ready(url: str, timeout: float) -> str | None:
 
 
 def _why_not_idle(url: str, name: str, timeout: float) -> str | None:
-    queue = ask_queue(url, name, timeout)
-    if queue["state"] == "active" and not (queue["depth"] or queue["claimed"]):
-        return None
-    keys = f"{queue['depth']} keys waiting and {queue['claimed']} claimed"
-    return f"the queue {name} is {queue['state']}, with {keys}"
+    path = f"/cachesvc/v1/queues/{ask_queue(url, name, timeout)['name']}/idle"
+    code, body = ask(url, path, timeout)
+    return None if code == 204 else parse_status(body.encode(), code).message

@@ -9,6 +9,7 @@ from cachesvc.informers.entries.entry import Entry, Members
 from cachesvc.informers.entries.tenants import Tenants
 from cachesvc.informers.feed import Feed, MemberFeed, Update
 from cachesvc.informers.fences.unknown_outcomes import Subject
+from cachesvc.informers.fences.wait import FenceWait
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.schema import Schema
 from cachesvc.informers.reads.fenced import FencedRead, Found
@@ -21,7 +22,9 @@ _Handler = Callable[[MemberFeed, Update], Iterable[None]]
 class Feeds:
     def __init__(self, registry: Registry, tenants: Tenants, current: Callable[[], Entry]) -> None:
         """The entry changes if its resource's name comes to mean another."""
-        self.has_synced = False
+        self.has_synced = self._is_working = False
+        # Further work for a member whose updates have been handled.
+        self.after_catch_up: Callable[[MemberFeed], Iterable[None]] = lambda _: ()
         self._registry = registry
         self._tenants = tenants
         self._current = current
@@ -91,6 +94,16 @@ class Feeds:
         for feed, informer in self._readable():
             self._registry.resolver_of(informer).resolve(_whole_fences(feed, informer))
 
+    def has_told_every_write(self) -> bool:
+        """Of those through this sidecar. It asks the apiserver what it must, so a later call may be true."""
+        has_told = not (self._is_working or self._has_work.is_set())
+        for feed, informer in self._readable():
+            wait, contents = FenceWait(clock.now()), informer.contents
+            if contents and wait.holds_list(informer.fences, [feed.scope.selector], contents.store.objects):
+                self._registry.resolver_of(informer).resolve(wait.unknown)
+                has_told = False
+        return has_told
+
     async def run(self, handle: _Handler, on_round: Callable[[], None]) -> None:
         """`on_round` is called after each round of work. Any change of a member's informer brings one."""
         self._tenants.listeners.append(self)
@@ -98,7 +111,9 @@ class Feeds:
         try:
             while await self._has_work.wait():
                 self._has_work.clear()
+                self._is_working = True
                 await clock.run_in_turns(self._work(handle))
+                self._is_working = False
                 self.has_synced = self.has_synced or self._has_first_members()
                 on_round()
         finally:
@@ -152,6 +167,7 @@ class Feeds:
             if self._belongs(namespace, is_inside=feed is not None):
                 feed = feed or self._feed.join(namespace)
                 yield from feed.catch_up(partial(handle, feed))
+                yield from self.after_catch_up(feed)
             elif feed:
                 yield from self._feed.leave(
                     namespace, partial(handle, feed), self._tenants.namespaces.version

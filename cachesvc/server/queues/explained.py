@@ -1,4 +1,4 @@
-"""`GET …/keys`: where a queue's keys stand, and why one of them ran."""
+"""The routes that tell where a queue's keys stand, and why one of them ran."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Self
@@ -15,6 +15,7 @@ from cachesvc.queues.journal import Record
 from cachesvc.queues.keys import KeyState, Standing
 from cachesvc.queues.queue import Queue
 from cachesvc.queues.queues import Queues
+from cachesvc.queues.when_read import FollowedRead
 
 MOST_KEYS = 1000
 
@@ -86,6 +87,24 @@ class PastClaim(Described):
         )
 
 
+class ReadView(Described):
+    resource: str
+    namespace: str
+    name: str = Field(description="Empty for a list.")
+    selector: str
+    followed: bool = Field(description="False if it reaches outside the source's scope.")
+
+    @classmethod
+    def of(cls, read: FollowedRead) -> Self:
+        if isinstance(interest := read.interest, str):
+            (namespace, _, name), selector = interest.rpartition("/"), ""
+        else:
+            namespace, name = interest.namespace, ""
+            selector = ",".join(filter(None, [interest.label_text, interest.field_text]))
+        resource, followed = str(read.resource), read.is_followed
+        return cls(resource=resource, namespace=namespace, name=name, selector=selector, followed=followed)
+
+
 class KeyView(Described):
     namespace: str
     name: str
@@ -120,6 +139,7 @@ class ExplainedKey(KeyView):
     """The further fields come only with `name`."""
 
     triggers: list[ExplainedTrigger] | None = Field(None, description="Those that wait for its next claim.")
+    reads: list[ReadView] | None = Field(None, description="What it has read of `whenRead` sources.")
     claims: list[PastClaim] | None = Field(None, description="The last ten and the open one, newest first.")
 
 
@@ -149,6 +169,12 @@ def key_routes(queues: Queues) -> APIRouter:
         )
         return KeyList(items=list(map(ExplainedKey.of, standings)), total=total)
 
+    @router.get("/queues/{queue}/idle", status_code=204, responses={503: {"description": "It has work."}})
+    async def check_idle(queue: str) -> None:
+        """For tests: no key waits or is claimed, and every write through here has had its triggers."""
+        if why := find(queue).why_not_idle():
+            raise HTTPException(503, f"the queue {queue} is not idle: {why}")
+
     return router
 
 
@@ -159,7 +185,8 @@ def _explain(queue: Queue, key: str, state: KeyState | None) -> list[ExplainedKe
     standing = found[0] if found else queue.keys.idle(key)
     claims = [PastClaim.of(each) for each in (standing.claim, *records) if each]
     triggers = list(map(ExplainedTrigger.of, standing.triggers))
-    return [ExplainedKey.of(standing, triggers=triggers, claims=claims)]
+    reads = list(map(ReadView.of, queue.reads_of(key)))
+    return [ExplainedKey.of(standing, triggers=triggers, reads=reads, claims=claims)]
 
 
 def _time_of(seconds_ago: float) -> datetime:

@@ -86,7 +86,7 @@ def test_demo_runs_a_command_on_the_given_manifests_and_exits_as_it_does(cluster
     env["KUBERNETES_SERVICE_HOST"] = "127.0.0.1"
     done = cachesvc(tmp_path, "demo", "--config", config, "--apply", manifests, "--", *command, **env)
     assert (done.returncode, done.stdout) == (7, "pods:  host: \n"), done.stderr
-    assert "the queue notes is active, with 1 keys waiting and 0 claimed" in done.stderr
+    assert "the queue notes is not idle: keys waiting: 1, claimed: 0" in done.stderr
     assert list(scratch.iterdir()) == []
 
 

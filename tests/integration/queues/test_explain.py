@@ -93,3 +93,56 @@ def test_all_keys_can_be_triggered_and_listed(api, stage, here, namespace, maps)
         *(["a", "b"], ["a"], ["b"], [], []),
         400,
     ]
+
+
+def test_change_that_races_a_read_brings_the_key_back(
+    api, stage, here, new_namespace, namespace, maps, tmp_path
+):
+    api.post(maps, configmap("a")).ok()
+    secrets = f"/api/v1/namespaces/{(elsewhere := new_namespace())}/secrets"
+    api.post(secrets, {"metadata": {"name": "old"}}).ok()
+    late, source = stage.tap(secrets), {"resource": "v1/secrets", "namespaces": [elsewhere], "whenRead": True}
+    queue = stage.queue(here("configmaps"), watches=[source])
+
+    def run(path, headers=None):
+        claim = queue.next()
+        response = stage.sidecar.get(f"/cachesvc/claimed/{claim['id']}{path}", headers)
+        assert queue.done(claim).status == 204
+        return [each.get("name") for each in claim["triggers"]], response.status, response.outcome
+
+    late.held = True
+    api.patch(f"{secrets}/old", {"metadata": {"labels": {"changed": "before-the-read"}}}).ok()
+    assert run(f"{secrets}/old") == ([None], 200, "hit")
+    queue.assert_empty()
+    late.held = False
+    assert run(f"{secrets}/new") == (["old"], 404, "not-found")
+    api.post(secrets, {"metadata": {"name": "new"}}).ok()
+    assert run(f"{secrets}?labelSelector=changed", {"Cache-Control": "no-cache"}) == (["new"], 200, "live")
+    api.delete(f"{secrets}/new").ok()
+    api.delete(f"{secrets}/old").ok()
+    assert run(f"/api/v1/namespaces/{namespace}/secrets/outside")[0] == ["old"]
+
+    explained = cachesvc(tmp_path, "explain", queue.name, f"{namespace}/a", "--url", stage.sidecar.url).stdout
+    assert f"  v1/secrets {namespace}/outside: NOT followed" in explained
+
+
+def test_queue_is_not_idle_while_the_event_of_a_write_is_late(stage, here, maps):
+    late, queue = stage.tap(maps), stage.queue(here("configmaps"))
+
+    def why():
+        response = stage.sidecar.get(f"{queue.url}/idle")
+        return "idle" if response.status == 204 else response.json["message"].partition(": ")[2]
+
+    wait_until(lambda: why() == "idle")
+    for write in (
+        lambda: stage.sidecar.post(maps, configmap("a")),
+        lambda: stage.sidecar.delete(f"{maps}/a"),
+    ):
+        late.held = True
+        write().ok()
+        assert why() == "the events of some writes have yet to arrive"
+        late.held = False
+        claim = queue.next()
+        assert why() == "keys waiting: 0, claimed: 1"
+        queue.done(claim)
+        wait_until(lambda: why() == "idle")

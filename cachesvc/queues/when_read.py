@@ -1,0 +1,87 @@
+"""A `whenRead` source: whatever a worker reads of it under a claim becomes a trigger for that key.
+
+A read is registered before it is answered, so every later event finds it. No answer may then be older than
+an event that has passed, which fences see to. And a relist may skip a state that a forwarded read has shown,
+so it runs every reader again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary, ref
+
+from cachesvc.config.queues import WatchConfig
+from cachesvc.informers.cache import Feeds, MemberFeed
+from cachesvc.kube import Resource, Selector
+from cachesvc.kube.fields import NAME, OWNER, is_selectable
+from cachesvc.kube.request import GET, Read
+from cachesvc.kube.resources import object_key
+from cachesvc.queues.followed import Followed, Interest, namespace_of
+
+
+class FollowedRead(NamedTuple):
+    resource: Resource
+    interest: Interest
+    # False if it reaches outside the source's scope, where a change triggers nothing.
+    is_followed: bool
+
+
+class ReadSource:
+    def __init__(
+        self, config: WatchConfig, feeds: Feeds, rerun: Callable[[Iterable[str]], Iterable[None]]
+    ) -> None:
+        self.followed = Followed()
+        self.feeds = feeds
+        self._indexes = {OWNER, *config.indexes}
+        self._rerun = rerun
+        # What each member's unbroken run of events comes from.
+        self._loads: WeakKeyDictionary[MemberFeed, object] = WeakKeyDictionary()
+
+    def follow(self, key: str, read: Read) -> None:
+        target = read.target
+        if target.resource.group_resource != self.feeds.resource.group_resource:
+            return
+        if read.verb is GET:
+            self.followed.add(key, object_key(target.namespace, target.name))
+        else:
+            # Without a term that it cannot check, it matches more, and never less.
+            terms = tuple(
+                each for each in read.selector.fields if self._can_check(each.path, target.resource)
+            )
+            self.followed.add(key, Selector(target.namespace, read.selector.labels, terms))
+
+    def covers(self, interest: Interest) -> bool:
+        namespace, schema = namespace_of(interest), self.feeds.schema
+        scope, members = self.feeds.selector_in(namespace), self.feeds.members_for(namespace) or ()
+        spans_all = not namespace and schema and schema.namespaced
+        if scope is None or (spans_all and any(each.scope.selector.namespace for each in members)):
+            return False
+        if isinstance(interest, Selector):
+            return scope._replace(namespace=namespace).covers(interest)
+        is_by_name = not (scope.labels or any(each.path != NAME for each in scope.fields))
+        return (is_by_name and scope.may_match_key(interest)) or self.feeds.last_told(interest) is not None
+
+    def after_catch_up(self, member: MemberFeed) -> Iterator[None]:
+        if not (member.subscription and (informer := member.informer)):
+            return
+        load = (ref(member.subscription), ref(informer), informer.counts.loads)
+        if self._loads.get(member) != load:
+            self._loads[member] = load
+            member.fence_all()
+            yield from self._rerun(self.followed.readers_in(member.scope.selector.namespace))
+
+    def _can_check(self, path: str, resource: Resource) -> bool:
+        scope = self.feeds.scope
+        is_known = path in self._indexes or is_selectable(resource, path)
+        return is_known and (
+            path.startswith("metadata.") or (resource == scope.resource and not scope.metadata_only)
+        )
+
+
+def reads_of(key: str, sources: list[ReadSource]) -> list[FollowedRead]:
+    """Several sources may hold one resource between them."""
+    found: dict[tuple[Resource, Interest], bool] = {}
+    for source in sources:
+        for interest in source.followed.of(key):
+            read = (source.feeds.resource, interest)
+            found[read] = found.get(read) or source.covers(interest)
+    return sorted((FollowedRead(*read, is_followed) for read, is_followed in found.items()), key=str)
