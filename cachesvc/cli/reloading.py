@@ -10,9 +10,7 @@ from cachesvc import metrics
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.config.schema import Config
-from cachesvc.informers.entries.names import Validation
-from cachesvc.informers.entries.table import Table
-from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.cache import Cache, Validation
 
 log = logging.getLogger(__name__)
 
@@ -41,18 +39,16 @@ class Reloader:
         self,
         source: ConfigSource,
         content: bytes,
-        registry: Registry,
-        table: Table,
+        cache: Cache,
         on_switch: Callable[[Config], None] = lambda _: None,
     ) -> None:
         """`on_switch` is told of each config whose informers have been started."""
         self._on_switch = on_switch
         self._source = source
         self._seen: bytes | str = content
-        self._registry = registry
-        self._table = table
+        self._cache = cache
         self._asked = asyncio.Event()
-        self._last_good = registry.config
+        self._last_good = cache.config
         # It runs, though the apiserver was down and has yet to confirm it.
         self._unconfirmed: _File | None = None
         # Not applied until the apiserver confirms it.
@@ -104,10 +100,10 @@ class Reloader:
         if isinstance(content, str):
             raise ConfigError(content)
         config = self._source.parse(content)
-        file = _File(config, self._table.validation_of(config.entries))
+        file = _File(config, self._cache.validation_of(config))
         if await self._apply_if_confirmed(file):
             return
-        if self._table.swaps_names(config.entries):
+        if self._cache.swaps_names(config):
             log.warning("the new configuration waits for the apiserver to confirm its resource names")
             return
         self._waiting = None
@@ -140,7 +136,7 @@ class Reloader:
     def _apply(self, config: Config) -> None:
         self._switch_to(config)
         for name in _NEEDS_RESTART:
-            if getattr(config, name) != getattr(self._registry.config, name):
+            if getattr(config, name) != getattr(self._cache.config, name):
                 log.warning(
                     "%s has changed, and takes effect at the next start", Config.model_fields[name].alias
                 )
@@ -149,17 +145,8 @@ class Reloader:
         log.info("reloaded %s", self._source.path)
 
     def _switch_to(self, config: Config) -> None:
-        """Never awaits, so that no other source can take the room meanwhile."""
-        self._table.check_room(config)
-        running = self._registry.config
-        fixed = {name: getattr(running, name) for name in _NEEDS_RESTART}
-        try:
-            self._registry.reconfigure(config.model_copy(update=fixed))
-            self._table.replace_file(config.entries)
-        except Exception:
-            self._registry.reconfigure(running)
-            self._table.replace_file(running.entries)
-            raise
+        fixed = {name: getattr(self._cache.config, name) for name in _NEEDS_RESTART}
+        self._cache.reconfigure(config.model_copy(update=fixed))
         self._on_switch(config)
 
 

@@ -1,12 +1,15 @@
-"""The facade: all that the server and the queues can ask of the informers, or tell them."""
+"""The facade: all that the server, the queues and the commands can ask of the informers, or tell them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 
 from cachesvc import clock
+from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.answers import Answer, Forward, ObjectHit, Pending, Reject
 from cachesvc.informers.entries.manager import Manager
+from cachesvc.informers.entries.names import Validation, check_cluster_scoped
+from cachesvc.informers.entries.namespaces import NAMESPACES
 from cachesvc.informers.entries.status import (
     InformerStatus,
     MemberStatus,
@@ -36,8 +39,10 @@ from cachesvc.informers.registry.requests import Source
 from cachesvc.kube import Read, Resource, Status, Verb
 from cachesvc.kube.observations import Observation, namespace_of
 from cachesvc.kube.paths import Target
+from cachesvc.upstream.client import Upstream
 
 __all__ = [
+    "NAMESPACES",
     "Added",
     "Cache",
     "Cause",
@@ -55,8 +60,10 @@ __all__ = [
     "Source",
     "State",
     "Update",
+    "Validation",
     "Verification",
     "ViewStatus",
+    "check_cluster_scoped",
 ]
 
 _NO_HIT = (Wait, Confirm, Forward, Reject)
@@ -69,6 +76,18 @@ class Cache:
         self._views = Views(manager)
         self._waiter = Waiter(manager, self._candidates_for)
         self._migrations = Migrations(manager.registry, lambda read: self._candidates_for(read).is_merged)
+
+    @classmethod
+    def of(
+        cls, upstream: Upstream, config: Config, on_mistake: Callable[[ConfigError], None] | None = None
+    ) -> "Cache":
+        """Without `on_mistake`, a background task raises one that the apiserver finds in `config`."""
+        manager = Manager(upstream, config)
+        manager.table.on_mistake = on_mistake
+        return cls(manager)
+
+    def background_tasks(self) -> list[Coroutine[None, None, None]]:
+        return self._manager.background_tasks()
 
     @property
     def config(self) -> Config:
@@ -142,6 +161,25 @@ class Cache:
             return False
         shown = (max(each.version, each.fences.known.highest) for each in informers)
         return version <= max(shown, default=-1) or any(each.fences.any_without_version for each in informers)
+
+    def validation_of(self, config: Config) -> Validation:
+        return self._manager.table.validation_of(config.entries)
+
+    def swaps_names(self, config: Config) -> bool:
+        """True if it both adds resource names and drops some, as a typo would."""
+        return self._manager.table.swaps_names(config.entries)
+
+    def reconfigure(self, config: Config) -> None:
+        """All or nothing; raises ConfigError. It never awaits, so no other source can take the room."""
+        table, running = self._manager.table, self.config
+        table.check_room(config)
+        try:
+            self._registry.reconfigure(config)
+            table.replace_file(config.entries)
+        except Exception:
+            self._registry.reconfigure(running)
+            table.replace_file(running.entries)
+            raise
 
     def informers(self) -> list[InformerStatus]:
         return list(map(status_of, self._registry.registered.values()))

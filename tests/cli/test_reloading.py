@@ -7,19 +7,18 @@ from prometheus_client import generate_latest
 from cachesvc import metrics
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.load import ConfigSource
+from cachesvc.informers.cache import Cache
 from cachesvc.informers.entries.table import Table
-from cachesvc.informers.registry.registry import Registry
 
 
 def test_bug_met_while_reloading_leaves_the_last_good_file_running(tmp_path, monkeypatch, caplog):
     (path := tmp_path / "config.yaml").write_text("resources: []")
     source, upstream = ConfigSource(path), Mock()
-    registry = Registry(upstream, source.load())
-    table = Table(registry)
-    monkeypatch.setattr(table, "replace_file", Mock(side_effect=[KeyError, None]))
+    cache = Cache.of(upstream, source.load())
+    monkeypatch.setattr(Table, "replace_file", Mock(side_effect=[KeyError, None]))
 
     async def reload():
-        reloader = Reloader(source, source.read(), registry, table)
+        reloader = Reloader(source, source.read(), cache)
         path.write_text(json.dumps({"allowWrites": True}))
         reloader.ask()
         running = asyncio.create_task(reloader.run())
@@ -31,4 +30,4 @@ def test_bug_met_while_reloading_leaves_the_last_good_file_running(tmp_path, mon
     asyncio.run(reload())
     assert "keeping the last good configuration: internal error (KeyError)" in caplog.text
     assert b"cachesvc_config_valid 0" in generate_latest(metrics.CONFIG_VALID)
-    assert not registry.config.allow_writes
+    assert not cache.config.allow_writes

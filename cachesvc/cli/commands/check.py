@@ -9,8 +9,7 @@ from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError, did_you_mean
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.informers.entries.names import check_cluster_scoped
-from cachesvc.informers.entries.namespaces import NAMESPACES
+from cachesvc.informers.cache import NAMESPACES, check_cluster_scoped
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.negotiation import JSON

@@ -20,7 +20,6 @@ from cachesvc.config.load import ConfigSource
 from cachesvc.config.pod import is_injected
 from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
-from cachesvc.informers.entries.manager import Manager
 from cachesvc.queues.queues import Queues
 from cachesvc.server.admin.asgi import DeferredAsgi
 from cachesvc.server.admin.probes import Probes
@@ -63,8 +62,8 @@ async def _serve(
     endpoints: Endpoints,
 ) -> int:
     upstream = Upstream(credentials)
-    manager, stats = Manager(upstream, config), ReadStats()
-    cache = Cache(manager)
+    cache = Cache.of(upstream, config, last_good.report if is_injected(os.environ) else None)
+    stats = ReadStats()
     queues = Queues(cache, upstream)
 
     def switch(config: Config) -> None:
@@ -72,9 +71,7 @@ async def _serve(
         if is_injected(os.environ):
             last_good.keep(config)
 
-    if is_injected(os.environ):
-        manager.table.on_mistake = last_good.report
-    reloader = Reloader(source, content, manager.registry, manager.table, switch)
+    reloader = Reloader(source, content, cache, switch)
     probes = Probes(cache, stats)
     admin_api = DeferredAsgi(lambda: _admin_api(cache, stats, upstream, queues))
     app = App(cache, upstream, stats, queues, probes.handle, admin_api.handle)
@@ -87,7 +84,7 @@ async def _serve(
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
 
     chores = (
-        *manager.background_tasks(),
+        *cache.background_tasks(),
         queues.run(),
         credentials.follow(),
         reloader.run(),

@@ -25,7 +25,7 @@ _MOST_ASKED = 64
 # A second watch keeps its place among the lookups for a second.
 _MOST_CAUGHT_UP = 4
 # A read that thousands of members hold up looks at each, and must not do so at every change.
-_REST_FOR_EACH_HOLDUP = 20e-6
+_REST_FOR_EACH_HOLDUP = 40e-6
 _NO_DISCOVERY = Holdup(Reason.NOT_SYNCED, cause="the apiserver's discovery has not answered")
 
 
