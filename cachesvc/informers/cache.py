@@ -8,7 +8,7 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.answers import Answer, Forward, ObjectHit, Pending, Reject
 from cachesvc.informers.entries.manager import Manager
-from cachesvc.informers.entries.names import Validation, check_cluster_scoped
+from cachesvc.informers.entries.names import Validation, check_can_own, check_cluster_scoped
 from cachesvc.informers.entries.namespaces import NAMESPACES
 from cachesvc.informers.entries.status import (
     InformerStatus,
@@ -40,6 +40,7 @@ from cachesvc.kube import Read, Resource, Status, Verb
 from cachesvc.kube.observations import Observation, namespace_of
 from cachesvc.kube.paths import Target
 from cachesvc.upstream.client import Upstream
+from cachesvc.upstream.discovery import Discovery
 
 __all__ = [
     "NAMESPACES",
@@ -63,6 +64,7 @@ __all__ = [
     "Validation",
     "Verification",
     "ViewStatus",
+    "check_can_own",
     "check_cluster_scoped",
 ]
 
@@ -92,6 +94,11 @@ class Cache:
     @property
     def config(self) -> Config:
         return self._registry.config
+
+    @property
+    def discovery(self) -> Discovery:
+        """The informers' own, so that its answers are shared."""
+        return self._manager.discovery
 
     @property
     def is_starting(self) -> bool:

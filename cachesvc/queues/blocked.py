@@ -33,11 +33,18 @@ class Blocked:
         self._on_readable = on_readable
         self.reads: dict[str, ClaimRead] = {}
         self._lines: dict[MemberFeed, _Line] = {}
+        self._has_grown = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self.reads)
 
+    async def wait_for_any(self) -> None:
+        while not self:
+            self._has_grown.clear()
+            await self._has_grown.wait()
+
     def add(self, read: ClaimRead) -> None:
+        self._has_grown.set()
         self.reads[read.key] = read
         line = self._lines.get(read.feed) or self._lines.setdefault(read.feed, _Line())
         line.reads[read] = None

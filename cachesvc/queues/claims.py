@@ -102,6 +102,11 @@ class Claims:
         now = self._now()
         return now - min((claim.granted_at for claim in self._open.values()), default=now)
 
+    @property
+    def next_deadline(self) -> float:
+        """No claim expires sooner, not even one that is yet to be granted."""
+        return next(iter(self._open.values())).deadline if self._open else self._now() + self._timeout
+
     def set_timeout(self, timeout: float) -> None:
         """A new one renews the open claims, which keeps their deadlines in order."""
         if timeout != self._timeout:

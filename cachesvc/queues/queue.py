@@ -25,7 +25,6 @@ from cachesvc.queues.when_read import FollowedRead, reads_of
 from cachesvc.queues.workqueue import Failure, WorkQueue
 from cachesvc.queues.writing.finisher import Finisher
 from cachesvc.store import StoredObject
-from cachesvc.upstream.discovery import Discovery
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,8 @@ log = logging.getLogger(__name__)
 WORKER_PATIENCE = 15.0
 # An informer that changes hands is unreadable for a moment, which is no reason to give up the Lease.
 _UNREADABLE_GRACE = 2.0
-_TICK = 0.1
+_SWEEP_INTERVAL = 1.0
+_HOLD_UP_INTERVAL = 0.1
 _MOST_FAILING_SHOWN = 10
 # A conflict is over in a few retries. A key that fails for longer does not keep its queue from being idle.
 _BRIEF_BACKOFF = 1.0
@@ -42,21 +42,18 @@ _LONG_HOLD_UP = 5.0
 
 
 class Queue:
-    def __init__(
-        self, config: QueueConfig, cache: Cache, discovery: Discovery, tasks: asyncio.TaskGroup
-    ) -> None:
+    def __init__(self, config: QueueConfig, cache: Cache, tasks: asyncio.TaskGroup) -> None:
         self.config = config
         self.elector: Elector | None = None
         self.deletions = Deletions(clock.now)
         self.journal, self._edits = Journal(), Edits(clock.now)
         self._buffers = (self.deletions, self.journal, self._edits)
         self._cache = cache
-        self._discovery = discovery
         self._counts = QueueCounts()
         self._work = WorkQueue(clock.now, config.max_backoff)
         self._work.on_hot = self._report_hot
         self.claims = Claims(self._work, clock.now, config.claim_timeout, self._on_release)
-        self._triggers = Triggers(config, cache, discovery, self.deletions, self._edits, self._enqueue)
+        self._triggers = Triggers(config, cache, self.deletions, self._edits, self._enqueue)
         self._dispatcher = Dispatcher(self._work, self.claims, self._triggers, tasks, lambda: self.is_active)
         self.keys = Keys(self._work, self.claims, self._dispatcher.blocked, clock.now)
         self.finisher = Finisher(
@@ -66,7 +63,8 @@ class Queue:
         self._chores: list[asyncio.Task[None]] = []
         # The spell of leadership to which its keys and claims belong. None while it does not lead.
         self._term: tuple[Elector | None, int] | None = None
-        self._is_stopped = self._is_catching_up = False
+        self._is_stopped = self._is_catching_up = self._was_able = False
+        self._counted = 0
         self._had_workers_at = self._was_able_at = -math.inf
         self._alarm, self._alarm_at = asyncio.Event(), math.inf
         self._writes_are_over = asyncio.Event()
@@ -108,12 +106,11 @@ class Queue:
         before, self.config = self.config, config
         self._work.max_backoff, self._triggers.resync = config.max_backoff, config.resync
         self.claims.set_timeout(config.claim_timeout)
+        self._alarm.set()
         if config.triggering != before.triggering:
             self._dispatcher.clear()
             self._triggers.hand_over()
-            triggers = Triggers(
-                config, self._cache, self._discovery, self.deletions, self._edits, self._enqueue
-            )
+            triggers = Triggers(config, self._cache, self.deletions, self._edits, self._enqueue)
             self._triggers = self._dispatcher.triggers = triggers
             if self._chores:
                 self._stop_chores()
@@ -126,7 +123,7 @@ class Queue:
         """An open claim keeps it even if no other key can go out, or its key would get a second worker."""
         now = clock.now()
         has_workers = self.waiting_workers > 0 or now - self._had_workers_at < WORKER_PATIENCE
-        is_able = self._is_able or now - self._was_able_at < _UNREADABLE_GRACE
+        is_able = self._was_able or now - self._was_able_at < _UNREADABLE_GRACE
         return len(self.claims) > 0 or (has_workers and is_able and not self._is_stopped)
 
     @property
@@ -244,11 +241,13 @@ class Queue:
 
     @property
     def _is_able(self) -> bool:
-        return self._triggers.has_synced and self._triggers.own_feeds.is_readable
+        return self._triggers.has_synced and self._triggers.can_read
 
     def _start_chores(self) -> None:
-        chores = (*self._triggers.chores(on_sync=self.review), self._keep_time(), self._watch_over())
-        self._chores = list(map(self._tasks.create_task, chores))
+        own = (self._keep_time(), self._end_hold_ups(), self._sweep())
+        self._chores = list(
+            map(self._tasks.create_task, (*self._triggers.chores(self._follow_sources), *own))
+        )
 
     def _stop_chores(self) -> None:
         for task in self._chores:
@@ -295,27 +294,49 @@ class Queue:
         if (due := self._work.next_due) is not None and due < self._alarm_at:
             self._alarm.set()
 
-    async def _watch_over(self) -> None:
-        counted, moved_at = 0, clock.now()
+    def _follow_sources(self) -> None:
+        """After each batch of their events, and each change of their informers."""
+        if self._was_able:
+            self._was_able_at = clock.now()
+        was_able, self._was_able = self._was_able, self._is_able
+        self.review()
+        if self.elector and self._was_able != was_able:
+            self.elector.reconsider()
+        if self._was_able and self._term:
+            self._dispatcher.wake()
+        self._count_memory()
+
+    def _count_memory(self) -> None:
+        before, self._counted = self._counted, self.bytes + sum(each.bytes for each in self._buffers)
+        BUDGET.note_growth(max(0, self._counted - before))
+
+    async def _sweep(self) -> None:
         while True:
             self._work.sweep()
-            now, size = clock.now(), self.bytes + sum(each.bytes for each in self._buffers)
-            BUDGET.note_growth(max(0, size - counted))
-            counted = size
-            if self._is_able:
-                self._was_able_at = now
-            if self.elector:
-                self.elector.reconsider()
-            if self._dispatcher.is_held_up and self._is_able:
-                # The blocked keys may be older than the fence, and no other is tried until it ends.
-                self._triggers.own_feeds.look_up_fences()
-            else:
-                moved_at = now
-            was_catching_up, self._is_catching_up = self._is_catching_up, now - moved_at > _LONG_HOLD_UP
-            if self._is_catching_up and not was_catching_up:
-                resource = self._triggers.own_feeds.resource
-                log.warning("queue %s hands out nothing until a list of %s has finished", self.name, resource)
-            await asyncio.sleep(_TICK)
+            self._count_memory()
+            await asyncio.sleep(_SWEEP_INTERVAL)
+
+    async def _end_hold_ups(self) -> None:
+        """The blocked keys may be older than a fence on everything, and no other is tried until it ends."""
+        blocked = self._dispatcher.blocked
+        while True:
+            self._is_catching_up = False
+            await blocked.wait_for_any()
+            moved_at = clock.now()
+            while blocked:
+                if self._dispatcher.is_held_up and self._is_able:
+                    self._triggers.own_feeds.look_up_fences()
+                else:
+                    moved_at = clock.now()
+                    self._dispatcher.wake()
+                self._note_hold_up(clock.now() - moved_at > _LONG_HOLD_UP)
+                await asyncio.sleep(_HOLD_UP_INTERVAL)
+
+    def _note_hold_up(self, is_long: bool) -> None:
+        if is_long and not self._is_catching_up:
+            resource = self._triggers.own_feeds.resource
+            log.warning("queue %s hands out nothing until a list of %s has finished", self.name, resource)
+        self._is_catching_up = is_long
 
     async def _keep_time(self) -> None:
         loop = asyncio.get_running_loop()
@@ -326,7 +347,7 @@ class Queue:
             if self.is_active:
                 self._dispatcher.wake()
             self._alarm.clear()
-            self._alarm_at = min(clock.now() + _TICK, self._work.next_due or math.inf)
+            self._alarm_at = min(self.claims.next_deadline, self._work.next_due or math.inf)
             # The loop's timers count in milliseconds, so a shorter one would ring early and spin.
             timer = loop.call_later(max(self._alarm_at - clock.now(), 0.001), self._alarm.set)
             await self._alarm.wait()

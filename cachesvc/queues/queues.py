@@ -16,7 +16,6 @@ from cachesvc.queues.elector import Elector
 from cachesvc.queues.lease import LeaseClient
 from cachesvc.queues.queue import Queue
 from cachesvc.upstream.client import Upstream
-from cachesvc.upstream.discovery import Discovery
 
 
 class UnclaimedWrites:
@@ -94,7 +93,7 @@ class Queues:
             if config.name in before and before[config.name].can_become(config):
                 (queue := before.pop(config.name)).reconfigure(config)
             else:
-                queue = Queue(config, self._cache, Discovery(self._upstream), self._tasks)
+                queue = Queue(config, self._cache, self._tasks)
             self.by_name[config.name] = queue
             self._enrol(queue, self._elector(config.lease) if config.lease else None)
             if queue.elector:

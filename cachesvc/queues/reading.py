@@ -22,11 +22,17 @@ class ChildSource:
     def resource(self) -> Resource:
         return self.feeds.resource
 
+    @property
+    def can_read(self) -> bool:
+        return self._is_optional or self.feeds.is_readable
+
     def selector_in(self, namespace: str) -> Selector | None:
         return self.feeds.selector_in(namespace)
 
     def members_to_read(self, namespace: str) -> list[MemberFeed] | None:
         """None if it is too early to tell. An optional source holds no key back."""
+        if not self.kind:
+            self.learn_kind()
         members = self.feeds.members_for(namespace)
         return [each for each in members or () if each.is_readable] if self._is_optional else members
 

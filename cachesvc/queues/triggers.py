@@ -16,12 +16,12 @@ from cachesvc.queues.reading import ChildSource, ClaimRead, Shown
 from cachesvc.queues.targets import Targets
 from cachesvc.queues.when_read import ReadSource
 from cachesvc.store import StoredObject
-from cachesvc.upstream.discovery import Discovery, NotServedError
+from cachesvc.upstream.discovery import NotServedError
 from cachesvc.upstream.errors import UpstreamError
 
-_RESYNC_STEP = 0.1
+# A period is spread over this many steps, within these bounds in seconds.
+_RESYNC_STEPS, _SHORTEST_STEP, _LONGEST_STEP = 100, 0.1, 1.0
 _AGE_INTERVAL = 1.0
-_KIND_POLL = 0.02
 _DELETION_TIME = "metadata.deletionTimestamp"
 
 
@@ -30,7 +30,6 @@ class Triggers:
         self,
         config: QueueConfig,
         cache: Cache,
-        discovery: Discovery,
         deletions: Deletions,
         edits: Edits,
         enqueue: Callable[[str, bool, Trigger], None],
@@ -39,7 +38,7 @@ class Triggers:
         self.targets = Targets(each.referenced_by for each in config.watches if each.referenced_by)
         self.resync = config.resync
         self._config = config
-        self._discovery = discovery
+        self._discovery = cache.discovery
         self._deletions = deletions
         self._edits = edits
         self._enqueue = enqueue
@@ -60,6 +59,7 @@ class Triggers:
                 feeds.after_catch_up = read_source.after_catch_up
         self.read_sources = list(self._read_sources.values())
         self._kind, self._knows_kind = "", asyncio.Event()
+        self._had_own_round = asyncio.Event()
         self._has_synced = self._is_enabled = False
         # Any number of calls for every key, while one is being served, cost one more pass.
         self._everything_is_due = asyncio.Event()
@@ -71,6 +71,11 @@ class Triggers:
         required = (feeds for source, feeds in self._feeds if not source.optional)
         self._has_synced = self._has_synced or all(feeds.has_synced for feeds in required)
         return self._has_synced
+
+    @property
+    def can_read(self) -> bool:
+        """False while every claim would wait for an informer that is missing, refused or stale."""
+        return self.own_feeds.is_readable and all(each.can_read for each in self._children)
 
     def have_caught_up(self) -> bool:
         """True if every write through this sidecar has had its triggers. Ask again until it is."""
@@ -127,29 +132,34 @@ class Triggers:
         for last in filter(None, map(self.own_feeds.last_told, self.targets.keys)):
             self._deletions.add(last)
 
-    def chores(self, on_sync: Callable[[], None]) -> Iterator[Coroutine[None, None, None]]:
+    def chores(self, on_round: Callable[[], None]) -> Iterator[Coroutine[None, None, None]]:
+        def on_own_round() -> None:
+            self._had_own_round.set()
+            on_round()
+
         yield from (self._enqueue_everything(), self._resync(), self._tend_deletions())
         if self._config.owns or self._config.children:
             yield self._learn_kind()
-        yield self.own_feeds.run(self._on_own_update, on_sync)
+        yield self.own_feeds.run(self._on_own_update, on_own_round)
         for source, feeds in self._feeds[1:]:
-            yield self._follow_other(source, feeds, on_sync)
+            yield self._follow_other(source, feeds, on_round)
 
     def _last_uid(self, key: str) -> str:
         last = self.own_feeds.last_told(key)
         return last.stored.uid if last and last.stored else self._deletions.uid_of(key)
 
-    async def _follow_other(self, source: SourceConfig, feeds: Feeds, on_sync: Callable[[], None]) -> None:
+    async def _follow_other(self, source: SourceConfig, feeds: Feeds, on_round: Callable[[], None]) -> None:
         if not isinstance(source, WatchConfig):
             await self._knows_kind.wait()
-        await feeds.run(partial(self._on_other_update, source), on_sync)
+        await feeds.run(partial(self._on_other_update, source), on_round)
 
     async def _learn_kind(self) -> None:
         """Owner references name a kind."""
         backoff = clock.Backoff()
         while not self._kind:
             if not self.own_feeds.is_readable:
-                await asyncio.sleep(_KIND_POLL)
+                self._had_own_round.clear()
+                await self._had_own_round.wait()
                 continue
             with contextlib.suppress(UpstreamError, MalformedError, NotServedError):
                 await self.kind_of_targets()
@@ -241,7 +251,7 @@ class Triggers:
     async def _resync(self) -> None:
         owed, last = 0.0, clock.now()
         while True:
-            await asyncio.sleep(_RESYNC_STEP)
+            await asyncio.sleep(min(max(self.resync / _RESYNC_STEPS, _SHORTEST_STEP), _LONGEST_STEP))
             elapsed, last = clock.now() - last, clock.now()
             if self._is_enabled:
                 # Each key comes round once in a period, a few at each step.

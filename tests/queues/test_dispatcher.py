@@ -6,8 +6,10 @@ import math
 from cachesvc import clock
 from cachesvc.informers.fences.known_versions import KnownVersion
 from cachesvc.informers.fences.unknown_outcomes import Subject
+from cachesvc.informers.informer import Health, State
 from cachesvc.queues.claims import Outcome, Result
-from tests.support.replicas import ERROR, with_world
+from tests.support.parts import WIDGETS
+from tests.support.replicas import ERROR, OF_WIDGETS, with_world
 
 MANY = [f"a/p{number:02}" for number in range(40)]
 
@@ -161,3 +163,31 @@ async def test_error_may_name_its_own_delay_or_wait_for_a_trigger(world):
     assert await replica.next(400) is None
     await world.tell("MODIFIED", "a/p")
     assert (await replica.next()).claim.attempt == 3
+
+
+@with_world
+async def test_waiting_worker_is_served_as_soon_as_its_sources_can_be_read_again(world):
+    replica = await world.replica(children=[OF_WIDGETS])
+    await world.tell("ADDED", "a/p")
+    for informer in (replica.pods, replica.routes.concerned_by(WIDGETS)[0]):
+        informer.mark(Health(State.SYNCING))
+        worker = asyncio.create_task(replica.next(60))
+        await asyncio.sleep(10.3)
+        assert (worker.done(), replica.queue.status().state) == (False, "syncing")
+        informer.mark(Health(State.SYNCED))
+        await asyncio.sleep(0.001)
+        replica.done(worker.result(), Result(Outcome.REQUEUE, 1))
+
+
+@with_world
+async def test_key_waits_for_a_write_to_its_child_and_shows_only_its_own(world):
+    def controller(uid):
+        return [{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": uid, "controller": True}]
+
+    replica = await world.replica(children=[OF_WIDGETS])
+    await world.tell("ADDED", "a/p", uid="now")
+    await world.tell("ADDED", "a/former", resource=WIDGETS, uid="1", ownerReferences=controller("earlier"))
+    replica.routes.concerned_by(WIDGETS)[0].fences.known.add(KnownVersion("a/new", 4, {}))
+    assert await replica.next() is None
+    await world.tell("ADDED", "a/new", resource=WIDGETS, uid="2", ownerReferences=controller("now"))
+    assert [each.found.stored.key for each in (await replica.next()).claim.shown.children] == ["a/new"]

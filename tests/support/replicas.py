@@ -80,7 +80,7 @@ class Replica:
         self.world, self.spec, self.config = world, spec, _config(spec)
         self.credentials = SimpleNamespace(namespace="own")
         self.registered, self.routes, self.changes = {}, Routes(), Changes()
-        self.is_cut_off = False
+        self.is_cut_off, self.discovery = False, None
         # While it is a list, events wait there.
         self.late = None
         # How long it takes to look up a fence, and those that have been.
@@ -218,4 +218,6 @@ class _Leases(LeaseClient):
 
 
 def _config(spec):
-    return ConfigSource(Path("config.yaml")).parse(json.dumps({"queues": [spec]}).encode())
+    return ConfigSource(Path("config.yaml")).parse(
+        json.dumps({"queues": [spec], "allowWrites": True}).encode()
+    )

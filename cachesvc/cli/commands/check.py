@@ -8,8 +8,9 @@ from argparse import Namespace
 from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
 from cachesvc.config.errors import ConfigError, did_you_mean
+from cachesvc.config.queues import ChildConfig
 from cachesvc.config.schema import Config, ResourceConfig
-from cachesvc.informers.cache import NAMESPACES, check_cluster_scoped
+from cachesvc.informers.cache import NAMESPACES, check_can_own, check_cluster_scoped
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.labels import parse_labels
 from cachesvc.kube.negotiation import JSON
@@ -71,6 +72,9 @@ async def _check_entry(upstream: Upstream, entry: ResourceConfig, paths: list[tu
     if not info.namespaced:
         try:
             check_cluster_scoped(entry, info.resource)
+            if isinstance(entry, ChildConfig) and entry.owner:
+                owner = (await Discovery(upstream).resolve_all([entry.owner])).get(entry.owner)
+                check_can_own(owner, info)
         except ConfigError as error:
             print(printable(f"FAILED   {error}"))  # `serve` refuses it even if it is optional.
             return _MISTAKE

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cachesvc import clock
 from cachesvc.config.errors import ConfigError
+from cachesvc.config.queues import ChildConfig
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.reflector.phases import REFUSAL_GRACE
 from cachesvc.kube.resources import Resource, ResourceInfo, ResourceName
@@ -74,6 +75,8 @@ class ResolvedNames:
                 raise ConfigError(f"resource: {answer}")
             if isinstance(answer, ResourceInfo) and not answer.namespaced:
                 check_cluster_scoped(entry.for_resource(namespaced=False), answer.resource)
+                if isinstance(entry, ChildConfig) and entry.owner:
+                    check_can_own((await self._resolve({entry.owner}, since)).get(entry.owner), answer)
         return all(entry.resource in answers for entry in entries)
 
     async def _resolve(
@@ -98,6 +101,14 @@ def check_cluster_scoped(entry: ResourceConfig, resource: Resource) -> None:
         raise ConfigError(f"namespaceSelector: {resource} is cluster-scoped; remove it from its entry")
     if entry.shard and entry.shard.by_namespace:
         raise ConfigError(f"shardSelector: {resource} is cluster-scoped; remove it, or shard by uid")
+
+
+def check_can_own(owner: ResourceInfo | NotServedError | None, child: ResourceInfo) -> None:
+    if isinstance(owner, ResourceInfo) and owner.namespaced and not child.namespaced:
+        raise ConfigError(
+            f"children: {child.resource} is cluster-scoped and {owner.resource} is not, so nothing would"
+            " collect such a child; have the worker write it, and delete it under a finalizer"
+        )
 
 
 class Validation:

@@ -69,6 +69,7 @@ class _ChildMetadata(msgspec.Struct, rename="camel"):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     owner_references: list[dict[str, Any]] | None = None
+    managed_fields: list[dict[str, Any]] | None = None
 
 
 class _ChildHead(msgspec.Struct, rename="camel"):
@@ -107,6 +108,9 @@ def prepare(wanted: Document, owner: Document, kinds: Sequence[ChildKind]) -> Ch
     resource = kinds[places[0]].resource
     namespace = _namespace_for(head, kinds[places[0]].is_namespaced, owner["metadata"].get("namespace", ""))
     body = wanted | {"metadata": _metadata_for(wanted["metadata"], head.metadata, namespace, owner)}
+    if any(each.get("subresource") == "status" for each in head.metadata.managed_fields or ()):
+        # It is returned as shown. In the digest, a status that follows each apply would cause the next.
+        body.pop("status", None)
     if resource == _SECRETS:
         _fold_string_data(body)
     else:

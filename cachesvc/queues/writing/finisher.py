@@ -9,7 +9,7 @@ from cachesvc.queues.claims import Claim, Claims, Outcome, Result
 from cachesvc.queues.reading import Shown
 from cachesvc.queues.writing.events import EventRecorder
 from cachesvc.queues.writing.requests import Apiserver
-from cachesvc.queues.writing.writer import ClaimWriter, Wanted, WriteError
+from cachesvc.queues.writing.writer import ClaimWriter, Wanted, WriteError, removes_finalizer
 from cachesvc.upstream.errors import UpstreamError
 
 CLAIM_ENDED = Status(410, "this claim has ended, or never existed; stop working on it, and ask for the next")
@@ -62,9 +62,7 @@ class Finisher:
 
     def try_finish(self, claim: Claim, wanted: Wanted) -> bool:
         """False if it needs `finish`."""
-        shown = _shown(claim)
-        may_release = shown.finalizer and parse_envelope(shown.body).metadata.deletion_timestamp
-        if wanted.has_writes or may_release or claim in self._under_way:
+        if wanted.has_writes or removes_finalizer(_shown(claim), wanted) or claim in self._under_way:
             return False
         self._claims.end(claim, wanted.result)
         return True

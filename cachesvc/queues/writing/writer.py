@@ -14,6 +14,7 @@ from cachesvc.kube import Status, managed_fields
 from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.paths import Target
 from cachesvc.kube.resources import object_key
+from cachesvc.kube.wire import parse_envelope
 from cachesvc.queues.claims import Outcome, Result
 from cachesvc.queues.reading import ChildSource, Shown
 from cachesvc.queues.writing import children, requests, status
@@ -130,9 +131,9 @@ class ClaimWriter:
         else:
             body = None
         await _run_all([partial(self._record, each) for each in wanted.events])
-        if wanted.result.outcome is Outcome.SUCCESS and self._shown.finalizer and _is_deleting(self._object):
+        if removes_finalizer(self._shown, wanted):
             # One that the cache has dropped may only have left the selector.
-            last = _Known(_decoded(body) or owner.live or (None if self._shown.gone else self._object))
+            last = _Known(_decoded(body) or owner.live or self._object)
             await self._settle("remove the finalizer from", self._target, last, self._decide_release)
 
     async def report(self, error: WriteError) -> None:
@@ -258,6 +259,13 @@ class ClaimWriter:
         if isinstance(answer, Status) and answer.code != 404:
             raise WriteError(verb, target, answer)
         return None if isinstance(answer, Status) else answer
+
+
+def removes_finalizer(shown: Shown, wanted: Wanted) -> bool:
+    """Never for `gone`: the object may only have left a selector, and its worker has cleaned nothing up."""
+    if not shown.finalizer or shown.gone or wanted.result.outcome is not Outcome.SUCCESS:
+        return False
+    return bool(parse_envelope(shown.body).metadata.deletion_timestamp)
 
 
 def _known_child(source: ChildSource, key: str, shown: Found | None) -> _Known:

@@ -71,7 +71,10 @@ def test_converging_costs_a_write_for_each_change_and_a_restart_or_resync_none(
 ):
     def cost():
         requests = [e for e in audit.requests(f"/{namespace}/") if e["userAgent"].startswith("cachesvc")]
-        return Counter(e["verb"] for e in requests if e["verb"] != "watch")
+        # A busy informer's lag probes come by the clock, and not with the work.
+        return Counter(
+            e["verb"] for e in requests if e["verb"] != "watch" and not e["requestURI"].endswith("?limit=1")
+        )
 
     def reconcile(claim):
         is_new = "status" not in claim["object"]
@@ -146,6 +149,60 @@ def test_edits_removals_and_deletions_are_repaired_whatever_the_predicate(api, s
         while not scene.done(queue.next(), children=wanted):
             pass
         assert content() == right, damage
+
+
+def test_children_of_many_kinds_are_applied_once_and_deleted_in_the_background(api, scene, here, kinds):
+    pods = apps.deployment("x")["spec"]
+    del pods["strategy"]
+    job = {"template": pods["template"] | {"spec": pods["template"]["spec"] | {"restartPolicy": "Never"}}}
+    volume = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1024Mi"}}}
+    volumes = [{"metadata": {"name": "v", "creationTimestamp": None}, "spec": volume, "status": {}}]
+    role = {"roleRef": {"kind": "Role", "name": "x"}, "subjects": [{"kind": "User", "name": "u"}]}
+    ports = [{"name": "t", "port": 53}, {"name": "u", "port": 53, "protocol": "UDP", "targetPort": 0}]
+    contents = {
+        "batch/v1/Job": {"spec": job},
+        "batch/v1/CronJob": {"spec": {"schedule": "@daily", "jobTemplate": {"metadata": {}, "spec": job}}},
+        "apps/v1/StatefulSet": {"spec": pods | {"volumeClaimTemplates": volumes}, "status": {"replicas": 0}},
+        "policy/v1/PodDisruptionBudget": {"spec": {"selector": {}, "minAvailable": 1}},
+        "rbac.authorization.k8s.io/v1/Role": {"rules": None},
+        "rbac.authorization.k8s.io/v1/RoleBinding": role,
+        "v1/Service": {"spec": {"ports": ports, "externalIPs": []}, "status": {"loadBalancer": {}}},
+        "v1/ServiceAccount": {"secrets": [], "imagePullSecrets": None},
+        f"{kinds}/v1/Widget": {
+            "spec": {"a": None, "b": {}, "c": [], "d": [{"e": 1.0}], "f": {"g": {"h": None}}}
+        },
+    }
+    wanted = [
+        dict(zip(("apiVersion", "kind"), name.rsplit("/", 1), strict=True), metadata={"name": "x"}, **content)
+        for name, content in contents.items()
+    ]
+    sources = [here("") | {"resource": f"{name.lower()}s"} for name in contents]
+    scene.start(here("widgets", fieldSelector="metadata.name=a"), children=sources)
+    assert scene.done(children=wanted) == ["PATCH"] * len(wanted)
+    assert scene.done(children=wanted) == []
+    assert scene.done(children=[]) == ["DELETE"] * len(wanted)
+    assert api.get(f"/apis/batch/v1/namespaces/{scene.namespace}/jobs").names == []
+
+
+def test_child_that_is_returned_as_shown_is_not_applied_for_a_change_of_its_status(api, scene, here):
+    scene.start(children=apps.sources(here)[:1])
+    scene.done(children=[apps.deployment("d")])
+    path, costs = f"/apis/apps/v1/namespaces/{scene.namespace}/deployments", []
+    for replicas in (1, 2):
+        written = api.patch(f"{path}/d/status", {"status": {"replicas": replicas}}).ok()
+        scene.queue.sidecar.catch_up(path, written.version)
+        claim = scene.claim()
+        costs.append(scene.done(claim, children=claim["children"]))
+    assert costs == [["PATCH"], []]
+
+
+def test_claim_from_before_a_reload_still_writes(scene, here):
+    queue = scene.start()
+    claim = queue.next()
+    scene.stage.configure(queue.spec | {"children": [here("configmaps"), here("secrets")]})
+    wait_until(lambda: f"v1/secrets in {scene.namespace} is synced" in queue.sidecar.log)
+    scene.done(claim, children=[configmap("c")], status={"a": 1})
+    assert (queue.next()["children"], scene.status) == ([scene.child()], {"a": 1})
 
 
 def test_secret_has_no_digest_and_loses_a_dropped_key(api, scene, here):

@@ -64,3 +64,12 @@ def test_printed_rbac_is_enough_for_all_that_done_writes(
         events = [{"type": "Normal", "reason": child}]
         queue.done(queue.next(), children=[configmap(child)], status={"a": 1}, events=events).ok()
     assert (api.get(maps).names, len(api.get(f"/api/v1/namespaces/{namespace}/events").names)) == (["d"], 2)
+
+
+def test_cluster_scoped_child_of_a_namespaced_owner_is_a_mistake(cluster, here, tmp_path):
+    queues = [{"name": "q", "for": here("widgets"), "children": ["v1/namespaces"]}]
+    (config := tmp_path / "config.yaml").write_text(json.dumps({"queues": queues, "allowWrites": True}))
+    for command in (["check"], ["serve", "--listen", "127.0.0.1:0"]):
+        result = cachesvc(tmp_path, *command, "--config", config, "--kubeconfig", cluster.kubeconfig)
+        assert result.returncode == 2
+        assert "children: v1/namespaces is cluster-scoped" in result.stdout + result.stderr
