@@ -15,6 +15,11 @@ def streams_every_list(api):
         return watch.status == 200 and watch.wait_for(1)[0]["type"] != "ERROR"
 
 
+def stream_configmaps(sidecar, namespace):
+    """Once another resource has shown that etcd is too old, only what has streamed before is streamed."""
+    sidecar.remove(sidecar.add("v1/configmaps", namespace))
+
+
 def load_in_pages(hop, api, path):
     """Has the hop refuse streaming lists of `path` as etcd 3.4 would, unless the cluster itself does."""
 

@@ -3,6 +3,7 @@
 import contextlib
 
 from tests.support.hop import Hop, informer_watch
+from tests.support.loading import stream_configmaps
 from tests.support.sidecar import CACHED_ONLY, INFORMERS, LIVE, Sidecar
 
 __all__ = [
@@ -40,7 +41,11 @@ def managed_sidecar(cluster, folder, behind_hop=True, **config):
             sidecar = ManagedSidecar(folder, stack.enter_context(Hop(cluster)), config)
         else:
             sidecar = Sidecar(folder, cluster.kubeconfig, config)
-        yield stack.enter_context(sidecar).wait_ready()
+        stack.enter_context(sidecar).wait_ready()
+        if behind_hop and not config.get("resources"):
+            stream_configmaps(sidecar, "default")
+            sidecar.hop.requests.clear()
+        yield sidecar
     assert "Traceback" not in sidecar.log, sidecar.log
 
 

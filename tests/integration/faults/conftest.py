@@ -9,9 +9,6 @@ from tests.support.managed import managed_sidecar, turn_with
 @pytest.fixture(scope="session")
 def troubled_sidecar(cluster, tmp_path_factory):
     with managed_sidecar(cluster, tmp_path_factory.mktemp("faults"), allowWrites=True) as sidecar:
-        # Once Secrets have shown that etcd is too old, it streams only what has streamed before.
-        sidecar.remove(sidecar.add("v1/configmaps", "default"))
-        sidecar.hop.requests.clear()
         yield sidecar
 
 

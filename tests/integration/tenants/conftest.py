@@ -6,19 +6,22 @@ import signal
 import pytest
 
 from tests.support.hop import Hop, informer_watch
+from tests.support.loading import stream_configmaps
 from tests.support.sidecar import Sidecar
 from tests.support.tenants import selectors_of
 from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="package")
-def running(cluster, operator, tmp_path_factory):
+def running(cluster, operator, new_namespace, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tenants")
     with (
         Hop(cluster) as hop,
         Sidecar(folder, hop.kubeconfig(folder / "kubeconfig", operator.token), {}) as sidecar,
     ):
-        yield sidecar.wait_ready(), hop
+        operator.grant(namespace := new_namespace())
+        stream_configmaps(sidecar.wait_ready(), namespace)
+        yield sidecar, hop
 
 
 class Stage:
