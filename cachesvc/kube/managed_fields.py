@@ -120,6 +120,15 @@ def owns_every_field(live: Document, body: Document, manager: str, subresource: 
         return False
 
 
+def shares_fields(document: Document, manager: str, subresource: str = "") -> bool:
+    """True if anyone else owns a field that the manager's applies do."""
+    try:
+        own = applied_fields(document, manager, subresource)
+        return any(_overlap(own or {}, other) for other in field_sets(document) if other is not own)
+    except UNREADABLE:
+        return True
+
+
 def changed_fields(old: Document, new: Document, most: int = 10) -> list[ChangedField]:
     """What differs, but for the version, generation and `managedFields`, which follow from the rest."""
     try:
@@ -276,6 +285,11 @@ def _part(value: Any, owned: FieldSet) -> Any:
         places = positions_of_items(owned, value)
         return [_part(value[places[step]], owned[step]) for step in sorted(places, key=places.__getitem__)]
     return {name: _part(each, owned[f"f:{name}"]) for name, each in value.items() if f"f:{name}" in owned}
+
+
+def _overlap(one: FieldSet, other: FieldSet) -> bool:
+    common = one.keys() & other.keys()
+    return any(not (one[step] and other[step]) or _overlap(one[step], other[step]) for step in common)
 
 
 def _is_blank(value: Any) -> bool:

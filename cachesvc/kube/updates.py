@@ -65,10 +65,14 @@ class Update:
         # A custom object stores 1.0 as 1, so it looks new each time, and raises the generation.
         if any(type(each) is float and each.is_integer() for each in leaves):
             return False
-        # An apply that empties a map or list removes it, and only the next one stores it as empty.
-        if self.manager and ({} in leaves or [] in leaves):
-            old, new = map(managed_fields.decode, (before, after))
-            return not managed_fields.changed_fields(old, new, most=1)
+        if not self.manager:
+            return True
+        new = managed_fields.decode(after)
+        # If the apiserver stored another value than was sent, the next apply takes it from its other owners.
+        # And one that empties a map or list removes it, so that only the next one stores it as empty.
+        is_shared = managed_fields.shares_fields(new, self.manager, self.target.subresource)
+        if is_shared or {} in leaves or [] in leaves:
+            return not managed_fields.changed_fields(managed_fields.decode(before), new, most=1)
         return True
 
     def _is_patch(self, content_type: bytes) -> bool:

@@ -64,6 +64,19 @@ def test_only_some_writes_that_changed_an_object_are_safe_to_repeat(content_type
     assert patch(json.dumps(body).encode(), content_type).is_idempotent(before, after) == is_idempotent
 
 
+@pytest.mark.parametrize(("theirs", "is_idempotent"), [("f:a", False), ("f:b", True)])
+def test_an_apply_that_changed_a_shared_field_is_not_safe_to_repeat(theirs, is_idempotent):
+    entries = [
+        {"manager": manager, "operation": "Apply", "fieldsV1": {"f:data": {step: {}}}}
+        for manager, step in (("m", "f:a"), ("other", theirs))
+    ]
+    before, after = (
+        json.dumps({"metadata": {"managedFields": entries}, "data": {"a": each}}).encode() for each in "12"
+    )
+    update = patch(b'{"data": {"a": "1"}, "stringData": {"a": "2"}}')
+    assert update.is_idempotent(before, after) == is_idempotent
+
+
 def test_an_apply_that_only_raised_the_version_is_safe_to_repeat():
     before, after = (json.dumps({"metadata": {"resourceVersion": each}}).encode() for each in "12")
     assert patch(b'{"status": {}}').is_idempotent(before, after)

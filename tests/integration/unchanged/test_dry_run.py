@@ -48,6 +48,13 @@ def content_of(document):
     return document | {"metadata": document["metadata"] | {"managedFields": sorted(entries, key=str)}}
 
 
+def without_blanks(value):
+    if type(value) is not dict:
+        return value
+    members = {name: without_blanks(each) for name, each in value.items()}
+    return {name: each for name, each in members.items() if each not in (None, {}, [])}
+
+
 class History:
     """One object, which a controller writes through the sidecar while others write it directly."""
 
@@ -105,10 +112,9 @@ class History:
         is_owned = owns_every_field(live, self.body, "controller", self.subresource)
         if (self.body, live) == self.last_outcome:
             assert is_owned, self.body
-        # Neither what `stringData` became, nor an empty list that is not atomic, has an owner.
-        is_traceable = "stringData" not in self.body and "[]" not in str(self.body)
-        if self.body == self.accepted and is_owned and self.was_settled and is_traceable:
-            assert changed_fields(live, response.json) == [], self.body
+        # Neither what `stringData` became, nor the loss of an empty value, shows in `managedFields`.
+        if self.body == self.accepted and is_owned and self.was_settled and "stringData" not in self.body:
+            assert changed_fields(without_blanks(live), without_blanks(response.json)) == [], self.body
         self.last_outcome, self.was_settled = (self.body, response.json), not changes
         if response.status == 200:
             self.accepted = self.body
