@@ -12,8 +12,7 @@ from cachesvc.cli.options import config_source
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Address
-from cachesvc.informers.entries.table import Table
-from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.cache import Cache
 
 
 def source_of(*arguments):
@@ -58,11 +57,11 @@ def test_tls_listener_may_not_be_its_own_apiserver(server):
 def test_reload_applies_tunnels_and_leaves_the_listener_for_the_next_start(tmp_path, caplog):
     (path := tmp_path / "config.yaml").write_text("resources: []")
     source, upstream = source_of(f"--config={path}"), Mock()
-    registry = Registry(upstream, source.load())
+    cache = Cache.of(upstream, source.load())
     fixed = {"tlsListen": "127.0.0.1:0", "clientDir": "/c", "tlsDir": "/t"}
 
     async def reload():
-        reloader = Reloader(source, source.read(), registry, Table(registry))
+        reloader = Reloader(source, source.read(), cache)
         path.write_text(json.dumps(fixed | {"allowTunnels": True}))
         reloader.ask()
         running = asyncio.create_task(reloader.run())
@@ -71,6 +70,6 @@ def test_reload_applies_tunnels_and_leaves_the_listener_for_the_next_start(tmp_p
                 await asyncio.sleep(0.01)
 
     asyncio.run(reload())
-    assert registry.config.allow_tunnels
-    assert (registry.config.tls_listen, registry.config.client_dir, registry.config.tls_dir) == (None,) * 3
+    assert cache.config.allow_tunnels
+    assert (cache.config.tls_listen, cache.config.client_dir, cache.config.tls_dir) == (None,) * 3
     assert all(f"{key} has changed, and takes effect at the next start" in caplog.text for key in fixed)
