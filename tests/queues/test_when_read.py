@@ -86,6 +86,7 @@ async def started(world):
 async def test_no_key_rests_on_something_that_has_changed_since_it_was_read(world, seed):
     replica, cluster = await started(world)
     dice, claims, seen = random.Random(seed), [], {}
+    urls = URLS
 
     async def claim():
         if got := await replica.next(0.001):
@@ -94,7 +95,7 @@ async def test_no_key_rests_on_something_that_has_changed_since_it_was_read(worl
         return got
 
     def read(got):
-        replica.queues.follow([got.claim.id], read_of(url := dice.choice(URLS)))
+        replica.queues.follow([got.claim.id], read_of(url := dice.choice(urls)))
         got.seen.append((url, cluster.answer(url, dice.choice([None, cluster.source, cluster.other]))))
 
     def finish(got, result):
@@ -102,21 +103,24 @@ async def test_no_key_rests_on_something_that_has_changed_since_it_was_read(worl
         replica.done(got, result)
         seen[got.key] = got.seen
 
-    for _ in range(150):
-        for _ in range(12):
-            match dice.choice(
-                ["change", "change", "source", "other", "relist", "claim", "read", "read", "done"]
-            ):
+    for _ in range(200):
+        # Few steps on one object, or most races would be healed by a later change.
+        cluster.deliver(cluster.other)
+        name, relists = dice.choice(NAMES), dice.random() < 0.3
+        urls = [URLS[NAMES.index(name)], dice.choice(URLS)]
+        replica.queue.trigger(dice.choice(KEYS), 0)
+        await claim()
+        for step in dice.choices(
+            ["change", "source", "other", "claim", "read", "done"], [3, 2, 1, 1, 3, 1], k=8
+        ):
+            match step:
                 case "change":
-                    cluster.change(dice.choice(NAMES), dice.choice(["red", "blue", None, None]))
-                case "source":
+                    cluster.change(name, dice.choice(["red", "blue", None, None]))
+                case "source" if not relists:
                     cluster.deliver(cluster.source, dice.randint(1, 3))
                 case "other":
                     cluster.deliver(cluster.other, 1)
-                case "relist" if dice.random() < 0.3:
-                    cluster.relist()
                 case "claim":
-                    replica.queue.trigger(dice.choice(KEYS), 0)
                     await claim()
                 case "read" if claims:
                     read(dice.choice(claims))
@@ -125,12 +129,11 @@ async def test_no_key_rests_on_something_that_has_changed_since_it_was_read(worl
             await asyncio.sleep(dice.choice([0, 0.001]))
 
         # The source catches up and the workers finish, while the other informer stays behind.
-        cluster.relist() if dice.random() < 0.3 else cluster.deliver(cluster.source)
+        cluster.relist() if relists else cluster.deliver(cluster.source)
         while claims:
             finish(claims[0], SUCCESS)
         await asyncio.sleep(2)
         while got := await claim():
-            read(got)
             read(got)
             finish(got, SUCCESS)
         for key, answers in seen.items():
