@@ -4,5 +4,5 @@ queues:
   - name: greetings
     # With this predicate, a change to status alone is no trigger.
     for: {resource: example.com/v1/greetings, predicate: generation}
-    owns:
+    children:
       - {resource: v1/configmaps, labelSelector: app.kubernetes.io/managed-by=greeter}

@@ -15,7 +15,7 @@ CONFIG = {
         {
             "name": QUEUE,
             "for": {"resource": "example.com/v1/greetings", "predicate": "generation"},
-            "owns": ["v1/configmaps"],
+            "children": ["v1/configmaps"],
         }
     ],
 }

@@ -108,8 +108,9 @@ ON_A_QUEUE = [
 ]
 
 SITES = Example(
-    "sites", tools=(), build_steps=(), command=(*_BARE_PYTHON, "./sites.py"), config="sites/cachesvc.yaml"
+    "sites", tools=(), build_steps=(), command=(*_BARE_PYTHON, "./worker.py"), config="sites/cachesvc.yaml"
 )
+SITES_IN_NODE = replace(SITES, tools=("node",), command=("node", "./worker.mjs"))
 
 
 def named(name):

@@ -12,7 +12,6 @@ import yaml
 from cachesvc.localcluster.process import Process, free_ports
 from examples.interop.controllers import EXAMPLES
 from tests.support.sidecar import CACHESVC, Sidecar, isolated_env
-from tests.support.waiting import wait_until
 
 
 class Pod:
@@ -71,7 +70,7 @@ class Pod:
         return queue
 
     def wait_idle(self):
-        wait_until(lambda: not any(map(self.queue().get, ("depth", "claimed", "delayed"))))
+        self.run(*CACHESVC, "wait", "--idle", self.queue()["name"])
 
     def miss_reasons(self, resource):
         misses = {"resource": resource, "result": "miss"}.items()

@@ -28,7 +28,7 @@ def running_controller(example, pod, greetings):
     pod.wait_idle()
 
 
-def test_reconciles_with_no_watch_and_no_needless_write(pod, greetings, audit):
+def test_reconciles_with_no_read_and_no_needless_write(pod, greetings, audit):
     greetings.edit("first", "hello again")
     greetings.wait_reconciled("first")
     pod.wait_idle()
@@ -37,11 +37,10 @@ def test_reconciles_with_no_watch_and_no_needless_write(pod, greetings, audit):
 
     greetings.delete_configmap("first")
     greetings.wait_reconciled("first")
-    greetings.edit_configmap("first", {"metadata": {"ownerReferences": None}})
+    greetings.edit_configmap("first", {"data": {"message": "tampered with"}})
     greetings.wait_reconciled("first")
 
-    assert pod.reads(resource="configmaps", verb="get", result="hit")
-    assert pod.reads(resource="greetings") == pod.reads(verb="watch") == 0
+    assert pod.reads() == 0
 
 
 def test_reports_a_failure_and_is_retried(pod, greetings):

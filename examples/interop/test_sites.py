@@ -1,15 +1,19 @@
-"""The operator in examples/sites, as two replicas."""
+"""The operator in examples/sites: under `demo`, and as two replicas."""
 
 import base64
 import contextlib
 import os
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
-from examples.interop.controllers import SITES
+from cachesvc.localcluster.binaries import find_binaries
+from examples.interop.controllers import SITES, SITES_IN_NODE
 from examples.interop.pod import Pod
+from tests.support.commands import cachesvc
 from tests.support.objects import install_crd
 from tests.support.waiting import wait_until
 
@@ -19,46 +23,47 @@ HANDOVER = 60
 class Shop:
     """The Site of site.yaml and all that belongs to it, straight on the apiserver."""
 
-    def __init__(self, api, namespace, operators_namespace):
+    def __init__(self, api, namespace):
         self.api = api
         sites = f"/apis/example.com/v1/namespaces/{namespace}/sites"
-        uid = (
-            api.post(sites, yaml.safe_load((SITES.folder / "site.yaml").read_text()))
-            .ok()
-            .json["metadata"]["uid"]
-        )
+        site = yaml.safe_load((SITES.folder / "site.yaml").read_text())
+        site["spec"]["authority"] = self._authority = namespace
+        uid = api.post(sites, site).ok().json["metadata"]["uid"]
         self.site = f"{sites}/shop"
-        self.route = f"/apis/example.com/v1/namespaces/{namespace}/routes/shop"
-        self.secret = f"/api/v1/namespaces/{namespace}/secrets/shop-tls"
-        self.record = f"/api/v1/namespaces/{operators_namespace}/configmaps/site-{uid}"
+        self.settings = f"/api/v1/namespaces/{namespace}/configmaps/shop"
+        self.deployment = f"/apis/apps/v1/namespaces/{namespace}/deployments/shop"
+        self.record = f"/api/v1/namespaces/platform/configmaps/dns-{uid}"
+        self.set_certificate(b"first")
 
     def read(self, path):
         return self.api.get(path).ok().json
 
     def set_certificate(self, text):
-        body = {"apiVersion": "v1", "kind": "Secret", "data": {"tls.crt": base64.b64encode(text).decode()}}
-        body["metadata"] = {"name": "shop-tls"}
-        self.api.patch(f"{self.secret}?fieldManager=tests", body, "application/apply-patch+yaml").ok()
+        body = {"apiVersion": "v1", "kind": "Secret", "data": {"ca.crt": base64.b64encode(text).decode()}}
+        body["metadata"] = {"name": self._authority}
+        path = f"/api/v1/namespaces/platform/secrets/{self._authority}?fieldManager=tests"
+        self.api.patch(path, body, "application/apply-patch+yaml").ok()
 
     def wait_serving(self, host):
-        wait_until(
-            lambda: self.read(self.site).get("status", {}).get("message") == f"Serving {host}", HANDOVER
-        )
-        assert self.read(self.route)["spec"]["host"] == self.read(self.record)["data"]["host"] == host
+        def hosts():
+            return [self.read(each)["data"]["host"] for each in (self.settings, self.record)]
+
+        wait_until(lambda: hosts() == [host, host], HANDOVER)
 
     def move(self, host):
         self.api.patch(self.site, {"spec": {"host": host}}).ok()
 
 
 @pytest.fixture(scope="session")
-def crds(api):
-    for definition in yaml.safe_load_all((SITES.folder / "crds.yaml").read_text()):
-        install_crd(api, definition)
+def platform(api):
+    namespace, definition = yaml.safe_load_all((SITES.folder / "setup.yaml").read_text())
+    api.post("/api/v1/namespaces", namespace).ok()
+    install_crd(api, definition)
 
 
 @pytest.fixture
-def shop(crds, api, namespace, new_namespace):
-    shop = Shop(api, new_namespace(), namespace)
+def shop(platform, api, new_namespace):
+    shop = Shop(api, new_namespace())
     yield shop
     api.patch(shop.site, {"metadata": {"finalizers": None}})
     api.delete(shop.site)
@@ -81,32 +86,44 @@ def start_replica(shop, tmp_path, cluster, namespace):
     assert not any("Traceback" in log for log in logs)
 
 
-def test_follows_its_secret_and_repairs_its_child(shop, start_replica):
+@pytest.mark.parametrize("example", [SITES, SITES_IN_NODE], ids=["python", "node"])
+def test_its_own_test_passes_under_demo(example, tmp_path):
+    example.build()
+    files = [
+        SITES.folder / name for name in ("cachesvc.yaml", "setup.yaml", "site.yaml", "test_on_cluster.sh")
+    ]
+    command = ["--config", files[0], "--apply", *files[1:3], "--", files[3], *example.absolute_command()]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = cachesvc(tmp_path, "demo", *command, KUBEBUILDER_ASSETS=str(find_binaries()), PATH=path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_follows_its_secret_repairs_its_record_and_restarts_with_no_write(shop, start_replica):
     pod = start_replica()
-    wait_until(lambda: shop.read(shop.site).get("status", {}).get("ready") is False)
-    shop.set_certificate(b"first")
     shop.wait_serving("shop.example.com")
-
-    first = shop.read(shop.route)["spec"]
+    first = wait_until(lambda: shop.read(shop.deployment))["spec"]
     shop.set_certificate(b"second")
-    wait_until(lambda: shop.read(shop.route)["spec"] != first)
-    shop.api.delete(shop.route).ok()
-    wait_until(lambda: shop.read(shop.route))
-
+    wait_until(lambda: shop.read(shop.deployment)["spec"] != first)
+    shop.api.delete(shop.record).ok()
+    shop.wait_serving("shop.example.com")
     pod.wait_idle()
-    # It sends a version with each write of a Site, and none of them met a conflict.
     assert pod.sidecar.metric("cachesvc_queue_claims_total", outcome="error") == 0
+
+    pod.sidecar.stop()
+    pod.start_sidecar()
+    pod.wait_idle()
+    assert pod.sidecar.metric("cachesvc_queue_claims_total", outcome="success") == 1
+    assert pod.sidecar.metric("cachesvc_writes_total") == 0
 
 
 def test_cleans_up_a_site_that_was_deleted_while_it_was_down(shop, start_replica):
-    shop.set_certificate(b"first")
     pod = start_replica()
     shop.wait_serving("shop.example.com")
-    assert pod.controller.stop(grace=30) == 0
+    pod.controller.stop()
     pod.sidecar.stop()
 
     shop.api.delete(shop.site).ok()
-    assert shop.read(shop.site)["metadata"]["finalizers"] == ["example.com/record"]
+    assert shop.read(shop.site)["metadata"]["finalizers"] == ["example.com/dns-record"]
     start_replica()
 
     wait_until(lambda: shop.api.get(shop.site).status == 404, HANDOVER)
@@ -115,7 +132,6 @@ def test_cleans_up_a_site_that_was_deleted_while_it_was_down(shop, start_replica
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_one_replica_works_and_the_other_takes_over(shop, start_replica, ending):
-    shop.set_certificate(b"first")
     leader = start_replica()
     shop.wait_serving("shop.example.com")
     standby = start_replica()

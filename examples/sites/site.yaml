@@ -4,4 +4,5 @@ metadata:
   name: shop
 spec:
   host: shop.example.com
-  secretName: shop-tls
+  image: nginx:1.27
+  authority: customers

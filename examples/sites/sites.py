@@ -1,98 +1,90 @@
-"""An operator with a custom child, a referenced Secret and a finalizer. Run as many replicas as you like.
+"""What should exist for a Site. worker.py runs it.
 
-For each Site it keeps a Route, which changes with the Site's certificate, and a record in the operator's own
-namespace. An owner reference cannot cross namespaces, so removing the record takes a finalizer.
+Each Site gets a Deployment, a Service, and a ConfigMap with the certificate of an authority whose Secret is
+in the namespace `platform`. A ConfigMap there stands in for its DNS record. No owner reference can reach
+that, so it takes a finalizer.
 """
 
+import base64
 import hashlib
-import os
 
-import worker
-
-API_VERSION = "example.com/v1"
-FINALIZER = "example.com/record"
-LABELS = {"app.kubernetes.io/managed-by": "sites"}
-RECORDS = f"/api/v1/namespaces/{os.environ.get('POD_NAMESPACE', 'default')}/configmaps"
+PLATFORM = "/api/v1/namespaces/platform"
 
 
 def reconcile(claim, api):
+    """Returns the body of `done`, or raises to be retried."""
     # `gone` may only mean out of this sidecar's scope, so it is never a reason to delete anything.
     if claim["gone"]:
-        return
+        return {}
     site = claim["object"]
-    finalizers = site["metadata"].get("finalizers", [])
     if "deletionTimestamp" in site["metadata"]:
-        if FINALIZER in finalizers:
-            api("DELETE", f"{RECORDS}/{record_name(site)}")
-            set_finalizers(api, site, [each for each in finalizers if each != FINALIZER])
-        return
-    # The finalizer goes on before the record exists, so no crash can leave a record behind.
-    if FINALIZER not in finalizers:
-        site = set_finalizers(api, site, [*finalizers, FINALIZER])
+        api("DELETE", f"{PLATFORM}/configmaps/{record_name(site)}", ok=[404])
+        return {}
 
-    secret_name = site["spec"]["secretName"]
-    secret = api("GET", f"/api/v1/namespaces/{claim['namespace']}/secrets/{secret_name}")
-    if not (certificate := secret and secret.get("data", {}).get("tls.crt")):
-        # No error, and no retry: the Secret's creation or change is a trigger.
-        set_status(api, site, ready=False, message=f"Waiting for tls.crt in the Secret {secret_name}")
-        return
-    apply(api, path_of(site, "routes"), route(site, certificate))
-    apply(api, f"{RECORDS}/{record_name(site)}", record(site))
-    set_status(api, site, ready=True, message=f"Serving {site['spec']['host']}")
+    authority = site["spec"]["authority"]
+    secret = api("GET", f"{PLATFORM}/secrets/{authority}", ok=[404]) or {}
+    if not (encoded := secret.get("data", {}).get("ca.crt")):
+        # No error, since the Secret's arrival is a trigger. No `children`, so what is running stays.
+        return {"status": status(site, False, "NoAuthority", f"The Secret {authority} has no ca.crt")}
 
-
-def route(site, certificate):
-    owner = {"apiVersion": API_VERSION, "kind": "Site", "controller": True}
-    owner |= {"name": site["metadata"]["name"], "uid": site["metadata"]["uid"]}
+    is_new = publish_record(site, api)
+    available, wanted = available_replicas(claim["children"]), site["spec"]["replicas"]
+    is_ready, message = available >= wanted, f"{available} of {wanted} replicas are available"
     return {
-        "apiVersion": API_VERSION,
-        "kind": "Route",
-        "metadata": {"name": owner["name"], "labels": LABELS, "ownerReferences": [owner]},
-        "spec": site["spec"] | {"certificateHash": hashlib.sha256(certificate.encode()).hexdigest()},
+        "children": children(site, base64.b64decode(encoded).decode()),
+        "status": status(site, is_ready, "Available" if is_ready else "Deploying", message),
+        "events": [{"type": "Normal", "reason": "Published", "message": site["spec"]["host"]}]
+        if is_new
+        else [],
     }
 
 
-def record(site):
-    data = {"host": site["spec"]["host"], "site": "{namespace}/{name}".format_map(site["metadata"])}
-    metadata = {"name": record_name(site), "labels": LABELS}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+def children(site, certificate):
+    name, spec = site["metadata"]["name"], site["spec"]
+    labels = {"app.kubernetes.io/managed-by": "sites", "app.kubernetes.io/instance": name}
+    settings = {"host": spec["host"], "ca.crt": certificate}
+    # A new digest replaces the pods.
+    digest = hashlib.sha256(f"{spec['host']}\n{certificate}".encode()).hexdigest()
+    mount = {"name": "settings", "mountPath": "/etc/site"}
+    pod = {
+        "metadata": {"labels": labels, "annotations": {"example.com/settings": digest}},
+        "spec": {
+            "containers": [{"name": "site", "image": spec["image"], "volumeMounts": [mount]}],
+            "volumes": [{"name": "settings", "configMap": {"name": name}}],
+        },
+    }
+    deployment = {"replicas": spec["replicas"], "selector": {"matchLabels": labels}, "template": pod}
+    service = {"selector": labels, "ports": [{"port": 80}]}
+    metadata = {"name": name, "labels": labels}
+    return [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": settings},
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment},
+        {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
+    ]
+
+
+def available_replicas(owned):
+    deployments = (each for each in owned if each["kind"] == "Deployment")
+    return sum(each.get("status", {}).get("availableReplicas", 0) for each in deployments)
+
+
+def status(site, is_ready, reason, message):
+    ready = {"type": "Ready", "status": str(is_ready), "reason": reason, "message": message}
+    return {"observedGeneration": site["metadata"]["generation"], "conditions": [ready]}
+
+
+def publish_record(site, api):
+    """True if it was missing or wrong."""
+    data = {"host": site["spec"]["host"], "target": "{name}.{namespace}.svc".format_map(site["metadata"])}
+    record, records = {"metadata": {"name": record_name(site)}, "data": data}, f"{PLATFORM}/configmaps"
+    if (current := api("GET", f"{records}/{record_name(site)}", ok=[404])) is None:
+        api("POST", records, record)
+    elif current.get("data") != data:
+        api("PUT", f"{records}/{record_name(site)}", record)
+    else:
+        return False
+    return True
 
 
 def record_name(site):
-    return f"site-{site['metadata']['uid']}"
-
-
-def path_of(site, resource):
-    metadata = site["metadata"]
-    return f"/apis/{API_VERSION}/namespaces/{metadata['namespace']}/{resource}/{metadata['name']}"
-
-
-def apply(api, path, wanted):
-    """Reads first, since a read is a hit and a write always reaches the apiserver."""
-    if not contains(api("GET", path), wanted):
-        api("PATCH", f"{path}?fieldManager=sites&force=true", wanted, "apply-patch+yaml")
-
-
-def contains(current, wanted):
-    if isinstance(current, dict) and isinstance(wanted, dict):
-        return all(contains(current.get(key), value) for key, value in wanted.items())
-    if isinstance(current, list) and isinstance(wanted, list):
-        return all(item in current for item in wanted)
-    return current == wanted
-
-
-def set_finalizers(api, site, finalizers):
-    # A merge patch replaces the whole list. The version keeps it from undoing someone else's change.
-    metadata = {"resourceVersion": site["metadata"]["resourceVersion"], "finalizers": finalizers}
-    return api("PATCH", path_of(site, "sites"), {"metadata": metadata}, "merge-patch+json")
-
-
-def set_status(api, site, **status):
-    status["observedGeneration"] = site["metadata"]["generation"]
-    if site.get("status") != status:
-        body = {"metadata": {"resourceVersion": site["metadata"]["resourceVersion"]}, "status": status}
-        api("PATCH", f"{path_of(site, 'sites')}/status", body, "merge-patch+json")
-
-
-if __name__ == "__main__":
-    worker.run("sites", reconcile, workers=4)
+    return f"dns-{site['metadata']['uid']}"
