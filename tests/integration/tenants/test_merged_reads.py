@@ -162,11 +162,13 @@ def test_a_hit_carries_the_apiservers_deprecation_warning(api, stage, tenancy, g
     assert warnings_of(sidecar.get(widgets).ok()) == warnings_of(api.get(widgets)) != ""
 
 
-def test_a_read_that_could_start_a_view_is_not_forwarded_while_discovery_fails(api, stage, tenancy):
+def test_a_read_that_could_start_a_view_is_not_forwarded_while_discovery_fails(api, stage, tenancy, group):
     Collection(api, "v1/configmaps", tenancy.create("a")).create("x")
-    sidecar = stage.merge(onDemand=["configmaps", "pods"])
-    stage.hop.on(lambda seen: seen.path == "/api/v1", times=1, answer=(500, {}, b"{}"))
-    assert sidecar.get(MAPS).status == 503
+    install_crd(api, crd(group))
+    sidecar = stage.merge(onDemand=["configmaps", "pods", f"widgets.{group}"])
+    # What discovery has said of a built-in resource is remembered.
+    stage.hop.on(lambda seen: seen.path == f"/apis/{group}/v1", times=1, answer=(500, {}, b"{}"))
+    assert sidecar.get(f"/apis/{group}/v1/widgets").status == 503
     assert sidecar.get(MAPS, LIVE).ok().names == ["x"]
     assert sidecar.get(PODS, {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}).status == 400
     stage.reload()
