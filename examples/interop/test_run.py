@@ -67,7 +67,7 @@ def test_kube_scheduler_hits_with_its_suggestion(cluster, api, node, namespace, 
 
 
 @pytest.mark.skipif(not shutil.which("helm"), reason="needs helm")
-def test_helm_hits_with_its_suggestion_and_has_its_404s_confirmed(cluster, api, namespace, tmp_path):
+def test_helm_hits_with_its_suggestion_which_trusts_no_404(cluster, api, namespace, tmp_path):
     chart, config = write_chart(tmp_path / "chart"), tmp_path / "c.yaml"
 
     def install_or_upgrade(revision, *flags):
@@ -79,8 +79,10 @@ def test_helm_hits_with_its_suggestion_and_has_its_404s_confirmed(cluster, api, 
         return hit_ratio(done.stderr)
 
     assert install_or_upgrade("1", "--allow-writes", "--suggest", config) == 0
-    print(config.read_text())
     assert "notFound" not in config.read_text()
+    assert install_or_upgrade("2", "--allow-writes", "--suggest", config) == 0
+    print(config.read_text())
     secrets = [it for it in yaml.safe_load(config.read_text())["resources"] if "v1/secrets" in str(it)]
     assert [it["labelSelector"] for it in secrets] == ["name=shop,owner=helm"]
-    assert install_or_upgrade("2", "--config", config) >= 0.95
+    # Where an informer takes two requests to start, only the three lists of Secrets pay for one.
+    assert install_or_upgrade("3", "--config", config) >= 3 / 7

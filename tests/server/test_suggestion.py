@@ -361,6 +361,11 @@ def test_each_namespace_must_pay_for_its_own_informer_and_404s_save_nothing():
     assert "Nothing pays" not in text
 
 
+def test_custom_resource_costs_one_more_request_in_all():
+    text = suggested(*(f"/apis/x.io/v1/namespaces/{each}/things" for each in "aaabbb"), run=1)
+    assert "the suggested informers would cost 6 requests and save 6" in comments(text)
+
+
 def test_suggestion_says_when_nothing_pays():
     assert "Nothing pays: no informer" in suggested(PODS, run=1, streams=False)
     text = suggested(f"{PODS}?watch=1", run=86_400)

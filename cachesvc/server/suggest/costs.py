@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cachesvc.kube import Resource
+from cachesvc.kube.encoding import WireFormat
 from cachesvc.server.stats.traffic import Usage
 from cachesvc.server.suggest.narrowest import Group
 from cachesvc.server.suggest.needs import Facts
@@ -43,7 +44,12 @@ class Ledger:
     def paying(self, groups: Sequence[Group]) -> list[Group]:
         if not groups:
             return []
-        price = self._price(groups[0])
+        first = groups[0]
+        streams = self.facts.streams(self.resource, min(first.namespaces), first.listing.selector.only_name)
+        price = (1 if streams else 2) + int(self.run_seconds // min(WATCH_SECONDS))
+        # Only a list tells the kind of a custom resource's lists, which its informers then share.
+        is_custom = WireFormat.guess(self.resource, "").is_custom
+        needs_list = streams and is_custom and first.listing.needs_whole_objects
         for namespaces in _places(groups):
             informers = sum(len(group.namespaces & namespaces) for group in groups)
             usages = [
@@ -52,7 +58,8 @@ class Ledger:
                 for namespace, usage in by_namespace.items()
                 if not namespaces.isdisjoint(("", namespace))
             ]
-            balance = Balance(informers * price, sum(each.cacheable_reads for each in usages))
+            cost = informers * price + (needs_list and not self.kept.cost)
+            balance = Balance(cost, sum(each.cacheable_reads for each in usages))
             # A client's watch reconnects as the informer's does, so only chance could tell them apart.
             if balance.saved >= balance.cost or any(each.has_watch for each in usages):
                 self.kept = self.kept.plus(balance)
@@ -62,10 +69,6 @@ class Ledger:
         narrowed = (it._replace(namespaces=it.namespaces - self.left_out_namespaces) for it in groups)
         return [group for group in narrowed if group.namespaces]
 
-    def _price(self, group: Group) -> int:
-        streams = self.facts.streams(self.resource, min(group.namespaces), group.listing.selector.only_name)
-        return (1 if streams else 2) + int(self.run_seconds // min(WATCH_SECONDS))
-
 
 def _places(groups: Sequence[Group]) -> Iterator[set[str]]:
     """Each namespace alone, unless an informer of the whole cluster shares their reads."""
@@ -73,4 +76,4 @@ def _places(groups: Sequence[Group]) -> Iterator[set[str]]:
     if "" in namespaces:
         yield namespaces
     else:
-        yield from ({each} for each in namespaces)
+        yield from ({each} for each in sorted(namespaces))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.objects import configmap
-from tests.support.parity import url
+from tests.support.parity import METADATA_LIST, url
 from tests.support.shards import END, UID, only, place_of, shard_range
 from tests.support.sidecar import CACHED_ONLY, INFORMERS
 from tests.support.waiting import wait_until
@@ -37,6 +37,8 @@ def test_informer_keeps_its_range_alone_and_covers_narrower_ones(api, sidecar, n
             below(end, everything),
             {"selector": shard},
         )
+    metadata = sidecar.get(url(things.path, shardSelector=LOWER), {"Accept": METADATA_LIST}).ok().json
+    assert metadata["metadata"]["shardInfo"] == {"selector": LOWER}
     assert sidecar.get(things.path).outcome == "uncovered-selector"
     assert (
         sidecar.get(url(things.path, shardSelector=shard_range(UID, 0, END))).outcome == "uncovered-selector"

@@ -30,10 +30,10 @@ MISTAKES = [
 @pytest.fixture(scope="module")
 def sharding(api, tmp_path_factory):
     """A pair, and collections of a built-in and a custom resource that its sidecar caches."""
-    if minor_version(api) < 36:
-        pytest.skip("this apiserver has no shardSelector")
+    if minor_version(api) < 38:
+        pytest.skip("before 1.38, shardSelector is absent, or some lists lack shardInfo")
     folder = tmp_path_factory.mktemp("sharding")
-    with LocalCluster(folder, ["--feature-gates=ShardedListAndWatch=true"]) as cluster:
+    with LocalCluster(folder) as cluster:
         own = Client.admin_of(cluster)
         install_crd(own, crd("shards.example.com"))
         with managed_sidecar(cluster, folder / "sidecar", behind_hop=False) as sidecar:
