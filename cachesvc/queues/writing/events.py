@@ -23,6 +23,8 @@ EVENTS = Resource("", "v1", "events")
 # Where Kubernetes keeps the Events of cluster-scoped objects.
 _DEFAULT_NAMESPACE = "default"
 _REPEAT_INTERVAL = 60.0
+# Events often have an etcd of their own, whose trouble must not make claims expire.
+_TIMEOUT = 3.0
 # The limit of events.k8s.io.
 _LONGEST_MESSAGE = 1024
 # One that is forgotten is still not created twice, as its name follows from what it says.
@@ -99,7 +101,7 @@ class EventRecorder:
     async def _create(self, tally: _Tally, target: Target, body: Document, api: Apiserver) -> Status | None:
         count = tally.unsent
         text = msgspec.json.encode(body | {"count": count})
-        answer = await api.write(OwnWrite("POST", target, "application/json", text))
+        answer = await api.write(OwnWrite("POST", target, "application/json", text, timeout=_TIMEOUT))
         if not isinstance(answer, Status):
             tally.stored, tally.unsent = count, tally.unsent - count
         elif answer.code == 409:
@@ -113,7 +115,9 @@ class EventRecorder:
         added = 0 if tally.stored is None else tally.unsent
         patch = {"lastTimestamp": timestamp()} | ({"count": tally.stored + added} if tally.stored else {})
         text = msgspec.json.encode(patch)
-        answer = await api.write(OwnWrite("PATCH", target, "application/merge-patch+json", text))
+        answer = await api.write(
+            OwnWrite("PATCH", target, "application/merge-patch+json", text, timeout=_TIMEOUT)
+        )
         if not isinstance(answer, Status):
             tally.stored, tally.unsent = managed_fields.decode(answer).get("count", 1), tally.unsent - added
         elif answer.code == 404:  # It has expired.

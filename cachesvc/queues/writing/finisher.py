@@ -86,7 +86,8 @@ class Finisher:
         if refusal is None:
             self._claims.end(claim, wanted.result)
         elif refusal.code == 424:
-            self._claims.end(claim, Result(Outcome.ERROR, error=refusal.message))
+            own = f"; its worker's error: {wanted.result.error}" if wanted.result.error else ""
+            self._claims.end(claim, Result(Outcome.ERROR, error=refusal.message + own))
         return refusal
 
     async def _write(self, claim: Claim, wanted: Wanted, apiserver: Apiserver) -> Status | None:

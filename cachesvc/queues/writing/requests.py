@@ -9,6 +9,7 @@ import msgspec
 from cachesvc.kube import Status
 from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.paths import Target
+from cachesvc.upstream.client import REQUEST_TIMEOUT
 
 # No object has this version, and an apply that finds no object ignores it. So it can only create.
 _CREATE_ONLY = {"resourceVersion": "1"}
@@ -22,6 +23,7 @@ class OwnWrite(NamedTuple):
     content_type: str
     body: bytes
     query: str = ""
+    timeout: float = REQUEST_TIMEOUT
 
     @property
     def url(self) -> str:

@@ -79,6 +79,7 @@ class ClaimWriter:
         self._apiserver = apiserver
         namespace, _, name = shown.key.rpartition("/")
         self._target = Target(shown.own_feeds.resource, namespace, name)
+        self._status_target = Target(shown.own_feeds.resource, namespace, name, "status")
         self._object = managed_fields.decode(shown.body)
         self._uid: str = self._object["metadata"].get("uid", "")
         # The object itself may be metadata alone.
@@ -126,8 +127,7 @@ class ClaimWriter:
         if wanted.status is not None and owner.live:
             is_error = wanted.result.outcome is Outcome.ERROR
             decide = partial(self._decide_status, wanted.status, is_error)
-            target = Target(self._target.resource, self._target.namespace, self._target.name, "status")
-            body = await self._settle("write the status of", target, owner, decide)
+            body = await self._settle("write the status of", self._status_target, owner, decide)
         else:
             body = None
         await _run_all([partial(self._record, each) for each in wanted.events])
@@ -137,7 +137,8 @@ class ClaimWriter:
             await self._settle("remove the finalizer from", self._target, last, self._decide_release)
 
     async def report(self, error: WriteError) -> None:
-        await self._record(WantedEvent("Warning", "WriteFailed", str(error)))
+        if error.code != 410:  # The claim has ended, so nothing more would be sent.
+            await self._record(WantedEvent("Warning", "WriteFailed", str(error)))
 
     async def _record(self, event: WantedEvent) -> None:
         await self._events.record(event, self._owner, self._apiserver)
@@ -149,10 +150,13 @@ class ClaimWriter:
 
     def _known_owner(self) -> _Known:
         shown = self._shown
-        if shown.gone or shown.own_feeds.last_told(shown.key) is None:
+        if shown.gone or not ((told := shown.own_feeds.last_told(shown.key)) and told.stored):
             return _Known(None)
         if (found := shown.own_feeds.read(shown.key).attempt()) is None:
-            return _Known(self._object, is_current=False)
+            is_replaced = told.stored.uid != self._uid and told.stored.version > int(
+                _version(self._object) or 0
+            )
+            return _Known(None if is_replaced else self._object, is_current=False)
         if found.stored is None or found.stored.uid != self._uid:
             return _Known(None)
         is_as_shown = str(found.stored.version) == _version(self._object)
@@ -164,10 +168,12 @@ class ClaimWriter:
         new = status.to_apply(wanted, live, self._manager, is_error, timestamp())
         if known.is_current and status.is_unchanged(new, live, self._manager):
             return None
-        resource, namespace, name = self._target.resource, self._target.namespace, self._target.name
-        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": {"name": name}}
-        target = Target(resource, namespace, name, "status")
-        return requests.apply(target, body | {"status": new}, live, self._manager)
+        body = {
+            "apiVersion": live["apiVersion"],
+            "kind": live["kind"],
+            "metadata": {"name": self._target.name},
+        }
+        return requests.apply(self._status_target, body | {"status": new}, live, self._manager)
 
     def _decide_release(self, known: _Known) -> OwnWrite | None:
         live = self._if_same_object(known.live)

@@ -119,7 +119,9 @@ class Writes:
             metrics.REFUSED_WRITES.inc()
             return refusal
         headers = [("Accept", JSON), ("Content-Type", write.content_type)]
-        forwarded = Request(Purpose.FORWARD, write.url, headers, write.method, write.body)
+        forwarded = Request(
+            Purpose.FORWARD, write.url, headers, write.method, write.body, timeout=write.timeout
+        )
         try:
             async with self._forward(forwarded, write.target, False, condition) as (response, answer, _):
                 body = (

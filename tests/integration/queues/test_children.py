@@ -10,11 +10,11 @@ import pytest
 from tests.integration.queues import apps
 from tests.integration.queues.apps import FINALIZER, READY
 from tests.support.faults import refusal
-from tests.support.objects import configmap, custom
+from tests.support.objects import configmap, crd, custom, install_crd
 from tests.support.waiting import wait_until
 from tests.support.workers import QueueClient, owned_by
 
-PARENTS = 500 if os.environ.get("HYPOTHESIS_PROFILE") == "fuzz" else 5
+PARENTS, CHILDREN = (500, 1000) if os.environ.get("HYPOTHESIS_PROFILE") == "fuzz" else (5, 20)
 
 
 class Scene:
@@ -203,6 +203,37 @@ def test_claim_from_before_a_reload_still_writes(scene, here):
     wait_until(lambda: f"v1/secrets in {scene.namespace} is synced" in queue.sidecar.log)
     scene.done(claim, children=[configmap("c")], status={"a": 1})
     assert (queue.next()["children"], scene.status) == ([scene.child()], {"a": 1})
+
+
+def test_many_children_are_applied_side_by_side_and_count_as_the_workers_writes(api, scene):
+    sidecar, hop = scene.start().sidecar, scene.stage.hop
+    wanted = [configmap(f"c{number}", data={"text": "x" * 4000}) for number in range(CHILDREN)]
+    before = sidecar.metric("cachesvc_writes_total", result="forwarded")
+    slow = hop.on(lambda seen: seen.method == "PATCH", held=True)
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(scene.done, children=wanted)
+        wait_until(lambda: sum(seen.open and slow.when(seen) for seen in hop.requests) == 16)
+        slow.held = False
+        assert done.result() == ["PATCH"] * CHILDREN
+    assert sidecar.metric("cachesvc_writes_total", result="forwarded") - before == CHILDREN
+    assert scene.done(children=wanted) == []
+    assert scene.done(children=[]) == ["DELETE"] * CHILDREN
+
+
+def test_child_whose_answer_was_lost_is_shown_next_and_not_written_again(scene):
+    queue = scene.start()
+    scene.stage.hop.on(lambda seen: seen.method == "PATCH", lose_response=True, times=1)
+    scene.done(queue.next(), 424, children=[configmap("c")])
+    claim = queue.next()
+    assert (claim["children"], scene.done(claim, children=[configmap("c")])) == ([scene.child()], [])
+
+
+def test_status_without_its_subresource_names_the_cure(api, stage, group, namespace):
+    install_crd(api, crd(group, subresources={}))
+    api.post(f"/apis/{group}/v1/namespaces/{namespace}/widgets", custom(group, "a")).ok()
+    queue = stage.queue(f"{group}/v1/widgets")
+    answer = queue.done(queue.next(), status={"a": 1})
+    assert (answer.status, "subresources: {status: {}}" in answer.json["message"]) == (424, True)
 
 
 def test_secret_has_no_digest_and_loses_a_dropped_key(api, scene, here):
