@@ -164,6 +164,12 @@ class Informer:
         self.schema, self.fields = schema, Fields(selectable, self.settings.indexes, schema.namespaced)
         self._announce()
 
+    def learn_list_kind(self, list_kind: str) -> None:
+        if self.schema and not self.schema.knows_list_kind:
+            served = replace(self.schema.wire_format, list_kind=list_kind)
+            self.schema = replace(self.schema, wire_format=served, knows_list_kind=True)
+            self.notify()
+
     def learn_field(self, path: str, selectable: bool) -> None:
         self.fields = self.fields.with_answer(path, selectable)
         self._announce()

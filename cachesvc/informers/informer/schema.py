@@ -20,14 +20,27 @@ class Schema:
     wire_format: WireFormat
     server_version: str
     intake: Intake
+    # Only a list tells it, so after a streaming list a custom resource's is the usual name, and a guess.
+    knows_list_kind: bool = True
 
     @classmethod
-    def of(cls, scope: Scope, namespaced: bool, served: WireFormat, server_version: str) -> "Schema":
+    def of(
+        cls,
+        scope: Scope,
+        namespaced: bool,
+        served: WireFormat,
+        server_version: str,
+        knows_list_kind: bool = True,
+    ) -> "Schema":
         stored = METADATA_FORMAT if scope.metadata_only else served
-        return cls(namespaced, stored, server_version, Intake(scope, stored))
+        return cls(
+            namespaced, stored, server_version, Intake(scope, stored), knows_list_kind or scope.metadata_only
+        )
 
     def for_scope(self, narrower: Scope) -> "Schema":
-        return Schema.of(narrower, self.namespaced, self.wire_format, self.server_version)
+        return Schema.of(
+            narrower, self.namespaced, self.wire_format, self.server_version, self.knows_list_kind
+        )
 
     def stores_like(self, other: "Schema") -> bool:
         return (self.namespaced, self.wire_format) == (other.namespaced, other.wire_format)

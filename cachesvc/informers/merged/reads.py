@@ -16,7 +16,7 @@ from cachesvc.informers.merged.view import View
 from cachesvc.informers.merged.views import Views
 from cachesvc.informers.merged.watchers import Watchers
 from cachesvc.informers.reads.decision import bypass_of, later_page_of
-from cachesvc.informers.reads.informer import LONGEST_WAIT, index_in
+from cachesvc.informers.reads.informer import LONGEST_WAIT, index_in, unknown_list_kind
 from cachesvc.informers.reads.readable import Candidates, Holdup, ReadState
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Form, Read, Reason, Selector, Status, Verb
@@ -110,7 +110,8 @@ class ReadableView:
             holdups = [_OUT_OF_TOUCH] if self._health.is_too_stale else []
         if holdups:
             return holdups
-        last = views.open(view, state.arrived) or self._unselectable(read) or self._reach_version(read)
+        last = views.open(view, state.arrived) or self._unselectable(read) or self._list_kind(read)
+        last = last or self._reach_version(read)
         return [last] if last else []
 
     @property
@@ -175,6 +176,13 @@ class ReadableView:
             ask = partial(self._registry.resolver_of(sample).ask_about, paths)
             return Holdup(Reason.NOT_SYNCED, FIRST_MEMBERS_TIMEOUT, informer=sample, ask=ask)
         return Holdup(reason) if reason else None
+
+    def _list_kind(self, read: Read) -> Holdup | None:
+        view, sample = self._view, self._view.sample
+        if not (sample and sample.schema and self._registry.runs(sample)) or view.scope.metadata_only:
+            return None
+        view.wire_format = sample.schema.wire_format
+        return unknown_list_kind(read, sample, self._registry)
 
     def _reach_version(self, read: Read) -> Holdup | None:
         """Every member has been confirmed for the read's minimum version, if the cluster has that."""

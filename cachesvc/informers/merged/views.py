@@ -158,9 +158,7 @@ class Views:
             reason = Reason.MISSING if isinstance(error, NotServedError) else Reason.NOT_SYNCED
             self._undescribed[view] = (clock.now(), Holdup(reason, cause=str(error)))
         else:
-            is_custom = "." in resource.group and not resource.group.endswith(".k8s.io")
-            guess = WireFormat(resource.api_version, info.kind, f"{info.kind}List", is_custom, is_custom)
-            view.wire_format = view.wire_format or guess
+            view.wire_format = view.wire_format or WireFormat.guess(resource, info.kind)
         self.registry.changes.wake()
 
     def _follow(self, views: list[View], namespace: str) -> None:

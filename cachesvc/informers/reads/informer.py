@@ -65,6 +65,21 @@ def awaiting_informer(read: Read, candidates: Candidates) -> Candidates:
     )
 
 
+def unknown_list_kind(read: Read, informer: Informer, registry: Registry) -> Holdup | None:
+    """A CRD may give its lists any kind. Clients that only watch never make the sidecar ask for it."""
+    if (
+        informer.schema is None
+        or informer.schema.knows_list_kind
+        or read.verb is not LIST
+        or read.form is not FULL
+    ):
+        return None
+    may_ask = informer.health.state is State.SYNCED and registry.resolver_of(informer).may_ask
+    patience, ask = within_timeout(read, LONGEST_LOAD_WAIT), registry.reflector_of(informer).ask_for_list_kind
+    cause = "the apiserver has yet to say what kind its lists have"
+    return Holdup(Reason.NOT_SYNCED, patience if may_ask else 0, cause=cause, informer=informer, ask=ask)
+
+
 def index_in(read: Read, route: Route) -> str | None:
     return next((term.path for term in read.selector.fields if term.path in route.indexes), None)
 
@@ -111,7 +126,8 @@ class ReadableInformer(Struct):
         if reason := self._why_not(read, now):
             return [self._unable(read, reason, state)]
         if read.verb is not GET:
-            return self._behind(read, state) if read.wants_state else []
+            unnamed = unknown_list_kind(read, self.informer, self.registry)
+            return [unnamed] if unnamed else self._behind(read, state) if read.wants_state else []
         informer, key = self.informer, object_key(read.target.namespace, read.target.name)
         assert informer.contents
         self.found = informer.contents.store.objects.get(key)

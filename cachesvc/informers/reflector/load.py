@@ -50,10 +50,13 @@ class Loader:
         info = await self._shared.discovery.describe(resource, since if may_differ else None)
         check_cacheable(info, informer.scope.selector.namespace)
         selectable = await self._selectable_fields(server)
-        # The load's first answer corrects this.
-        is_same = before is not None and before.wire_format.kind == info.kind
-        served = before.wire_format if before and is_same else WireFormat.guess(resource, info.kind)
-        informer.describe(Schema.of(informer.scope, info.namespaced, served, server.git_version), selectable)
+        if before and before.wire_format.kind == info.kind:
+            served, is_known = before.wire_format, before.knows_list_kind
+        else:  # The load's first answer corrects this.
+            served, is_known = WireFormat.guess(resource, info.kind), False
+        informer.describe(
+            Schema.of(informer.scope, info.namespaced, served, server.git_version, is_known), selectable
+        )
         self._shared.on_discovery(informer)
 
     async def load(
@@ -74,7 +77,8 @@ class Loader:
         async def learn_format(page: Page) -> None:
             permit.release()
             tells = page.kind and (page.items or not page.metadata.token)
-            await self._learn_format(WireFormat.of("", "", page) if tells else None, since)
+            if not informer.scope.metadata_only:
+                self._describe(WireFormat.of("", "", page) if tells else await self._sampled_format(since))
 
         began = clock.now()
         store, version = await load_pages(informer, self._listwatch, learn_format)
@@ -88,6 +92,13 @@ class Loader:
             raise
         self._replace(store, version, began)
         return stream
+
+    async def learn_list_kind(self) -> None:
+        resource = self._informer.scope.resource
+        list_kind = (await self._sampled_format(clock.now())).list_kind
+        self._shared.listed.add(resource)
+        for each in self._shared.informers_of(resource, ""):
+            each.learn_list_kind(list_kind)
 
     async def _stream(
         self, connection: contextlib.AsyncExitStack, permit: Permit, since: float
@@ -104,22 +115,34 @@ class Loader:
             permit.release()
             first = await _next_initial_event(stream)
             streaming.note_success(resource)
-        # Go writes a built-in object's kind first, and sorts a custom one's keys. Only a list names its kind.
-        is_built_in = first.body.startswith(b'{"kind":')
-        assert informer.schema
-        built_in = WireFormat("", "", f"{informer.schema.wire_format.kind}List")
-        await self._learn_format(built_in if is_built_in else None, since)
+        if not informer.scope.metadata_only:
+            await self._learn_format(first.body, since)
         self._replace(*await _read_initial_events(informer, stream, first), began)
         return stream
 
-    async def _learn_format(self, seen: WireFormat | None, since: float) -> None:
+    async def _learn_format(self, body: bytes, since: float) -> None:
+        """The apiserver writes a built-in object's kind first, and sorts a custom one's keys."""
+        schema = self._informer.schema
+        assert schema
+        usual_name = f"{schema.wire_format.kind}List"
+        needs_list_kind = schema.knows_list_kind or self._informer.scope.resource in self._shared.listed
+        if body.startswith(b'{"kind":'):
+            self._describe(WireFormat("", "", usual_name))
+        elif body.startswith(b'{"apiVersion":') and not needs_list_kind:
+            self._describe(WireFormat("", "", usual_name, True, True), knows_list_kind=False)
+        else:
+            self._describe(await self._sampled_format(since))
+
+    async def _sampled_format(self, since: float) -> WireFormat:
+        return (await self._shared.sample(self._listwatch, since)).wire_format
+
+    def _describe(self, seen: WireFormat, knows_list_kind: bool = True) -> None:
+        """`seen` needs no kind or API version, which discovery has told."""
         informer, schema = self._informer, self._informer.schema
-        if schema and not informer.scope.metadata_only:
-            seen = seen or (await self._shared.sample(self._listwatch, since)).wire_format
-            served = replace(seen, api_version=schema.wire_format.api_version, kind=schema.wire_format.kind)
-            if served != schema.wire_format:
-                learned = Schema.of(informer.scope, schema.namespaced, served, schema.server_version)
-                informer.describe(learned, informer.fields.selectable)
+        assert schema
+        served = replace(seen, api_version=schema.wire_format.api_version, kind=schema.wire_format.kind)
+        learned = Schema.of(informer.scope, schema.namespaced, served, schema.server_version, knows_list_kind)
+        informer.describe(learned, informer.fields.selectable)
 
     async def _selectable_fields(self, server: ServerVersion) -> tuple[Field, ...]:
         resource = self._informer.scope.resource

@@ -10,6 +10,7 @@ from cachesvc.informers.informer import Health, Informer, RewoundError, State
 from cachesvc.informers.reflector.footprint import Footprint
 from cachesvc.informers.reflector.limiter import Limiter, Permit
 from cachesvc.informers.reflector.load import Loader, check_not_rewound
+from cachesvc.informers.reflector.lookups import Lookup
 from cachesvc.informers.reflector.phases import (
     EXPECTED_ERRORS,
     Load,
@@ -148,6 +149,11 @@ class Reflector:
     async def verify(self, with_bodies: bool) -> Verification:
         with await self._shared.verifying.acquire():
             return await verify(self.informer, self.resolver, with_bodies)
+
+    def ask_for_list_kind(self) -> None:
+        scope = self.informer.scope
+        lookup = Lookup(scope.resource, scope.selector.namespace, "list kind")
+        self._shared.lookups.start(lookup, self._loader.learn_list_kind, is_urgent=True)
 
     def retry_now(self) -> None:
         """For a first load that was forbidden, and may have a long wait for a permit."""

@@ -81,19 +81,23 @@ def test_tenants_start_with_a_request_for_each_member(api, start, operator, requ
     assert made.total() <= allowance(api, 3 * TENANTS + 1) + pages, made
 
 
-def test_a_custom_resources_own_list_kind_costs_one_list_for_all_its_informers(
+def test_custom_resources_start_as_cheaply_and_their_lists_have_their_own_kind(
     api, start, operator, new_namespace, group, requests
 ):
-    definition = crd(group)
-    definition["spec"]["names"]["listKind"] = "WidgetCollection"
-    install_crd(api, definition)
-    for namespace in (namespaces := [new_namespace() for _ in range(6)]):
+    kinds = ("Alpha", "Beta", "Gamma", "Delta")
+    for kind in kinds:
+        definition = crd(group, kind)
+        definition["spec"]["names"]["listKind"] = f"{kind}Collection"
+        install_crd(api, definition)
+    for namespace in (namespaces := [new_namespace() for _ in range(2)]):
         operator.grant(namespace)
-    sidecar = start({"resource": f"{group}/v1/widgets", "namespaces": namespaces})
-    for namespace in namespaces:
-        listed = sidecar.get(f"/apis/{group}/v1/namespaces/{namespace}/widgets").ok()
-        assert (listed.outcome, listed.json["kind"]) == ("hit", "WidgetCollection")
-    assert (made := requests()).total() <= allowance(api, len(namespaces)), made
+    defaults = {"namespaces": namespaces, "allNamespaces": "merge"}
+    sidecar = start(*(f"{group}/v1/{kind.lower()}s" for kind in kinds), defaults=defaults)
+    assert (made := requests()).total() <= allowance(api, len(kinds) * len(namespaces)), made
+    for kind, path in (("Alpha", "alphas"), ("Beta", f"namespaces/{namespaces[1]}/betas"), ("Beta", "betas")):
+        listed = sidecar.get(f"/apis/{group}/v1/{path}").ok()
+        assert (listed.outcome, listed.json["kind"]) == ("hit", f"{kind}Collection")
+    assert (requests() - made).total() == (2 if streams_every_list(api) else 0)
 
 
 def test_a_controller_restarts_beside_a_warm_sidecar_with_no_list_or_watch(
