@@ -85,7 +85,7 @@ class Shared:
         self.refused = Limiter(1, REFUSED_SPACING)
         self.verifying = Limiter(_VERIFIED_AT_ONCE)
         self.lookups = Lookups()
-        # The custom resources that clients have listed. Their informers find out their list kind as they load.
+        # The custom resources that clients have listed. Their informers learn the list kind as they load.
         self.listed: set[Resource] = set()
         # It hears what an informer's resource is before that loads anything, and may stop it.
         self.on_discovery: Callable[[Informer], None] = lambda _: None

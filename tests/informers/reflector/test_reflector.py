@@ -59,6 +59,19 @@ async def test_a_watch_that_ends_in_due_course_costs_one_request(world):
 
 
 @simulated
+async def test_a_busy_resource_costs_four_lists_a_minute_however_many_informers_it_has(world):
+    await start_in(world, 10, THREE)
+    world.take_requests()
+    for _ in range(60):
+        for number in range(10):
+            world.put("pods", f"n{number}/p")
+        await world.pass_time(2)
+    requests = world.take_requests()
+    assert set(requests) == {"list pods"}
+    assert len(requests) <= 2 * 4
+
+
+@simulated
 async def test_informers_that_are_cut_together_share_their_checks(world):
     await start_in(world, 20, THREE)
     world.take_requests()
