@@ -96,7 +96,7 @@ class Store:
             return None
         return [keys for label_keys, keys in groups.items() if key not in label_keys]
 
-    def upkeep(self, extractor: FieldExtractor, packer: Packer) -> Iterator[None]:
+    def reindex(self, extractor: FieldExtractor, packer: Packer) -> Iterator[None]:
         """Brings each object to this extractor and packing, in steps between which the store may change."""
         self._extractor = extractor
         self._indexed = self._indexed.intersection(extractor.places)

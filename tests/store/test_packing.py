@@ -50,6 +50,6 @@ def test_objects_stored_before_the_first_dictionary_shrink_too():
         informer.contents.store.put(informer.admit(body))
     stored = informer.contents.store.objects.values()
     before = sum(each.own_size for each in stored)
-    list(informer.contents.store.upkeep(informer.fields.extractor, informer.schema.intake.packer))
+    list(informer.contents.store.reindex(informer.fields.extractor, informer.schema.intake.packer))
     assert sum(each.own_size for each in stored) < before / 4
     assert [each.body() for each in informer.contents.store.objects.values()] == originals

@@ -92,14 +92,14 @@ def test_index_added_while_objects_change_is_right_at_every_step(steps_before_a_
 
     informer = synced_informer(pods=[pod(number, 1, "xy"[number % 2]) for number in range(10)])
     informer.configure(informer.settings._replace(indexes=frozenset({"metadata.annotations.team"})))
-    upkeep = informer.contents.store.upkeep(informer.fields.extractor, informer.schema.intake.packer)
+    reindexing = informer.contents.store.reindex(informer.fields.extractor, informer.schema.intake.packer)
     team_x = selector(fields="metadata.annotations.team=x")
-    list(itertools.islice(upkeep, steps_before_a_change))
+    list(itertools.islice(reindexing, steps_before_a_change))
     informer.apply(Event("MODIFIED", encoded(pod(5, 2, "x"))))
     informer.apply(Event("DELETED", encoded(pod(4, 3, "x"))))
     expected = ["p0", "p2", "p5", "p6", "p8"]
     assert [each["metadata"]["name"] for each in selected(informer.contents.store, team_x)] == expected
-    list(upkeep)
+    list(reindexing)
     assert [each.key for each in informer.contents.store.candidates(team_x)] == [
         f"a/{name}" for name in expected
     ]

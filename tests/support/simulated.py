@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import functools
 import json
+import random
 from types import SimpleNamespace
+from unittest import mock
 from urllib.parse import parse_qsl
 
 from cachesvc import clock
@@ -25,11 +27,15 @@ def simulated(test):
 
     async def main(arguments):
         simulation = Simulation()
-        await test(simulation, **arguments)
-        await simulation.stop()
+        try:
+            await test(simulation, **arguments)
+        finally:
+            await simulation.stop()
 
     def run(**arguments):
-        virtual_time.run(main(arguments))
+        dice = random.Random(0)
+        with mock.patch.multiple(random, uniform=dice.uniform, randint=dice.randint):
+            virtual_time.run(main(arguments))
 
     functools.update_wrapper(run, functools.partial(test, None))
     return run

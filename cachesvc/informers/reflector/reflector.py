@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from cachesvc import clock
 from cachesvc.informers.informer import Health, Informer, RewoundError, State
+from cachesvc.informers.reflector.background import Reindexing, StuckFences
 from cachesvc.informers.reflector.footprint import Footprint
 from cachesvc.informers.reflector.limiter import Limiter, Permit
 from cachesvc.informers.reflector.load import Loader, check_not_rewound
@@ -24,7 +25,6 @@ from cachesvc.informers.reflector.phases import (
 )
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.informers.reflector.shared import IDLE, Shared
-from cachesvc.informers.reflector.upkeep import Reindexing, StuckFences
 from cachesvc.informers.reflector.verify import Verification, verify, verify_history
 from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError
 from cachesvc.upstream.listwatch import EventStream, ListWatch

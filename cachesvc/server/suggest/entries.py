@@ -16,7 +16,7 @@ from cachesvc.server.suggest.needs import Facts, Need, entry_holds, namespaces_o
 _NAMESPACES_SHOWN = 5
 
 
-class Entry(NamedTuple):
+class SuggestedEntry(NamedTuple):
     # As in the config file.
     keys: dict[str, Any] | str
     comments: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 @dataclass
 class Advice:
     resource: Resource
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[SuggestedEntry] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     # Some reads are forwarded only because their program watches it.
     is_watched: bool = False
@@ -73,7 +73,7 @@ class Adviser:
         """For new entries. They are never less strict than `defaults`, or than an entry that stays."""
         return strictest(each.plain_reads for each in (self.defaults, *self.kept))
 
-    def _within_defaults(self, needs: Sequence[Need]) -> list[Entry]:
+    def _within_defaults(self, needs: Sequence[Need]) -> list[SuggestedEntry]:
         """Entries that name no namespaces follow tenants, and take part in a merged view."""
         resource, facts = self.info.resource, self.facts
         widest = self._loaded({"resource": str(resource)})
@@ -105,7 +105,7 @@ class Adviser:
             place["shardSelector"] = group.listing.selector.shard_text
         return place
 
-    def _entry(self, group: Group, place: dict[str, Any]) -> Entry:
+    def _entry(self, group: Group, place: dict[str, Any]) -> SuggestedEntry:
         listing, comments = group.listing, []
         selector = listing.selector
         keys: dict[str, Any] = {"resource": str(self.info.resource), **place}
@@ -125,7 +125,7 @@ class Adviser:
             comments.append(
                 f"Of the names that were read, only the first {MOST_NAMES} were checked against it."
             )
-        return Entry(keys, tuple(comments))
+        return SuggestedEntry(keys, tuple(comments))
 
     def _not_held(self, needs: Iterable[Need], entries: Sequence[ResourceConfig]) -> list[Need]:
         resource, facts = self.info.resource, self.facts

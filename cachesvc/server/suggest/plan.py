@@ -15,7 +15,7 @@ from cachesvc.kube.request import ABOUT_UNCHANGED_WRITES, ABOUT_WATCHED_READS
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats.traffic import Traffic
 from cachesvc.server.suggest.costs import SHARED_REQUESTS, Balance
-from cachesvc.server.suggest.entries import Advice, Adviser, Entry
+from cachesvc.server.suggest.entries import Advice, Adviser, SuggestedEntry
 from cachesvc.server.suggest.needs import Facts, name_of
 
 # An entry that sets no other key says nothing that the traffic does not.
@@ -27,7 +27,7 @@ _COMMENT_WIDTH = 100
 class Suggestion:
     # The file's keys other than `resources`.
     settings: dict[str, Any]
-    kept: list[Entry] = field(default_factory=list)
+    kept: list[SuggestedEntry] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     unchanged_writes: list[tuple[Resource, int]] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Suggestion:
     verdict: str = ""
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[SuggestedEntry]:
         return [*self.kept, *(entry for each in self.advice for entry in each.entries)]
 
     def as_yaml(self) -> str:
@@ -76,7 +76,7 @@ def suggest(traffic: Traffic, config: Config, facts: Facts, run_seconds: float |
         is_tuned = isinstance(written, dict) and not _PLAIN_KEYS.issuperset(written)
         if is_tuned or (entry.has_members and not (isinstance(info, ResourceInfo) and not info.namespaced)):
             kept.append(entry)
-            suggestion.kept.append(Entry(written))
+            suggestion.kept.append(SuggestedEntry(written))
         elif resource not in traffic.usages:
             suggestion.left_out.append(f"{resource}: it is configured, but was not read")
     for resource in sorted(traffic.usages):
@@ -144,7 +144,7 @@ def _make_room(suggestion: Suggestion, config: Config) -> None:
         suggestion.settings["maxInformers"] = max(wanted, config.max_informers)
 
 
-def _name_in(entry: Entry) -> str:
+def _name_in(entry: SuggestedEntry) -> str:
     return one_line(entry.keys["resource"] if isinstance(entry.keys, dict) else entry.keys)
 
 

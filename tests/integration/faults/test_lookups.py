@@ -13,8 +13,8 @@ from tests.support.waiting import wait_until
 # How long a real one tries lookups is tested without a cluster.
 IMPATIENT_SIDECAR = """
 import runpy
-from cachesvc.informers.reflector import upkeep
-upkeep._LOOKUP_FAILURE_TIMEOUT = 1.0
+from cachesvc.informers.reflector import background
+background._LOOKUP_FAILURE_TIMEOUT = 1.0
 runpy.run_module("cachesvc", run_name="__main__")
 """
 

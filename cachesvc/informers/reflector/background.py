@@ -33,7 +33,7 @@ class Reindexing:
         if schema and contents and (extractor, schema.intake.packer.generation) != self._done_for:
             self.stop()
             self._done_for = (extractor, schema.intake.packer.generation)
-            steps = contents.store.upkeep(extractor, schema.intake.packer)
+            steps = contents.store.reindex(extractor, schema.intake.packer)
             self._task = asyncio.create_task(clock.run_in_turns(steps))
 
     def stop(self) -> None:

@@ -5,7 +5,7 @@ from cachesvc import clock
 from cachesvc.informers.answers import ListHit
 from cachesvc.informers.fences.known_versions import MAX_KNOWN_VERSIONS
 from cachesvc.informers.reads.decision import Wait
-from cachesvc.informers.reflector import upkeep
+from cachesvc.informers.reflector import background
 from tests.support.parts import decided, store_of, synced_informer, tell
 from tests.support.strategies import pod_at
 
@@ -17,8 +17,8 @@ def test_global_fence_at_the_version_of_the_last_deletion_is_ended_by_a_list(mon
     informer.fences.known.add_list("a", last, set(), keys)
     for version, key in enumerate(keys, 2):
         tell(informer, "DELETED", key, version)
-    monkeypatch.setattr(upkeep, "load_pages", AsyncMock(return_value=(store_of(informer, []), last)))
-    stuck, began = upkeep.StuckFences(informer, Mock(failing_since=None), reload=Mock()), clock.now()
+    monkeypatch.setattr(background, "load_pages", AsyncMock(return_value=(store_of(informer, []), last)))
+    stuck, began = background.StuckFences(informer, Mock(failing_since=None), reload=Mock()), clock.now()
 
     async def decision_after(seconds):
         stuck.check(began + seconds)
