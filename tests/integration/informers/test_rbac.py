@@ -39,7 +39,7 @@ def grant(api, namespace):
     return create
 
 
-def test_forbidden_informer_names_each_verb_that_it_lacks_and_heals(
+def test_forbidden_informer_names_the_verb_that_it_lacks_and_heals(
     api, start_as_account, grant, namespace, maps
 ):
     api.post(maps, configmap("a")).ok()
@@ -54,12 +54,12 @@ def test_forbidden_informer_names_each_verb_that_it_lacks_and_heals(
             assert cause in unready.body.decode()
             assert cause in sidecar.log
 
-        assert_lacks("list")
+        assert_lacks("watch")  # Its first request is a streaming list.
         refused = sidecar.get(maps)
         assert (refused.status, refused.outcome) == (403, "forbidden")
         grant("list")
+        listed = wait_until(lambda: sidecar.get(maps).ok())
         assert_lacks("watch")
-        listed = sidecar.get(maps)
         assert (listed.names, listed.outcome) == (["a"], "forbidden")
         grant("watch")
         assert sidecar.wait_ready().get(maps, CACHED_ONLY).names == ["a"]
