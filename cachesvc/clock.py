@@ -34,7 +34,7 @@ class Backoff:
 
 
 class Turn:
-    """Lets a long loop give way: `if turn.is_over(): await turn.give_way()`."""
+    """Lets other work run during a long loop: `if turn.is_over(): await turn.yield_to_loop()`."""
 
     def __init__(self) -> None:
         self._ends = now() + _TURN_SECONDS
@@ -42,7 +42,7 @@ class Turn:
     def is_over(self) -> bool:
         return now() > self._ends
 
-    async def give_way(self) -> None:
+    async def yield_to_loop(self) -> None:
         await asyncio.sleep(0)
         self._ends = now() + _TURN_SECONDS
 
@@ -52,4 +52,4 @@ async def run_in_turns(steps: Iterable[object]) -> None:
     turn = Turn()
     for _ in steps:
         if turn.is_over():
-            await turn.give_way()
+            await turn.yield_to_loop()

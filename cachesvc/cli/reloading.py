@@ -29,7 +29,7 @@ _NEEDS_RESTART = (
 )
 
 
-class _File(NamedTuple):
+class _ConfigFile(NamedTuple):
     config: Config
     validation: Validation
 
@@ -50,9 +50,9 @@ class Reloader:
         self._asked = asyncio.Event()
         self._last_good = cache.config
         # It runs, though the apiserver was down and has yet to confirm it.
-        self._unconfirmed: _File | None = None
+        self._unconfirmed: _ConfigFile | None = None
         # Not applied until the apiserver confirms it.
-        self._waiting: _File | None = None
+        self._waiting: _ConfigFile | None = None
 
     def ask(self) -> None:
         self._asked.set()
@@ -100,7 +100,7 @@ class Reloader:
         if isinstance(content, str):
             raise ConfigError(content)
         config = self._source.parse(content)
-        file = _File(config, self._cache.validation_of(config))
+        file = _ConfigFile(config, self._cache.validation_of(config))
         if await self._apply_if_confirmed(file):
             return
         if self._cache.swaps_names(config):
@@ -110,7 +110,7 @@ class Reloader:
         self._apply(config)
         self._unconfirmed = file
 
-    async def _apply_if_confirmed(self, file: _File) -> bool:
+    async def _apply_if_confirmed(self, file: _ConfigFile) -> bool:
         self._waiting = None
         if confirmed := await file.validation.confirm():
             self._apply(file.config)
@@ -119,7 +119,7 @@ class Reloader:
             self._waiting = file
         return confirmed
 
-    async def _confirm_or_undo(self, file: _File) -> None:
+    async def _confirm_or_undo(self, file: _ConfigFile) -> None:
         self._unconfirmed = None
         try:
             if await file.validation.confirm():

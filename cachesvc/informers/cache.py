@@ -19,7 +19,7 @@ from cachesvc.informers.entries.status import (
     status_of,
 )
 from cachesvc.informers.entries.table import Added, NoRoomError, OwnedByFileError
-from cachesvc.informers.feed import Cause, MemberFeed, Update, fence_every_informer
+from cachesvc.informers.feed import Cause, FeedEvent, MemberFeed, fence_every_informer
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.record import record
 from cachesvc.informers.merged.pauses import Write
@@ -48,6 +48,7 @@ __all__ = [
     "Cache",
     "Cause",
     "Current",
+    "FeedEvent",
     "Feeds",
     "FencedList",
     "FencedRead",
@@ -60,7 +61,6 @@ __all__ = [
     "SelectorStatus",
     "Source",
     "State",
-    "Update",
     "Validation",
     "Verification",
     "ViewStatus",

@@ -30,7 +30,7 @@ class Cause(Enum):
     LEAVE = auto()
 
 
-class Update(NamedTuple):
+class FeedEvent(NamedTuple):
     """`old` is None for an addition. `new` is None for a deletion, and `old` is then the last state."""
 
     key: str
@@ -41,7 +41,7 @@ class Update(NamedTuple):
 
 
 # Its work comes in steps, between which the feed's owner may give way to the event loop.
-Handler = Callable[[Update], Iterable[None]]
+Handler = Callable[[FeedEvent], Iterable[None]]
 
 
 class Stub(StoredObject):
@@ -201,7 +201,7 @@ class MemberFeed:
         self.has_left, self.has_synced = True, False
         self.detach()
         for key in list(self.last_seen):
-            yield from handle(Update(key, self.last_seen.pop(key), None, version, Cause.LEAVE))
+            yield from handle(FeedEvent(key, self.last_seen.pop(key), None, version, Cause.LEAVE))
             yield
 
     def fence(self, key: str) -> None:
@@ -267,11 +267,11 @@ class MemberFeed:
             if remaining.matches(new):
                 old, self.last_seen[new.key] = missing.pop(new.key, None), new
                 if old is None or not _are_same(old, new):
-                    yield from handle(Update(new.key, old, new, new.version, cause))
+                    yield from handle(FeedEvent(new.key, old, new, new.version, cause))
             yield
         for key, old in missing.items():
             del self.last_seen[key]
-            yield from handle(Update(key, old, None, max(version, old.version), cause))
+            yield from handle(FeedEvent(key, old, None, max(version, old.version), cause))
             yield
         self.has_synced = True
 
@@ -283,9 +283,9 @@ class MemberFeed:
             if event and event.new:
                 key = event.new.key
                 old, self.last_seen[key] = self.last_seen.get(key), event.new
-                yield from handle(Update(key, old, event.new, event.version, Cause.EVENT))
+                yield from handle(FeedEvent(key, old, event.new, event.version, Cause.EVENT))
             elif event and event.old and self.last_seen.pop(event.old.key, None):
-                yield from handle(Update(event.old.key, event.old, None, event.version, Cause.EVENT))
+                yield from handle(FeedEvent(event.old.key, event.old, None, event.version, Cause.EVENT))
             yield
 
     def _share_objects(self, informer: Informer) -> Iterator[None]:

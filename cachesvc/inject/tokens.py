@@ -15,7 +15,7 @@ _CLIENT_MOUNT = {"name": CLIENT_VOLUME, "mountPath": SERVICE_ACCOUNT_PATH, "read
 _DEFAULT_MODE = 0o644
 
 
-class _File(NamedTuple):
+class _MountedFile(NamedTuple):
     volume: str = ""
     mode: int = _DEFAULT_MODE
     # The kubelet gives such a file to the user that all containers share. All others are root's.
@@ -49,14 +49,14 @@ class AccountFolder:
                     f" in volume {file.volume}; set the pod's securityContext.fsGroup"
                 )
 
-    def _file(self, name: str) -> _File | None:
+    def _file(self, name: str) -> _MountedFile | None:
         mounts = {_path_in_folder(mount): mount for mount in self.mounts}
         if mount := mounts.get(f"/{name}"):
             path = text_at(mount, "subPath")
         elif mount := mounts.get(""):
             path = posixpath.join(text_at(mount, "subPath"), name)
         else:
-            return _File() if self._automounted else None
+            return _MountedFile() if self._automounted else None
         volumes = named(items_at(self._spec, "volumes"), text_at(mount, "name"))
         return _file_in(volumes[-1], path) if volumes else None
 
@@ -88,10 +88,10 @@ def _path_in_folder(mount: Fields) -> str | None:
     return None
 
 
-def _file_in(volume: Fields, path: str) -> _File | None:
+def _file_in(volume: Fields, path: str) -> _MountedFile | None:
     name = text_at(volume, "name")
     if fields_at(volume, "csi"):
-        return _File(name)
+        return _MountedFile(name)
     projected = fields_at(volume, "projected")
     default = integer_at(projected or fields_at(volume, "secret"), "defaultMode")
     unlisted = None
@@ -101,8 +101,8 @@ def _file_in(volume: Fields, path: str) -> _File | None:
             for item in (items_at(part, "items") or [part]) if part else ():
                 mode = next(it for it in (integer_at(item, "mode"), default, _DEFAULT_MODE) if it is not None)
                 if text_at(item, "path") == path:
-                    return _File(name, mode, kind == "serviceAccountToken")
+                    return _MountedFile(name, mode, kind == "serviceAccountToken")
                 # With no items, it has a file for each of its keys.
                 if not text_at(item, "path") and (kind == "secret" or not path.endswith("token")):
-                    unlisted = _File(name, mode)
+                    unlisted = _MountedFile(name, mode)
     return unlisted

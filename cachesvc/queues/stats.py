@@ -18,7 +18,7 @@ class QueueState(StrEnum):
 
 
 @dataclass
-class Timings:
+class DurationCounts:
     # For each of `BUCKETS`, and then for all that are longer.
     counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
     total: float = 0.0
@@ -32,8 +32,8 @@ class Timings:
 class QueueCounts:
     adds: int = 0
     outcomes: Counter[Outcome] = field(default_factory=Counter)
-    waits: Timings = field(default_factory=Timings)
-    work: Timings = field(default_factory=Timings)
+    waits: DurationCounts = field(default_factory=DurationCounts)
+    work: DurationCounts = field(default_factory=DurationCounts)
 
 
 @dataclass(frozen=True)

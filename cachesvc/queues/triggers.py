@@ -7,7 +7,7 @@ from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.queues import ChildConfig, QueueConfig, SourceConfig, WatchConfig
-from cachesvc.informers.cache import Cache, Cause, Feeds, Found, MemberFeed, Update
+from cachesvc.informers.cache import Cache, Cause, FeedEvent, Feeds, Found, MemberFeed
 from cachesvc.kube import MalformedError, Resource, managed_fields
 from cachesvc.kube.encoding import metadata_of
 from cachesvc.queues.causes import RESYNC, START, Edits, Trigger
@@ -166,7 +166,7 @@ class Triggers:
             await asyncio.sleep(0 if self._kind else backoff.next_delay())
         self._knows_kind.set()
 
-    def _on_own_update(self, feed: MemberFeed, update: Update) -> Iterable[None]:
+    def _on_own_update(self, feed: MemberFeed, update: FeedEvent) -> Iterable[None]:
         stored = update.new or update.old
         assert stored
         if update.new:
@@ -183,7 +183,7 @@ class Triggers:
             self._enqueue(stored.key, update.cause is not Cause.FIRST_LOAD, self._trigger_of(feed, update))
         return ()
 
-    def _on_other_update(self, source: SourceConfig, feed: MemberFeed, update: Update) -> Iterator[None]:
+    def _on_other_update(self, source: SourceConfig, feed: MemberFeed, update: FeedEvent) -> Iterator[None]:
         if id(source) in self._read_sources and update.cause is not Cause.FIRST_LOAD:
             feed.fence(update.key)  # For the keys that will read it, too.
         if not (self._is_enabled and (_matters(source, update) or self._undoes_apply(source, update))):
@@ -196,7 +196,7 @@ class Triggers:
             feed.fence(states[0].key)
             yield from self._enqueue_each(keys, urgent, self._trigger_of(feed, update))
 
-    def _trigger_of(self, feed: MemberFeed, update: Update) -> Trigger:
+    def _trigger_of(self, feed: MemberFeed, update: FeedEvent) -> Trigger:
         key, old, new, _, cause = update
         if cause is Cause.FIRST_LOAD:
             return START
@@ -213,7 +213,7 @@ class Triggers:
             return read_source.followed.is_kept(key, stored.key)
         return (isinstance(source, WatchConfig) and source.all) or key in self._concerned(source, stored)
 
-    def _undoes_apply(self, source: SourceConfig, update: Update) -> bool:
+    def _undoes_apply(self, source: SourceConfig, update: FeedEvent) -> bool:
         """A `done` may have found this child unchanged a moment ago, so no predicate may hide it."""
         if type(source) is not ChildConfig or not (update.old and update.new):
             return False
@@ -267,7 +267,7 @@ class Triggers:
             await asyncio.sleep(_AGE_INTERVAL)
 
 
-def _matters(source: SourceConfig, update: Update) -> bool:
+def _matters(source: SourceConfig, update: FeedEvent) -> bool:
     old, new = update.old, update.new
     # Across an etcd restore or a recreation, an equal generation proves nothing.
     if source.predicate is None or update.cause is not Cause.EVENT or not (old and new):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cachesvc.kube import Selector
-from cachesvc.store.history import Change, Gap
+from cachesvc.store.history import Change, RelistDiff
 from cachesvc.store.stored import Objects, StoredObject
 
 ADDED, MODIFIED, DELETED = b"ADDED", b"MODIFIED", b"DELETED"
@@ -37,16 +37,16 @@ def event_of(change: Change, selector: Selector) -> WatchEvent | None:
     return WatchEvent(ADDED if old is None else MODIFIED, old, change.new, change.version)
 
 
-def events_of(gap: Gap, selector: Selector) -> Iterator[WatchEvent | None]:
+def events_of(diff: RelistDiff, selector: Selector) -> Iterator[WatchEvent | None]:
     """Yields None for what it skips, so that the caller can take turns.
 
-    Deletions come first and carry the version from before the gap: a client that is cut off
+    Deletions come first and carry the version from before the relist diff: a client that is cut off
     anywhere then resumes from a version that leaves nothing out.
     """
-    for change in gap.changes:
+    for change in diff.changes:
         event = event_of(change, selector)
-        yield event._replace(version=gap.before) if event and event.type == DELETED else None
-    for change in gap.changes:
+        yield event._replace(version=diff.before) if event and event.type == DELETED else None
+    for change in diff.changes:
         event = event_of(change, selector)
         yield event if event and event.type != DELETED else None
 

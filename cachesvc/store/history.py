@@ -43,7 +43,7 @@ class Change:
 
 
 @dataclass(eq=False)
-class Gap:
+class RelistDiff:
     """All that differs between two states, where the events between them are not known."""
 
     before: int
@@ -62,7 +62,7 @@ class Gap:
         return any(change.is_refresh for change in self.changes)
 
     def may_be_new_to(self, version: int) -> bool:
-        """If the version did not move, a client that holds it may have listed on either side of the gap."""
+        """If the version did not move, a client that holds it may have listed before or after the diff."""
         return self.version > version or self.version == self.before == version
 
 
@@ -81,7 +81,7 @@ class History:
         self.bytes = 0
         # That and the new objects, which bounds how far a watcher may fall behind.
         self._volume = 0
-        self._items: list[Change | Gap] = []
+        self._items: list[Change | RelistDiff] = []
         self._stamps: list[tuple[float, int, int]] = []
 
     @property
@@ -92,10 +92,10 @@ class History:
     def is_over_cap(self) -> bool:
         return self._volume > MAX_BYTES
 
-    def at(self, position: int) -> Change | Gap:
+    def at(self, position: int) -> Change | RelistDiff:
         return self._items[position - self.start]
 
-    def since(self, position: int) -> list[Change | Gap]:
+    def since(self, position: int) -> list[Change | RelistDiff]:
         return self._items[position - self.start :]
 
     def position_after(self, version: int) -> int:
@@ -109,13 +109,13 @@ class History:
         new = change.new if isinstance(change, Change) else None
         return new if new and (new.key, new.version) == (key, version) else None
 
-    def append(self, item: Change | Gap, now: float) -> None:
-        if isinstance(item, Gap):
+    def append(self, item: Change | RelistDiff, now: float) -> None:
+        if isinstance(item, RelistDiff):
             self.floor = item.version
             if item.refreshes_bodies:
                 self.refreshed_at = item.version
             size = sum(change.kept_bytes for change in item.changes)
-            # However large, a gap must leave room for watchers to reach it.
+            # However large, a relist diff must leave room for watchers to reach it.
             volume = min(size + sum(it.new.own_size for it in item.changes if it.new), MAX_BYTES // 4)
         else:
             size = item.kept_bytes

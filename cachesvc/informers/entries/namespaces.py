@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from cachesvc.informers.entries.entry import Entry
-from cachesvc.informers.feed import MemberFeed, Update, serving_informer
+from cachesvc.informers.feed import FeedEvent, MemberFeed, serving_informer
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.informers.registry.requests import ScopeRequest
@@ -73,7 +73,7 @@ class Namespaces:
             self._registry.update(requests - before, before - requests)
 
     def catch_up(self, on_change: Callable[[str], None]) -> Iterator[None]:
-        def handle(update: Update) -> Iterable[None]:
+        def handle(update: FeedEvent) -> Iterable[None]:
             name, old, new = update[:3]
             is_same = old and new and old.uid == new.uid
             if not is_same:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cachesvc.informers.fences.changed_bodies import SCHEMA_OVERLAP
 from cachesvc.informers.watch.broadcaster import Broadcaster
 from cachesvc.kube import Scope, Selector
-from cachesvc.store import Change, Gap, History, Store, StoredObject
+from cachesvc.store import Change, History, RelistDiff, Store, StoredObject
 from cachesvc.store.diff import difference
 from cachesvc.store.snapshots import Snapshots
 
@@ -15,7 +15,7 @@ class RewoundError(Exception):
     """The cluster's history is no longer the one that the informer followed, as after an etcd restore."""
 
 
-class Repair(Gap):
+class Repair(RelistDiff):
     """Clients from before it hold states that no event of the apiserver's would correct."""
 
     refreshes_bodies = True
@@ -113,7 +113,7 @@ class Contents:
     def replace_behind_watch(self, store: Store, version: int, now: float) -> None:
         """Likewise, for a list that the watch may have overtaken. The history must reach `version`."""
         for item in self.history.since(self.history.position_after(version)):
-            for change in item.changes if isinstance(item, Gap) else [item]:
+            for change in item.changes if isinstance(item, RelistDiff) else [item]:
                 if change.new:
                     store.put(change.new)
                 elif change.old:
@@ -131,9 +131,9 @@ class Contents:
         self.broadcaster.publish(Repair(self.position.version, self.position.version, changes), now)
 
     def _swap(self, store: Store, version: int, now: float) -> None:
-        gap = Gap(self.position.version, version, difference(self.store.objects, store.objects))
-        if gap.shows_rewind:
+        diff = RelistDiff(self.position.version, version, difference(self.store.objects, store.objects))
+        if diff.shows_rewind:
             raise RewoundError("a list shows changes at versions that the watch had already passed")
         before, self.store = self.store.objects, store
         self.snapshots.note_change(old for key, old in before.items() if store.objects.get(key) is not old)
-        self.broadcaster.publish(gap, now)
+        self.broadcaster.publish(diff, now)

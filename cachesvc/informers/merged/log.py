@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachesvc.kube import Scope
-from cachesvc.store import Change, Gap, History, history
+from cachesvc.store import Change, History, RelistDiff, history
 
 # Beside those that events make. Only lists and bookmarks at new versions add to them.
 _MOST_SPARE_MARKS = 4096
@@ -125,7 +125,7 @@ class MergedLog(History):
             self.forget(next(iter(self._marks)))
         return self.version
 
-    def append(self, item: Change | Gap, now: float) -> None:
+    def append(self, item: Change | RelistDiff, now: float) -> None:
         highest = self.version
         super().append(item, now)
         if item.version <= highest:

@@ -7,7 +7,7 @@ from itertools import chain
 from cachesvc import clock
 from cachesvc.informers.entries.entry import Members
 from cachesvc.informers.entries.status import ViewStatus
-from cachesvc.informers.feed import Cause, Feed, MemberFeed, Update, serving_informer
+from cachesvc.informers.feed import Cause, Feed, FeedEvent, MemberFeed, serving_informer
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.informer import Settings
 from cachesvc.informers.merged.contents import MergedContents
@@ -228,7 +228,7 @@ class View:
             if self.contents.watchers:  # They would render its objects wrongly. Their clients resume.
                 self.contents.watchers.end_all()
 
-    def _apply(self, update: Update) -> Iterable[None]:
+    def _apply(self, update: FeedEvent) -> Iterable[None]:
         key, old, new, version, cause = update
         namespace, now = key.partition("/")[0], clock.now()
         if version > self._newest.get(namespace, 0) and (new or cause is Cause.EVENT):

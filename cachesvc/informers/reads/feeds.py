@@ -7,7 +7,7 @@ from functools import partial
 from cachesvc import clock
 from cachesvc.informers.entries.entry import Entry, Members
 from cachesvc.informers.entries.tenants import Tenants
-from cachesvc.informers.feed import Feed, MemberFeed, Update
+from cachesvc.informers.feed import Feed, FeedEvent, MemberFeed
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.fences.wait import FenceWait
 from cachesvc.informers.informer import Informer
@@ -16,7 +16,7 @@ from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Resource, Scope, Selector
 
-_Handler = Callable[[MemberFeed, Update], Iterable[None]]
+_Handler = Callable[[MemberFeed, FeedEvent], Iterable[None]]
 
 
 class Feeds:

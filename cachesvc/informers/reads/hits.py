@@ -65,7 +65,7 @@ def list_hit(
         snapshot.objects, turn = [], clock.Turn()
         for start in range(0, len(candidates), _FILTERED_PER_TURN):
             if turn.is_over():
-                await turn.give_way()
+                await turn.yield_to_loop()
             snapshot.objects += filter(remaining.matches, candidates[start : start + _FILTERED_PER_TURN])
         return page_of(snapshot)
 

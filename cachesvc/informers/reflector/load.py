@@ -176,7 +176,7 @@ async def visit_items(
             for item in page.items or ():
                 visit(bytes(item))
                 if turn.is_over():
-                    await turn.give_way()
+                    await turn.yield_to_loop()
     return page.version
 
 
@@ -210,7 +210,7 @@ async def _read_initial_events(informer: Informer, stream: EventStream, event: E
         if live_since and clock.now() - live_since > STREAM_TIMEOUT:
             raise SilenceError("the streaming list never ended")
         if turn.is_over():
-            await turn.give_way()
+            await turn.yield_to_loop()
         event = await _next_initial_event(stream)
 
 

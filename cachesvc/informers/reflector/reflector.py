@@ -326,7 +326,7 @@ class Reflector:
             if self._coming_health:
                 self._mark(_SYNCED)
             if stream.has_more and turn.is_over():
-                await turn.give_way()
+                await turn.yield_to_loop()
 
     def _mark(self, health: Health) -> None:
         self._cancel_coming_health()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cachesvc.informers.informer import Contents, Informer
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Scope, Selector, Status
-from cachesvc.store import Gap
+from cachesvc.store import RelistDiff
 from cachesvc.store.diff import difference
 
 # The informers that hold a scope's resource and namespace.
@@ -29,15 +29,15 @@ def version_to_reach(leaving: Informer, candidates: Candidates) -> int:
 
 def hand_over(leaving: Informer, candidates: Candidates) -> list[tuple[Subscription, Informer]]:
     """Returns those that moved, and where to. Those that no other informer can take stay."""
-    gaps: dict[tuple[Informer, Selector], Gap] = {}
+    diffs: dict[tuple[Informer, Selector], RelistDiff] = {}
     moved = []
     for subscription, successor, contents in _moves(leaving, candidates):
         key = (successor, subscription.scope.selector)
-        gap = gaps[key] = gaps.get(key) or _gap(leaving, *key)
-        if gap.shows_rewind:
+        diff = diffs[key] = diffs.get(key) or _relist_diff(leaving, *key)
+        if diff.shows_rewind:
             subscription.end(Status(410, "the cluster's history has changed, as after an etcd restore"))
         else:
-            contents.broadcaster.take_over(subscription, gap)
+            contents.broadcaster.take_over(subscription, diff)
             moved.append((subscription, successor))
     return moved
 
@@ -55,19 +55,21 @@ def _moves(leaving: Informer, candidates: Candidates) -> Iterator[tuple[Subscrip
                 break
 
 
-def _gap(leaving: Informer, successor: Informer, selector: Selector) -> Gap:
+def _relist_diff(leaving: Informer, successor: Informer, selector: Selector) -> RelistDiff:
     """What a subscriber must be told before it can go on in the successor's history."""
     assert leaving.contents and successor.contents
     overlap = leaving.contents.position.complete >= successor.contents.history.floor
     if not _are_whole(leaving, successor) or (overlap and not successor.is_custom):
-        return Gap(leaving.version, leaving.version, [])
+        return RelistDiff(leaving.version, leaving.version, [])
     same_form = replace(leaving.scope, selector=successor.scope.selector) == successor.scope
     changes = difference(
         leaving.contents.matching(selector), successor.contents.matching(selector), same_form
     )
     if overlap:  # One of the two may have loaded under a newer schema.
-        return Gap(leaving.version, leaving.version, [change for change in changes if change.is_refresh])
-    return Gap(leaving.version, successor.version, changes)
+        return RelistDiff(
+            leaving.version, leaving.version, [change for change in changes if change.is_refresh]
+        )
+    return RelistDiff(leaving.version, successor.version, changes)
 
 
 def _are_whole(*informers: Informer) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from cachesvc.informers.watch.subscription import Link, Subscription
 from cachesvc.kube import Scope, Selector, Status
 from cachesvc.kube.selector_index import SelectorIndex
-from cachesvc.store import Change, Gap, History, history
+from cachesvc.store import Change, History, RelistDiff, history
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ class Broadcaster:
             return self._add(Subscription(scope, self.history.version, self._link(scope), None))
         return self._add(Subscription(scope, start, self._link(scope), self.history.position_after(start)))
 
-    def take_over(self, subscription: Subscription, gap: Gap) -> None:
-        subscription.move(self._link(subscription.scope), gap)
+    def take_over(self, subscription: Subscription, diff: RelistDiff) -> None:
+        subscription.move(self._link(subscription.scope), diff)
         self._add(subscription)
 
-    def publish(self, item: Change | Gap, now: float) -> None:
+    def publish(self, item: Change | RelistDiff, now: float) -> None:
         position, failed = self.history.end, []
         self.history.append(item, now)
         audiences = self._audiences(item) if isinstance(item, Change) else [self.subscriptions]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from cachesvc.kube import Scope, Selector, Status
-from cachesvc.store import Change, Gap, History
+from cachesvc.store import Change, History, RelistDiff
 from cachesvc.store.diff import WatchEvent, event_of, events_of
 
 # None stands for a change that the selector skips, so that a reader can take turns in a long run of them.
@@ -29,7 +29,7 @@ class Link(NamedTuple):
 class Batch(Struct):
     """Subscriptions whose batches are equal get the same events, which need rendering only once."""
 
-    changes: list[Change | Gap]
+    changes: list[Change | RelistDiff]
     selector: Selector
 
     def events(self) -> Events:
@@ -92,7 +92,7 @@ class Subscription:
             else:
                 item = self._link.history.at(self.cursor)
                 self.cursor += 1
-                if isinstance(item, Gap):
+                if isinstance(item, RelistDiff):
                     self._backlog.append(self._replay([item], self._link.selector, self.start))
                 else:
                     yield self._event_of(item, self._link.selector, self.start, self._already_sent)
@@ -103,7 +103,7 @@ class Subscription:
         if self.ended or self._backlog or cursor is None or not 0 < history.end - cursor <= longest:
             return None
         changes = history.since(cursor)
-        # A relist raises the floor, so a run that starts above it holds no gap.
+        # A relist raises the floor, so a run that starts above it holds no relist diff.
         is_plain = (first := changes[0].version) > self.start and first > history.floor
         return Batch(changes, self._link.selector) if is_plain else None
 
@@ -138,14 +138,14 @@ class Subscription:
             if self._listener:
                 self._listener()
 
-    def move(self, link: Link, gap: Gap) -> None:
-        """Goes on in another history, after all that it has yet to read in this one, and then `gap`."""
+    def move(self, link: Link, diff: RelistDiff) -> None:
+        """Goes on in another history, after all that it has yet to read in this one, and then `diff`."""
         unread = [] if self.cursor is None else self._link.history.since(self.cursor)
         self._backlog.append(self._replay(unread, self._link.selector, self.start, self._already_sent))
-        if gap.changes or gap.version > gap.before:
-            self._backlog.append(self._replay([gap], Selector(), self.start))
+        if diff.changes or diff.version > diff.before:
+            self._backlog.append(self._replay([diff], Selector(), self.start))
         self._link.leave(self)
-        self.start, history = max(self.start, gap.version), self._link.history
+        self.start, history = max(self.start, diff.version), self._link.history
         last = history.since(history.position_after(self.start - 1))
         sent = {(it.old.key, it.version) for it in last if isinstance(it, Change) and it.old}
         self._already_sent = frozenset(each for each in sent | self._already_sent if each[1] == self.start)
@@ -167,7 +167,7 @@ class Subscription:
         return event_of(change, selector) if change.may_be_new_to(start) else None
 
     def _replay(
-        self, items: Iterable[Change | Gap], selector: Selector, start: int, sent: _Sent = frozenset()
+        self, items: Iterable[Change | RelistDiff], selector: Selector, start: int, sent: _Sent = frozenset()
     ) -> Events:
         for item in items:
             if isinstance(item, Change):

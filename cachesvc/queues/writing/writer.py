@@ -114,7 +114,7 @@ class ClaimWriter:
             except (ValueError, RecursionError) as error:
                 raise ValueError(f"children[{place}]: {error}") from None
             if turn.is_over():
-                await turn.give_way()
+                await turn.yield_to_loop()
         return list(prepared.values())
 
     async def finish(self, wanted: Wanted, prepared: list[Child] | None) -> None:
@@ -194,7 +194,7 @@ class ClaimWriter:
             if not (known.live and self._is_ours(known.live) and self._is_unchanged(child, known)):
                 jobs[child.target] = partial(self._apply, child, known)
             if turn.is_over():
-                await turn.give_way()
+                await turn.yield_to_loop()
         errors = await _run_all(list(jobs.values()))
         if len(errors) < len(jobs) and all(each.code in _MAY_NEED_ANOTHER for each in errors):
             errors = await _run_all([jobs[each.target] for each in errors])
@@ -295,7 +295,7 @@ async def _run_all(jobs: Sequence[_Job]) -> list[WriteError]:
             except WriteError as error:
                 errors.append(error)
             if turn.is_over():
-                await turn.give_way()
+                await turn.yield_to_loop()
 
     if len(jobs) < 2:
         await work(jobs)

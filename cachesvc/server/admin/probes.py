@@ -52,7 +52,7 @@ class Probes:
             for piece in exposition_of(metrics.REGISTRY):
                 pieces.append(piece)
                 if turn.is_over():
-                    await turn.give_way()
+                    await turn.yield_to_loop()
         return Reply(200, _METRICS_TEXT, pieces)
 
 

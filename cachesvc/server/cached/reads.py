@@ -70,7 +70,7 @@ async def _stream_list(request: ClientRequest, read: Read, hit: ListHit) -> None
     try:
         while sent < total:
             if turn.is_over():
-                await turn.give_way()
+                await turn.yield_to_loop()
             await request.connection.drain()
             items, is_first = _next_items(hit.objects, sent, read), not sent
             sent += len(items)

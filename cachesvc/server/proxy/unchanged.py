@@ -22,7 +22,7 @@ _MOST_FOR_AN_OBJECT = 4
 _OBJECT_BYTES = 600
 
 
-class Writer(NamedTuple):
+class WriteSender(NamedTuple):
     # The write's headers, read as those of a GET.
     as_get: Read
     program: bytes | None
@@ -90,7 +90,7 @@ class UnchangedWrites:
         self._harmless = HarmlessUpdates()
         BUDGET.add_buffer(self._harmless)
 
-    def examine(self, update: Update, writer: Writer) -> Examined | None:
+    def examine(self, update: Update, writer: WriteSender) -> Examined | None:
         """None if it could not be skipped, whatever its body."""
         if not (update.is_plain and writer.takes_hit):
             return None
@@ -117,7 +117,7 @@ class UnchangedWrites:
         else:
             self._harmless.add(current.stored.uid, shown.version, update, clock.now())
 
-    def _would_hear(self, writer: Writer, resource: Resource, stored: StoredObject) -> bool:
+    def _would_hear(self, writer: WriteSender, resource: Resource, stored: StoredObject) -> bool:
         by_watch = self._programs.hears(writer.program, resource, stored)
         return by_watch or (writer.claim_hears is not None and writer.claim_hears(resource, stored))
 

@@ -20,7 +20,7 @@ from cachesvc.server.http.messages import REFUSED, RefusedError, Reply, json_bod
 from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.programs import program_of
 from cachesvc.server.proxy import relay
-from cachesvc.server.proxy.unchanged import UnchangedWrites, Writer
+from cachesvc.server.proxy.unchanged import UnchangedWrites, WriteSender
 from cachesvc.store import StoredObject
 from cachesvc.upstream.client import Purpose, Request, Response, Upstream
 from cachesvc.upstream.errors import UnreachableError
@@ -93,7 +93,7 @@ class Writes:
             return request.refusal(refusal)
         if target and read:
             update = Update(request.method, target, request.raw_query, content_type, body)
-            writer = Writer(read, program_of(request.headers), condition.hears if condition else None)
+            writer = WriteSender(read, program_of(request.headers), condition.hears if condition else None)
             examined = self._unchanged.examine(update, writer)
         if examined and examined.is_skipped:
             fields = cache_status.json_unchanged_fields(examined.current.origin)

@@ -90,7 +90,7 @@ class Done(Described):
     retry: bool | None = Field(None, description="False, with `error`, waits for the next trigger.")
 
 
-class Trigger(Described):
+class TriggerRequest(Described):
     model_config = ConfigDict(extra="forbid")
     namespace: str = ""
     name: str = ""
@@ -119,7 +119,7 @@ def queue_routes(queues: Queues) -> APIRouter:
         response_class=Response,
         responses={503: {"description": "The queue is not active."}},
     )
-    async def trigger_key(name: str, trigger: Trigger) -> None:
+    async def trigger_key(name: str, trigger: TriggerRequest) -> None:
         """A trigger from outside the cluster. 404 if `for` holds no such object."""
         raise elsewhere
 
