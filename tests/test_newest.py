@@ -10,8 +10,9 @@ import pytest
 @pytest.fixture
 def build_without_go(tmp_path):
     def build(kubernetes):
-        command = [sys.executable, "-m", "tests.support.newest", f"--kubernetes={kubernetes}", "--etcd=3.7.5"]
+        command = [sys.executable, "-m", "tests.support.newest"]
         env = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+        env |= {"NEWEST_KUBERNETES": kubernetes, "NEWEST_ETCD": "3.7.5", "NEWEST_GO": "1.26.8"}
         root = Path(__file__).parent.parent
         return subprocess.run(command, cwd=root, env=env, capture_output=True, text=True, check=False)
 
@@ -33,4 +34,4 @@ def test_finished_build_is_reused(build_without_go, tmp_path):
 
 def test_version_must_name_one_release(build_without_go):
     done = build_without_go("latest")
-    assert (done.returncode, "'latest' is not a release" in done.stderr) == (2, True)
+    assert (done.returncode, "NEWEST_KUBERNETES=latest is not a release" in done.stderr) == (1, True)

@@ -49,6 +49,7 @@ class Usage:
     takes_names: bool = False
     has_more_names: bool = False
     gets_whole_objects: bool = False
+    has_list: bool = False
     has_watch: bool = False
     # Those that an informer answered, or would have. It asks the apiserver about an absent object too.
     cacheable_reads: int = 0
@@ -79,6 +80,7 @@ class Traffic:
             usage.gets_whole_objects |= is_whole
             self.note_name(usage, read)
         else:
+            usage.has_list |= read.verb is Verb.LIST
             usage.has_watch |= read.verb is Verb.WATCH
             listing = Listing(read.selector._replace(namespace=""), is_whole)
             self._note_listing(usage, listing if is_short(read) else _without_long_terms(listing))

@@ -47,7 +47,7 @@ class Ledger:
         first = groups[0]
         streams = self.facts.streams(self.resource, min(first.namespaces), first.listing.selector.only_name)
         price = (1 if streams else 2) + int(self.run_seconds // min(WATCH_SECONDS))
-        # Only a list tells the kind of a custom resource's lists, which its informers then share.
+        # The first LIST of a custom resource needs one of the sidecar's, which tells the list's kind.
         is_custom = WireFormat.guess(self.resource, "").is_custom
         needs_list = streams and is_custom and first.listing.needs_whole_objects
         for namespaces in _places(groups):
@@ -58,7 +58,9 @@ class Ledger:
                 for namespace, usage in by_namespace.items()
                 if not namespaces.isdisjoint(("", namespace))
             ]
-            cost = informers * price + (needs_list and not self.kept.cost)
+            cost = informers * price + (
+                needs_list and not self.kept.cost and any(it.has_list for it in usages)
+            )
             balance = Balance(cost, sum(each.cacheable_reads for each in usages))
             # A client's watch reconnects as the informer's does, so only chance could tell them apart.
             if balance.saved >= balance.cost or any(each.has_watch for each in usages):
