@@ -1,6 +1,8 @@
 """A PUT or PATCH of an object or its status, and whether it can change anything."""
 
 import hashlib
+import json
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +18,10 @@ from cachesvc.kube.query import parse_query, without_params
 _APPLY = b"application/apply-patch+yaml"
 _MERGE_PATCH = b"application/merge-patch+json"
 _APPLY_OPTIONS = ("fieldManager", "force", "fieldValidation")
+# The apiserver reads an apply as YAML, which refuses these characters or takes them for line breaks.
+NOT_PLAIN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# It refuses the escape of a surrogate too.
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 @dataclass
@@ -49,7 +55,7 @@ class Update:
 
     def is_applied_in(self, live: bytes) -> bool:
         """True for an apply that `managedFields` alone shows to change nothing."""
-        if not self.manager or (body := self._document) is None:
+        if not self.manager or (body := self._document) is None or not self._is_same_as_yaml():
             return False
         current = managed_fields.decode(live)
         return managed_fields.apply_changes_nothing(current, body, self.manager, self.target.subresource)
@@ -65,15 +71,25 @@ class Update:
         # A custom object stores 1.0 as 1, so it looks new each time, and raises the generation.
         if any(type(each) is float and each.is_integer() for each in leaves):
             return False
-        if not self.manager:
-            return True
         new = managed_fields.decode(after)
+        # A Service that changes its type drops the old type's fields, and from then on refuses them.
+        is_kept = _has_fields_of(new, body)
+        if not self.manager:
+            return is_kept
         # If the apiserver stored another value than was sent, the next apply takes it from its other owners.
         # And one that empties a map or list removes it, so that only the next one stores it as empty.
         is_shared = managed_fields.shares_fields(new, self.manager, self.target.subresource)
-        if is_shared or {} in leaves or [] in leaves:
+        if is_shared or not is_kept or {} in leaves or [] in leaves:
             return not managed_fields.changed_fields(managed_fields.decode(before), new, most=1)
         return True
+
+    def _is_same_as_yaml(self) -> bool:
+        """For a body that is valid JSON."""
+        body = self.body
+        if (not body.isascii() or b"\x7f" in body) and NOT_PLAIN_YAML.search(body.decode()):
+            return False
+        is_strict = parse_query(self.raw_query).params.get("fieldValidation") == "Strict"
+        return not (_SURROGATE.search(body) or (is_strict and _repeats_a_key(body)))
 
     def _is_patch(self, content_type: bytes) -> bool:
         return self.method == "PATCH" and self.content_type == content_type
@@ -85,6 +101,35 @@ class Update:
             return msgspec.json.decode(self.body, type=Document)
         except (ValueError, RecursionError):
             return None
+
+
+def _repeats_a_key(body: bytes) -> bool:
+    repeats: list[bool] = []
+    try:
+        json.loads(body, object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)))
+    except (ValueError, RecursionError):
+        return True
+    return any(repeats)
+
+
+def _has_fields_of(stored: Document, body: Document) -> bool:
+    """Whatever their values, and in whichever of a list's items."""
+    return _paths_in(body) <= _paths_in(stored)
+
+
+def _paths_in(document: Document) -> set[int]:
+    """As hashes, since the paths of a deep body would be far larger than it."""
+    paths: set[int] = set()
+    pending: list[tuple[int, Any]] = [(0, document)]
+    while pending:
+        path, value = pending.pop()
+        if type(value) is dict:
+            pending += ((hash((path, name)), each) for name, each in value.items() if name != "managedFields")
+        elif type(value) is list:
+            pending += ((path, each) for each in value)
+        elif value not in (None, ""):
+            paths.add(path)
+    return paths
 
 
 def _leaves_of(document: Document) -> list[Any]:

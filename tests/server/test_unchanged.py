@@ -50,7 +50,9 @@ def test_its_memory_is_bounded_and_gives_way(monkeypatch):
 @pytest.mark.parametrize(
     ("content_type", "body", "is_idempotent"),
     [
-        (APPLY, {"spec": {"cpu": 0.5}}, True),
+        (APPLY, {"spec": {"a": 0.5}}, True),
+        (APPLY, {"spec": {"a": 2, "dropped": False}}, False),
+        (MERGE, {"spec": {"a": 2, "ports": [{"nodePort": 30000}]}}, False),
         (MERGE, {"spec": {"a": None, "b": {}}}, True),
         (APPLY, {"spec": {"b": {}}}, False),
         (MERGE, {"spec": {"size": 1.0}}, False),
@@ -73,8 +75,27 @@ def test_an_apply_that_changed_a_shared_field_is_not_safe_to_repeat(theirs, is_i
     before, after = (
         json.dumps({"metadata": {"managedFields": entries}, "data": {"a": each}}).encode() for each in "12"
     )
-    update = patch(b'{"data": {"a": "1"}, "stringData": {"a": "2"}}')
+    update = patch(b'{"data": {"a": "1"}}')
     assert update.is_idempotent(before, after) == is_idempotent
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "is_applied"),
+    [
+        ('"a": "😀\\u0085"', b"&fieldValidation=Strict", True),
+        ('"a": "😀\x85"', b"", False),
+        ('"a": "\\ud83d\\ude00\\u0085"', b"", False),
+        ('"a": "", "a": "😀\\u0085"', b"", True),
+        ('"a": "", "a": "😀\\u0085"', b"&fieldValidation=Strict", False),
+    ],
+)
+def test_json_that_the_apiserver_reads_otherwise_as_yaml_is_not_taken_for_applied(data, options, is_applied):
+    entry = {"manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsV1": {"f:data": {"f:a": {}}}}
+    metadata = {"name": "p", "managedFields": [entry]}
+    live = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "data": {"a": "😀\x85"}}
+    body = '{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "data": {' + data + "}}"
+    update = patch(body.encode(), query=b"fieldManager=m" + options)
+    assert update.is_applied_in(json.dumps(live).encode()) == is_applied
 
 
 def test_an_apply_that_only_raised_the_version_is_safe_to_repeat():

@@ -1,6 +1,5 @@
 """The sidecar's own writes. Each that changes an object names the version that it was decided on."""
 
-import re
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -9,12 +8,11 @@ import msgspec
 from cachesvc.kube import Status
 from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.paths import Target
+from cachesvc.kube.updates import NOT_PLAIN_YAML
 from cachesvc.upstream.client import REQUEST_TIMEOUT
 
 # No object has this version, and an apply that finds no object ignores it. So it can only create.
 _CREATE_ONLY = {"resourceVersion": "1"}
-# The apiserver reads an apply as YAML, which refuses these characters or takes them for line breaks.
-_NOT_PLAIN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 class OwnWrite(NamedTuple):
@@ -47,7 +45,7 @@ def apply(target: Target, body: Document, live: Document | None, manager: str) -
     metadata = body["metadata"] | (_preconditions(live) if live else _CREATE_ONLY)
     text = msgspec.json.encode(body | {"metadata": metadata})
     if not text.isascii() or b"\x7f" in text:
-        text = _NOT_PLAIN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text.decode()).encode()
+        text = NOT_PLAIN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text.decode()).encode()
     query = f"fieldManager={manager}&force=true"
     return OwnWrite("PATCH", target, "application/apply-patch+yaml", text, query)
 
