@@ -173,9 +173,9 @@ class ClientRequest(Struct, eq=False):
 
     @property
     def _awaits_continue(self) -> bool:
-        return (
-            not (self.is_whole or self.body) and self.headers.get(b"expect", b"").lower() == b"100-continue"
-        )
+        expects = self.headers.get(b"expect", b"").lower() == b"100-continue"
+        # An HTTP/1.0 client would take the 100 for its answer.
+        return expects and self.is_http_1_1 and not (self.is_whole or self.body)
 
     async def _more(self) -> None:
         self._arrival = self.connection.loop.create_future()

@@ -111,6 +111,17 @@ def test_last_response_is_framed_as_its_client_expects(request_, ending):
     on_listener(test)
 
 
+def test_an_http_1_0_client_gets_no_100_continue():
+    async def test(stage):
+        request = b"POST /echo HTTP/1.0\r\nExpect: 100-continue\r\nContent-Length: 20000\r\n\r\n"
+        answer = await stage.send(request)
+        await until(lambda: stage.connections.tasks)
+        answer.writer.write(b"x" * 20000)
+        assert (await answer.read()).startswith(b"HTTP/1.1 200")
+
+    on_listener(test)
+
+
 @pytest.mark.parametrize(
     ("prefix", "live", "claims"),
     [("", False, []), ("/cachesvc/live", True, []), ("/cachesvc/claimed/1/cachesvc/live", True, ["1"])],
