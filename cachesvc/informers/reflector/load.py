@@ -78,6 +78,8 @@ class Loader:
             permit.release()
             tells = page.kind and (page.items or not page.metadata.token)
             if not informer.scope.metadata_only:
+                if page.items:
+                    self._learn_kind(bytes(page.items[0]))
                 self._describe(WireFormat.of("", "", page) if tells else await self._sampled_format(since))
 
         began = clock.now()
@@ -116,9 +118,20 @@ class Loader:
             first = await _next_initial_event(stream)
             streaming.note_success(resource)
         if not informer.scope.metadata_only:
+            self._learn_kind(first.body)
             await self._learn_format(first.body, since)
         self._replace(*await _read_initial_events(informer, stream, first), began)
         return stream
+
+    def _learn_kind(self, body: bytes) -> None:
+        """A shared answer of discovery may be from before the CRD was made again."""
+        informer, schema = self._informer, self._informer.schema
+        assert schema
+        kind = parse_envelope(body).kind if may_be_custom(informer.scope.resource) else ""
+        if kind not in ("", schema.wire_format.kind):
+            served = WireFormat.guess(informer.scope.resource, kind)
+            learned = Schema.of(informer.scope, schema.namespaced, served, schema.server_version, False)
+            informer.describe(learned, informer.fields.selectable)
 
     async def _learn_format(self, body: bytes, since: float) -> None:
         """The apiserver writes a built-in object's kind first, and sorts a custom one's keys."""

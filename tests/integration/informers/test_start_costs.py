@@ -7,7 +7,7 @@ import pytest
 
 from cachesvc.localcluster.process import Process
 from tests.support.loading import streams_every_list
-from tests.support.objects import crd, install_crd
+from tests.support.objects import CRDS, crd, install_crd
 from tests.support.sidecar import isolated_env
 from tests.support.tenants import Operator, Tenancy
 from tests.support.waiting import wait_until
@@ -98,6 +98,24 @@ def test_custom_resources_start_as_cheaply_and_their_lists_have_their_own_kind(
         listed = sidecar.get(f"/apis/{group}/v1/{path}").ok()
         assert (listed.outcome, listed.json["kind"]) == ("hit", f"{kind}Collection")
     assert (requests() - made).total() == (2 if streams_every_list(api) else 0)
+
+
+def test_a_crd_that_was_made_again_since_discovery_has_its_new_kind(api, start_sidecar, namespace, group):
+    install_crd(api, definition := crd(group))
+    install_crd(api, crd(group, "Gadget"))
+    sidecar = start_sidecar(f"{group}/v1/gadgets")
+    api.delete(path := f"{CRDS}/widgets.{group}").ok()
+    wait_until(lambda: api.get(path).status == 404)
+    definition["spec"]["names"]["kind"] = "Other"
+    install_crd(api, definition)
+    widgets = f"/apis/{group}/v1/namespaces/{namespace}/widgets"
+    api.post(widgets, {"apiVersion": f"{group}/v1", "kind": "Other", "metadata": {"name": "a"}}).ok()
+    # Unlike the admin API, a reload takes a recent answer of discovery.
+    sidecar.write_config({"resources": [f"{group}/v1/gadgets", f"{group}/v1/widgets"]})
+    wait_until(lambda: sidecar.get(widgets).outcome == "hit")
+    initial = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
+    with sidecar.watch(f"{widgets}?watch=1&{initial}") as watch:
+        assert [each["object"]["kind"] for each in watch.wait_for(2)[:2]] == ["Other", "Other"]
 
 
 def test_a_controller_restarts_beside_a_warm_sidecar_with_no_list_or_watch(
