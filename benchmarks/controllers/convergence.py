@@ -47,7 +47,7 @@ def converge(stage: Stage, program: Program, parents: int) -> Run:
     servers = [stage.cluster.apiserver.pid, stage.cluster.etcd.pid]
     servers_before = sum(map(cpu_seconds, servers))
     # The other two believe their caches too, when those lack a child.
-    sources = {"owns": [{"resource": "v1/configmaps", "notFound": "trust", "namespaces": [namespace]}]}
+    sources = [{"resource": "v1/configmaps", "notFound": "trust", "namespaces": [namespace]}]
     with contextlib.ExitStack() as stack:
         events = stack.enter_context(contextlib.closing(_events(stage, greetings, version)))
         launched = time.monotonic()
@@ -62,9 +62,9 @@ def converge(stage: Stage, program: Program, parents: int) -> Run:
 
 
 def launch(
-    stage: Stage, program: Program, namespace: str, sources: dict, stack: contextlib.ExitStack
+    stage: Stage, program: Program, namespace: str, sources: list[dict], stack: contextlib.ExitStack
 ) -> dict[str, Process]:
-    """`sources` are a queue's, beside its `for`."""
+    """`sources` are those of a queue's children."""
     folder, processes = Path(tempfile.mkdtemp(dir=stage.cluster.folder)), {}
     env = isolated_env(folder, NAMESPACE=namespace, WORKERS=str(WORKERS), PYTHONPATH=str(ROOT))
     if program.on_queue:
@@ -72,7 +72,7 @@ def launch(
         queue = {
             "name": "greetings",
             "for": {"resource": "example.com/v1/greetings", "predicate": "generation", **scope},
-            **sources,
+            "children" if program.writes_in_done else "owns": sources,
         }
         config = {"allowWrites": True, "queues": [queue]}
         sidecar = stack.enter_context(Sidecar(folder, stage.cluster.kubeconfig, config))

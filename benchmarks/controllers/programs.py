@@ -15,6 +15,7 @@ _HERE = Path(__file__).parent
 EXAMPLES = ROOT / "examples"
 
 GO_QUEUE = "a queue, Go worker"
+GO_FUNCTION = "a queue that writes, Go worker"
 PYTHON_QUEUE = "a queue, Python worker"
 RUNTIME = "controller-runtime"
 KOPF = "kopf"
@@ -24,12 +25,14 @@ KOPF = "kopf"
 class Program:
     command: tuple[str | Path, ...]
     on_queue: bool = False
+    writes_in_done: bool = False
     namespace_flag: str = ""  # Otherwise it reads NAMESPACE, or its sidecar sets the scope.
 
 
 def build() -> dict[str, Program]:
     return {
         GO_QUEUE: Program((in_go("queue"),), on_queue=True),
+        GO_FUNCTION: Program((in_go("function"), "-one-child"), on_queue=True, writes_in_done=True),
         RUNTIME: Program((in_go("runtime"),)),
         PYTHON_QUEUE: Program((sys.executable, "-S", "-m", "benchmarks.controllers.on_queue"), on_queue=True),
         KOPF: on_kopf(),

@@ -44,7 +44,7 @@ def _pass_over_all(stage: Stage, program: Program, parents: int) -> Run:
     requests = count_requests(stage, resources)
     servers = [stage.cluster.apiserver.pid, stage.cluster.etcd.pid]
     servers_before = sum(map(cpu_seconds, servers))
-    sources = {"children": [{"resource": name, "namespaces": [_NAMESPACE]} for name in _CHILDREN]}
+    sources = [{"resource": name, "namespaces": [_NAMESPACE]} for name in _CHILDREN]
     with contextlib.ExitStack() as stack:
         launched = time.monotonic()
         processes = launch(stage, program, _NAMESPACE, sources, stack)

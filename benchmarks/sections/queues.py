@@ -13,7 +13,7 @@ import yaml
 from benchmarks.checks import require
 from benchmarks.controllers import programs
 from benchmarks.controllers.convergence import WORKERS, Run, converge
-from benchmarks.controllers.programs import GO_QUEUE, KOPF, PYTHON_QUEUE, RUNTIME, Program
+from benchmarks.controllers.programs import GO_FUNCTION, GO_QUEUE, KOPF, PYTHON_QUEUE, RUNTIME, Program
 from benchmarks.controllers.restart import converge_and_restart
 from benchmarks.data.dataset import Read
 from benchmarks.data.greetings import greeting_name, seed_greetings
@@ -55,6 +55,13 @@ def _convergence(stage: Stage, parents: int) -> Iterator[Row]:
         Figure("times controller-runtime's", ratios(times[GO_QUEUE], times[RUNTIME]), at_most=1.25),
         _where_time_went(runs, GO_QUEUE, RUNTIME),
     )
+    yield Row(
+        f"{title}, in Go, as a function",
+        "seconds from launch",
+        {name: times[name] for name in (GO_FUNCTION, RUNTIME)},
+        Figure("times controller-runtime's", ratios(times[GO_FUNCTION], times[RUNTIME]), at_most=1),
+        _where_time_went(runs, GO_FUNCTION),
+    )
     behind_go = statistics.median(ratios(times[PYTHON_QUEUE], times[RUNTIME]))
     yield Row(
         f"{title}, in Python",
@@ -82,7 +89,7 @@ def _convergence(stage: Stage, parents: int) -> Iterator[Row]:
 
 def _with_children(stage: Stage, parents: int) -> Iterator[Row]:
     contenders = {
-        GO_QUEUE: Program((programs.in_go("function"),), on_queue=True),
+        GO_FUNCTION: Program((programs.in_go("function"),), on_queue=True, writes_in_done=True),
         RUNTIME: Program((programs.in_go("applying"),)),
     }
     progress(f"Converging {parents:,} parents of three children with each, and restarting it")

@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -23,6 +24,8 @@ type claim struct {
 	}
 }
 
+var oneChild = flag.Bool("one-child", false, "want only the ConfigMap, as ../runtime does")
+
 func reconcile(c claim) object {
 	labels, message := object{"app": c.Name}, c.Object.Spec.Message
 	metadata := object{"name": c.Name, "labels": labels}
@@ -37,14 +40,15 @@ func reconcile(c claim) object {
 		"selector": object{"matchLabels": labels},
 		"template": object{"metadata": object{"labels": labels}, "spec": object{"containers": []object{container}}},
 	}
-	return object{
-		"children": []object{
-			{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": object{"message": message}},
-			{"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
-			{"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment},
-		},
-		"status": object{"observedGeneration": c.Object.Metadata.Generation},
+	children := []object{
+		{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": object{"message": message}},
+		{"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
+		{"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment},
 	}
+	if *oneChild {
+		children = children[:1]
+	}
+	return object{"children": children, "status": object{"observedGeneration": c.Object.Metadata.Generation}}
 }
 
 func post(path string, body object) []byte {
@@ -75,6 +79,7 @@ func work() {
 }
 
 func main() {
+	flag.Parse()
 	workers, err := strconv.Atoi(os.Getenv("WORKERS"))
 	check(err)
 	http.DefaultClient.Transport = &http.Transport{MaxIdleConnsPerHost: workers, DisableCompression: true}

@@ -70,11 +70,13 @@ class History:
     def delete_child(self, _, child):
         self.api.delete(f"{self.maps}/{child}")
 
-    def orphan_child(self, _, child):
+    def orphan_child(self, name, child):
+        self.edit_parent(name, child)  # Its claim then comes while the cache still shows the child as ours.
         owners = self.random.choice([None, owned_by(STRANGER)])
         self._protect(self.api.patch(f"{self.maps}/{child}", {"metadata": {"ownerReferences": owners}}))
 
-    def replace_child(self, _, child):
+    def replace_child(self, name, child):
+        self.edit_parent(name, child)
         self.api.delete(f"{self.maps}/{child}")
         self._protect(self.api.post(self.maps, configmap(child, ownerReferences=owned_by(STRANGER))))
 
