@@ -70,3 +70,15 @@ async def test_keys_leave_less_room_for_others(world):
         for _ in range(5000):
             replica.queue.trigger("a/p", after=3600)
         assert not budget.make_room(1 << 20)
+
+
+@with_world
+async def test_history_of_claims_gives_way_to_the_budget(world):
+    budget = Budget(resident=lambda: 1)
+    with mock.patch.object(queue, "BUDGET", budget):
+        replica = await world.replica()
+        await world.tell("ADDED", *KEYS)
+        await replica.drain()
+        assert replica.queue.journal.of(KEYS[0])
+        budget.set_limit(28 << 20)
+        assert not replica.queue.journal.of(KEYS[0])

@@ -36,7 +36,8 @@ def run(args: Namespace) -> int:
     _check_files(args)
     url = "" if command else _reserve(args.listen or DEFAULT_URL.removeprefix("http://"))
     for number in _STOP_SIGNALS:
-        signal.signal(number, _interrupt)
+        if not command or signal.getsignal(number) is not signal.SIG_IGN:  # A command inherits nohup.
+            signal.signal(number, _interrupt)
     try:
         with tempfile.TemporaryDirectory(prefix="cachesvc-demo-") as folder, _start(Path(folder)) as cluster:
             config = _fill(cluster, args)

@@ -1,9 +1,9 @@
 """The routes that tell where a queue's keys stand, and why one of them ran."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -156,24 +156,27 @@ def key_routes(queues: Queues) -> APIRouter:
             return queue
         raise HTTPException(404, queues.describe_absence(name))
 
-    @router.get("/queues/{queue}/keys", response_model_exclude_unset=True)
+    @router.get("/queues/{name}/keys", response_model_exclude_unset=True)
     async def list_keys(
-        queue: str, state: KeyState | None = None, namespace: str | None = None, name: str | None = None
+        name: str,
+        state: KeyState | None = None,
+        namespace: str | None = None,
+        key_name: Annotated[str | None, Query(alias="name")] = None,
     ) -> KeyList:
-        """Those that are not idle. With `name`, that key alone, with its history."""
-        if name is not None:
-            items = _explain(find(queue), object_key(namespace or "", name), state)
+        """Those that are not idle. With `name` in the query, that key alone, with its history."""
+        if key_name is not None:
+            items = _explain(find(name), object_key(namespace or "", key_name), state)
             return KeyList(items=items, total=len(items))
-        standings, total = find(queue).keys.oldest(
+        standings, total = find(name).keys.oldest(
             MOST_KEYS, state, lambda key: namespace in (None, key.rpartition("/")[0])
         )
         return KeyList(items=list(map(ExplainedKey.of, standings)), total=total)
 
-    @router.get("/queues/{queue}/idle", status_code=204, responses={503: {"description": "It has work."}})
-    async def check_idle(queue: str) -> None:
+    @router.get("/queues/{name}/idle", status_code=204, responses={503: {"description": "It has work."}})
+    async def check_idle(name: str) -> None:
         """For tests: no key waits or is claimed, and every write through here has had its triggers."""
-        if why := find(queue).why_not_idle():
-            raise HTTPException(503, f"the queue {queue} is not idle: {why}")
+        if why := find(name).why_not_idle():
+            raise HTTPException(503, f"the queue {name} is not idle: {why}")
 
     return router
 

@@ -194,7 +194,9 @@ def test_openapi_describes_every_route_and_field(sidecar, namespace):
         f"{INFORMERS}/{{id}}": {"get", "delete"},
         **{f"/cachesvc/v1/{path}": {"get"} for path in ("misses", "reads", "watchers", "queues")},
         **{f"/cachesvc/v1/{path}": {"get"} for path in ("suggestion", "summary")},
-        **{f"/cachesvc/v1/queues/{{name}}/{verb}": {"post"} for verb in ("next", "keys")},
+        "/cachesvc/v1/queues/{name}/next": {"post"},
+        "/cachesvc/v1/queues/{name}/keys": {"get", "post"},
+        "/cachesvc/v1/queues/{name}/idle": {"get"},
         **{f"/cachesvc/v1/claims/{{id}}/{verb}": {"post"} for verb in ("done", "renew")},
         "/cachesvc/v1/verify": {"post"},
     }
