@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cachesvc.kube.paths import Target
 from cachesvc.queues.causes import Trigger
-from cachesvc.queues.reading import Shown
+from cachesvc.queues.reading import ClaimContents
 from cachesvc.queues.workqueue import WorkQueue
 
 
@@ -53,7 +53,7 @@ class Claim:
     gone: bool
     triggers: tuple[Trigger, ...]
     # None once it has ended.
-    shown: Shown | None = None
+    shown: ClaimContents | None = None
     size: int = 0
     # The name that its worker gave, if any.
     worker: str = ""
@@ -114,7 +114,7 @@ class Claims:
             for claim in list(self._open.values()):
                 self.renew(claim)
 
-    def grant(self, key: str, gone: bool = False, uid: str = "", shown: Shown | None = None) -> Claim:
+    def grant(self, key: str, gone: bool = False, uid: str = "", shown: ClaimContents | None = None) -> Claim:
         """For a key that has been taken from the work queue."""
         now, claim_id = self._now(), f"{self.prefix}-{next(self._numbers)}"
         taken, attempt = self._work.start(key, uid), self._work.attempt(key)

@@ -21,7 +21,7 @@ _WRITE_BYTES = 350
 _EVENTS_SEARCHED = 10
 
 
-class Record(Struct, gc=False):
+class JournalEntry(Struct, gc=False):
     """A claim that has ended."""
 
     granted_at: float
@@ -40,9 +40,9 @@ class Journal:
     def __init__(self) -> None:
         self.bytes = 0
         # The key that ran longest ago comes first, and of its records the newest.
-        self._records: OrderedDict[str, tuple[Record, ...]] = OrderedDict()
+        self._records: OrderedDict[str, tuple[JournalEntry, ...]] = OrderedDict()
 
-    def of(self, key: str) -> tuple[Record, ...]:
+    def of(self, key: str) -> tuple[JournalEntry, ...]:
         return self._records.get(key, ())
 
     def add(self, claim: Claim, now: float) -> None:
@@ -52,7 +52,7 @@ class Journal:
         for trigger in claim.triggers:
             size += _EVENT_BYTES if trigger.type else 0
         began, worker, count = claim.granted_at, claim.worker, claim.write_count
-        record = Record(
+        record = JournalEntry(
             began, now, claim.attempt, worker, claim.triggers, outcome, error, writes, count, size
         )
         if not (earlier := self._records.pop(claim.key, ())):

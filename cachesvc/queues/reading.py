@@ -47,7 +47,7 @@ class ShownChild(NamedTuple):
     found: Found
 
 
-class Shown(NamedTuple):
+class ClaimContents(NamedTuple):
     """What a claim's worker was given, and where it came from. A reload does not change it."""
 
     key: str

@@ -12,7 +12,7 @@ from cachesvc.kube import MalformedError, Resource, managed_fields
 from cachesvc.kube.encoding import metadata_of
 from cachesvc.queues.causes import RESYNC, START, Edits, Trigger
 from cachesvc.queues.deletions import Deletions
-from cachesvc.queues.reading import ChildSource, ClaimRead, Shown
+from cachesvc.queues.reading import ChildSource, ClaimContents, ClaimRead
 from cachesvc.queues.targets import Targets
 from cachesvc.queues.when_read import ReadSource
 from cachesvc.store import StoredObject
@@ -103,9 +103,11 @@ class Triggers:
     def read(self, key: str) -> ClaimRead:
         return ClaimRead(self.own_feeds.read(key), self._children, self._last_uid)
 
-    def shown(self, read: ClaimRead, gone: bool, body: bytes) -> Shown:
+    def shown(self, read: ClaimRead, gone: bool, body: bytes) -> ClaimContents:
         children = None if self._config.children is None else read.children
-        return Shown(read.key, gone, body, children, self.own_feeds, self._children, self._config.finalizer)
+        return ClaimContents(
+            read.key, gone, body, children, self.own_feeds, self._children, self._config.finalizer
+        )
 
     async def kind_of_targets(self) -> str:
         """An informer of metadata alone does not know it. Raises UpstreamError or MalformedError."""

@@ -6,7 +6,7 @@ from cachesvc.kube import MalformedError, Status
 from cachesvc.kube.encoding import metadata_of, without_managed_fields
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.queues.claims import Claim, Claims, Outcome, Result
-from cachesvc.queues.reading import Shown
+from cachesvc.queues.reading import ClaimContents
 from cachesvc.queues.writing.events import EventRecorder
 from cachesvc.queues.writing.requests import Apiserver
 from cachesvc.queues.writing.writer import ClaimWriter, Wanted, WriteError, removes_finalizer
@@ -110,6 +110,6 @@ class Finisher:
         return ClaimWriter(shown, await self._kind_of_targets(), self._manager, self.events, apiserver)
 
 
-def _shown(claim: Claim) -> Shown:
+def _shown(claim: Claim) -> ClaimContents:
     assert claim.shown
     return claim.shown

@@ -16,7 +16,7 @@ from cachesvc.kube.paths import Target
 from cachesvc.kube.resources import object_key
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.queues.claims import Outcome, Result
-from cachesvc.queues.reading import ChildSource, Shown
+from cachesvc.queues.reading import ChildSource, ClaimContents
 from cachesvc.queues.writing import children, requests, status
 from cachesvc.queues.writing.children import Child
 from cachesvc.queues.writing.events import EventRecorder, WantedEvent, timestamp
@@ -71,7 +71,7 @@ _Job = Callable[[], Awaitable[object]]
 
 class ClaimWriter:
     def __init__(
-        self, shown: Shown, kind: str, manager: str, events: EventRecorder, apiserver: Apiserver
+        self, shown: ClaimContents, kind: str, manager: str, events: EventRecorder, apiserver: Apiserver
     ) -> None:
         self._shown = shown
         self._manager = manager
@@ -267,7 +267,7 @@ class ClaimWriter:
         return None if isinstance(answer, Status) else answer
 
 
-def removes_finalizer(shown: Shown, wanted: Wanted) -> bool:
+def removes_finalizer(shown: ClaimContents, wanted: Wanted) -> bool:
     """Never for `gone`: the object may only have left a selector, and its worker has cleaned nothing up."""
     if not shown.finalizer or shown.gone or wanted.result.outcome is not Outcome.SUCCESS:
         return False

@@ -11,7 +11,7 @@ from cachesvc import clock
 from cachesvc.kube.resources import object_key
 from cachesvc.queues.causes import Trigger
 from cachesvc.queues.claims import Claim, ClaimedWrite
-from cachesvc.queues.journal import Record
+from cachesvc.queues.journal import JournalEntry
 from cachesvc.queues.keys import KeyState, Standing
 from cachesvc.queues.queue import Queue
 from cachesvc.queues.queues import Queues
@@ -69,10 +69,12 @@ class PastClaim(Described):
     write_count: int
 
     @classmethod
-    def of(cls, claim: Record | Claim) -> Self:
+    def of(cls, claim: JournalEntry | Claim) -> Self:
         now = clock.now()
         ended, outcome, error = (
-            (claim.ended_at, claim.outcome, claim.error) if isinstance(claim, Record) else (now, "open", "")
+            (claim.ended_at, claim.outcome, claim.error)
+            if isinstance(claim, JournalEntry)
+            else (now, "open", "")
         )
         return cls(
             started=_time_of(now - claim.granted_at),
