@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from cachesvc.kube.managed_fields import apply_changes_nothing, changed_fields, owns_every_field
+from cachesvc.kube.managed_fields import apply_changes_nothing, are_same, changed_fields, owns_every_field
 from tests.integration.unchanged import bodies
 from tests.support.objects import crd, install_crd
 from tests.support.sidecar import Sidecar
@@ -113,7 +113,8 @@ class History:
         if (self.body, live) == self.last_outcome:
             assert is_owned, self.body
         # Neither what `stringData` became, nor the loss of an empty value, shows in `managedFields`.
-        if self.body == self.accepted and is_owned and self.was_settled and "stringData" not in self.body:
+        is_repeat = are_same(self.body, self.accepted)
+        if is_repeat and is_owned and self.was_settled and "stringData" not in self.body:
             assert changed_fields(without_blanks(live), without_blanks(response.json)) == [], self.body
         self.last_outcome, self.was_settled = (self.body, response.json), not changes
         if response.status == 200:
