@@ -162,12 +162,18 @@ class _Ownership:
         if metadata := {name: value for name, value in metadata.items() if name not in _IDENTITY}:
             fields["metadata"] = metadata
         ignored = "spec" if subresource else "status"
-        if f"f:{ignored}" not in owned and (subresource or self._ignores_status(fields.get("status"))):
-            fields.pop(ignored, None)
+        is_ignored = f"f:{ignored}" not in owned and (
+            subresource or self._ignores_status(fields.get("status"))
+        )
+        if is_ignored and not self._accepts_ignored(fields.pop(ignored, None), self._live.get(ignored)):
+            return False
         return self._accepts_entry(entry, body) and self._map(fields, self._live, owned, ())
 
     def _accepts_entry(self, entry: Document | None, body: Document) -> bool:
         return True  # A body with no fields leaves no entry.
+
+    def _accepts_ignored(self, value: Any, live: Any) -> bool:
+        return True
 
     def _ignores_status(self, status: Any) -> bool:
         return self._has_written_status() or self._is_built_in or _is_blank(status)
@@ -235,6 +241,12 @@ class _Exactly(_Ownership):
 
     def _accepts_entry(self, entry: Document | None, body: Document) -> bool:
         return entry is not None and body["apiVersion"] == self._live["apiVersion"]
+
+    def _accepts_ignored(self, value: Any, live: Any) -> bool:
+        """The apiserver checks it against the schema first, which only the live object's fields show."""
+        if type(value) is type(live) is dict:
+            return all(self._accepts_ignored(each, live.get(name)) for name, each in value.items())
+        return value is None or (type(value) is type(live) and (type(value) is not list or value == live))
 
     def _ignores_status(self, status: Any) -> bool:
         return self._has_written_status() or (self._is_built_in and _is_blank(status))

@@ -114,6 +114,9 @@ def test_an_object_and_its_status_ignore_each_other():
     assert apply_changes_nothing(current, body({"a": 1}) | {"status": {"ready": 2}}, "me")
     assert apply_changes_nothing(current, body({"a": 2}) | {"status": {"ready": 1}}, "me", "status")
     assert not apply_changes_nothing(current, body({"a": 1}) | {"status": {"ready": 2}}, "me", "status")
+    for refused in ({"unknown": 1}, {"ready": "one"}):
+        assert not apply_changes_nothing(current, body({"a": 1}) | {"status": refused}, "me")
+    assert not apply_changes_nothing(current, body({"b": 1}) | {"status": {"ready": 1}}, "me", "status")
 
 
 def test_changed_fields_are_named_with_their_managers_and_without_values():
