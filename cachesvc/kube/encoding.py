@@ -67,7 +67,7 @@ class WireFormat:
         return _opening(self.list_kind, self.api_version)
 
     def to_object(self, item: bytes) -> bytes:
-        return item if self.typed_items else self.opening + item[1:]
+        return item if self.typed_items else self.opening + memoryview(item)[1:]
 
     def to_item(self, body: bytes) -> bytes:
         """Takes an object or a list item."""
@@ -129,7 +129,7 @@ def partial_object(metadata: bytes, typed: bool) -> bytes:
 
 
 def event_line(event_type: bytes, body: bytes) -> bytes:
-    return b'{"type":"%s","object":%s}\n' % (event_type, body)
+    return b"".join((b'{"type":"', event_type, b'","object":', body, b"}\n"))
 
 
 def indented(body: bytes) -> bytes:

@@ -8,6 +8,7 @@ from cachesvc import clock
 from cachesvc.informers.answers import Batch
 from cachesvc.kube import Form
 from cachesvc.kube.encoding import WireFormat, event_line, with_version
+from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.predicates import Predicate
 from cachesvc.server.http.backpressure import WRITES
 from cachesvc.store import WatchEvent
@@ -36,9 +37,7 @@ class Style(NamedTuple):
 
     def render(self, event: WatchEvent) -> bytes:
         item = event.object.body()
-        body = (
-            self.wire_format.to_object(item) if self.form is Form.FULL else event.object.metadata(body=item)
-        )
+        body = self.wire_format.to_object(item) if self.form is FULL else event.object.metadata(body=item)
         is_restamped = event.version != event.object.version
         return event_line(event.type, with_version(body, event.version) if is_restamped else body)
 

@@ -36,9 +36,12 @@ class Sink:
     async def send(self, lines: list[bytes]) -> None:
         """Each line is one whole event, with its newline. Empties `lines`: a slow client holds one copy."""
         await self.request.connection.drain()
-        self.request.write(b"".join(lines))
+        self._write(lines)
         lines.clear()
         await self.request.connection.drain()
+
+    def _write(self, lines: list[bytes]) -> None:
+        self.request.write_pieces(lines)
 
     def _open(self, headers: list[Header]) -> None:
         is_typed = any(name == b"content-type" for name, _ in headers)

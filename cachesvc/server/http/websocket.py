@@ -56,6 +56,9 @@ class WebSocketSink(Sink):
             self._send_control_frames()
         return self.refusal
 
+    def _write(self, lines: list[bytes]) -> None:
+        self.request.write(b"".join(lines))
+
     def _open(self, headers: list[Header]) -> None:
         self.request.start(
             101, [*self._acceptance, *(each for each in headers if each[0] != b"content-type")]
