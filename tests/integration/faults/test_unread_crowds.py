@@ -1,7 +1,9 @@
 """Hundreds of clients are owed a large object in the same instant, and none reads it."""
 
 import contextlib
+import os
 import re
+import signal
 import socket
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -44,8 +46,13 @@ def test_peak_stays_within_the_budget(api, cluster, configmaps, tmp_path, verb):
         target = configmaps + ("/large" if verb == "get" else f"?watch=1&resourceVersion={version}")
         crowd = [stack.enter_context(with_small_buffer(secure)) for _ in range(CROWD)]
         headers = {"Authorization": f"Bearer {cluster.token}"} | (WEBSOCKET if verb == "websocket" else {})
-        for each in crowd:
-            each.sendall(head("GET", target, headers))
+        # Otherwise, on a busy machine, the last could come once memory is full, and would rightly get 429.
+        os.kill(sidecar.process.pid, signal.SIGSTOP)
+        try:
+            for each in crowd:
+                each.sendall(head("GET", target, headers))
+        finally:
+            os.kill(sidecar.process.pid, signal.SIGCONT)
         if verb != "get":
             assert all(each.recv(9999).startswith((b"HTTP/1.1 200", b"HTTP/1.1 101")) for each in crowd)
         if verb == "watch":

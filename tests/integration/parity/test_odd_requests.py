@@ -45,6 +45,7 @@ def test_accept_that_the_apiserver_reads_in_its_own_way_gets_its_answer(same, wo
 @pytest.mark.parametrize("fallback", ["*/*", "application/json"])
 def test_client_that_prefers_protobuf_and_takes_json_gets_json(sidecar, api, world, fallback):
     path = f"{world.path('v1/pods')}/web"
+    sidecar.get(path).ok()  # Ends the fence of any earlier answer that the sidecar could not read.
     answer = sidecar.get(path, {"Accept": f"{PROTOBUF}, {fallback}"})
     assert (answer.outcome, answer.headers["Content-Type"]) == ("hit", "application/json")
     assert answer.json == api.get(path).json

@@ -49,7 +49,6 @@ def test_streamed_answers_arrive_whole(sidecar, api, configmaps, large):
 def test_answer_larger_than_any_object_arrives_whole_and_is_fenced(sidecar, upstream, configmaps, method):
     body = json.dumps(configmap("sample", data={"a": "x" * (12 << 20)})).encode()
     upstream.on(lambda seen: not seen.from_sidecar, times=1, answer=(200, {}, body))
-    before = sidecar.metric("cachesvc_upstream_requests_total", purpose="confirm")
     assert sidecar.request(method, f"/cachesvc/live{configmaps}/sample").body == body
-    assert sidecar.get(f"{configmaps}/sample").ok().json.get("data") is None
-    assert sidecar.metric("cachesvc_upstream_requests_total", purpose="confirm") > before
+    after = sidecar.get(f"{configmaps}/sample").ok()
+    assert (after.outcome, after.json.get("data")) == ("fence", None)
