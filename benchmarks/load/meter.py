@@ -64,8 +64,7 @@ class Load:
     def upkeep(self) -> int:
         """Those of the sidecar's lists that it may make to measure lag: four a minute for a busy resource."""
         lists = Counter(it.resource for it in self.requests if it.is_own and it.uri.endswith("limit=1"))
-        busy = {it.resource for it in self.requests if it.kind == "write"}
-        return sum(min(lists[resource], math.ceil(4 * self.seconds / 60)) for resource in busy)
+        return sum(min(count, math.ceil(4 * self.seconds / 60)) for count in lists.values())
 
     def beyond(self, other: "Load") -> str:
         """The largest shares of what it has more of."""

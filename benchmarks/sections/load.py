@@ -105,12 +105,14 @@ def _rows(name: str, phase: str, loads: Mapping[str, Load]) -> Iterator[Row]:
     title, cached = f"{name}, {phase}", loads[SIDECAR]
     counts = {contender: len(load.requests) for contender, load in loads.items()}
     extra = Figure("more than directly, but for upkeep", [counts[SIDECAR] - cached.upkeep - counts[_DIRECT]])
-    if phase != trial.SIDECAR_RESTART:  # That has no direct counterpart.
-        extra = replace(extra, at_most=_SHARED_REQUESTS if phase == trial.COLD else 0)
-    if phase.startswith(_IDLE):
+    if phase == trial.COLD:
+        extra = Figure("more than directly", [counts[SIDECAR] - counts[_DIRECT]], at_most=_SHARED_REQUESTS)
+    elif phase.startswith(_IDLE):
         # Each watch is renewed at a random time, after 5 to 10 minutes.
         rest = {who: sum(it.kind != "watch" for it in load.requests) for who, load in loads.items()}
         extra = Figure("more than directly, but for watches", [rest[SIDECAR] - rest[_DIRECT]], at_most=0)
+    elif phase != trial.SIDECAR_RESTART:  # That has no direct counterpart.
+        extra = replace(extra, at_most=0)
     notes = [f"{contender}: {load}" for contender, load in loads.items()]
     if counts[SIDECAR] > counts[_DIRECT]:
         notes.append(f"the largest extras: {cached.beyond(loads[_DIRECT])}")
