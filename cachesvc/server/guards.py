@@ -3,7 +3,6 @@
 import base64
 import binascii
 import re
-from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from cachesvc.config.schema import Config, is_loopback
@@ -16,9 +15,6 @@ from cachesvc.upstream.auth.credentials import Credentials
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([-A-Za-z0-9.]+))(?::[0-9]{1,5})?")
 BEARER_PROTOCOL = b"base64url.bearer.authorization.k8s.io."
-_COMMON_HEADERS = frozenset(
-    {b"host", b"user-agent", b"accept", b"accept-encoding", b"authorization", b"connection", b"cache-control"}
-)
 _OTHER_SITE = Status(403, "requests that other sites make are refused")
 _NO_TOKEN = Status(401, "the TLS listener needs a bearer token; send the one in clientDir")
 _NOT_OWN_TOKEN = Status(
@@ -34,15 +30,15 @@ def check_access(headers: RequestHeaders, authorization: bytes | None, config: C
         raise RefusedError(_NO_TOKEN)
 
 
-def _refusal_of_origin(headers: Mapping[bytes, bytes], config: Config, is_tls: bool) -> Status | None:
+def _refusal_of_origin(headers: RequestHeaders, config: Config, is_tls: bool) -> Status | None:
     """A browser on this machine can be aimed here by any page, or by a name that resolves to loopback."""
-    host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+    host = headers.get(b"host", b"localhost")
     # No browser speaks to a unix socket, whose clients make up a Host.
     takes_any_host = config.allow_remote or (bool(config.listen.socket_path) and not is_tls)
     if not takes_any_host and not _is_loopback_authority(host):
         return Status(403, "the Host header must be localhost or a loopback address")
-    if origin is not None:
-        scheme, _, authority = origin.partition(b"://")
+    if b"origin" in headers:
+        scheme, _, authority = headers.get(b"origin").partition(b"://")
         # Some WebSocket libraries send their target as their Origin.
         own = authority == host and takes_any_host
         if scheme not in (b"http", b"https", b"ws", b"wss") or not (own or _is_loopback_authority(authority)):
@@ -80,10 +76,8 @@ def check_forwardable(request: ClientRequest, credentials: Credentials, config: 
         )
 
 
-def impersonates(headers: Mapping[bytes, bytes]) -> bool:
-    return not _COMMON_HEADERS.issuperset(headers) and any(
-        name.startswith(b"impersonate-") for name in headers
-    )
+def impersonates(headers: RequestHeaders) -> bool:
+    return headers.has_prefix(b"impersonate-")
 
 
 def _is_bearer(authorization: bytes | None) -> bool:

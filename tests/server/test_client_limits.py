@@ -171,12 +171,11 @@ def test_largest_pipeline_gives_way_to_the_overall_cap(run, monkeypatch):
     run(test)
 
 
-@pytest.mark.parametrize("behind", [padded() * 200, b"\0"], ids=["pipeline", "garbage"])
-def test_write_under_way_gets_its_own_answer_whatever_is_refused_behind_it(run, behind):
+def test_write_under_way_gets_its_own_answer_though_the_pipeline_behind_it_is_refused(run):
     async def test(stage):
         reader = await stage.send(post(10, "/held"))
         await until(lambda: stage.bodies_read)
-        stage.clients[0].write(behind)
+        stage.clients[0].write(padded() * 200)
         await until(lambda: not any(each.is_writable() for each in stage.connections.open))
         stage.go.set()
         code, headers, body = await response(reader)

@@ -78,5 +78,5 @@ def _scope_of(request: ClientRequest) -> Scope:
         "path": request.path,
         "raw_path": request.raw_path,
         "query_string": request.raw_query,
-        "headers": request.headers.lines,
+        "headers": request.headers.lines(),
     }

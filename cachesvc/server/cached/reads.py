@@ -36,7 +36,7 @@ def object_reply(request: ClientRequest, read: Read, hit: ObjectHit) -> Reply:
     is_whole, item = read.form is FULL, found.body()
     # Weak, because indentation may differ. A CRD's edit or an etcd restore gives one version another body.
     tag = (found.uid.encode(), found.version, found.checksum(item), b"" if is_whole else b"-metadata")
-    if (known_tags := request.headers.get(b"if-none-match")) and any(
+    if (known_tags := request.headers.known_tags) and any(
         each.strip().removeprefix(b"W/") in (b"*", _TAG % tag) for each in known_tags.split(b",")
     ):
         return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin)]) + _ETAG_FIELD % tag)

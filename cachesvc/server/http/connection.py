@@ -10,7 +10,6 @@ from cachesvc.server.http.backpressure import EVICTED, WRITES, Backpressure
 from cachesvc.server.http.holding import BODY_SEMAPHORE, NEGLIGIBLE, SMALL_BODY, Backlog, count_task
 from cachesvc.server.http.messages import (
     REFUSED,
-    Header,
     Later,
     RefusedError,
     Reply,
@@ -40,7 +39,7 @@ class Connections:
         self.users = users
         self.open: set[ClientConnection] = set()
         self.tasks: set[asyncio.Task[None]] = set()
-        self.known_headers: dict[tuple[Header, ...], RequestHeaders] = {}
+        self.known_headers: dict[bytes, RequestHeaders] = {}
         self.is_stopping = False
         self._due: list[ClientConnection] = []
 
@@ -72,15 +71,15 @@ class ClientConnection(Backpressure):
         self._current: ClientRequest | None = None
         self._task: asyncio.Task[None] | None = None
         self._takes_requests = self._is_reading = True
-        self._has_half_closed = False
+        self._has_half_closed = self._has_fault = False
         self.is_tls = connections.is_tls
         self._connections = connections
         self._parser = RequestParser(self, connections.known_headers)
 
     def is_writable(self) -> bool:
         """The client is surely still there, and has taken all that was written."""
-        is_ending = self._has_half_closed or not self._takes_requests or self.transport.is_closing()
-        return not (self._resumed or is_ending)
+        is_ending = self._has_half_closed or self._has_fault or not self._takes_requests
+        return not (self._resumed or is_ending or self.transport.is_closing())
 
     def shut_down(self) -> None:
         """Once the request under way has been answered."""
@@ -98,14 +97,18 @@ class ClientConnection(Backpressure):
         self._for_its_user = self._connections.users.refusal_of(transport)
 
     def data_received(self, data: bytes) -> None:
-        if not self._takes_requests:
+        if self._has_fault or not self._takes_requests:
             return
         parser = self._parser
         try:
             parser.feed(data)
         except RefusedError as error:
-            self._refuse(error.status)
-            return
+            # A pipeline that is too long must be freed now. Otherwise those ahead keep their answers.
+            if error.status.code == 429 or self._first_request() in (None, parser.receiving):
+                self._refuse(error.status)
+                return
+            parser.end_with(error.status)
+            self._has_fault = True
         if parser.waiting and not self._current:
             self._connections.schedule(self)
         if self._current or self.backlog or parser.undelivered or parser.waiting_bytes > _ORDINARY_REQUEST:
@@ -149,6 +152,8 @@ class ClientConnection(Backpressure):
 
     def _handle(self, request: ClientRequest) -> Reply | None:
         """None if a task will answer."""
+        if request.fault:
+            raise RefusedError(request.fault)
         if self._is_spare or self._for_its_user:
             refusal = admission.refusal_of(request, self._for_its_user)
             request.keep_alive &= not (refusal or self._is_spare)

@@ -24,29 +24,46 @@ REFUSED = (b"cache-status", b"cachesvc; detail=refused")
 HEADER_OVERHEAD = 150
 
 HUMAN_AGENTS = (b"curl", b"Wget", b"Mozilla")
+_FRAMING = frozenset(
+    {b"connection", b"proxy-connection", b"upgrade", b"content-length", b"transfer-encoding"}
+)
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 
 
-class RequestHeaders(dict[bytes, bytes]):
-    """By name in lower case, with the values of a repeated one joined. Requests share it: never change it."""
+class RequestHeaders:
+    """As one text, so that a watch with thousands holds no more than it sent. Requests share it."""
 
-    __slots__ = ("bytes", "client", "is_human", "length", "lines", "names_connection")
+    __slots__ = ("_text", "client", "framing", "is_human", "known_tags", "length", "names_connection", "size")
 
     def __init__(self, as_sent: Sequence[Header]) -> None:
-        self.lines = [(name.lower(), value.rstrip(b" \t")) for name, value in as_sent]
-        super().__init__(self.lines)
-        if len(self) < len(self.lines):
-            values: dict[bytes, list[bytes]] = {}
-            for name, value in self.lines:
-                values.setdefault(name, []).append(value)
-            self.update((name, b", ".join(each)) for name, each in values.items())
+        lines = [(name.lower(), value.rstrip(b" \t")) for name, value in as_sent]
+        self._text = b"\r\n" + fields_of(lines)
         self.length = sum([len(name) + len(value) + 4 for name, value in as_sent])
-        self.bytes = self.length + HEADER_OVERHEAD * len(as_sent)
+        # In memory, once they are split to be forwarded.
+        self.size = self.length + HEADER_OVERHEAD * len(as_sent)
+        # The lines that llhttp acts on, and the empty one.
+        self.framing = fields_of([line for line in as_sent if line[0].lower() in _FRAMING]) + b"\r\n"
         # What the handler has made of them, for the next request that bears the same.
         self.client: Any = None
         self.names_connection = b"connection" in self or b"proxy-connection" in self
         # The apiserver indents its answers for people.
-        self.is_human = self.get(b"user-agent", b"").startswith(HUMAN_AGENTS)
+        self.is_human = self.get(b"user-agent").startswith(HUMAN_AGENTS)
+        self.known_tags = self.get(b"if-none-match")
+
+    def __contains__(self, name: bytes) -> bool:
+        return b"\n%b: " % name in self._text
+
+    def get(self, name: bytes, default: bytes = b"") -> bytes:
+        """By its name in lower case. The values of a repeated one are joined."""
+        found = self._text.split(b"\n%b: " % name)[1:]
+        return b", ".join([each[: each.index(b"\r")] for each in found]) if found else default
+
+    def has_prefix(self, prefix: bytes) -> bool:
+        return b"\n" + prefix in self._text
+
+    def lines(self) -> list[Header]:
+        """With names in lower case."""
+        return [line.partition(b": ")[::2] for line in self._text.split(b"\r\n")[1:-1]]
 
 
 class Reply(Struct):

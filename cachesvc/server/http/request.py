@@ -85,6 +85,8 @@ class ClientRequest(Struct, eq=False):
     is_over: bool = False
     # Makes one piece of a streamed response into what the socket is given.
     frame: Callable[[bytes], bytes] = bytes
+    # What is wrong with its bytes. That is its answer, once its turn comes.
+    fault: Status | None = None
     _arrival: asyncio.Future[None] | None = None
 
     def strip_prefixes(self) -> None:
@@ -106,7 +108,8 @@ class ClientRequest(Struct, eq=False):
 
     @property
     def claim_ids(self) -> list[str]:
-        given = [each for each in (self.headers.get(CLAIM_HEADER), self.claim_id) if each is not None]
+        given = [self.headers.get(CLAIM_HEADER)] if CLAIM_HEADER in self.headers else []
+        given += [] if self.claim_id is None else [self.claim_id]
         return [each.strip() for ids in given for each in ids.decode("latin-1").split(",")]
 
     @property
@@ -134,7 +137,7 @@ class ClientRequest(Struct, eq=False):
         """Raises RefusedError. One that declares itself too large is not read."""
         if self.upgrade:
             return b""
-        declared = int(self.headers.get(b"content-length", 0))
+        declared = int(self.headers.get(b"content-length", b"0"))
         if declared <= min(limit, SMALL_BODY):
             await self._receive(min(limit, SMALL_BODY))
         if max(declared, len(self.body)) <= limit and (len(self.body) > UNCOUNTED_BODY or not self.is_whole):
@@ -281,10 +284,8 @@ def _as_chunk(data: bytes) -> bytes:
 class RequestParser:
     """Turns one connection's bytes into requests, which wait here until they are taken."""
 
-    def __init__(
-        self, connection: "ClientConnection", known: dict[tuple[Header, ...], RequestHeaders]
-    ) -> None:
-        """A client sends the same headers with each request, so `known` keeps the latest that were parsed."""
+    def __init__(self, connection: "ClientConnection", known: dict[bytes, RequestHeaders]) -> None:
+        """A client sends the same headers with each request, so `known` keeps the latest, by their bytes."""
         self.waiting: deque[ClientRequest] = deque()
         self.waiting_bytes = 0
         # Since llhttp last finished a head or gave a piece of body: what it may be holding.
@@ -295,6 +296,9 @@ class RequestParser:
         self._known = known
         self._url = self._replay = b""
         self._lines: list[Header] = []
+        # The headers of the head that llhttp is being given, if they are known.
+        self._recalled: RequestHeaders | None = None
+        self._is_between_requests = True
         self._restart()
 
     @property
@@ -303,6 +307,11 @@ class RequestParser:
 
     def feed(self, data: bytes) -> None:
         """Raises RefusedError."""
+        if self._is_between_requests and len(data) <= _LARGEST_REMEMBERED:
+            line, _, rest = data.partition(b"\n")
+            # llhttp calls back for each header, so of known ones it gets only those that it acts on.
+            if (headers := self._known.get(rest)) and line.endswith(b" HTTP/1.1\r"):
+                data, self._recalled = line + b"\n" + headers.framing, headers
         while data and not (self.receiving and self.receiving.upgrade):
             self.undelivered += len(data)
             try:
@@ -331,11 +340,17 @@ class RequestParser:
 
     def first_unanswered(self) -> ClientRequest:
         """Whose answer the client reads next, if that is a refusal. It may be only the start of one."""
-        if self.waiting:
-            return self.waiting[0]
-        method = self._llhttp.get_method().decode() if self._url else ""
-        path, _, query = self._url.partition(b"?")
-        return ClientRequest(self._connection, method, RequestHeaders(self._lines), path, raw_query=query)
+        return self.waiting[0] if self.waiting else self._beginning()
+
+    def end_with(self, fault: Status) -> None:
+        """The request that is arriving is the last, and gets `fault` as its answer. Feed no more."""
+        if not (request := self.receiving):
+            request = self._beginning()
+            self.waiting.append(request)
+            self.waiting_bytes += request.head_bytes
+        request.fault, request.keep_alive, request.is_whole = fault, False, True
+        self._url, self._lines, self.receiving, self.undelivered = b"", [], None, 0
+        self._restart()
 
     def close(self) -> None:
         """No budget counts a connection that is ending, so it must not linger with its requests."""
@@ -344,12 +359,22 @@ class RequestParser:
         self._url, self._lines, self.receiving = b"", [], None
         del self._llhttp, self._connection  # Each is part of a cycle.
 
+    def _beginning(self) -> ClientRequest:
+        """As much of an unfinished head as has been parsed."""
+        method = self._llhttp.get_method().decode() if self._url else ""
+        (path, _, query), headers = self._url.partition(b"?"), self._recalled or RequestHeaders(self._lines)
+        size = _REQUEST_OVERHEAD + len(self._url) + headers.length
+        return ClientRequest(self._connection, method, headers, path, raw_query=query, head_bytes=size)
+
     def _restart(self) -> None:
         self._llhttp = httptools.HttpRequestParser(self)
         # A request that closes its connection is answered, whatever follows it.
         self._llhttp.set_dangerous_leniencies(lenient_data_after_close=True)
 
     # llhttp calls these.
+
+    def on_message_begin(self) -> None:
+        self._is_between_requests = False
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -358,20 +383,20 @@ class RequestParser:
         self._lines.append((name, value))
 
     def on_headers_complete(self) -> None:
-        llhttp, url, lines = self._llhttp, self._url, tuple(self._lines)
-        headers, method = self._known.get(lines) or self._learn(lines), llhttp.get_method().decode()
+        llhttp, url, headers = self._llhttp, self._url, self._recalled or self._headers_of_lines()
+        method = llhttp.get_method().decode()
         if len(url) + headers.length > MAX_HEAD:
             raise RefusedError(_HEAD_TOO_LARGE)
         if self.waiting and len(self.waiting) >= (most := self._connection.longest_pipeline):
             raise RefusedError(Status(429, f"at most {most} requests may be pipelined"))
         if method == "CONNECT":
             raise RefusedError(Status(405, "cachesvc is not a proxy"))
-        parts, size = httptools.parse_url(url), _REQUEST_OVERHEAD + 3 * len(url) + headers.bytes
+        parts, size = httptools.parse_url(url), _REQUEST_OVERHEAD + 3 * len(url) + headers.size
         raw, text = parts.path, parts.path.decode("ascii")
         request = ClientRequest(self._connection, method, headers, raw, raw, text, parts.query or b"", size)
         if "%" in text or "/cachesvc/" in text:
             request.strip_prefixes()
-        self._url, self._lines, self.undelivered = b"", [], 0
+        self._url, self._lines, self._recalled, self.undelivered = b"", [], None, 0
         if headers.names_connection or not llhttp.should_keep_alive():
             request.is_http_1_1 = llhttp.get_http_version() == "1.1"
             request.keep_alive = request.is_http_1_1 and llhttp.should_keep_alive()
@@ -391,18 +416,21 @@ class RequestParser:
     def on_message_complete(self) -> None:
         # Trailers are dropped, or they would join the next request's headers.
         self._lines.clear()
-        self.undelivered = 0
-        if (request := self.receiving) and not request.upgrade:
+        self.undelivered, request = 0, self.receiving
+        self._is_between_requests = not (request and request.upgrade)
+        if request and not request.upgrade:
             request.is_whole, self.receiving = True, None
             if request.arrived:
                 request.wake()
 
-    def _learn(self, lines: tuple[Header, ...]) -> RequestHeaders:
-        headers = RequestHeaders(lines)
-        if len(self._known) >= _MOST_REMEMBERED:
-            self._known.clear()
-        if headers.bytes <= _LARGEST_REMEMBERED:
-            self._known[lines] = headers
+    def _headers_of_lines(self) -> RequestHeaders:
+        spelt = fields_of(self._lines) + b"\r\n"
+        if not (headers := self._known.get(spelt)):
+            headers = RequestHeaders(self._lines)
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            if headers.size <= _LARGEST_REMEMBERED:
+                self._known[spelt] = headers
         return headers
 
     def _switches(self, request: ClientRequest) -> bool:
@@ -412,7 +440,7 @@ class RequestParser:
             request.upgrade, request.keep_alive = protocol, False
             return True
         # llhttp has skipped the body, so it is given the request again.
-        fields = fields_of(line for line in request.headers.lines if line[0] != b"upgrade")
+        fields = fields_of(line for line in request.headers.lines() if line[0] != b"upgrade")
         self._replay = b"%b %b HTTP/1.%d\r\n%b\r\n" % (
             request.method.encode(),
             request.target,

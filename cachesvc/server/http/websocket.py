@@ -37,9 +37,9 @@ class WebSocketSink(Sink):
             max_size=_LARGEST_MESSAGE,
         )
         lines = [
-            (name.decode(), value.decode("latin-1"))
-            for name, value in request.headers.items()
-            if name in _HANDSHAKE
+            (name.decode(), request.headers.get(name).decode("latin-1"))
+            for name in _HANDSHAKE
+            if name in request.headers
         ]
         try:
             accept, _, chosen = self._protocol.process_request(Request(request.path, Headers(lines)))

@@ -53,7 +53,7 @@ def upstream_request(request: ClientRequest, query: bytes, readable: bool, body:
         added.append(("authorization", (authorization_of(request.headers) or b"").decode(errors="replace")))
     headers = [
         (name.decode("latin-1"), value.decode(errors="replace"))
-        for name, value in request.headers.lines
+        for name, value in request.headers.lines()
         if name not in dropped and not name.startswith(_PREFIXES_NOT_SENT_UP)
     ]
     headers += added

@@ -50,13 +50,14 @@ class Tunnels:
 
 def _upgrade_headers(request: ClientRequest) -> list[tuple[str, str]]:
     """These are otherwise for one hop alone."""
-    handshake = {name: value for name, value in request.headers.items() if name.startswith(b"sec-websocket-")}
+    handshake = [line for line in request.headers.lines() if line[0].startswith(b"sec-websocket-")]
+    handshake = [line for line in handshake if line[0] != b"sec-websocket-protocol"]
     # The apiserver would hand a token that it has not used on to the pod.
-    offered = map(bytes.strip, handshake.pop(b"sec-websocket-protocol", b"").split(b","))
+    offered = map(bytes.strip, request.headers.get(b"sec-websocket-protocol").split(b","))
     if protocols := b", ".join(each for each in offered if not each.startswith(BEARER_PROTOCOL)):
-        handshake[b"sec-websocket-protocol"] = protocols
-    handshake |= {b"connection": b"Upgrade", b"upgrade": request.headers[b"upgrade"]}
-    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in handshake.items()]
+        handshake.append((b"sec-websocket-protocol", protocols))
+    handshake += [(b"connection", b"Upgrade"), (b"upgrade", request.headers.get(b"upgrade"))]
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in handshake]
 
 
 async def _join(request: ClientRequest, far: Response) -> None:

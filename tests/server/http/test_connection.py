@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import tracemalloc
 
 import pytest
 
 from cachesvc.server.http.holding import RESPONSES
-from cachesvc.server.http.messages import Reply
+from cachesvc.server.http.messages import Reply, RequestHeaders
 from tests.support.by_hand import WEBSOCKET, head
 from tests.support.listening import Listening, response, until
 
@@ -148,12 +149,16 @@ def test_tunnel_is_seen_behind_the_prefixes(prefix, live, claims):
         ("/other", 4000, {"Content-Length": 5}, b"", b"200"),
         ("/other", 9000, {}, b"", b"431"),
         ("http://x:99999999/", 4000, {}, b"", b"400"),
-        ("/other", 4000, {}, b"\x01", b"400"),
+        ("/other", 4000, {}, b"\x01", b"200"),
     ],
 )
 def test_head_is_not_kept_once_it_is_answered_or_refused(target, count, headers, then, code):
     def kept_heads():
-        return sum(type(each) is list and each[2:3] == [(b"x0", b"kept")] for each in gc.get_objects())
+        return sum(
+            (type(each) is list and each[2:3] == [(b"x0", b"kept")])
+            or (type(each) is RequestHeaders and each.get(b"x0") == b"kept")
+            for each in gc.get_objects()
+        )
 
     async def test(stage):
         reader, connection = await both_ends(stage)
@@ -189,6 +194,65 @@ def test_garbage_right_after_a_head_ends_the_connection_with_no_traceback(rounds
 
     on_listener(test)
     assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize("rounds", [0, 1])
+@pytest.mark.parametrize(
+    ("malformed", "code"),
+    [
+        (b"\0", 400),
+        (head("POST", "/echo", {"Transfer-Encoding": "chunked"}) + b"zz\r\n", 400),
+        (head("GET", "/0/b", {"Padding": "a" * 70_000}), 431),
+        (head("CONNECT", "localhost:1"), 405),
+    ],
+    ids=["garbage", "body", "head", "connect"],
+)
+def test_malformed_request_is_refused_after_the_answers_to_those_ahead_of_it(malformed, code, rounds):
+    async def test(stage):
+        reader, connection = await both_ends(stage)
+        connection.data_received(head("GET", "/other") + head("GET", "/0/a"))
+        for _ in range(rounds):
+            await asyncio.sleep(0)
+        connection.data_received(malformed)
+        connection.data_received(head("GET", "/0/unheard"))
+        assert [await body_of(reader) for _ in range(2)] == ["/other", "/0/a"]
+        assert ((await response(reader))[0], await reader.read()) == (code, b"")
+
+    on_listener(test)
+
+
+@pytest.mark.parametrize("headers", [{}, {"Connection": "keep-alive"}, {"Content-Length": 2}])
+def test_known_headers_mean_what_they_did_and_a_body_that_looks_like_them_stays_a_body(headers):
+    known, body = head("POST", "/echo", headers), b"ab" if "Content-Length" in headers else b""
+    outer = head("POST", "/echo", {"Content-Length": len(known)})
+
+    async def test(stage):
+        reader, connection = await both_ends(stage)
+        for data in (known, body, known, body, outer, known, known, body, b"GET /0/a HTTP/1.1\r\n", known):
+            connection.data_received(data)
+        assert [(await response(reader))[2] for _ in range(4)] == [body, body, known, body]
+        assert (await response(reader))[0] == 400
+
+    on_listener(test)
+
+
+def test_lasting_request_holds_its_many_headers_in_little_more_than_their_text():
+    request = head("GET", "/never", {f"x{n}": n for n in range(2000)})
+
+    async def test(stage):
+        connections = [(await both_ends(stage))[1] for _ in range(10)]
+        tracemalloc.start()
+        try:
+            for connection in connections:
+                connection.data_received(request)
+            await until(lambda: len(stage.connections.tasks) == 10)
+            gc.collect()
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert held < 10 * 2 * len(request)
+
+    on_listener(test)
 
 
 def test_request_behind_an_unread_response_waits_until_that_is_taken():
