@@ -25,6 +25,10 @@ class Outcome(StrEnum):
     REVOKED = "revoked"
 
 
+# Of an error's text, which is logged at each attempt.
+LONGEST_ERROR = 4096
+
+
 class Result(NamedTuple):
     outcome: Outcome
     # With an error it replaces the backoff, and infinity waits for the next trigger.

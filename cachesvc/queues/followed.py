@@ -32,13 +32,15 @@ class Followed:
         """True if it will still trigger the key after its open claim."""
         return interest in self._open.get(key, ())
 
-    def add(self, key: str, interest: Interest) -> None:
-        """What earlier claims read goes on triggering the key until this one succeeds."""
+    def add(self, key: str, interest: Interest) -> bool:
+        """True if it is new to the key. What earlier claims read triggers it until this one succeeds."""
+        is_new = interest not in self.of(key) and EVERYTHING not in self.of(key)
         read = self._open.setdefault(key, set())
         if len(read) >= MOST_READS and interest not in read:
             interest = EVERYTHING
         read.add(interest)
         self._follow(key, interest)
+        return is_new
 
     def settle(self, key: str, has_succeeded: bool) -> None:
         """At the end of a claim. One that failed may have stopped before it read all that matters."""

@@ -12,7 +12,7 @@ from cachesvc.kube import Resource
 from cachesvc.kube.request import Read
 from cachesvc.memory import BUDGET, Sized
 from cachesvc.queues.brake import MOST_CLAIMS, WINDOW
-from cachesvc.queues.causes import REQUEST, RETRY, Edits, Trigger
+from cachesvc.queues.causes import REQUEST, RESYNC, RETRY, Edits, Trigger
 from cachesvc.queues.claims import Claim, Claims, Outcome
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.dispatcher import Assignment, Dispatcher
@@ -189,7 +189,8 @@ class Queue:
 
     def follow(self, claim: Claim, read: Read) -> None:
         for source in self._triggers.read_sources:
-            source.follow(claim.key, read)
+            if source.follow(claim.key, read):
+                self._enqueue(claim.key, False, RESYNC)
 
     def trigger(self, key: str, after: float) -> None:
         if after:

@@ -2,7 +2,7 @@
 
 A read is registered before it is answered, so every later event finds it. No answer may then be older than
 an event that has passed, which fences see to. And a relist may skip a state that a forwarded read has shown,
-so it runs every reader again.
+so it runs every reader again. Only a read that asks for the past is older, and it counts as a change.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,7 @@ from cachesvc.config.queues import WatchConfig
 from cachesvc.informers.cache import Feeds, MemberFeed
 from cachesvc.kube import Resource, Selector
 from cachesvc.kube.fields import NAME, OWNER, is_selectable
-from cachesvc.kube.request import GET, Read
+from cachesvc.kube.request import GET, WATCH, Read
 from cachesvc.kube.resources import object_key
 from cachesvc.queues.followed import Followed, Interest, namespace_of
 
@@ -36,18 +36,22 @@ class ReadSource:
         # What each member's unbroken run of events comes from.
         self._loads: WeakKeyDictionary[MemberFeed, object] = WeakKeyDictionary()
 
-    def follow(self, key: str, read: Read) -> None:
+    def follow(self, key: str, read: Read) -> bool:
+        """True if the key must run again, as its answer may lack a change that has triggered nothing."""
         target = read.target
         if target.resource.group_resource != self.feeds.resource.group_resource:
-            return
+            return False
+        interest: Interest
         if read.verb is GET:
-            self.followed.add(key, object_key(target.namespace, target.name))
+            interest = object_key(target.namespace, target.name)
         else:
             # Without a term that it cannot check, it matches more, and never less.
             terms = tuple(
                 each for each in read.selector.fields if self._can_check(each.path, target.resource)
             )
-            self.followed.add(key, Selector(target.namespace, read.selector.labels, terms))
+            interest = Selector(target.namespace, read.selector.labels, terms)
+        # Only once, or a worker that always reads one version would never rest.
+        return self.followed.add(key, interest) and _may_show_past(read)
 
     def covers(self, interest: Interest) -> bool:
         namespace, schema = namespace_of(interest), self.feeds.schema
@@ -75,6 +79,11 @@ class ReadSource:
         return is_known and (
             path.startswith("metadata.") or (resource == scope.resource and not scope.metadata_only)
         )
+
+
+def _may_show_past(read: Read) -> bool:
+    """An exact version, a later page, or a watch's start. A minimum version is answered behind the fences."""
+    return read.query.version is not None if read.verb is WATCH else not read.takes_any_newer_version
 
 
 def reads_of(key: str, sources: list[ReadSource]) -> list[FollowedRead]:

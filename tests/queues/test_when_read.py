@@ -187,6 +187,31 @@ async def test_key_runs_again_if_a_relist_skips_what_a_forwarded_read_showed(wor
     assert await replica.keys() == [got.key]
 
 
+@pytest.mark.parametrize(
+    ("query", "reruns"),
+    [
+        ("resourceVersion=1&resourceVersionMatch=Exact", 1),
+        ("resourceVersion=1&limit=5", 1),
+        ("continue=earlier", 1),
+        ("watch=1&resourceVersion=0", 1),
+        ("resourceVersion=0&limit=5", 0),
+    ],
+)
+@with_world
+async def test_read_of_the_past_brings_its_key_back_once(world, query, reruns):
+    replica, cluster = await started(world)
+    await replica.drain()
+    cluster.change("a/x", "red")
+    cluster.deliver(cluster.source)
+    await asyncio.sleep(0.01)
+    replica.queue.trigger("a/p", 0)
+    for _ in range(1 + reruns):
+        got = await replica.next()
+        replica.queues.follow([got.claim.id], read_of(f"{ROOT}/widgets?{query}"))
+        replica.done(got)
+    assert await replica.keys() == []
+
+
 @with_world
 async def test_no_read_shows_an_object_that_was_gone_when_the_source_listed(world):
     _, cluster = await started(world)

@@ -113,6 +113,8 @@ def prepare(wanted: Document, owner: Document, kinds: Sequence[ChildKind]) -> Ch
         body.pop("status", None)
     if resource == _SECRETS:
         _fold_string_data(body)
+        # It is compared by value, and the apiserver fills in or drops what is blank.
+        body = {name: value for name, value in body.items() if value not in (None, "")}
     else:
         digest = hashlib.blake2b(_canonical(body), digest_size=16).hexdigest()
         body["metadata"].setdefault("annotations", {})[DIGEST] = digest

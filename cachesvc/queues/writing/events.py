@@ -35,7 +35,7 @@ _TALLY_BYTES = 300
 class WantedEvent(msgspec.Struct, forbid_unknown_fields=True):
     type: Literal["Normal", "Warning"]
     reason: Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
-    message: str = ""
+    message: str | None = None
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class EventRecorder:
 
     async def record(self, event: WantedEvent, about: Document, apiserver: Apiserver) -> None:
         """A repeat within a minute costs nothing, and is counted with the next that is sent."""
-        metadata, message = about["metadata"], event.message[:_LONGEST_MESSAGE]
+        metadata, message = about["metadata"], (event.message or "")[:_LONGEST_MESSAGE]
         identity = msgspec.json.encode([self._manager, metadata["uid"], event.type, event.reason, message])
         tally = self._tally_of(digest := hashlib.blake2b(identity, digest_size=8).hexdigest())
         tally.unsent += 1

@@ -28,6 +28,10 @@ class OwnWrite(NamedTuple):
         return f"{path_of(self.target)}?{self.query}" if self.query else path_of(self.target)
 
 
+class Withheld(Status):
+    """Why the sidecar itself did not send a write."""
+
+
 class Apiserver(Protocol):
     """As one claim reaches it. Each gives the answer's body, or why there is none."""
 

@@ -34,6 +34,8 @@ def _own_status(live: Document, manager: str) -> Document:
 def _merged(kept: Any, wanted: Any) -> Any:
     if type(wanted) is list:
         return [_merged(None, each) for each in wanted]
+    if type(wanted) is float and wanted.is_integer() and abs(wanted) <= 2**53:
+        return int(wanted)  # As the apiserver stores it, or it would differ on every pass.
     if type(wanted) is not dict:
         return wanted
     kept = kept if type(kept) is dict else {}

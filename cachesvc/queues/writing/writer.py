@@ -15,12 +15,12 @@ from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.paths import Target
 from cachesvc.kube.resources import object_key
 from cachesvc.kube.wire import parse_envelope
-from cachesvc.queues.claims import Outcome, Result
+from cachesvc.queues.claims import LONGEST_ERROR, Outcome, Result
 from cachesvc.queues.reading import ChildSource, ClaimContents
 from cachesvc.queues.writing import children, requests, status
 from cachesvc.queues.writing.children import Child
 from cachesvc.queues.writing.events import EventRecorder, WantedEvent, timestamp
-from cachesvc.queues.writing.requests import Apiserver, OwnWrite
+from cachesvc.queues.writing.requests import Apiserver, OwnWrite, Withheld
 
 _WRITES_AT_ONCE = 16
 _MOST_CONFLICTS = 5
@@ -46,9 +46,10 @@ class WriteError(Exception):
 
     def __init__(self, verb: str, target: Target, cause: Status) -> None:
         subject = f"{target.resource.group_resource} {object_key(target.namespace, target.name)}"
-        super().__init__(f"cannot {verb} {subject}: {cause.message}")
+        super().__init__(f"cannot {verb} {subject}: {_shortened(cause.message)}")
         self.target = target
         self.code = cause.code
+        self.is_withheld = isinstance(cause, Withheld)
 
     @property
     def details(self) -> dict[str, str]:
@@ -100,7 +101,8 @@ class ClaimWriter:
 
     async def prepare(self, wanted: Wanted) -> list[Child] | None:
         """Raises ValueError, with a message for the worker's author."""
-        if wanted.children is None:
+        # What will not be applied is not judged: the owner's namespace may have left the children's scope.
+        if wanted.children is None or not _keeps_children(self._known_owner()):
             return None
         for source in self._shown.sources:
             source.learn_kind()
@@ -120,7 +122,7 @@ class ClaimWriter:
     async def finish(self, wanted: Wanted, prepared: list[Child] | None) -> None:
         """Raises WriteError."""
         owner = self._known_owner()
-        if prepared is not None and owner.live and not _is_deleting(owner.live):
+        if prepared is not None and _keeps_children(owner):
             await self._apply_all(prepared)
             await self._prune(prepared)
             owner = self._known_owner()
@@ -137,7 +139,8 @@ class ClaimWriter:
             await self._settle("remove the finalizer from", self._target, last, self._decide_release)
 
     async def report(self, error: WriteError) -> None:
-        if error.code != 410:  # The claim has ended, so nothing more would be sent.
+        # A pause or a lost claim is no fault of the object, and a pause's text differs at each attempt.
+        if not error.is_withheld:
             await self._record(WantedEvent("Warning", "WriteFailed", str(error)))
 
     async def _record(self, event: WantedEvent) -> None:
@@ -274,6 +277,10 @@ def removes_finalizer(shown: ClaimContents, wanted: Wanted) -> bool:
     return bool(parse_envelope(shown.body).metadata.deletion_timestamp)
 
 
+def _keeps_children(owner: _Known) -> bool:
+    return owner.live is not None and not _is_deleting(owner.live)
+
+
 def _known_child(source: ChildSource, key: str, shown: Found | None) -> _Known:
     """The newest that the cache has. It asks for nothing: a wrong guess only costs a conflict."""
     if not (last := source.feeds.last_told(key) or shown):
@@ -323,6 +330,12 @@ def _explained(refusal: Status, target: Target) -> Status:
     if target.subresource and refusal.code == 404:
         return Status(404, "it has no status subresource; add `subresources: {status: {}}` to its CRD")
     return refusal
+
+
+def _shortened(cause: str) -> str:
+    """The apiserver quotes a whole value, and says after it what is wrong."""
+    half = LONGEST_ERROR // 2
+    return cause if len(cause) <= LONGEST_ERROR else f"{cause[: half - 3]}...{cause[-half:]}"
 
 
 def _key(found: Found) -> str:

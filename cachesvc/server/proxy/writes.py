@@ -14,7 +14,7 @@ from cachesvc.kube.observations import Observation
 from cachesvc.kube.paths import Target, is_self_review
 from cachesvc.kube.status import Status, parse_status, try_again
 from cachesvc.kube.updates import Update
-from cachesvc.queues.writing.requests import OwnWrite
+from cachesvc.queues.writing.requests import OwnWrite, Withheld
 from cachesvc.server import cache_status
 from cachesvc.server.http.messages import REFUSED, RefusedError, Reply, json_body
 from cachesvc.server.http.request import ClientRequest
@@ -117,7 +117,7 @@ class Writes:
         )
         if refusal := refusal or condition.before_sending():
             metrics.REFUSED_WRITES.inc()
-            return refusal
+            return Withheld(refusal.code, refusal.message)
         headers = [("Accept", JSON), ("Content-Type", write.content_type)]
         forwarded = Request(
             Purpose.FORWARD, write.url, headers, write.method, write.body, timeout=write.timeout

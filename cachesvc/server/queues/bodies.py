@@ -7,14 +7,13 @@ import msgspec
 
 from cachesvc.kube.durations import parse_duration
 from cachesvc.kube.resources import object_key
-from cachesvc.queues.claims import Outcome, Result
+from cachesvc.queues.claims import LONGEST_ERROR, Outcome, Result
 from cachesvc.queues.writing.events import WantedEvent
 from cachesvc.queues.writing.writer import Wanted
 
 MAX_BODY = 64 << 10
 MAX_DONE_BODY = 4 << 20
 MAX_CHILDREN = MAX_EVENTS = 1000
-MAX_ERROR = 4096
 
 _T = TypeVar("_T")
 _SUCCESS = Wanted(Result(Outcome.SUCCESS))
@@ -55,7 +54,7 @@ def _result_of(done: _DoneBody) -> Result:
         raise ValueError('"retry": false goes with error, and without requeueAfter')
     if done.error is None:
         return Result(Outcome.SUCCESS if delay is None else Outcome.REQUEUE, delay)
-    return Result(Outcome.ERROR, math.inf if done.retry is False else delay, done.error[:MAX_ERROR])
+    return Result(Outcome.ERROR, math.inf if done.retry is False else delay, done.error[:LONGEST_ERROR])
 
 
 def parse_trigger(body: bytes) -> tuple[str | None, float]:

@@ -55,7 +55,8 @@ class QueueList(Described):
     items: list[QueueView]
 
 
-class ClaimView(Described):
+# A class's name is its schema's, which generated clients use.
+class Claim(Described):
     id: str
     namespace: str = Field(description="Empty for a cluster-scoped object.")
     name: str
@@ -71,7 +72,7 @@ class EventView(Described):
     model_config = ConfigDict(extra="forbid")
     type: Literal["Normal", "Warning"]
     reason: str = Field(min_length=1, max_length=128)
-    message: str = ""
+    message: str | None = None
 
 
 class Done(Described):
@@ -90,7 +91,7 @@ class Done(Described):
     retry: bool | None = Field(None, description="False, with `error`, waits for the next trigger.")
 
 
-class TriggerRequest(Described):
+class Trigger(Described):
     model_config = ConfigDict(extra="forbid")
     namespace: str = ""
     name: str = ""
@@ -109,7 +110,7 @@ def queue_routes(queues: Queues) -> APIRouter:
         return QueueList(items=list(map(QueueView.of, queues.by_name.values())))
 
     @router.post("/queues/{name}/next", responses={204: {"description": "There was no key in time."}})
-    async def claim_next_key(name: str, wait: _Wait = "30s", worker: _Worker = "") -> ClaimView:
+    async def claim_next_key(name: str, wait: _Wait = "30s", worker: _Worker = "") -> Claim:
         """Nobody else gets this key until the claim ends."""
         raise elsewhere
 
@@ -119,7 +120,7 @@ def queue_routes(queues: Queues) -> APIRouter:
         response_class=Response,
         responses={503: {"description": "The queue is not active."}},
     )
-    async def trigger_key(name: str, trigger: TriggerRequest) -> None:
+    async def trigger_key(name: str, trigger: Trigger) -> None:
         """A trigger from outside the cluster. 404 if `for` holds no such object."""
         raise elsewhere
 

@@ -244,6 +244,8 @@ def test_secret_has_no_digest_and_loses_a_dropped_key(api, scene, here):
     scene.done(children=secret(stringData={"a": "hunter2", "b": "x"}))
     for cost in (["PATCH"], []):
         assert scene.done(children=secret(stringData={"a": "hunter2"}, data={"e": ""})) == cost
+    blanks = {"type": "", "immutable": None}
+    assert scene.done(children=secret(stringData={"a": "hunter2", "e": ""}, **blanks)) == []
     live = api.get(f"/api/v1/namespaces/{scene.namespace}/secrets/s").json
     assert live["data"] == {"a": base64.b64encode(b"hunter2").decode(), "e": ""}
     assert "annotations" not in live["metadata"]
@@ -284,6 +286,14 @@ def test_refused_child_ends_the_claim_as_an_error_with_no_status_and_no_pruning(
     assert (api.get(scene.maps).names, scene.status) == (["good", "old"], None)
     assert [(each["type"], each["message"]) for each in scene.events] == [("Warning", message)]
     assert queue.next()["attempt"] == 2
+
+
+def test_refusal_that_quotes_a_huge_value_is_cut_in_the_middle(scene):
+    queue = scene.start()
+    scene.done(expect=424, children=[configmap("c", {"a": "x" * 100_000})])
+    assert "must be no more than 63" in scene.answer.json["message"]
+    wait_until(lambda: "xxx...xxx" in queue.sidecar.log)
+    assert "x" * 4096 not in queue.sidecar.log
 
 
 @pytest.mark.parametrize("wanted", [[configmap("c", data={"new": "1"})], []], ids=["apply", "prune"])
@@ -368,6 +378,11 @@ def test_status_is_whole_but_with_an_error_and_a_condition_keeps_its_time(api, s
     assert scene.status == {"byOther": 1}
 
 
+def test_status_with_a_whole_float_is_written_once(scene):
+    scene.start()
+    assert [scene.done(status={"ratio": 1.0, "all": [0.5, 2.0]}) for _ in range(2)] == [["PATCH"], []]
+
+
 def test_status_is_not_skipped_behind_the_workers_own_write(scene):
     queue = scene.start()
     scene.done(status={"phase": "Ready"})
@@ -385,7 +400,7 @@ def test_repeated_event_costs_nothing_and_a_refused_one_fails_nothing(scene):
     assert (stored["reason"], stored["involvedObject"]["kind"]) == ("Seen", "Widget")
     assert stored["involvedObject"]["uid"] == scene.parent["metadata"]["uid"]
     scene.stage.hop.on(lambda seen: seen.path.endswith("/events"), answer=refusal(403))
-    assert scene.done(events=[event | {"reason": "Other"}]) == ["POST"]
+    assert scene.done(events=[event | {"reason": "Other", "message": None}]) == ["POST"]
     scene.done(expect=400, status={})
 
 
@@ -427,3 +442,39 @@ def test_cluster_scoped_owner_has_children_in_a_namespace_that_is_its_child_too(
     assert queue.done(claim, children=wanted, events=[{"type": "Normal", "reason": "Made"}]).status == 204
     assert [each["kind"] for each in queue.next()["children"]] == ["Namespace", "ServiceAccount"]
     assert api.get(f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.name={name}").names
+
+
+def label(api, namespace, value):
+    api.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": {"tenant": value}}}).ok()
+
+
+def test_children_follow_a_namespace_that_leaves_a_selector_and_comes_back(api, scene, kinds, namespace):
+    tenants, wanted = {"namespaceSelector": f"tenant={namespace}"}, [configmap("c")]
+    label(api, namespace, namespace)
+    queue = scene.start(
+        {"resource": f"{kinds}/v1/widgets"} | tenants, children=[{"resource": "v1/configmaps"} | tenants]
+    )
+    assert scene.done(queue.next(), children=wanted) == ["PATCH"]
+    label(api, namespace, None)
+    while not (claim := queue.next())["gone"]:
+        scene.done(claim)
+    assert scene.done(claim, children=wanted, status={"a": 1}) == []
+    label(api, namespace, namespace)
+    while (claim := queue.next())["gone"]:
+        assert scene.done(claim, children=[]) == []
+    assert claim["children"] == [scene.child()]
+    assert scene.done(claim, children=wanted) == []
+    assert scene.done(children=[]) == ["DELETE"]
+
+
+def test_merged_views_pause_holds_back_what_done_writes_and_makes_no_event(api, scene, namespace):
+    label(api, namespace, namespace)
+    view = {"resource": "v1/secrets", "namespaceSelector": f"tenant={namespace}", "allNamespaces": "merge"}
+    sidecar = scene.start(config={"resources": [view]}).sidecar
+    api.post(f"/api/v1/namespaces/{namespace}/secrets", {"metadata": {"name": "s"}}).ok()
+    wait_until(lambda: sidecar.get("/api/v1/secrets").ok().names == ["s"])
+    label(api, namespace, None)
+    wait_until(lambda: sidecar.get("/api/v1/secrets").ok().names == [])
+    assert scene.done(expect=424, children=[configmap("c")], status={"a": 1}) == []
+    assert "has just left the merged views" in scene.answer.json["message"]
+    assert scene.queue.next()["attempt"] == 2

@@ -182,7 +182,12 @@ def test_reload_keeps_claims_and_deletions_while_the_sources_change(api, stage, 
 
 
 def test_routes_are_in_the_openapi_description(stage):
-    paths = stage.sidecar.get("/cachesvc/v1/openapi.json").ok().json["paths"]
+    document = stage.sidecar.get("/cachesvc/v1/openapi.json").ok().json
+    paths = document["paths"]
+    # Generated clients name their types for these.
+    assert {"Claim", "Done", "FailingKey", "QueueList", "QueueView", "Trigger"} <= set(
+        document["components"]["schemas"]
+    )
     posted = ["queues/{name}/next", "queues/{name}/keys", "claims/{id}/done", "claims/{id}/renew"]
     assert [list(paths[f"/cachesvc/v1/{path}"]) for path in posted] == [["post"]] * 4
     assert list(paths[QUEUES]) == ["get"]

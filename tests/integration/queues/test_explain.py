@@ -126,6 +126,31 @@ def test_change_that_races_a_read_brings_the_key_back(
     assert f"  v1/secrets {namespace}/outside: NOT followed" in explained
 
 
+def test_forwarded_read_at_an_old_version_cannot_miss_a_change_that_has_passed(
+    api, stage, here, namespace, maps
+):
+    api.post(maps, configmap("a")).ok()
+    secrets = f"/api/v1/namespaces/{namespace}/secrets"
+    old = api.post(secrets, {"metadata": {"name": "s"}}).ok().version
+    queue = stage.queue(here("configmaps"), watches=[here("secrets", whenRead=True, metadataOnly=True)])
+    claim = queue.next()
+    api.patch(f"{secrets}/s", {"stringData": {"a": "new"}}).ok()
+    as_metadata = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+    wait_until(lambda: stage.sidecar.get(f"{secrets}/s", as_metadata).version != old)
+
+    def sent_for(path):
+        before = len(stage.hop.requests)
+        stage.sidecar.get(f"/cachesvc/claimed/{claim['id']}{secrets}{path}").ok()
+        return [seen.query for seen in stage.hop.requests[before:]]
+
+    # With no version the apiserver reads consistently.
+    for path in ("/s?resourceVersion=0", f"/s?resourceVersion={old}", "?resourceVersion=0"):
+        assert not any(sent_for(path))
+    sent_for(f"?labelSelector=!x&resourceVersion={old}&resourceVersionMatch=Exact")
+    queue.done(claim)
+    assert queue.next()["triggers"] == [{"cause": "resync"}]
+
+
 def test_queue_is_not_idle_while_the_event_of_a_write_is_late(stage, here, maps):
     late, queue = stage.tap(maps), stage.queue(here("configmaps"))
 
