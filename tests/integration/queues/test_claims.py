@@ -189,5 +189,6 @@ def test_routes_are_in_the_openapi_description(stage):
         document["components"]["schemas"]
     )
     posted = ["queues/{name}/next", "queues/{name}/keys", "claims/{id}/done", "claims/{id}/renew"]
-    assert [list(paths[f"/cachesvc/v1/{path}"]) for path in posted] == [["post"]] * 4
+    assert ["post" in paths[f"/cachesvc/v1/{path}"] for path in posted] == [True] * 4
+    assert "get" in paths[f"{QUEUES}/{{name}}/keys"]
     assert list(paths[QUEUES]) == ["get"]
