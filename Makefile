@@ -5,7 +5,7 @@ export NEWEST_KUBERNETES ?= 1.38.0-rc.0
 export NEWEST_ETCD ?= 3.7.5
 export NEWEST_GO ?= 1.27.0
 
-.PHONY: demo test test-newest lint format bench soak interop monitoring lock
+.PHONY: demo test test-newest test-node lint format bench soak interop monitoring lock
 
 demo: $(VENV)/.installed
 	$(BIN)/cachesvc demo $(ARGS)
@@ -16,6 +16,9 @@ test: lint
 test-newest: $(VENV)/.installed
 	assets=$$($(BIN)/python -m tests.support.newest) && \
 	KUBEBUILDER_ASSETS="$$assets" $(BIN)/pytest -n 3 --dist worksteal tests/integration $(ARGS)
+
+test-node: $(VENV)/.installed
+	$(BIN)/pytest tests/node --capture=no $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

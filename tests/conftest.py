@@ -15,6 +15,9 @@ from tests.support.sidecar import Sidecar
 from tests.support.tenants import Operator, Tenancy
 from tests.support.versions import FIRST_VERSION, start_versions_at
 
+# `make test-node` names it.
+collect_ignore = ["node"]
+
 _SETTINGS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, max_examples=150, **_SETTINGS)
 settings.register_profile("fuzz", derandomize=False, max_examples=10_000, **_SETTINGS)

@@ -19,10 +19,13 @@ _START_TIMEOUT = 90.0
 class LocalCluster:
     """A control plane with no nodes, on loopback, that keeps all its files in `folder`."""
 
-    def __init__(self, folder: Path, flags: Sequence[str] = (), version: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, flags: Sequence[str] = (), version: str | None = None, mounts_tokens: bool = False
+    ) -> None:
+        """With `mounts_tokens`, a pod needs its ServiceAccount, which only a controller manager makes."""
         self.folder = folder
         self.binaries = find_binaries(version)
-        self.flags = list(flags)
+        self.flags = [*([] if mounts_tokens else ["--disable-admission-plugins=ServiceAccount"]), *flags]
         self.token = secrets.token_hex(16)
         self.port, self.etcd_port, self._peer_port = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
@@ -95,7 +98,6 @@ class LocalCluster:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--disable-admission-plugins=ServiceAccount",
             *self.flags,
         ]
         self.apiserver = Process(command, self.folder / "apiserver.log")
