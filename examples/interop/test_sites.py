@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -147,3 +148,23 @@ def test_one_replica_works_and_the_other_takes_over(shop, start_replica, ending)
 
     shop.wait_serving("third.example.com")
     assert standby.queue()["state"] == "active"
+
+
+@pytest.mark.parametrize(
+    ("example", "worker", "logic"),
+    [
+        (SITES, "worker.py", 'def reconcile(claim, api): return {"childs": []}'),
+        (SITES_IN_NODE, "worker.mjs", "export const reconcile = async () => ({ childs: [] });"),
+    ],
+    ids=["python", "node"],
+)
+def test_body_that_is_refused_becomes_the_keys_error(
+    shop, tmp_path, cluster, namespace, example, worker, logic
+):
+    example.build()
+    copy = Path(shutil.copy(SITES.folder / worker, tmp_path))
+    copy.with_stem("sites").write_text(logic)
+    with contextlib.closing(Pod(tmp_path / "pod", cluster, namespace, SITES.config)) as pod:
+        pod.start_sidecar()
+        pod.start_controller(example.running(*example.command[:-1], str(copy)))
+        wait_until(lambda: "unknown field `childs`" in str(pod.queue()["failing"]))

@@ -15,9 +15,9 @@ for (;;) {
     const claim = await call("POST", `/cachesvc/v1/queues/sites/next?worker=${process.env.WORKER ?? "main"}`);
     if (!claim) continue;
     const api = (method, path, options) => call(method, path, { ...options, claim: claim.id });
-    const body = await reconcile(claim, api).catch((error) => ({ error: String(error).toWellFormed() }));
     // After a 410 or a 424 the sidecar knows why, and the key comes again.
-    await call("POST", `/cachesvc/v1/claims/${claim.id}/done`, { body, ok: [410, 424] });
+    const done = (body) => call("POST", `/cachesvc/v1/claims/${claim.id}/done`, { body, ok: [410, 424] });
+    await reconcile(claim, api).then(done).catch((error) => done({ error: String(error).toWellFormed() }));
   } catch (error) {
     console.error(error.cause?.message ?? error.message);
     await new Promise((resolve) => setTimeout(resolve, 1000));

@@ -20,10 +20,10 @@ while True:
         if claim := call("POST", f"/cachesvc/v1/queues/sites/next?worker={os.getenv('WORKER', 'main')}"):
             try:
                 result = reconcile(claim, lambda *args, **more: call(*args, **more, claim=claim["id"]))
+                # After a 410 or a 424 the sidecar knows why, and the key comes again.
+                call("POST", f"/cachesvc/v1/claims/{claim['id']}/done", result or None, ok=[410, 424])
             except Exception as error:
-                result = {"error": repr(error)}
-            # After a 410 or a 424 the sidecar knows why, and the key comes again.
-            call("POST", f"/cachesvc/v1/claims/{claim['id']}/done", result or None, ok=[410, 424])
+                call("POST", f"/cachesvc/v1/claims/{claim['id']}/done", {"error": repr(error)}, ok=[410])
     except (OSError, HTTPException) as error:
         print(error, flush=True)
         time.sleep(1)
