@@ -106,8 +106,8 @@ class Reflector:
         self._loader = Loader(informer, self._listwatch, shared)
         self._reindexing = Reindexing(informer)
         self._stuck_fences = StuckFences(informer, self.resolver, self._reload)
-        # What this apiserver has turned out to do.
-        self._sends_bookmarks = False
+        # Of the open watch. The apiserver sends none until its cache has moved past a watch's start.
+        self._gets_bookmarks = False
         # When its last watch or attempt broke off. None if nothing suggests that the cluster has changed.
         self._broken_at = clock.now() if informer.contents else None
         # With which its last watch was given up as idle.
@@ -286,7 +286,7 @@ class Reflector:
         """Returns when the watch should simply be reopened."""
         informer, opened_at = self.informer, clock.now()
         bad_event = None if isinstance(self._phase, Load) else self._phase.bad_event
-        self._phase, informer.warnings = Watch(bad_event), stream.warnings
+        self._phase, informer.warnings, self._gets_bookmarks = Watch(bad_event), stream.warnings, False
         try:
             async with asyncio.timeout(None) as deadline:
                 idle = IdleTimeout(informer, stream, self._shared.connecting, deadline)
@@ -297,7 +297,7 @@ class Reflector:
                     idle.stop()
         except (SilenceError, TimeoutError):
             # Where bookmarks come each minute, this silence was an outage.
-            was_outage = self._sends_bookmarks and informer.settings.idle_timeout > _BOOKMARK_INTERVAL
+            was_outage = self._gets_bookmarks and informer.settings.idle_timeout > _BOOKMARK_INTERVAL
             self._phase = Verify(bad_event) if was_outage else Resume(bad_event)
             if was_outage and informer.is_custom:  # The watch may have died unheard as its CRD was edited.
                 self._phase = Load()
@@ -322,7 +322,7 @@ class Reflector:
         informer, turn = self.informer, clock.Turn()
         while event := await stream.next(informer.settings.idle_timeout * _LONGEST_IDLE):
             informer.apply(event)
-            self._sends_bookmarks = self._sends_bookmarks or event.type == "BOOKMARK"
+            self._gets_bookmarks = self._gets_bookmarks or event.type == "BOOKMARK"
             if self._coming_health:
                 self._mark(_SYNCED)
             if stream.has_more and turn.is_over():

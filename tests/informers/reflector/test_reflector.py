@@ -116,6 +116,32 @@ async def test_a_restore_behind_an_idle_watch_with_no_bookmarks_is_noticed(world
 
 
 @simulated
+async def test_a_watch_that_is_owed_no_bookmark_is_reopened_with_no_checks_for_an_outage(world):
+    await start_in(world, 1)
+    world.put("secrets", "n0/s")
+    await world.pass_time(70)
+    first = world.watches[0]
+    while world.watches == [first]:
+        await world.pass_time(5)
+    # The apiserver's cache is still at the version from which the next watch starts.
+    world.sends_bookmarks = False
+    world.take_requests()
+    await world.pass_time(100)
+    assert verbs(world) == {"list": 1, "watch": 1}
+
+
+@simulated
+async def test_a_watch_whose_bookmarks_stop_is_checked_as_after_an_outage(world):
+    await start_in(world, 1)
+    world.put("secrets", "n0/s")
+    await world.pass_time(70)
+    world.sends_bookmarks = False
+    world.take_requests()
+    await world.pass_time(100)
+    assert verbs(world) == {"get /version": 1, "list": 2, "watch": 1}
+
+
+@simulated
 async def test_an_idle_watch_stays_open_until_it_may_reconnect_and_longer_if_it_speaks(world):
     world.sends_bookmarks = False
     await start_in(world, 12, watchIdleTimeout="10s")

@@ -97,7 +97,7 @@ def test_runs_deployments_in_its_tenants_alone_and_makes_no_pod_twice(
         operator.grant(namespace)
         tenancy.join(namespace)
     stage = start_manager()
-    assert stage.sidecar.get(pods(outsider), LIVE).status == 403
+    assert stage.sidecar.get(pods("default"), LIVE).status == 403
     for namespace in (steady, leaving, flapping):
         settle(stage, namespace, 3)
 

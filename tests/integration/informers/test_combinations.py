@@ -95,7 +95,7 @@ def test_false_404_from_an_apiserver_that_starts_late_is_not_taken_for_a_typo(ho
     hop.go_down()
     sidecar = start_behind_hop("apps/v1/deployments", wait=False)
     wait_until(lambda: "cannot connect" in sidecar.log)
-    denying = hop.on(lambda seen: seen.path == "/apis/apps/v1", answer=refusal(404), times=4)
+    denying = hop.on(lambda seen: seen.path in ("/apis", "/apis/apps/v1"), answer=refusal(404), times=4)
     hop.come_up()
     sidecar.wait_ready()
     assert denying.times == 0
