@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.data.dataset import PODS_PER_NAMESPACE
 from benchmarks.sections import (
+    commands,
     events,
     footprint,
     forwarding,
@@ -24,6 +25,8 @@ from cachesvc.kube.durations import parse_duration
 # Sections that write come last, so that the others see the pods as seeded.
 SECTIONS = {
     "reads": reads.run,
+    "other-reads": reads.run_others,
+    "commands": commands.run,
     "footprint": footprint.run,
     "stalls": stalls.run,
     "events": events.run,
@@ -40,7 +43,7 @@ SCALE_SECTIONS = {"growth": scale.growth, "crowds": scale.crowds}
 LOAD = "load"
 SCALE_FACTOR = 10
 _PODS = 10_000
-_FEWER_PODS = {"memory": memory.PODS_NEEDED, "tenants": tenants.PODS_NEEDED}
+_FEWER_PODS = {"commands": commands.PODS_NEEDED, "memory": memory.PODS_NEEDED, "tenants": tenants.PODS_NEEDED}
 
 
 def parse_arguments() -> argparse.Namespace:

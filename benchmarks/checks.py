@@ -1,11 +1,16 @@
 """Holds the sidecar's answers against the apiserver's before they are timed."""
 
-import msgspec
+import json
+import re
+from collections.abc import Iterator
 
+from benchmarks.data.dataset import Read
+from benchmarks.data.parts import key_of
+from benchmarks.jobs import Endpoint
 from benchmarks.report import BenchmarkError
 from benchmarks.stage import Stage
-from tests.support.client import Response
-from tests.support.sidecar import Sidecar
+
+_SPACE = re.compile(r"\s*")
 
 
 def require(condition: object, problem: str) -> None:
@@ -13,21 +18,30 @@ def require(condition: object, problem: str) -> None:
         raise BenchmarkError(problem)
 
 
-def same_answer(stage: Stage, sidecar: Sidecar, path: str, reference: str | None = None) -> int:
-    """Requires a hit that equals the apiserver's answer to `reference`. Returns how many objects it holds."""
-    answer = sidecar.get(path).ok()
-    require(answer.outcome == "hit", f"GET {path} was not a hit: {answer.outcome}")
-    objects = _objects(answer)
-    expected = _objects(stage.api.get(reference or path).ok())
-    require(objects == expected, f"The answer to {path} differs from the apiserver's.")
-    return len(objects)
+def same_answer(stage: Stage, endpoint: Endpoint, read: Read, expected: list[dict]) -> None:
+    found = objects_in(stage, endpoint, read)
+    require(found == expected, f"The answer to {read.path} differs from the apiserver's.")
+
+
+def objects_in(stage: Stage, endpoint: Endpoint, read: Read) -> list[dict]:
+    """A list's own version is left out: the apiserver's is the cluster's, which informers trail."""
+    objects = []
+    for value in _values(stage.driver.run("answer", endpoint=endpoint, read=read)["text"]):
+        if not read.events:
+            objects += value.get("items", [value]) or []
+        elif value["type"] != "BOOKMARK":
+            require(value["type"] == "ADDED", f"{endpoint.url}{read.path} sent {value}")
+            objects.append(value["object"])
+    return sorted(objects, key=key_of)
 
 
 def holds_all_pods(stage: Stage, name: str, count: int) -> None:
     require(count == stage.data.pods, f"{name} has {count:,} pods, not {stage.data.pods:,}.")
 
 
-def _objects(response: Response) -> list[dict]:
-    # A list's own version is left out: the apiserver's is the cluster's, which runs ahead of any informer.
-    body = msgspec.json.decode(response.body)
-    return body.get("items", [body])
+def _values(text: str) -> Iterator[dict]:
+    """Pages or events, one after another, and perhaps indented."""
+    position, decoder = 0, json.JSONDecoder()
+    while (position := _SPACE.match(text, position).end()) < len(text):
+        value, position = decoder.raw_decode(text, position)
+        yield value

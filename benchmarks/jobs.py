@@ -23,6 +23,8 @@ class Endpoint:
     token: str = ""
     ca_file: str = ""
     cached: bool = False  # Every read must be a hit.
+    accept: str = ""
+    agent: str = ""
 
 
 class Job:

@@ -37,11 +37,13 @@ class PodSidecar(Sidecar):
         config: dict,
         kubeconfig: Path | None = None,
         tls: bool = False,
+        unix: bool = False,
+        flags: tuple[str, ...] = (),
     ) -> None:
         # The base class would start the tests' own interpreter, and polls too coarsely to time a start.
         self.config_file, self._client_dir = folder / "config.yaml", folder / "client"
-        self.write_config(config)
-        command = [*build.command, "serve", "--config", self.config_file, *_FLAGS]
+        self.write_config(config | ({"listen": f"unix:{folder / 'socket'}"} if unix else {}))
+        command = [*build.command, "serve", "--config", self.config_file, *_FLAGS, *flags]
         env = isolated_env(folder, TMPDIR=str(folder))
         if kubeconfig:
             command += ["--kubeconfig", kubeconfig]
@@ -54,7 +56,7 @@ class PodSidecar(Sidecar):
         self.process = Process(command, folder / "sidecar.log", env)
 
     def wait_ready(self, timeout: float = _TIME_LIMIT) -> Self:
-        Client.__init__(self, self._address(r"serving on (http://[\d.:]+)"))
+        Client.__init__(self, self._address(r"serving on (\S+) "))
         self._probes = Client(self._address(r"probes on (http://[\d.:]+)"))
         # One connection, since a new one for each poll would cost the sidecar several times as much.
         with contextlib.closing(self._probes.connect()) as connection:

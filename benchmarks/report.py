@@ -32,6 +32,13 @@ class Figure:
         return None if self.at_most is None else median <= self.at_most
 
     @property
+    def margin(self) -> float:
+        """How many times better than its target it is. Below 1 it is missed."""
+        median = statistics.median(self.values)
+        more, less = (self.at_most, median) if self.at_least is None else (median, self.at_least)
+        return more / less if less > 0 else math.inf if self.met else 0
+
+    @property
     def verdict(self) -> str:
         if self.met is None:
             return "no target"
@@ -79,10 +86,11 @@ def print_row(row: Row) -> None:
 
 def print_summary(rows: list[Row]) -> None:
     judged = [(row, figure) for row in rows for figure in row.figures if figure.met is not None]
-    missed = [(row, figure) for row, figure in judged if not figure.met]
-    print(f"\n{len(judged) - len(missed)} of {len(judged)} targets met; every check passed.")
-    for row, figure in missed:
-        print(f"  MISSED {row.title}: {number(statistics.median(figure.values))} {figure.label}")
+    met = sum(bool(figure.met) for _, figure in judged)
+    print(f"\n{met} of {len(judged)} targets met; every check passed. Ratios to the target, worst first:")
+    for row, figure in sorted(judged, key=lambda pair: pair[1].margin):
+        result = f"{number(statistics.median(figure.values))} {figure.label}"
+        print(f"{figure.margin:7.2f}  {row.title}: {result}; {figure.verdict}")
 
 
 def progress(message: str) -> None:

@@ -24,10 +24,10 @@ def interleave(
     return samples
 
 
-def averaged(samples: Mapping[str, list[float]]) -> dict[str, list[float]]:
-    """A value a round, from `interleave` of TURNS times the rounds."""
+def averaged(samples: Mapping[str, list[float]], turns: int = TURNS) -> dict[str, list[float]]:
+    """A value a round, from `interleave` of `turns` times the rounds."""
     return {
-        name: [statistics.mean(values[first : first + TURNS]) for first in range(0, len(values), TURNS)]
+        name: [statistics.mean(values[first : first + turns]) for first in range(0, len(values), turns)]
         for name, values in samples.items()
     }
 

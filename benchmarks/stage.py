@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.builds import Build
 from benchmarks.data.dataset import PODS, Dataset
@@ -69,13 +70,12 @@ class Stage:
         self,
         *resources: str | dict,
         informers: bool = True,
-        kubeconfig: Path | None = None,
-        tls: bool = False,
+        **options: Any,
     ) -> Iterator[PodSidecar]:
-        """A ready sidecar on `resources`, or on pods."""
+        """A ready sidecar on `resources`, or on pods. The options are `PodSidecar`'s."""
         config = {"resources": list(resources or [POD_RESOURCE]) if informers else []}
         folder = Path(tempfile.mkdtemp(prefix="sidecar-", dir=self.cluster.folder))
-        with PodSidecar(self.build, self.cluster, folder, config, kubeconfig, tls) as sidecar:
+        with PodSidecar(self.build, self.cluster, folder, config, **options) as sidecar:
             try:
                 yield sidecar.wait_ready()
             except (AssertionError, BenchmarkError, OSError) as error:

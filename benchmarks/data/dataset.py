@@ -2,10 +2,12 @@
 
 import functools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from urllib.parse import quote
 
-from benchmarks.data.parts import timestamp, uid
+from benchmarks.data import kinds
+from benchmarks.data.parts import key_of, timestamp, uid
 from benchmarks.data.pods import node_name, pod, pod_name
 from benchmarks.data.widgets import API_VERSION, GROUP, widget, widget_name
 from benchmarks.data.workloads import workload
@@ -15,15 +17,20 @@ PODS = "/api/v1/pods"
 PODS_PER_WORKLOAD = 20
 PODS_PER_NODE = 50
 PODS_PER_NAMESPACE = 200
+EVENTS_PER_WORKLOAD = 4
 _PODS_PER_WIDGET = 5
 # Reads spread over this many objects, so that no server gets by on a few hot ones, or on remembered paths.
 _SAMPLE = 10_000
+_LARGE_SECRETS = 8
 
 
 @dataclass(frozen=True)
 class Read:
     path: str
     want: str  # Text that the answer must hold.
+    manner: str = ""  # To take more than one body: "paged", "stream" or "websocket".
+    events: int = 0  # How many to take from a watch.
+    apply: str = ""  # A body makes it a server-side apply.
 
 
 EVERYTHING = Read(PODS, '"PodList"')
@@ -38,6 +45,7 @@ class Dataset:
         self.pods = pods
         self.widgets = pods // _PODS_PER_WIDGET
         self.nodes = pods // PODS_PER_NODE
+        self.namespaces = [namespace_of(number) for number in range(0, pods, PODS_PER_NAMESPACE)]
         self.workloads = [
             workload(number // PODS_PER_WORKLOAD, namespace_of(number))
             for number in range(0, pods, PODS_PER_WORKLOAD)
@@ -54,6 +62,26 @@ class Dataset:
             if number % _PODS_PER_WIDGET == 0:
                 item = widget(number // _PODS_PER_WIDGET, namespace)
                 yield f"/registry/{GROUP}/widgets/{namespace}/{item['metadata']['name']}", item
+        others = {
+            "minions": self.node_objects(),
+            "secrets": self.secrets() + self.large_secrets(),
+            "events": self.events(),
+        }
+        for stored_as, items in others.items():
+            yield from ((f"/registry/{stored_as}/{key_of(item)}", item) for item in items)
+
+    def node_objects(self) -> list[dict]:
+        return [kinds.node(number, self.workloads) for number in range(self.nodes)]
+
+    def secrets(self) -> list[dict]:
+        return [kinds.secret(each.name, each.namespace, 1500) for each in self.workloads]
+
+    def large_secrets(self) -> list[dict]:
+        """Each is 500 KB as JSON."""
+        return [kinds.secret(f"bundle-{number}", "default", 375_000) for number in range(_LARGE_SECRETS)]
+
+    def events(self) -> list[dict]:
+        return [kinds.event(each, number) for each in self.workloads for number in range(EVENTS_PER_WORKLOAD)]
 
     def pod(self, number: int) -> Read:
         name = pod_name(self.workloads[number // PODS_PER_WORKLOAD], number)
@@ -97,6 +125,20 @@ class Dataset:
     def list_by_node(self) -> list[Read]:
         names = map(node_name, _sample(range(self.nodes)))
         return [Read(f"{PODS}?fieldSelector=spec.nodeName%3D{name}", f'"{name}"') for name in names]
+
+
+def gets(plural: str, items: list[dict]) -> list[Read]:
+    """A GET of each of these objects of the core group."""
+
+    def read(name: str, namespace: str = "", **_: object) -> Read:
+        return Read(f"/api/v1{namespace and '/namespaces/'}{namespace}/{plural}/{name}", f'"{name}"')
+
+    return [read(**item["metadata"]) for item in _sample(items)]
+
+
+def lists(path: str, values: Iterable[str] = ("",), want: str = 'List"') -> list[Read]:
+    """A LIST for each value, which takes the place of `{}` in the path."""
+    return [Read(quote(path.format(value), safe="/?&="), want) for value in _sample(list(values))]
 
 
 def _sample(population: range | list) -> list:

@@ -39,6 +39,11 @@ def timestamp(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_EPOCH + seconds))
 
 
+def key_of(item: dict) -> str:
+    metadata = item["metadata"]
+    return f"{metadata.get('namespace', '')}/{metadata['name']}".lstrip("/")
+
+
 def managed(manager: str, api_version: str, seconds: int, owned: dict) -> dict:
     """The managedFields entry of a manager that wrote `owned`."""
     entry = {"manager": manager, "operation": "Update", "apiVersion": api_version, "time": timestamp(seconds)}

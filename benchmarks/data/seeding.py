@@ -2,14 +2,13 @@
 
 import contextlib
 import hashlib
-import itertools
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.data.dataset import PODS, Dataset
+from benchmarks.data.dataset import PODS, PODS_PER_NAMESPACE, Dataset
 from benchmarks.data.widgets import GROUP
 from benchmarks.jobs import Driver
 from benchmarks.report import progress
@@ -24,7 +23,7 @@ def seeded_cluster(folder: Path, data: Dataset, driver: Driver, keep: Path | Non
     """Seeds etcd, or copies what an earlier run left in `keep`. The run's writes never reach that copy."""
     folder.mkdir()
     cluster = LocalCluster(folder)
-    kept = keep and keep / f"{data.pods}-pods-{_fingerprint(data)}"
+    kept = keep and keep / f"{data.pods}-pods-{_fingerprint()}"
     if kept and kept.exists():
         progress(f"Reusing {kept}")
         shutil.copytree(kept, folder / "etcd")
@@ -56,6 +55,6 @@ def _seed(cluster: LocalCluster, data: Dataset, driver: Driver) -> None:
         cluster.stop_etcd()
 
 
-def _fingerprint(data: Dataset) -> str:
+def _fingerprint() -> str:
     """Changes with the generator, so that data from an older one is not reused."""
-    return hashlib.sha256(msgspec.json.encode(list(itertools.islice(data.records(), 200)))).hexdigest()[:8]
+    return hashlib.sha256(msgspec.json.encode(list(Dataset(PODS_PER_NAMESPACE).records()))).hexdigest()[:8]

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -22,12 +24,17 @@ type endpoint struct {
 	Token  string
 	CAFile string `json:"ca_file"`
 	Cached bool   // Every read must be a hit.
+	Accept string
+	Agent  string
 }
 
 // A read, and text that the start of its answer must hold.
 type read struct {
-	Path string
-	Want string
+	Path   string
+	Want   string
+	Manner string // A key of manners.
+	Events int    // How many to take from a watch.
+	Apply  string // A body makes it a server-side apply, for load.
 }
 
 func (e endpoint) tlsConfig() *tls.Config {
@@ -43,11 +50,16 @@ type connection struct {
 	reader  *bufio.Reader
 	headers string
 	buffer  []byte
+	kept    io.Writer
 }
 
-func (e endpoint) connect() *connection {
+func (e endpoint) dial() (socket net.Conn, host string) {
 	address := must(url.Parse(e.URL))
-	socket := must(net.Dial("tcp", address.Host))
+	if address.Scheme == "unix" {
+		socket, host = must(net.Dial("unix", address.Path)), "localhost"
+	} else {
+		socket, host = must(net.Dial("tcp", address.Host)), address.Host
+	}
 	check(socket.SetDeadline(time.Now().Add(timeLimit)))
 	if address.Scheme == "https" {
 		// Left to the first write, the handshake would be timed as part of a read.
@@ -55,11 +67,24 @@ func (e endpoint) connect() *connection {
 		check(secure.Handshake())
 		socket = secure
 	}
-	headers := "Host: " + address.Host + "\r\nUser-Agent: bench\r\nAccept: application/json\r\n"
+	return socket, host
+}
+
+func (e endpoint) connect() *connection {
+	socket, host := e.dial()
+	headers := fmt.Sprintf("Host: %s\r\nUser-Agent: %s\r\nAccept: %s\r\n",
+		host, cmp.Or(e.Agent, "bench"), cmp.Or(e.Accept, "application/json"))
 	if e.Token != "" {
 		headers += "Authorization: Bearer " + e.Token + "\r\n"
 	}
-	return &connection{e, socket, bufio.NewReaderSize(socket, 64<<10), headers, make([]byte, 256<<10)}
+	return &connection{e, socket, bufio.NewReaderSize(socket, 64<<10), headers, make([]byte, 256<<10), io.Discard}
+}
+
+func (c *connection) reconnect() {
+	// The server may be sending still, so a polite end of TLS can fail.
+	_ = c.socket.Close()
+	c.socket, _ = c.dial()
+	c.reader.Reset(c.socket)
 }
 
 func (c *connection) send(method, path, rest string) *http.Response {
@@ -83,7 +108,7 @@ func (c *connection) receive(status int, method, path string) *http.Response {
 const hitStatus = "cachesvc; hit"
 
 func isHit(response *http.Response) bool {
-	return response.Header.Get("Cache-Status") == hitStatus
+	return strings.HasPrefix(response.Header.Get("Cache-Status"), hitStatus)
 }
 
 func (c *connection) open(path string) *http.Response {
@@ -92,19 +117,19 @@ func (c *connection) open(path string) *http.Response {
 
 func (c *connection) requireHit(response *http.Response, path string) *http.Response {
 	if c.Cached && !isHit(response) {
-		fail("GET %s was not a hit: %s", path, response.Header.Get("Cache-Status"))
+		fail("%s was not a hit: %s", path, response.Header.Get("Cache-Status"))
 	}
 	return response
 }
 
-// drain reads a body to its end without keeping it, and returns its size.
+// drain reads a body to its end, and returns its size.
 func (c *connection) drain(response *http.Response, r read) (size int) {
 	for {
 		n, err := io.ReadFull(response.Body, c.buffer)
 		if size == 0 && !bytes.Contains(c.buffer[:n], []byte(r.Want)) {
 			fail("the answer to %s%s lacks %s", c.URL, r.Path, r.Want)
 		}
-		size += n
+		size += must(c.kept.Write(c.buffer[:n]))
 		if err != nil {
 			// ReadFull gives one error for a short body and a cut one; only the first now reads as EOF.
 			if _, err = response.Body.Read(c.buffer); err != io.EOF {
@@ -129,7 +154,7 @@ func mark(number int) string {
 func (c *connection) write(path string, number int) {
 	body := `{"metadata":{"annotations":{"example.com/write":` + mark(number) + `}}}`
 	rest := fmt.Sprintf("Content-Type: application/merge-patch+json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
-	c.drain(c.send("PATCH", path, rest), read{path, mark(number)})
+	c.drain(c.send("PATCH", path, rest), read{Path: path, Want: mark(number)})
 }
 
 func seconds(s float64) time.Duration {

@@ -16,6 +16,7 @@ var jobs = map[string]func(){
 	"seed":      job(seed),
 	"informer":  job(informer),
 	"load":      job(load),
+	"answer":    job(answer),
 	"batch":     job(batch),
 	"probe":     job(probe),
 	"events":    job(events),

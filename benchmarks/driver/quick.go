@@ -2,17 +2,24 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"strconv"
 )
 
 // A read whose request is built before the clock starts.
 type prepared struct {
 	read
+	method        string
 	request, want []byte
 }
 
 func (c *connection) prepare(r read) prepared {
-	return prepared{r, []byte("GET " + r.Path + " HTTP/1.1\r\n" + c.headers + "\r\n"), []byte(r.Want)}
+	method, rest := "GET", "\r\n"
+	if r.Apply != "" {
+		method = "PATCH"
+		rest = fmt.Sprintf("Content-Type: application/apply-patch+yaml\r\nContent-Length: %d\r\n\r\n%s", len(r.Apply), r.Apply)
+	}
+	return prepared{r, method, []byte(method + " " + r.Path + " HTTP/1.1\r\n" + c.headers + rest), []byte(r.Want)}
 }
 
 // quickGet checks what get does, with no allocation or copy for a small answer of a known length.
@@ -23,7 +30,7 @@ func (c *connection) quickGet(p prepared) int {
 	if size, ok := c.takeSmallAnswer(p.want); ok {
 		return size
 	}
-	return c.drain(c.requireHit(c.receive(200, "GET", p.Path), p.Path), p.read)
+	return c.drain(c.requireHit(c.receive(200, p.method, p.Path), p.Path), p.read)
 }
 
 // takeSmallAnswer consumes nothing unless all is well, which leaves get's code to say what is wrong.
@@ -38,16 +45,18 @@ func (c *connection) takeSmallAnswer(want []byte) (size int, ok bool) {
 		if bytes.EqualFold(name, []byte("Content-Length")) {
 			size, _ = strconv.Atoi(string(value))
 		} else if bytes.EqualFold(name, []byte("Cache-Status")) {
-			hit = string(value) == hitStatus
+			hit = bytes.HasPrefix(value, []byte(hitStatus))
 		}
 	}
 	start := len(head) + len("\r\n\r\n")
 	if size <= 0 || start+size > c.reader.Size() || c.Cached && !hit {
 		return 0, false
 	}
-	if !bytes.Contains(must(c.reader.Peek(start + size))[start:], want) {
+	body := must(c.reader.Peek(start + size))[start:]
+	if !bytes.Contains(body, want) {
 		return 0, false
 	}
+	must(c.kept.Write(body))
 	must(c.reader.Discard(start + size))
 	return size, true
 }

@@ -38,7 +38,7 @@ func load(s loadSettings) {
 			for more := true; more; more = time.Since(start) < seconds(s.Seconds) {
 				r := reads[int(requests.Add(1))%len(reads)]
 				if s.Pause == 0 {
-					size.Add(int64(c.quickGet(r)))
+					size.Add(int64(manners[r.Manner](c, r)))
 					continue
 				}
 				response := c.open(r.Path)
@@ -116,7 +116,7 @@ func roundTrip(s roundTripSettings) {
 		c.write(path, number)
 		// A fenced read may rightly be forwarded, so hits are counted here and not required.
 		response := c.send("GET", path, "\r\n")
-		c.drain(response, read{path, mark(number)})
+		c.drain(response, read{Path: path, Want: mark(number)})
 		times = append(times, time.Since(start).Seconds())
 		if isHit(response) {
 			hits++

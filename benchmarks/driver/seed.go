@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"sync"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/kubernetes/scheme"
 )
@@ -28,11 +28,12 @@ func seed(s seedSettings) {
 		workers.Go(func() {
 			for line := range lines {
 				key, object, _ := bytes.Cut(line, []byte(" "))
-				put(client, s.Etcd, key, stored(key, object))
+				put(client, s.Etcd, key, stored(object))
 			}
 		})
 	}
 	records := bufio.NewScanner(input)
+	records.Buffer(nil, 2<<20)
 	for records.Scan() {
 		lines <- bytes.Clone(records.Bytes())
 	}
@@ -42,15 +43,15 @@ func seed(s seedSettings) {
 	report(result{})
 }
 
-// stored encodes a pod as the apiserver does. It would read JSON too, but slowly, which would be unfair to it.
-func stored(key, object []byte) []byte {
-	if !bytes.HasPrefix(key, []byte("/registry/pods/")) {
+// stored encodes an object as the apiserver does. It would read JSON too, but slowly, which would be unfair to it.
+func stored(object []byte) []byte {
+	typed, _, err := scheme.Codecs.UniversalDeserializer().Decode(object, nil, nil)
+	if runtime.IsNotRegisteredError(err) {
 		return object
 	}
-	var pod corev1.Pod
-	check(json.Unmarshal(object, &pod))
+	check(err)
 	var encoded bytes.Buffer
-	check(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Encode(&pod, &encoded))
+	check(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Encode(typed, &encoded))
 	return encoded.Bytes()
 }
 

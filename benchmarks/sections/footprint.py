@@ -52,18 +52,17 @@ def _memory(stage: Stage, results: dict[str, list[Footprint]]) -> Iterator[Row]:
 
     note = "With a pod's credentials, probes and scrapes."
     idle = column(results, lambda f: f.idle_resident / MIB)
-    figure = Figure("MiB", idle[SIDECAR], at_most=64)
+    figure = Figure("MiB", idle[SIDECAR], at_most=52)
     yield Row("Resident memory with no pods", "MiB", idle, figure, note, True, as_cost(stage, idle))
 
     peaks = column(results, lambda f: f.peak / MIB)
-    figure = Figure("MiB", peaks[SIDECAR], at_most=88)
+    figure = Figure("MiB", peaks[SIDECAR], at_most=75)
     yield Row("Peak resident memory", "MiB", peaks, figure, note, True, as_cost(stage, peaks))
 
 
 def _start(stage: Stage, results: dict[str, list[Footprint]]) -> Iterator[Row]:
     times = column(results, lambda f: f.seconds)
-    allowed = [1.5 * seconds + 1 for seconds in times[_DYNAMIC]]
-    figure = Figure("of 1.5 dynamic informer syncs plus 1 s", ratios(times[SIDECAR], allowed), at_most=1)
+    figure = Figure("times the typed informer's", ratios(times[SIDECAR], times[_TYPED]), at_most=1.25)
     against = as_cost(stage, times, target=0.8)
     yield Row("From start to ready", "seconds", times, figure, charted=True, against=against)
 

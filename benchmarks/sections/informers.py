@@ -1,17 +1,28 @@
-"""What thousands of informers or watchers add to the cost of one more."""
+"""What thousands of informers or watchers add to the cost of one more, and of looking at them."""
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
-from benchmarks.report import Figure, Row, ratios
+from benchmarks.data.dataset import Read
+from benchmarks.jobs import Endpoint
+from benchmarks.report import SIDECAR, Figure, Row, ratios
 from benchmarks.rounds import interleave
 from benchmarks.sections.events import BUSY_INTERVAL, BUSY_WRITES, watchers
+from benchmarks.sections.stalls import latencies_during, latency_row
 from benchmarks.stage import POD_RESOURCE, Stage, cached, cpu_seconds
-from tests.support.sidecar import Sidecar
+from tests.support.sidecar import INFORMERS, Sidecar
 from tests.support.waiting import wait_until
 
 _SCOPES, _WATCHERS, _CHANGES = 3000, 5000, 20
+_FEW = _SCOPES // 10
 _RESOURCE = "v1/configmaps"
+_LOOKS = {
+    "a scrape of /metrics": Read("/metrics", "cachesvc_"),
+    "a list of the informers": Read(INFORMERS, '"items"'),
+    "a readiness probe": Read("/readyz", ""),
+}
 _KINDS: dict[str, Callable[[int], dict]] = {
     "namespaces": lambda number: {"namespaces": [f"tenant-{number}"]},
     "label selectors": lambda number: {"namespaces": ["default"], "labelSelector": f"app=web,shard={number}"},
@@ -22,49 +33,62 @@ def run(stage: Stage) -> Iterator[Row]:
     for kind, entry in _KINDS.items():
         config = {"resources": [], "maxInformers": 2 * _SCOPES}
         with Sidecar(stage.cluster.folder / "many", stage.cluster.kubeconfig, config) as sidecar:
-            yield _adding_many(sidecar.wait_ready(), kind, entry)
-            yield _changing_one(stage, sidecar, kind, entry)
+            yield from _growth(stage, sidecar.wait_ready(), kind, entry)
+            yield from _stalls(stage, sidecar, kind, entry)
     yield _unwanted_event(stage)
 
 
-def _adding_many(sidecar: Sidecar, kind: str, entry: Callable[[int], dict]) -> Row:
-    """A third at a time, each timed until its informers have synced."""
-    used, third = {}, _SCOPES // 3
-    for start in range(0, _SCOPES, third):
+def _growth(stage: Stage, sidecar: Sidecar, kind: str, entry: Callable[[int], dict]) -> Iterator[Row]:
+    def cpu_of(work: Callable[[], object]) -> float:
         before = cpu_seconds(sidecar.process.pid)
-        ids = [_add(sidecar, entry(number)) for number in range(start, start + third)]
-        for each in ids:
+        work()
+        return 1000 * (cpu_seconds(sidecar.process.pid) - before)
+
+    def add(start: int, stop: int) -> None:
+        for each in [_add(sidecar, entry(number)) for number in range(start, stop)]:
             sidecar.wait_for(each, state="synced")
-        seconds = cpu_seconds(sidecar.process.pid) - before
-        used[f"scopes {start + 1:,} to {start + third:,}"] = [1000 * seconds / third]
-    first, _, last = used.values()
-    figure = Figure("the last third over the first", ratios(last, first), at_most=1.5)
-    return Row(
+
+    def look() -> dict[str, list[float]]:
+        return interleave(stage.rounds, _LOOKS, lambda read: cpu_of(lambda: sidecar.get(read.path).ok()))
+
+    look()  # A first call loads code.
+    first, beside_few = cpu_of(partial(add, 0, _FEW)), look()
+    add(_FEW, _SCOPES - _FEW)
+    last, beside_many = cpu_of(partial(add, _SCOPES - _FEW, _SCOPES)), look()
+
+    used = {f"the first {_FEW}": [first / _FEW], f"the last {_FEW}": [last / _FEW]}
+    figure = Figure("the last over the first", [last / first], at_most=1.25)
+    yield Row(
         f"Adding {_SCOPES:,} {kind}, until synced", "CPU milliseconds for each", used, figure, "One round."
     )
+    for name in _LOOKS:
+        used = {f"{_FEW} informers": beside_few[name], f"{_SCOPES:,} informers": beside_many[name]}
+        grown = [ratio * _FEW / _SCOPES for ratio in ratios(beside_many[name], beside_few[name])]
+        figure = Figure("times as much for each informer", grown, at_most=1.25)
+        yield Row(f"The cost of {name}, as {kind} grow", "CPU milliseconds", used, figure)
 
 
-def _changing_one(stage: Stage, sidecar: Sidecar, kind: str, entry: Callable[[int], dict]) -> Row:
-    """The longest that a probe waited is the longest that the event loop can have been held."""
-
-    def change() -> None:
+def _stalls(stage: Stage, sidecar: Sidecar, kind: str, entry: Callable[[int], dict]) -> Iterator[Row]:
+    def change(*_: object) -> float:
+        start = time.time()
         for number in range(_SCOPES, _SCOPES + _CHANGES):
             added = _add(sidecar, entry(number))
             sidecar.wait_for(added, state="synced")
             sidecar.remove(added)
+        return start
 
-    def longest_wait(work: Callable[[], None]) -> float:
-        settings = {"endpoint": cached(sidecar), "reads": stage.data.get_pod()[:1], "interval": 0.002}
-        with stage.driver.start("probe", **settings) as probe:
-            probe.result()
-            work()
-            return 1000 * max(probe.finish()["latencies"])
+    def look(read: Read, *_: object) -> float:
+        start = time.time()
+        stage.driver.load(Endpoint(sidecar.url), [read], seconds=0.5)
+        return start
 
-    sidecar.add(POD_RESOURCE, stage.data.get_pod()[0].path.split("/")[4])
-    works = {f"{_CHANGES} scopes added and removed": change, "nothing changes": lambda: time.sleep(1)}
-    waits = interleave(stage.rounds, works, longest_wait)
-    figure = Figure("ms", next(iter(waits.values())), at_most=20)
-    return Row(f"A GET's longest wait beside {_SCOPES:,} {kind}", "milliseconds", waits, figure)
+    pods = stage.data.get_pod()[:1]
+    sidecar.add(POD_RESOURCE, pods[0].path.split("/")[4])
+    works = {"adding and removing one": change} | {name: partial(look, read) for name, read in _LOOKS.items()}
+    latencies = interleave(stage.rounds, works, lambda work: latencies_during(work, stage, sidecar, pods))
+    for name, rounds in latencies.items():
+        title = f"GET during {name}, with {_SCOPES:,} {kind}"
+        yield latency_row(replace(stage, earlier=()), title, {SIDECAR: rounds})
 
 
 def _unwanted_event(stage: Stage) -> Row:

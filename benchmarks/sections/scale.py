@@ -7,20 +7,21 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks.against import as_cost
-from benchmarks.checks import require, same_answer
+from benchmarks.checks import objects_in, require, same_answer
 from benchmarks.data.dataset import EVERYTHING, PODS_PER_NAMESPACE, Dataset, Read, namespace_of
 from benchmarks.report import SIDECAR, Figure, Row, ratios
 from benchmarks.rounds import column, interleave
 from benchmarks.sections.events import BUSY_WRITES, watchers, write_to
 from benchmarks.sections.footprint import MIB, Footprint, measured_sidecar
-from benchmarks.sections.reads import CONNECTIONS, SECONDS
 from benchmarks.stage import Stage, cached, peak_memory, reset_peak_memory, with_query
+from benchmarks.throughput import CONNECTIONS
 from tests.support.sidecar import Sidecar
 
 # "No more" allows this much for noise. Work that grew with the data would show as 10.
 _FLAT = 1.25
 _LISTS = 10
 _IDLE_WATCHERS = 1000
+_SECONDS = 0.5
 _READS = {
     "GET one pod": [Dataset.get_pod],
     "LIST by label": [Dataset.list_by_label],
@@ -74,8 +75,9 @@ def _read_times(
     for name, (stage, sidecar) in pairs.items():
         asked = reads(stage.data)
         for read, reference in zip(asked[:3], (equivalent or reads)(stage.data), strict=False):
-            same_answer(stage, sidecar, read.path, with_query(reference.path, "resourceVersion=0"))
-        plans[name] = partial(stage.driver.load, cached(sidecar), asked, CONNECTIONS, SECONDS)
+            from_its_cache = replace(reference, path=with_query(reference.path, "resourceVersion=0"))
+            same_answer(stage, cached(sidecar), read, objects_in(stage, stage.apiserver, from_its_cache))
+        plans[name] = partial(stage.driver.load, cached(sidecar), asked, CONNECTIONS, _SECONDS)
     return interleave(rounds, plans, lambda load: 1e6 / load()["rate"])
 
 

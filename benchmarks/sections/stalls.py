@@ -8,7 +8,7 @@ from functools import partial
 
 from benchmarks.against import as_cost
 from benchmarks.checks import require
-from benchmarks.data.dataset import EVERYTHING, PODS
+from benchmarks.data.dataset import EVERYTHING, PODS, Read
 from benchmarks.report import SIDECAR, Figure, Row
 from benchmarks.rounds import column, interleave
 from benchmarks.stage import WIDGET_RESOURCE, Stage, cached
@@ -36,14 +36,19 @@ def run(stage: Stage) -> Iterator[Row]:
         def measure(each: Stage) -> dict[str, list[float]]:
             # A new sidecar has no dictionary left from the last round.
             with each.sidecar(kubeconfig=through_hop) as sidecar:
-                return {title: _latencies_during(work, each, sidecar) for title, work in works.items()}
+                return {
+                    title: latencies_during(work, each, sidecar, stage.data.get_pod())
+                    for title, work in works.items()
+                }
 
         results = interleave(stage.rounds, stage.each_build(), measure)
     for title in works:
-        yield _row(stage, title, {name: [each[title] for each in rounds] for name, rounds in results.items()})
+        yield latency_row(
+            stage, title, {name: [each[title] for each in rounds] for name, rounds in results.items()}
+        )
 
 
-def _row(stage: Stage, title: str, latencies: dict[str, list[list[float]]]) -> Row:
+def latency_row(stage: Stage, title: str, latencies: dict[str, list[list[float]]]) -> Row:
     p99 = column(latencies, lambda values: statistics.quantiles(values, n=100, method="inclusive")[-1])
     rounds = latencies[SIDECAR]
     median = statistics.median(map(statistics.median, rounds))
@@ -51,13 +56,15 @@ def _row(stage: Stage, title: str, latencies: dict[str, list[list[float]]]) -> R
         f"One GET is due every {1000 * _PROBE_INTERVAL:g} ms. Of {SIDECAR}'s {sum(map(len, rounds)):,},"
         f" the median took {median:.1f} ms and the worst {max(map(max, rounds)):.0f} ms."
     )
-    figure = Figure("ms", p99[SIDECAR], at_most=50)
+    figure = Figure("ms", p99[SIDECAR], at_most=10)
     return Row(title, "milliseconds at the 99th percentile", p99, figure, note, against=as_cost(stage, p99))
 
 
-def _latencies_during(work: Callable[[Stage, Sidecar], float], stage: Stage, sidecar: Sidecar) -> list[float]:
+def latencies_during(
+    work: Callable[[Stage, Sidecar], float], stage: Stage, sidecar: Sidecar, reads: list[Read]
+) -> list[float]:
     """`work` returns the time at which it really began, so that idle moments do not dilute the result."""
-    settings = {"endpoint": cached(sidecar), "reads": stage.data.get_pod(), "interval": _PROBE_INTERVAL}
+    settings = {"endpoint": cached(sidecar), "reads": reads, "interval": _PROBE_INTERVAL}
     with stage.driver.start("probe", **settings) as probe:
         probe.result()
         start = work(stage, sidecar)

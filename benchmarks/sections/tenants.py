@@ -9,7 +9,7 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from benchmarks.checks import require, same_answer
+from benchmarks.checks import objects_in, require, same_answer
 from benchmarks.data.dataset import PODS_PER_NAMESPACE, Read
 from benchmarks.data.tenants import GROUP, PLANS, PLANS_EACH, plan_path, seed_namespaces, seed_plans
 from benchmarks.report import Figure, Row, progress, ratios
@@ -113,7 +113,7 @@ def _lists(stage: Stage, merged: Sidecar, names: list[str]) -> Iterator[Row]:
                 return 1e6 * (cpu_seconds(sidecar.process.pid) - before) / (rate * _SECONDS)
 
             for sidecar in sidecars.values():
-                same_answer(stage, sidecar, reads[0].path)
+                same_answer(stage, cached(sidecar), reads[0], objects_in(stage, stage.apiserver, reads[0]))
             used = interleave(stage.rounds, sidecars, cost)
             figure = Figure("times one informer's", ratios(*used.values()), at_most=2)
             yield Row(f"A LIST of {title}", "sidecar CPU microseconds", used, figure)
