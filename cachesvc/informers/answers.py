@@ -24,7 +24,7 @@ class Origin(Struct, frozen=True, gc=False):
     warnings: tuple[str, ...] = ()
 
 
-class ObjectHit(Struct):
+class ObjectHit(Struct, gc=False):
     origin: Origin
     wire_format: WireFormat
     found: StoredObject | None  # None is a trusted 404.

@@ -109,7 +109,8 @@ class Cache:
         """A hit never waits, and neither does a read that must plainly be forwarded."""
         candidates, state = self._candidates_for(read), ReadState(arrived)
         decision = decide(read, candidates, state, arrived)
-        if isinstance(decision, _NO_HIT):
+        # To fail `isinstance` for four Structs costs as much as three calls.
+        if type(decision) is not ObjectHit and isinstance(decision, _NO_HIT):
             return self._waiter.follow_up(read, candidates, state, decision)
         return decision
 

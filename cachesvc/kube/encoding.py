@@ -1,5 +1,6 @@
 """Builds the apiserver's JSON around stored bytes."""
 
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from cachesvc.kube.resources import Resource
 from cachesvc.kube.wire import INITIAL_EVENTS_END, Page, parse_envelope
 
 _FEW_BRACKETS = 500
+_ANY_OPENING = re.compile(rb'\{("kind":"\w+","apiVersion":"[-\w./]+",)?')
 
 _Members = dict[str, msgspec.Raw]
 _MEMBERS = msgspec.json.Decoder(_Members)
@@ -133,7 +135,9 @@ def event_line(event_type: bytes, body: bytes) -> bytes:
 
 
 def indented(body: bytes) -> bytes:
-    if body.count(b"{") + body.count(b"[") < _FEW_BRACKETS or is_shallow(body):
+    # This finds them with memchr, which `count` does not.
+    brackets = len(body) - len(body.replace(b"{", b"").replace(b"[", b""))
+    if brackets < _FEW_BRACKETS or is_shallow(body):
         return at_any_depth(_indent, body, _restore_text)
     # Indentation grows with the square of depth, so the deepest values stay compact.
     masked, unmask = mask_deep_values(body)
@@ -151,22 +155,36 @@ def with_version(body: bytes, version: int) -> bytes:
 
 
 def without_managed_fields(body: bytes) -> bytes:
-    return _edit_metadata(body, lambda metadata: metadata.pop("managedFields", None))
+    return _edit_metadata(body, _drop_managed_fields)
+
+
+def is_spelt_as(item: bytes, body: bytes) -> bool:
+    """True if `body` is that list item to the byte, but for its type. Their fingerprints are then equal."""
+    body = body.removesuffix(b"\n")
+    return body.endswith(item[1:]) and bool(_ANY_OPENING.fullmatch(body, 0, len(body) - len(item) + 1))
 
 
 def fingerprint(body: bytes) -> int:
     """Equal for one state of an object, whether it came as a response, a list item or an event."""
-    members = _members(without_managed_fields(body))
+    members = _edited_members(body, _drop_managed_fields)
     content = {name: members[name] for name in sorted(members.keys() - {"kind", "apiVersion"})}
     return zlib.crc32(msgspec.json.encode(content).translate(None, b" \n"))
 
 
+def _drop_managed_fields(metadata: _Members) -> None:
+    metadata.pop("managedFields", None)
+
+
 def _edit_metadata(body: bytes, edit: Callable[[_Members], object]) -> bytes:
+    return msgspec.json.encode(_edited_members(body, edit))
+
+
+def _edited_members(body: bytes, edit: Callable[[_Members], object]) -> dict[str, object]:
     """Every other member keeps its bytes, so numbers and escapes stay as the apiserver wrote them."""
     members = _members(body)
     metadata = _members(bytes(members.get("metadata", b"{}")))
     edit(metadata)
-    return msgspec.json.encode({**members, "metadata": metadata})
+    return {**members, "metadata": metadata}
 
 
 def _members(body: bytes) -> _Members:

@@ -7,7 +7,7 @@ import msgspec
 
 from cachesvc.kube.depth import at_any_depth
 from cachesvc.kube.fields import NAME, NAMESPACE, Field, FieldValue
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 
 _HEAD = ("name", "namespace", "uid", "resourceVersion", "generation", "labels")
 # Keys of these maps hold dots of their own.

@@ -9,9 +9,9 @@ import msgspec
 
 from cachesvc.kube import encoding
 from cachesvc.kube.objects import MalformedError, parse_version
-from cachesvc.kube.paths import Target
+from cachesvc.kube.paths import Target, object_key
 from cachesvc.kube.query import Query
-from cachesvc.kube.resources import Resource, object_key
+from cachesvc.kube.resources import Resource
 from cachesvc.kube.scope import Selector
 from cachesvc.kube.wire import Envelope, parse_envelope, parse_event
 

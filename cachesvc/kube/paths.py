@@ -38,6 +38,11 @@ class Target(Struct, frozen=True, gc=False):
     odd: bool = False
 
 
+def object_key(namespace: str, name: str) -> str:
+    """Keys sort in the order of the apiserver's lists."""
+    return f"{namespace}/{name}" if namespace else name
+
+
 def parse_path(path: str) -> Target | None:
     """`path` is percent-decoded. None for all that is not a resource, such as discovery."""
     parent, _, name = path.rpartition("/")

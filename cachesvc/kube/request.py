@@ -10,7 +10,7 @@ from msgspec import Struct
 from cachesvc.kube.fields import NAME, Term
 from cachesvc.kube.memo import memoize_short
 from cachesvc.kube.negotiation import Accept, Form
-from cachesvc.kube.paths import Target
+from cachesvc.kube.paths import Target, object_key
 from cachesvc.kube.predicates import CHOICES
 from cachesvc.kube.query import PREDICATE, Query
 from cachesvc.kube.reasons import Reason
@@ -86,13 +86,14 @@ GET, LIST, WATCH = Verb.GET, Verb.LIST, Verb.WATCH
 _EVERYTHING = Selector()
 
 
-class Read(Struct):
+class Read(Struct, gc=False):
     verb: Verb
     target: Target
     query: Query
     freshness: Freshness
     form: Form | None
     selector: Selector = _EVERYTHING  # A GET has none.
+    key: str = ""  # Only a GET has one.
     # Why no informer may answer, whatever it holds.
     bypass: Reason | None = None
     prefers_protobuf: bool = False
@@ -146,7 +147,8 @@ def parse_read(
 ) -> Read:
     plain = query.understood and not target.odd
     if target.name and not target.legacy_watch:
-        read = Read(GET, target, query, freshness, accept.for_get)
+        key = object_key(target.namespace, target.name)
+        read = Read(GET, target, query, freshness, accept.for_get, _EVERYTHING, key)
     else:
         terms = query.fields
         if target.name:

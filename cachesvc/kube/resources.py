@@ -142,8 +142,3 @@ def is_dns_label(text: str) -> bool:
 
 def is_dns_subdomain(text: str) -> bool:
     return len(text) <= 253 and DNS_SUBDOMAIN.fullmatch(text) is not None
-
-
-def object_key(namespace: str, name: str) -> str:
-    """Keys sort in the order of the apiserver's lists."""
-    return f"{namespace}/{name}" if namespace else name

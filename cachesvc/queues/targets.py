@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from cachesvc.kube.depth import at_any_depth
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 from cachesvc.store import StoredObject
 
 _KEY_BYTES = 200

@@ -13,8 +13,8 @@ from cachesvc.config.queues import WatchConfig
 from cachesvc.informers.cache import Feeds, MemberFeed
 from cachesvc.kube import Resource, Selector
 from cachesvc.kube.fields import NAME, OWNER, is_selectable
+from cachesvc.kube.paths import object_key
 from cachesvc.kube.request import GET, WATCH, Read
-from cachesvc.kube.resources import object_key
 from cachesvc.queues.followed import Followed, Interest, namespace_of
 
 

@@ -56,11 +56,15 @@ class Programs:
 
     def hears(self, program: bytes | None, resource: Resource, watched: Selectable) -> bool:
         """True if it has a watch open that any change to this object will reach."""
-        return program is not None and any(
-            selector.matches(watched)
-            for namespace in (watched.key.rpartition("/")[0], "")
-            for selector in self._selectors.get((program, resource.group, resource.plural, namespace), ())
-        )
+        selectors = self.selectors_of(program, resource, watched.key.rpartition("/")[0])
+        return any(selector.matches(watched) for selector in selectors)
+
+    def selectors_of(self, program: bytes | None, resource: Resource, namespace: str) -> list[Selector]:
+        """Of its open watches that take in this namespace."""
+        if program is None:
+            return []
+        places = [(program, resource.group, resource.plural, each) for each in (namespace, "")]
+        return [selector for place in places for selector in self._selectors.get(place, ())]
 
     def has_copy(self, program: bytes, read: Read, now: float) -> bool:
         """True if it watches the read's resource, in any version, in a namespace that they have in common."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 from cachesvc.kube import Selector
 from cachesvc.kube.fields import NAME
 from cachesvc.kube.objects import FieldExtractor
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 from cachesvc.store import indexes, sizes
 from cachesvc.store.indexes import Index, Postings, field_entries
 from cachesvc.store.intake import INTERNER

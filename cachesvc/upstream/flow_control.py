@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import deque
-from enum import Enum
+from enum import StrEnum
 
 from cachesvc.memory import LEFT_FOR_HEADS, Allowance
 from cachesvc.upstream.errors import UnreachableError
@@ -19,7 +19,7 @@ _STREAM = re.compile(r"[?&](watch|follow)=|/watch/|/(exec|attach|portforward)\b"
 _URGENT = re.compile(r"/leases\b|^/(livez|healthz|readyz|metrics|cachesvc/v1/claims/)")
 
 
-class Priority(Enum):
+class Priority(StrEnum):
     """Each is assured of some memory, so that no crowd of one priority holds up another."""
 
     URGENT = "a Lease, a claim or a probe"

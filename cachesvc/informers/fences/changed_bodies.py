@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc.kube import Selector
-from cachesvc.kube.encoding import fingerprint
+from cachesvc.kube.encoding import fingerprint, is_spelt_as
 from cachesvc.kube.observations import Present
 from cachesvc.kube.pruning import FieldPath, owned_but_absent
 from cachesvc.store import Objects, StoredObject
@@ -65,7 +65,9 @@ class ChangedBodies:
             self._expected[at] = min(earlier, shown)
 
     def compare(self, stored: StoredObject, present: Present, now: float) -> None:
-        self._compare(stored, _Shown(present.fingerprint, present.by_watch), now)
+        item = stored.body()
+        differs = not is_spelt_as(item, present.body) and present.fingerprint != fingerprint(item)
+        self._note_comparison(stored, differs, present.by_watch, now)
 
     def doubt(self, stored: StoredObject, event_body: bytes, now: float) -> None:
         """For each event that stores a whole custom object."""
@@ -79,7 +81,9 @@ class ChangedBodies:
 
     def note_stored(self, stored: StoredObject, now: float) -> None:
         if self._expected and (shown := self._expected.pop((stored.key, stored.version), None)):
-            self._compare(stored, shown, now)
+            self._note_comparison(
+                stored, shown.fingerprint != fingerprint(stored.body()), shown.by_watch, now
+            )
 
     def note_relist(self, objects: Objects, began: float, now: float) -> None:
         self.noticed_at = {key: noticed for key, noticed in self.noticed_at.items() if noticed >= began}
@@ -111,8 +115,8 @@ class ChangedBodies:
     def may_match(self, selector: Selector) -> bool:
         return any(key == _EVERY_KEY or selector.may_match_key(key) for key in self.noticed_at)
 
-    def _compare(self, stored: StoredObject, shown: _Shown, now: float) -> None:
-        key, differs = stored.key, shown.fingerprint != fingerprint(stored.body())
+    def _note_comparison(self, stored: StoredObject, differs: bool, by_watch: bool, now: float) -> None:
+        key = stored.key
         if differs:
             self._note_raised()
             self.noticed_at[key] = now
@@ -121,7 +125,7 @@ class ChangedBodies:
         if (doubt := self.doubts.get(key)) and doubt.stored is stored:
             if differs:
                 self.doubts[key] = doubt._replace(differs=True)
-            elif not (shown.by_watch or doubt.differs):
+            elif not (by_watch or doubt.differs):
                 del self.doubts[key]
                 kept = self._harmless if len(self._harmless) < _MOST_HARMLESS else frozenset()
                 self._harmless = kept | doubt.absent

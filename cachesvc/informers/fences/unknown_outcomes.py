@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachesvc.informers.fences.known_versions import KnownVersions
 from cachesvc.kube import Selector
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 
 MAX_UNKNOWN_OUTCOMES = 8192
 _REMEMBERED_DELETIONS = 1024

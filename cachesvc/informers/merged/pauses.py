@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachesvc.kube import Resource, Status
-from cachesvc.kube.paths import Target
-from cachesvc.kube.resources import LEASES, object_key
+from cachesvc.kube.paths import Target, object_key
+from cachesvc.kube.resources import LEASES
 
 PAUSE_AFTER_JOIN = 1.0
 # Nothing is owed to a namespace that has left, so this one is long.

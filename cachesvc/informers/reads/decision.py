@@ -1,11 +1,13 @@
 """Answer, wait, confirm, forward or reject: the one place that decides, and says why. No I/O."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from cachesvc.informers.answers import Forward, ListHit, ObjectHit, Pending, Reject, WatchHit
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.reads.hits import list_hit, watch_hit
-from cachesvc.informers.reads.readable import Candidates, Holdup, ReadState
+from cachesvc.informers.reads.readable import Candidates, Holdup, Readable, ReadState
 from cachesvc.kube import Read, Reason, Status
 from cachesvc.kube.query import PageToken
 from cachesvc.kube.request import GET, LIST, misused_parameter
@@ -55,7 +57,7 @@ def decide(read: Read, candidates: Candidates, state: ReadState, now: float) -> 
     readables = candidates.readables
     if read.query.page and (token := later_page_of(read)):
         return _decide_page(read, candidates, token, state, now)
-    source = readables[0] if len(readables) == 1 else max(readables, key=lambda each: each.rank(read, now))
+    source = readables[0] if len(readables) == 1 else _best_of(readables, read, now)
     if holdups := source.holdups(read, state, now):
         return _held_up(read, candidates, holdups)
     if read.verb is GET:
@@ -106,6 +108,10 @@ def miss(read: Read, candidates: Candidates, holdup: Holdup) -> Confirm | Forwar
     if code == 503:
         return Reject(reason, try_again(503, f"{problem}: {cause or 'try again'}"))
     return Reject(reason, Status(code, f"{problem}: {fix}"))
+
+
+def _best_of(readables: Sequence[Readable], read: Read, now: float) -> Readable:
+    return max(readables, key=lambda each: each.rank(read, now))
 
 
 def _held_up(read: Read, candidates: Candidates, holdups: list[Holdup]) -> Wait | Confirm | Forward | Reject:

@@ -21,7 +21,6 @@ from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.reasons import UNCOVERED
 from cachesvc.kube.request import GET, LIST, WATCH
-from cachesvc.kube.resources import object_key
 from cachesvc.store import StoredObject
 from cachesvc.store.snapshots import Snapshots
 
@@ -49,10 +48,21 @@ _DISCONNECTED = State.DISCONNECTED
 def informers_for(read: Read, route: Route, registry: Registry) -> Candidates:
     index = index_in(read, route) if read.selector.fields else None
     reason = bypass_of(read) if read.query.continue_token else read.bypass
-    if not (route.informers or reason or later_page_of(read)):
-        reason = Reason.LIVE if read.means_current_state("cached") and not index else route.if_none
-    readables = [ReadableInformer(each, registry, bool(index)) for each in route.informers]
-    return Candidates(readables, Holdup(reason) if reason else None, index)
+    is_ordinary = route.informers and not (reason or index)
+    candidates: Candidates | None = route.candidates if is_ordinary else None
+    if candidates is None:
+        if not (route.informers or reason or later_page_of(read)):
+            reason = Reason.LIVE if read.means_current_state("cached") and not index else route.if_none
+        candidates = Candidates(
+            _readable(route, registry, bool(index)), Holdup(reason) if reason else None, index
+        )
+        if is_ordinary:
+            route.candidates = candidates
+    return candidates
+
+
+def _readable(route: Route, registry: Registry, is_by_index: bool) -> list["ReadableInformer"]:
+    return [ReadableInformer(each, registry, is_by_index) for each in route.informers]
 
 
 def awaiting_informer(read: Read, candidates: Candidates) -> Candidates:
@@ -91,13 +101,11 @@ def origin_of(informer: Informer, now: float) -> Origin:
     )
 
 
-class ReadableInformer(Struct):
+class ReadableInformer(Struct, frozen=True):
     informer: Informer
     registry: Registry
     # Then the read cannot be forwarded.
     is_by_index: bool
-    # What a GET has found.
-    found: StoredObject | None = None
 
     def rank(self, read: Read, now: float) -> tuple[int, ...]:
         informer, reason = self.informer, self._why_not(read, now)
@@ -115,7 +123,7 @@ class ReadableInformer(Struct):
                 else (closeness,)
             )
         # By how recently it knows of the object. Only one without selectors knows of an absence.
-        found = self._contents.store.objects.get(key := object_key(read.target.namespace, read.target.name))
+        found = self._contents.store.objects.get(key := read.key)
         as_of = found.version if found else -1 if informer.scope.selector.filtered else informer.version
         is_whole = found is not None and not informer.scope.drop_managed_fields
         return closeness, as_of, is_whole, informer.fences.known.expects(key), informer.version
@@ -128,10 +136,9 @@ class ReadableInformer(Struct):
         if read.verb is not GET:
             unnamed = unknown_list_kind(read, self.informer, self.registry)
             return [unnamed] if unnamed else self._behind(read, state) if read.wants_state else []
-        informer, key = self.informer, object_key(read.target.namespace, read.target.name)
+        informer, key = self.informer, read.key
         assert informer.contents
-        self.found = informer.contents.store.objects.get(key)
-        may_answer = self.found is not None or informer.settings.trusts_absence
+        may_answer = key in informer.contents.store.objects or informer.settings.trusts_absence
         may_be_behind = read.query.version or informer.fences.pending
         if (
             may_be_behind
@@ -154,8 +161,10 @@ class ReadableInformer(Struct):
         return origin_of(self.informer, now)
 
     def object_hit(self, read: Read, now: float) -> ObjectHit:
-        assert self.informer.schema
-        return ObjectHit(origin_of(self.informer, now), self.informer.schema.wire_format, self.found)
+        informer = self.informer
+        assert informer.schema and informer.contents
+        found = informer.contents.store.objects.get(read.key)
+        return ObjectHit(origin_of(informer, now), informer.schema.wire_format, found)
 
     def select(self, selector: Selector) -> tuple[list[StoredObject], Selector]:
         return self._contents.select(selector)
@@ -233,7 +242,7 @@ class ReadableInformer(Struct):
 
     def _behind(self, read: Read, state: ReadState) -> list[Holdup]:
         """For a read of the current state."""
-        informer, fences, target = self.informer, self.informer.fences, read.target
+        informer, fences = self.informer, self.informer.fences
         if read.query.version and not self._contents.position.has_reached(read.query.version):
             return [
                 Holdup(Reason.VERSION_AHEAD, LONGEST_WAIT, cause=informer.health.error, informer=informer)
@@ -245,7 +254,7 @@ class ReadableInformer(Struct):
             self._contents.store.objects,
         )
         if read.verb is GET:
-            is_held = wait.holds_get(fences, object_key(target.namespace, target.name), objects)
+            is_held = wait.holds_get(fences, read.key, objects)
         else:
             is_held = wait.holds_list(fences, [read.selector.within(informer.scope.selector)], objects)
         if not is_held:
@@ -255,7 +264,8 @@ class ReadableInformer(Struct):
             return [holdup._replace(patience=self._patience_for_fence(read, wait), fence=wait)]
         patience = EVENT_HEAD_START if fences.unknown.events_would_resolve(wait.unknown) else 0
         # A 404 tells no version, and so resolves nothing. The list by name that confirms an absence does.
-        return [holdup._replace(reason=Reason.FENCE if self.found else Reason.NOT_FOUND, patience=patience)]
+        reason = Reason.FENCE if read.key in objects else Reason.NOT_FOUND
+        return [holdup._replace(reason=reason, patience=patience)]
 
     def _resolves_by_itself(self, read: Read, wait: FenceWait) -> bool:
         """Forwarding such a GET costs the one request that a lookup would, and no wait for an event."""

@@ -133,7 +133,7 @@ class Migration:
         query = replace(self._read.query, version=version, send_initial_events=None, version_match="")
         resumed = structs.replace(self._read, query=query)
         able = list(filter(self._has_position, self._covering))
-        route = self._registry.routes.find(*self._place)._replace(informers=able)
+        route = self._registry.routes.find(*self._place).through(able)
         if isinstance(
             hit := decide(resumed, informers_for(resumed, route, self._registry), ReadState(now), now),
             WatchHit,

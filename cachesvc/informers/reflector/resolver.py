@@ -19,7 +19,7 @@ from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Resource, Selector, Status
 from cachesvc.kube.fields import NAME, NAMESPACE, is_selectable
 from cachesvc.kube.observations import of_item
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 from cachesvc.upstream.client import Purpose
 from cachesvc.upstream.errors import ApiError, UnreachableError
 from cachesvc.upstream.listwatch import ListWatch

@@ -9,7 +9,7 @@ from cachesvc.informers.informer import Contents, Informer, RewoundError
 from cachesvc.informers.reflector.load import visit_items
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.kube import MalformedError, Scope
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.store import Change, Objects, StoredObject
 from cachesvc.store.diff import difference

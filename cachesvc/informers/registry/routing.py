@@ -1,7 +1,9 @@
 """Finds the informers that a request concerns, without looking at any others."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from cachesvc.informers.informer import Informer
 from cachesvc.kube import Reason, Resource
@@ -9,13 +11,18 @@ from cachesvc.kube.fields import OWNER, is_selectable
 from cachesvc.kube.observations import subjects_of
 
 
-class Route(NamedTuple):
+class Route(Struct):
     """The informers of a read's resource and namespace, those that keep the most first."""
 
     informers: Sequence[Informer]
     if_none: Reason
     # Field paths that only the cache can select by.
     indexes: frozenset[str] = frozenset({OWNER})
+    # What `informers_for` has made of it, for the next ordinary read.
+    candidates: Any = None
+
+    def through(self, informers: Sequence[Informer]) -> "Route":
+        return Route(informers, self.if_none, self.indexes)
 
 
 _NO_INFORMER = Route((), Reason.NO_INFORMER)
@@ -30,12 +37,12 @@ class _Places:
         self._with_indexes: set[Informer] = set()
         self._resource = resource
         # Each is made when a read first needs it after a change.
-        self._routes: dict[str, Route] = {}
+        self.routes: dict[str, Route] = {}
 
     def add(self, informer: Informer) -> None:
         self.by_namespace.setdefault(informer.scope.selector.namespace, {})[informer] = None
         (self._with_indexes.add if informer.settings.indexes else self._with_indexes.discard)(informer)
-        self._routes.clear()
+        self.routes.clear()
 
     def remove(self, informer: Informer) -> None:
         namespace = informer.scope.selector.namespace
@@ -43,16 +50,14 @@ class _Places:
         if not self.by_namespace[namespace]:
             del self.by_namespace[namespace]
         self._with_indexes.discard(informer)
-        self._routes.clear()
+        self.routes.clear()
 
-    def route(self, namespace: str) -> Route:
-        namespace = namespace if namespace in self.by_namespace else ""
-        if namespace not in self._routes:
-            paths = {path for each in self._with_indexes for path in each.settings.indexes}
-            indexes = frozenset({OWNER, *(path for path in paths if not is_selectable(self._resource, path))})
-            informers = sorted(self.holding(namespace), key=lambda each: each.scope.drop_managed_fields)
-            self._routes[namespace] = Route(informers, Reason.UNCOVERED_NAMESPACE, indexes)
-        return self._routes[namespace]
+    def make_route(self, namespace: str) -> Route:
+        paths = {path for each in self._with_indexes for path in each.settings.indexes}
+        indexes = frozenset({OWNER, *(path for path in paths if not is_selectable(self._resource, path))})
+        informers = sorted(self.holding(namespace), key=lambda each: each.scope.drop_managed_fields)
+        route = self.routes[namespace] = Route(informers, Reason.UNCOVERED_NAMESPACE, indexes)
+        return route
 
     def holding(self, namespace: str) -> list[Informer]:
         return [each for place in dict.fromkeys([namespace, ""]) for each in self.by_namespace.get(place, ())]
@@ -81,7 +86,8 @@ class Routes:
 
     def find(self, resource: Resource, namespace: str) -> Route:
         if places := self._places.get(resource):
-            return places.route(namespace)
+            place = namespace if namespace in places.by_namespace else ""
+            return places.routes.get(place) or places.make_route(place)
         return _OTHER_VERSION if resource.group_resource in self._versions else _NO_INFORMER
 
     def follow(self, resource: Resource) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 from cachesvc.informers.watch.subscription import EVERY_KEY
 from cachesvc.kube.depth import at_any_depth
 from cachesvc.kube.objects import MalformedError, parse_version
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 from cachesvc.kube.wire import INITIAL_EVENTS_END
 
 

@@ -11,8 +11,8 @@ from cachesvc.kube import Resource, Selector, managed_fields
 from cachesvc.kube.fields import Field, FieldValue, selectable_fields
 from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.objects import extractor_of
-from cachesvc.kube.paths import Target
-from cachesvc.kube.resources import is_dns_label, object_key
+from cachesvc.kube.paths import Target, object_key
+from cachesvc.kube.resources import is_dns_label
 
 DIGEST = "cachesvc/applied"
 

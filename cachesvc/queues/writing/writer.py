@@ -12,8 +12,7 @@ from cachesvc import clock
 from cachesvc.informers.cache import Found
 from cachesvc.kube import Status, managed_fields
 from cachesvc.kube.managed_fields import Document
-from cachesvc.kube.paths import Target
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import Target, object_key
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.queues.claims import LONGEST_ERROR, Outcome, Result
 from cachesvc.queues.reading import ChildSource, ClaimContents

@@ -36,9 +36,7 @@ def object_reply(request: ClientRequest, read: Read, hit: ObjectHit) -> Reply:
     is_whole, item = read.form is FULL, found.body()
     # Weak, because indentation may differ. A CRD's edit or an etcd restore gives one version another body.
     tag = (found.uid.encode(), found.version, found.checksum(item), b"" if is_whole else b"-metadata")
-    if (known_tags := request.headers.known_tags) and any(
-        each.strip().removeprefix(b"W/") in (b"*", _TAG % tag) for each in known_tags.split(b",")
-    ):
+    if request.headers.known_tags and _is_among(_TAG % tag, request.headers.known_tags):
         return Reply(304, fields_of([PRIVATE, *cache_status.hit(hit.origin)]) + _ETAG_FIELD % tag)
     fields += _ETAG_FIELD % tag
     wire_format = hit.wire_format
@@ -49,6 +47,10 @@ def object_reply(request: ClientRequest, read: Read, hit: ObjectHit) -> Reply:
         return Reply(200, fields, pieces)
     body = wire_format.to_object(item) if is_whole else found.metadata(body=item)
     return Reply(200, fields, (json_body(body, pretty),))
+
+
+def _is_among(tag: bytes, known_tags: bytes) -> bool:
+    return any(each.strip().removeprefix(b"W/") in (b"*", tag) for each in known_tags.split(b","))
 
 
 def list_reply(request: ClientRequest, read: Read, hit: ListHit) -> Reply | Later:

@@ -24,16 +24,21 @@ REFUSED = (b"cache-status", b"cachesvc; detail=refused")
 HEADER_OVERHEAD = 150
 
 HUMAN_AGENTS = (b"curl", b"Wget", b"Mozilla")
-_FRAMING = frozenset(
-    {b"connection", b"proxy-connection", b"upgrade", b"content-length", b"transfer-encoding"}
-)
+# The headers that llhttp acts on, each with the value, if any, that changes nothing.
+_BARE_FRAMING = {
+    b"connection": b"keep-alive",
+    b"proxy-connection": None,
+    b"upgrade": None,
+    b"content-length": b"0",
+    b"transfer-encoding": None,
+}
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 
 
 class RequestHeaders:
     """As one text, so that a watch with thousands holds no more than it sent. Requests share it."""
 
-    __slots__ = ("_text", "client", "framing", "is_human", "known_tags", "length", "names_connection", "size")
+    __slots__ = ("_text", "client", "is_bare", "is_human", "known_tags", "length", "names_connection", "size")
 
     def __init__(self, as_sent: Sequence[Header]) -> None:
         lines = [(name.lower(), value.rstrip(b" \t")) for name, value in as_sent]
@@ -41,8 +46,10 @@ class RequestHeaders:
         self.length = sum([len(name) + len(value) + 4 for name, value in as_sent])
         # In memory, once they are split to be forwarded.
         self.size = self.length + HEADER_OVERHEAD * len(as_sent)
-        # The lines that llhttp acts on, and the empty one.
-        self.framing = fields_of([line for line in as_sent if line[0].lower() in _FRAMING]) + b"\r\n"
+        # They announce no body, and ask nothing of the connection.
+        self.is_bare = all(
+            value.lower() == _BARE_FRAMING[name] for name, value in lines if name in _BARE_FRAMING
+        )
         # What the handler has made of them, for the next request that bears the same.
         self.client: Any = None
         self.names_connection = b"connection" in self or b"proxy-connection" in self
@@ -66,7 +73,7 @@ class RequestHeaders:
         return [line.partition(b": ")[::2] for line in self._text.split(b"\r\n")[1:-1]]
 
 
-class Reply(Struct):
+class Reply(Struct, gc=False):
     """A whole response, with its headers as lines. Its length is added as it is sent."""
 
     code: int

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -43,6 +44,8 @@ CLAIM_HEADER = b"cachesvc-claim"
 
 # These may stand before an apiserver's path, for clients that take a server's URL but no header.
 _CLAIMED, _LIVE = b"/cachesvc/claimed/", b"/cachesvc/live"
+# A part of what llhttp takes: no fragment, no authority, nothing but printable ASCII.
+_PLAIN_LINE = re.compile(rb"(GET|POST) (/[!$-;=@-~]*+)(?:\?([!$-;=@-~]*+))? HTTP/1\.1\r\n")
 _BODILESS = frozenset({101, 204, 304})
 _NO_QUERY = parse_query(b"")
 _REQUEST_OVERHEAD = 2500
@@ -296,8 +299,6 @@ class RequestParser:
         self._known = known
         self._url = self._replay = b""
         self._lines: list[Header] = []
-        # The headers of the head that llhttp is being given, if they are known.
-        self._recalled: RequestHeaders | None = None
         self._is_between_requests = True
         self._restart()
 
@@ -307,11 +308,15 @@ class RequestParser:
 
     def feed(self, data: bytes) -> None:
         """Raises RefusedError."""
-        if self._is_between_requests and len(data) <= _LARGEST_REMEMBERED:
-            line, _, rest = data.partition(b"\n")
-            # llhttp calls back for each header, so of known ones it gets only those that it acts on.
-            if (headers := self._known.get(rest)) and line.endswith(b" HTTP/1.1\r"):
-                data, self._recalled = line + b"\n" + headers.framing, headers
+        # Most requests are a plain line, and then headers that llhttp has been through before.
+        if self._is_between_requests and (line := _PLAIN_LINE.match(data)):
+            headers = self._known.get(data[line.end() :]) if len(data) <= _LARGEST_REMEMBERED else None
+            if headers and headers.is_bare:
+                method, path, query = line.groups(b"")
+                self.waiting.append(request := self._request(method, path, query, headers))
+                self.waiting_bytes += request.head_bytes
+                request.is_whole = True
+                return
         while data and not (self.receiving and self.receiving.upgrade):
             self.undelivered += len(data)
             try:
@@ -359,10 +364,19 @@ class RequestParser:
         self._url, self._lines, self.receiving = b"", [], None
         del self._llhttp, self._connection  # Each is part of a cycle.
 
+    def _request(self, method: bytes, path: bytes, query: bytes, headers: RequestHeaders) -> ClientRequest:
+        if self.waiting and len(self.waiting) >= (most := self._connection.longest_pipeline):
+            raise RefusedError(Status(429, f"at most {most} requests may be pipelined"))
+        text, size = path.decode("ascii"), _REQUEST_OVERHEAD + 3 * (len(path) + len(query)) + headers.size
+        request = ClientRequest(self._connection, method.decode(), headers, path, path, text, query, size)
+        if "%" in text or "/cachesvc/" in text:
+            request.strip_prefixes()
+        return request
+
     def _beginning(self) -> ClientRequest:
         """As much of an unfinished head as has been parsed."""
         method = self._llhttp.get_method().decode() if self._url else ""
-        (path, _, query), headers = self._url.partition(b"?"), self._recalled or RequestHeaders(self._lines)
+        (path, _, query), headers = self._url.partition(b"?"), RequestHeaders(self._lines)
         size = _REQUEST_OVERHEAD + len(self._url) + headers.length
         return ClientRequest(self._connection, method, headers, path, raw_query=query, head_bytes=size)
 
@@ -383,27 +397,21 @@ class RequestParser:
         self._lines.append((name, value))
 
     def on_headers_complete(self) -> None:
-        llhttp, url, headers = self._llhttp, self._url, self._recalled or self._headers_of_lines()
-        method = llhttp.get_method().decode()
+        llhttp, url, headers = self._llhttp, self._url, self._headers_of_lines()
         if len(url) + headers.length > MAX_HEAD:
             raise RefusedError(_HEAD_TOO_LARGE)
-        if self.waiting and len(self.waiting) >= (most := self._connection.longest_pipeline):
-            raise RefusedError(Status(429, f"at most {most} requests may be pipelined"))
-        if method == "CONNECT":
+        if (method := llhttp.get_method()) == b"CONNECT":
             raise RefusedError(Status(405, "cachesvc is not a proxy"))
-        parts, size = httptools.parse_url(url), _REQUEST_OVERHEAD + 3 * len(url) + headers.size
-        raw, text = parts.path, parts.path.decode("ascii")
-        request = ClientRequest(self._connection, method, headers, raw, raw, text, parts.query or b"", size)
-        if "%" in text or "/cachesvc/" in text:
-            request.strip_prefixes()
-        self._url, self._lines, self._recalled, self.undelivered = b"", [], None, 0
+        parts = httptools.parse_url(url)
+        request = self._request(method, parts.path, parts.query or b"", headers)
+        self._url, self._lines, self.undelivered = b"", [], 0
         if headers.names_connection or not llhttp.should_keep_alive():
             request.is_http_1_1 = llhttp.get_http_version() == "1.1"
             request.keep_alive = request.is_http_1_1 and llhttp.should_keep_alive()
             if llhttp.should_upgrade() and not self._switches(request):
                 return
         self.waiting.append(request)
-        self.waiting_bytes += size
+        self.waiting_bytes += request.head_bytes
         self.receiving = request
 
     def on_body(self, data: bytes) -> None:
@@ -417,7 +425,7 @@ class RequestParser:
         # Trailers are dropped, or they would join the next request's headers.
         self._lines.clear()
         self.undelivered, request = 0, self.receiving
-        self._is_between_requests = not (request and request.upgrade)
+        self._is_between_requests = not request or request.keep_alive
         if request and not request.upgrade:
             request.is_whole, self.receiving = True, None
             if request.arrived:

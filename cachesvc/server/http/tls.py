@@ -6,13 +6,14 @@ the memory budget, and on closing waits for a farewell that an idle client never
 
 import asyncio
 import ssl
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, cast
 
 from cachesvc.kube import Status
 from cachesvc.server.http.messages import REFUSED, last_response, status_reply
 from cachesvc.upstream.http.tls import Tls
 
+_FEW_PIECES = 4
 _NOT_TLS = Status(400, "this port speaks HTTPS; use https://, or the address in `listen`")
 
 
@@ -69,11 +70,13 @@ class TlsLayer(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._connection.resume_writing()
 
-    def writelines(self, pieces: Iterable[Any]) -> None:
+    def writelines(self, pieces: Sequence[Any]) -> None:
         if self._tls.is_established:
             try:
-                # Joined, or each piece would be a record.
-                self._socket.writelines(self._tls.encrypt((b"".join(pieces),)))
+                # Each piece takes a record of its own. A few are one large object, which is not copied.
+                self._socket.writelines(
+                    self._tls.encrypt(pieces if len(pieces) <= _FEW_PIECES else (b"".join(pieces),))
+                )
             except ssl.SSLError:
                 self._socket.abort()
 

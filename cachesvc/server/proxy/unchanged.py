@@ -92,7 +92,11 @@ class UnchangedWrites:
 
     def examine(self, update: Update, writer: WriteSender) -> Examined | None:
         """None if it could not be skipped, whatever its body."""
-        if not (update.is_plain and writer.takes_hit):
+        target = update.target
+        may_hear = writer.claim_hears or self._programs.selectors_of(
+            writer.program, target.resource, target.namespace
+        )
+        if not (may_hear and update.is_plain and writer.takes_hit):
             return None
         current = self._cache.current(update.target, clock.now())
         # The cache may be a moment behind someone else's change, which the writer must then hear of.

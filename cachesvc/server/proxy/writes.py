@@ -74,8 +74,11 @@ class Writes:
     async def serve(
         self, request: ClientRequest, target: Target | None, condition: Condition | None = None
     ) -> Reply | None:
-        with metrics.REFUSED_WRITES.count_exceptions(RefusedError):
+        try:
             body = await request.read_body(MAX_BODY)
+        except RefusedError:
+            metrics.REFUSED_WRITES.inc()
+            raise
         request.outlives_client = True  # The write may still happen, and its fence must stand.
         content_type = request.headers.get(b"content-type", b"")
         refusal = self._cache.refusal_of_write(request.method, target, content_type) if target else None

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from cachesvc.kube.durations import parse_duration
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 from cachesvc.queues.claims import LONGEST_ERROR, Outcome, Result
 from cachesvc.queues.writing.events import WantedEvent
 from cachesvc.queues.writing.writer import Wanted

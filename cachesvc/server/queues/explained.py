@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from cachesvc import clock
-from cachesvc.kube.resources import object_key
+from cachesvc.kube.paths import object_key
 from cachesvc.queues.causes import Trigger
 from cachesvc.queues.claims import Claim, ClaimedWrite
 from cachesvc.queues.journal import JournalEntry
