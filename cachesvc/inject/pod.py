@@ -20,6 +20,7 @@ from cachesvc.inject.values import (
 )
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+_OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 
 
 def add_sidecar(
@@ -76,8 +77,7 @@ def _refuse_unfit(spec: Fields) -> None:
         raise ConfigError("has no containers in its pod's spec")
     if switch_at(spec, "hostNetwork"):
         raise ConfigError("has hostNetwork, so every process on the node could use the sidecar's credentials")
-    selected_os = text_at(fields_at(spec, "nodeSelector"), "kubernetes.io/os")
-    if "windows" in (text_at(fields_at(spec, "os"), "name"), selected_os):
+    if _runs_on_windows(spec):
         raise ConfigError("runs on Windows, and the sidecar needs Linux")
     if named(_containers(spec), NAME):
         raise ConfigError(f"already has a container named {NAME} that is set up another way; remove it")
@@ -85,6 +85,20 @@ def _refuse_unfit(spec: Fields) -> None:
         raise ConfigError(f"already has a volume named {volume['name']}; rename it")
     if all(map(variables.uses_kubeconfig, items_at(spec, "containers"))):
         raise ConfigError("sets KUBECONFIG, so its client would go around the sidecar; unset it")
+
+
+def _runs_on_windows(spec: Fields) -> bool:
+    def selects_it(term: Fields) -> bool:
+        return any(
+            text_at(each, "key") in _OS_LABELS
+            and (text_at(each, "operator"), each.get("values")) in (("In", ["windows"]), ("NotIn", ["linux"]))
+            for each in items_at(term, "matchExpressions")
+        )
+
+    selected = (text_at(fields_at(spec, "nodeSelector"), label) for label in _OS_LABELS)
+    required = fields_at(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    terms = items_at(required, "nodeSelectorTerms")
+    return "windows" in (text_at(fields_at(spec, "os"), "name"), *selected) or any(map(selects_it, terms))
 
 
 def _sharing_a_token(spec: Fields, account: Fields) -> tuple[AccountFolder, list[Fields]]:

@@ -43,7 +43,7 @@ def parse_choice(resource: str, text: str, origin: str) -> Fraction:
     return amount
 
 
-def allot(template: Fields, choices: Mapping[str, Fraction], max_memory: int | None) -> dict[str, object]:
+def allot(template: Fields, choices: Mapping[str, Fraction], max_memory: int | None) -> Mapping[str, object]:
     """The sidecar's `resources`. It raises the pod's own by as much, and notes both in `template`."""
     spec = fields_at(template, "spec")
     chosen = _remembered(template, choices)
@@ -55,11 +55,18 @@ def allot(template: Fields, choices: Mapping[str, Fraction], max_memory: int | N
     }
     for resource, own in amounts.items():
         _raise_pods_own(template, resource, own.request)
-    sections = {
-        "requests": {name: _text(name, each.request) for name, each in amounts.items() if each.request},
-        "limits": {name: _text(name, each.limit) for name, each in amounts.items() if each.limit},
-    }
-    return {name: section for name, section in sections.items() if section}
+    sections: dict[str, dict[str, str]] = {}
+    for at, section in enumerate(("requests", "limits")):
+        for resource, own in amounts.items():
+            if own[at] or (not any(own) and _needs_a_zero(spec, section, resource)):
+                sections.setdefault(section, {})[resource] = _text(resource, own[at])
+    return sections
+
+
+def _needs_a_zero(spec: Fields, section: str, resource: str) -> bool:
+    """A quota makes every container state an amount, and takes 0 for one."""
+    stated = (text_at(fields_at(each, "resources", section), resource) for each in _running_containers(spec))
+    return all(stated) and not any(_amounts(spec, resource))
 
 
 def _remembered(template: Fields, choices: Mapping[str, Fraction]) -> dict[str, Fraction]:
@@ -82,7 +89,7 @@ def _cpu(spec: Fields, chosen: Fraction | None) -> _Amounts:
     if chosen:
         return _Amounts(chosen, chosen if is_limited or is_pooled else Fraction(0))
     # It shares the pod's own. Or a LimitRange fills in the sidecar's as it does the other's.
-    if is_pooled or not all(each.request for each in others):
+    if is_pooled or not (is_limited or all(each.request for each in others)):
         return _Amounts()
     # Within the others' range where that is sensible, and so within a LimitRange's.
     request = min(max(min(each.request for each in others), _LEAST_CPU_REQUEST), _MOST_CPU_REQUEST)
@@ -130,11 +137,15 @@ def _raise_pods_own(template: Fields, resource: str, amount: Fraction) -> None:
             )
 
 
-def _of_running_containers(spec: Fields, resource: str) -> list[_Amounts]:
+def _running_containers(spec: Fields) -> list[Fields]:
     sidecars = (
         each for each in items_at(spec, "initContainers") if text_at(each, "restartPolicy") == "Always"
     )
-    return [_amounts(each, resource) for each in (*items_at(spec, "containers"), *sidecars)]
+    return [*items_at(spec, "containers"), *sidecars]
+
+
+def _of_running_containers(spec: Fields, resource: str) -> list[_Amounts]:
+    return [_amounts(each, resource) for each in _running_containers(spec)]
 
 
 def _amounts(owner: Fields, resource: str) -> _Amounts:
@@ -145,7 +156,8 @@ def _amounts(owner: Fields, resource: str) -> _Amounts:
 @functools.lru_cache(maxsize=256)
 def _quantity(text: str, origin: str) -> Fraction:
     try:
-        if match := _QUANTITY.fullmatch(text.strip()):
+        # YAML lets a number group its digits.
+        if match := _QUANTITY.fullmatch(text.strip().replace("_", "")):
             return Fraction(match[1]) * _SUFFIXES[match[2]]
     except ValueError:
         pass

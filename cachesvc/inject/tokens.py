@@ -31,9 +31,10 @@ class AccountFolder:
         self._automounted = automounted
 
     @property
-    def identity(self) -> frozenset[str] | None:
+    def identity(self) -> frozenset[tuple[str, str]] | None:
         """Equal for containers with the same token. None with no token: an emptyDir there hides it."""
-        return frozenset(text_at(each, "name") for each in self.mounts) if self._file("token") else None
+        sources = frozenset((text_at(each, "name"), text_at(each, "subPath")) for each in self.mounts)
+        return sources if self._file("token") else None
 
     def refuse_unreadable(self) -> None:
         """For the sidecar, which takes over these mounts."""

@@ -67,15 +67,24 @@ def shared_address(containers: Sequence[Fields]) -> list[Fields]:
 
 def route_of(controller: Fields, address: list[Fields], keys_of: KeysOf) -> Fields:
     """The sidecar's `env` and `envFrom`. The pod may have no route to the kubelet's address."""
-    proxy = _last_of(controller, *_OWN_NO_PROXY, *PROXY_VARIABLES, *NO_PROXY_VARIABLES) if address else []
+    its_proxy = _last_of(controller, *_OWN_NO_PROXY, *PROXY_VARIABLES, *NO_PROXY_VARIABLES)
+    proxy = its_proxy if address else []
     for variable in (*address, *named(proxy, *PROXY_VARIABLES)):
         if "$(" in text_at(variable, "value"):
             raise ConfigError(f"{variable['name']} refers to a variable that the sidecar lacks; spell it out")
     wanted = (*ADDRESS_VARIABLES, *PROXY_VARIABLES, *NO_PROXY_VARIABLES)
     sources = _sources_that_may_set(controller, wanted, keys_of)
     # As in the controller, `env` beats `envFrom`.
-    overrides = [each | {"name": CONTROLLER_PREFIX + text_at(each, "name")} for each in address if sources]
+    overrides = [_prefixed(each) for each in (*address, *its_proxy) if sources]
     return fields_of({"env": [*address, *proxy, *overrides], "envFrom": list(map(_for_sidecar, sources))})
+
+
+def _prefixed(variable: Fields) -> dict[str, object]:
+    """So are the variables to which it refers."""
+    prefixed: dict[str, object] = {**variable, "name": CONTROLLER_PREFIX + text_at(variable, "name")}
+    if value := text_at(variable, "value"):
+        prefixed["value"] = value.replace("$(", f"$({CONTROLLER_PREFIX}")
+    return prefixed
 
 
 def _for_sidecar(source: Fields) -> dict[str, object]:
@@ -100,16 +109,18 @@ def _sources_that_may_set(container: Fields, names: Sequence[str], keys_of: Keys
 def _exempt_loopback(container: Fields, keys_of: KeysOf) -> None:
     """Go never sends loopback to a proxy, but most other clients do."""
     variables = items_at(container, "env")
-    if exemptions := named(variables, *NO_PROXY_VARIABLES):
-        container["env"] = [
-            it for each in variables for it in (_widened(each) if each in exemptions else [each])
-        ]
-    elif _sources_that_may_set(container, (*PROXY_VARIABLES, *NO_PROXY_VARIABLES), keys_of):
+    exemptions = named(variables, *NO_PROXY_VARIABLES)
+    inherited = ("no_proxy",) if exemptions else (*PROXY_VARIABLES, *NO_PROXY_VARIABLES)
+    added = []
+    is_settled = named(exemptions, "no_proxy") or any(text_at(each, "value") == "*" for each in exemptions)
+    if not is_settled and _sources_that_may_set(container, inherited, keys_of):
         # The kubelet fills these in from `envFrom`, or leaves them as they are, which matches no host.
         # Only the lower-case name: the clients that need it read that first, and Java's rejects such text.
-        container["env"] = [*variables, _variable("no_proxy", f"$(no_proxy),$(NO_PROXY),{_LOOPBACK}")]
-    elif any(map(_is_set, _last_of(container, *PROXY_VARIABLES))):
-        container["env"] = [*variables, *(_variable(name, _LOOPBACK) for name in NO_PROXY_VARIABLES)]
+        added = [_variable("no_proxy", f"$(no_proxy),$(NO_PROXY),{_LOOPBACK}")]
+    elif not exemptions and any(map(_is_set, _last_of(container, *PROXY_VARIABLES))):
+        added = [_variable(name, _LOOPBACK) for name in NO_PROXY_VARIABLES]
+    widened = (it for each in variables for it in (_widened(each) if each in exemptions else [each]))
+    container["env"] = [*widened, *added]
 
 
 def _widened(exemption: Fields) -> list[Fields]:

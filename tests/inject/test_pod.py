@@ -225,6 +225,23 @@ def test_container_that_hides_the_token_or_has_another_is_left_alone(volume):
     assert (manager["env"], after) == (ADDRESS, other)
 
 
+def test_container_with_another_token_of_the_same_volume_keeps_it():
+    manager, other = (container(it, volumeMounts=[mount("tokens", subPath=it)]) for it in ("a", "b"))
+    items = [{"key": f"{it}-{name}", "path": f"{it}/{name}"} for it in "ab" for name in ("token", "ca.crt")]
+    volume = {"name": "tokens", "secret": {"secretName": "tokens", "items": items}}
+    assert injected_pod(containers=[manager, other], volumes=[volume])["containers"][1] == other
+
+
+def for_nodes(operator, system):
+    term = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": operator, "values": [system]}]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+
+
+@pytest.mark.parametrize("affinity", [for_nodes("In", "linux"), for_nodes("NotIn", "windows")])
+def test_pod_that_avoids_windows_gets_the_sidecar(affinity):
+    assert sidecar_of(injected_pod(affinity=affinity))
+
+
 def test_containers_own_apiserver_address_moves_to_the_sidecar():
     own = [variable("KUBERNETES_SERVICE_HOST", "api.internal"), variable("KUBERNETES_SERVICE_PORT", "6443")]
     pod = injected_pod(containers=[container(env=own), container("proxy")])
@@ -261,6 +278,9 @@ def test_container_with_a_kubeconfig_is_noted(fields, noted):
         ({"initContainers": [container("cachesvc")]}, "a container named cachesvc"),
         ({"volumes": [{"name": "cachesvc-tls"}]}, "a volume named cachesvc-tls"),
         ({"os": {"name": "windows"}}, "runs on Windows"),
+        ({"nodeSelector": {"beta.kubernetes.io/os": "windows"}}, "runs on Windows"),
+        ({"affinity": for_nodes("In", "windows")}, "runs on Windows"),
+        ({"affinity": for_nodes("NotIn", "linux")}, "runs on Windows"),
         ({"containers": None}, "has no containers"),
         ({"containers": [container(env={"A": "b"})]}, "env must be a list"),
     ],

@@ -63,3 +63,7 @@ def test_flags_override_and_a_later_run_keeps_them_and_raises_the_pods_own_once(
 def test_mistaken_flag_is_refused(flags, cause):
     with pytest.raises(ConfigError, match=cause):
         choosing(**flags)
+
+
+def test_number_may_group_its_digits():
+    assert parse_choice("memory", "1_000_000_000", "memory") == 10**9

@@ -66,6 +66,12 @@ def test_env_from_is_allowed_for_unless_the_stream_shows_it_harmless(data, may_h
     assert sidecar_of(pod).get("envFrom", []) == [prefixed] * may_have_route
 
 
+def test_lower_case_exemption_from_a_source_is_widened_beside_an_upper_case_one():
+    own = container(env=[variable("NO_PROXY", ".svc")], envFrom=SETTINGS)
+    after = [*ADDRESS, variable("NO_PROXY", ".svc,127.0.0.1"), INHERITED]
+    assert injected_pod(containers=[own])["containers"][0]["env"] == after
+
+
 def test_env_from_with_a_prefix_of_its_own_is_harmless():
     pod = injected_pod(containers=[container(envFrom=[{"prefix": "APP_", **SETTINGS[0]}])])
     assert pod["containers"][0]["env"] == ADDRESS and "envFrom" not in sidecar_of(pod)
@@ -76,6 +82,8 @@ def test_env_from_with_a_prefix_of_its_own_is_harmless():
     [
         ({}, {"HTTPS_PROXY": "http://proxy", "KUBECONFIG": "/k"}, ("10.96.0.1", None)),
         ({}, {"KUBERNETES_SERVICE_HOST": "api", "HTTPS_PROXY": "http://proxy"}, ("api", "http://proxy")),
+        ({"HTTPS_PROXY": "http://p"}, {"KUBERNETES_SERVICE_HOST": "api"}, ("api", "http://p")),
+        ({"HTTPS_PROXY": "http://p"}, {"LOG_LEVEL": "debug"}, ("10.96.0.1", None)),
         ({"KUBERNETES_SERVICE_HOST": "own"}, {"KUBERNETES_SERVICE_HOST": "api"}, ("own", None)),
     ],
 )
