@@ -141,14 +141,14 @@ class Config(Section):
         return isinstance(other, Config) and self._meaning() == other._meaning()
 
     def _meaning(self) -> object:
-        return vars(self), self.forwards_writes(is_tls=True), self.forwards_tunnels(is_tls=True)
+        return vars(self), self.forwards_writes(has_token=True), self.forwards_tunnels(has_token=True)
 
-    def forwards_writes(self, is_tls: bool) -> bool:
-        """A client of the TLS listener holds a token, so only an explicit `false` holds it back."""
-        return self.allow_writes or (is_tls and "allow_writes" not in self.model_fields_set)
+    def forwards_writes(self, has_token: bool) -> bool:
+        """A client with a real token could go around the sidecar, so only `false` holds it back."""
+        return self.allow_writes or (has_token and "allow_writes" not in self.model_fields_set)
 
-    def forwards_tunnels(self, is_tls: bool) -> bool:
-        return self.allow_tunnels or (is_tls and "allow_tunnels" not in self.model_fields_set)
+    def forwards_tunnels(self, has_token: bool) -> bool:
+        return self.allow_tunnels or (has_token and "allow_tunnels" not in self.model_fields_set)
 
     @property
     def document(self) -> dict[str, Any]:

@@ -25,6 +25,8 @@ from cachesvc.upstream.auth.rotation import (
 log = logging.getLogger(__name__)
 
 _NAMES = ("ca.crt", "namespace", "token")
+# In a projected, Secret or ConfigMap volume. Any other folder may hold what is not the clients' business.
+_KUBELETS_FILES = "..data"
 _RETRY_INTERVAL = 1.0
 
 
@@ -84,6 +86,24 @@ class ClientFolder:
                     if self._written.get(name) != content:
                         files.replace(self._folder / name, content, self._modes[name])
                         self._written[name] = content
+        self._copy_other_files()
+
+    def _copy_other_files(self) -> None:
+        """Such as OpenShift's service-ca.crt. The kubelet writes the token anew whenever one changes."""
+        if self._credentials.account_folder is None:
+            return
+        volume = self._credentials.account_folder / _KUBELETS_FILES
+        for source in volume.rglob("*"):
+            if (name := str(source.relative_to(volume))) in _NAMES:
+                continue
+            try:
+                if source.is_dir():
+                    (self._folder / name).mkdir(exist_ok=True)
+                    (self._folder / name).chmod(0o755)
+                else:
+                    files.replace(self._folder / name, source.read_bytes(), self._modes["token"])
+            except OSError as error:
+                log.warning("cannot give clients %s of the service account's folder: %s", name, error)
 
     def _refuse_overlap(self, private_folder: Path) -> None:
         folder = self._folder.resolve()
@@ -122,10 +142,9 @@ class _GivenTokens:
     def give(self, credentials: Credentials) -> str:
         """The token for clients to use from now on."""
         random, now = self._record.random, time.time()
-        scheme, _, token = (credentials.authorization or "").partition(" ")
+        token = credentials.token_for_clients
         expiry = min(jwt_expiry(token), credentials.expires)
-        # A token that impersonates can do more than the identity that the sidecar lends.
-        if scheme.lower() != "bearer" or not token or credentials.impersonation:
+        if not token:
             token = random = random or secrets.token_urlsafe(32)
             expiry = math.inf
         former = self._record.given.items()

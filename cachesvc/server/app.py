@@ -90,12 +90,15 @@ class App:
             if type(answer) is ObjectHit or type(answer) is ListHit:
                 return self._answer(request, read, answer)
 
-        guards.check_forwardable(request, self._credentials.current, self._cache.config)
+        credentials, config = self._credentials.current, self._cache.config
+        guards.check_forwardable(request, credentials, config)
         is_read = request.method in _READS
         if target and target.subresource and is_plain_tunnel(path):
             self._claimed.check_tunnel(request)
             if is_read and client.freshness.only_if_cached:
                 return self._refuse_uncached(request, read, Reason.SUBRESOURCE)
+            if not config.allow_tunnels:
+                guards.withhold_credentials(request, credentials)
             return self._tunnels.serve(request, read)
         if read and read.verb is WATCH and not read.target.subresource:
             return self.watches.serve(request, read)
@@ -103,6 +106,8 @@ class App:
             return request.refusal(Status(400, "only a watch can use WebSocket"))
         if not is_read:
             self._stats.count_write(request.method, request.path)
+            if not config.allow_writes:
+                guards.withhold_credentials(request, credentials)
             return self._writes.refusal_if_read_only(request) or self._claimed.serve(request, target)
         if read and answer:
             return self._answer(request, read, answer)

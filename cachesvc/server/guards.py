@@ -63,7 +63,7 @@ def check_forwardable(request: ClientRequest, credentials: Credentials, config: 
     if not request.raw_path.startswith(b"/"):
         raise RefusedError(Status(400, "the request's path must start with /"))
     if opens_tunnel(path) and not (
-        (allowed := config.forwards_tunnels(request.is_tls)) and is_plain_tunnel(path)
+        (allowed := config.forwards_tunnels(has_real_token(request, credentials))) and is_plain_tunnel(path)
     ):
         fix = "spell the path plainly" if allowed else "start cachesvc with --allow-tunnels"
         problem = "this could open exec, attach, portforward or proxy"
@@ -74,6 +74,16 @@ def check_forwardable(request: ClientRequest, credentials: Credentials, config: 
         raise RefusedError(
             Status(403, "the sidecar's kubeconfig already impersonates a user, so a request may not")
         )
+
+
+def has_real_token(request: ClientRequest, credentials: Credentials) -> bool:
+    """On the TLS listener, one for the apiserver to judge. The client folder's may be made up instead."""
+    return request.is_tls and (request.as_caller or bool(credentials.token_for_clients))
+
+
+def withhold_credentials(request: ClientRequest, credentials: Credentials) -> None:
+    """For what the config has not allowed. A token that the sidecar has replaced may have been revoked."""
+    request.as_caller |= has_real_token(request, credentials)
 
 
 def impersonates(headers: RequestHeaders) -> bool:

@@ -183,3 +183,28 @@ def test_link_cannot_bring_the_key_into_the_folder(pod, link):
         pod.private.symlink_to(pod.folder)
     with pytest.raises(ConfigError, match="holds tlsDir"):
         pod.start(token="real")
+
+
+def test_other_files_of_the_pods_volume_reach_clients_and_are_followed(pod):
+    account = pod.root / "account"
+
+    def project(version):
+        """As the kubelet does."""
+        (account / version / "more").mkdir(parents=True)
+        for name in ("token", "service-ca.crt", "more/token"):
+            (account / version / name).write_text(version)
+        (account / version / "ca.crt").write_bytes((pod.root / "ca.crt").read_bytes())
+        (account / "next").symlink_to(version)
+        (account / "next").replace(account / "..data")
+
+    project("first")
+    for name in ("token", "ca.crt"):
+        (account / name).symlink_to(f"..data/{name}")
+    (account / "stray").write_text("not the kubelet's")
+    environ = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "CACHESVC_SERVICE_ACCOUNT_DIR": str(account)}
+    pod.credentials = RotatingCredentials(None, None, environ)
+    pod.keeper = ClientFolder(pod.folder, pod.private, OURS, pod.credentials, True)
+    assert (pod.read("service-ca.crt"), pod.read("more/token")) == ("first", "first")
+    assert pod.read("ca.crt").startswith(OURS.decode()) and not (pod.folder / "stray").exists()
+    project("second")
+    pod.rotate("second", lambda: pod.read("service-ca.crt") == pod.read("more/token") == "second")

@@ -15,7 +15,7 @@ from cachesvc.kube.paths import Target, is_self_review
 from cachesvc.kube.status import Status, parse_status, try_again
 from cachesvc.kube.updates import Update
 from cachesvc.queues.writing.requests import OwnWrite, Withheld
-from cachesvc.server import cache_status
+from cachesvc.server import cache_status, guards
 from cachesvc.server.http.messages import REFUSED, RefusedError, Reply, json_body
 from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.programs import program_of
@@ -61,9 +61,8 @@ class Writes:
         self._logged_refusal_at = -math.inf
 
     def refusal_if_read_only(self, request: ClientRequest) -> Reply | None:
-        if self._cache.config.forwards_writes(request.is_tls) or is_self_review(
-            request.method, request.raw_path
-        ):
+        has_token = guards.has_real_token(request, self._upstream.credentials.current)
+        if self._cache.config.forwards_writes(has_token) or is_self_review(request.method, request.raw_path):
             return None
         metrics.REFUSED_WRITES.inc()
         if clock.now() - self._logged_refusal_at > _REFUSAL_LOG_INTERVAL:

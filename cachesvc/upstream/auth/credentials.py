@@ -34,6 +34,12 @@ class Credentials:
     proxy: str | None = field(repr=False)
     expires: float  # Unix time.
 
+    @property
+    def token_for_clients(self) -> str:
+        """Empty if there is none, or it impersonates and so could do more than the identity that is lent."""
+        scheme, _, token = (self.authorization or "").partition(" ")
+        return token if scheme.lower() == "bearer" and not self.impersonation else ""
+
 
 def load_credentials(context: KubeContext, environ: Mapping[str, str]) -> Credentials:
     """Blocks: it reads files, and may run an exec plugin."""

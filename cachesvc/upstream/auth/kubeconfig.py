@@ -36,6 +36,8 @@ class KubeContext:
     kubeconfigs: tuple[Path, ...] = ()
     # The pod's own, or the context's.
     namespace: str = "default"
+    # Only for a pod's service account.
+    account_folder: Path | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -103,7 +105,7 @@ def _in_cluster(environ: Mapping[str, str]) -> KubeContext:
     except (OSError, ValueError):
         namespace = ""
     user = {"tokenFile": str(folder / "token")}
-    return KubeContext("the pod's service account", None, cluster, user, namespace=namespace or "default")
+    return KubeContext("the pod's service account", None, cluster, user, (), namespace or "default", folder)
 
 
 def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[str, Stanza]]]:

@@ -34,6 +34,7 @@ class RotatingCredentials:
         self._context = select(kubeconfig, context_name, environ)
         # Fixed at the start, so that an edited kubeconfig cannot move a Lease.
         self.namespace = self._context.namespace
+        self.account_folder = self._context.account_folder
         self._stamps = self._context.stamps()
         self.current = load_credentials(self._context, environ)
         # By digest, so that looking one up reveals nothing through its timing.

@@ -10,6 +10,7 @@ import pytest
 from cachesvc.upstream.http.tls import Tls
 from tests.support.by_hand import WEBSOCKET, Wire, ask, head, refusal
 from tests.support.client import Client
+from tests.support.identities import bearer, replace
 from tests.support.objects import configmap
 from tests.support.sidecar import Sidecar
 from tests.support.waiting import wait_until
@@ -94,3 +95,24 @@ def test_own_routes_take_only_the_sidecars_own_token(serving, prefix):
         for request in (head("GET", path, made_up), head("POST", "/cachesvc/v1/claims/any/done", made_up)):
             assert refusal(wire.send(request).response()) == 401
         assert len(wire.send(head("GET", path, serving.bearer)).response().ok().json["items"]) == 1
+
+
+@pytest.mark.parametrize(("impersonation", "refusals"), [({}, (401, 401)), ({"as": "admin"}, (405, 403))])
+def test_by_default_a_token_that_the_apiserver_would_refuse_neither_writes_nor_tunnels(
+    cluster, configmaps, tmp_path, impersonation, refusals
+):
+    """The client holds a revoked one, or the one that a sidecar which impersonates makes up."""
+    token, given = tmp_path / "token", tmp_path / "client" / "token"
+    token.write_text("revoked")
+    user = {"tokenFile": str(token), "as-groups": ["system:masters"] * len(impersonation), **impersonation}
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", cluster.url, user)
+    args = ["--tls-listen", "127.0.0.1:0", "--client-dir", given.parent, "--tls-dir", tmp_path / "tls"]
+    with Sidecar(tmp_path, kubeconfig, {}, args) as sidecar:
+        client, held = sidecar.in_cluster_client(given.parent), bearer(given.read_text())
+        replace(token, cluster.token)
+        wait_until(lambda: ask(client, head("GET", f"{configmaps}/absent", held)).status == 404)
+        requests = (
+            head("DELETE", f"{configmaps}/absent", held),
+            head("GET", "/api/v1/namespaces/default/pods/absent/exec", held | WEBSOCKET),
+        )
+        assert tuple(ask(client, each).status for each in requests) == refusals
