@@ -28,12 +28,16 @@ _CLUSTER_PORTS = range(20_000, 30_000)
 
 class Endpoints:
     def __init__(
-        self, config: Config, credentials: RotatingCredentials, port_of_cluster: bool = False
+        self, config: Config, credentials: RotatingCredentials | None, port_of_cluster: bool = False
     ) -> None:
-        """Blocks until the sockets are bound and the client folder is whole. Raises ConfigError."""
+        """Blocks until the sockets are bound and the client folder is whole. Raises ConfigError.
+
+        With no credentials the folder stays empty, so that clients look elsewhere as they did before.
+        """
         self._config = config
-        self._server = credentials.current.server
-        _refuse_own_address(self._server, config)
+        self._server = credentials.current.server if credentials else ""
+        if credentials:
+            _refuse_own_address(self._server, config)
         in_pod, allows_any = bool(os.environ.get("KUBERNETES_SERVICE_HOST")), config.allow_users == "any"
         if not allows_any:
             refuse_host_network(os.environ)
@@ -49,7 +53,7 @@ class Endpoints:
             self._secure = bind(config.tls_listen, "tlsListen")
             folder = private_folder(config.tls_dir)
             self._tls, authority = load_or_issue(folder, config.tls_listen.host)
-            if config.client_dir:
+            if config.client_dir and credentials:
                 is_shared = in_pod or allows_any or config.allow_remote
                 self._client_folder = ClientFolder(
                     config.client_dir, folder, authority, credentials, is_shared=is_shared

@@ -144,6 +144,17 @@ def job(new_app):
     )
 
 
+@pytest.fixture(scope="module", autouse=True)
+def tokenless(api, new_app):
+    """`inject` does not see its ServiceAccount."""
+    app = new_app()
+    account = f"{app.core}/serviceaccounts/default"
+    eventually(lambda: api.patch(account, {"automountServiceAccountToken": False}).ok())
+    command = ["-c", f"import os; print(os.listdir('{ACCOUNT_PATH}'))"]
+    files = [PROGRAMS / "in_pod.py"]
+    return app.deploy("resources: [v1/configmaps]", command, files, "Job", {"restartPolicy": "Never"})
+
+
 def proxy_secret(app):
     """Nothing listens there, on the pod's own loopback. `inject` does not see this Secret."""
     values = ["HTTPS_PROXY=http://127.0.0.1:9", "NO_PROXY=10.96.0.1"]
@@ -232,6 +243,14 @@ def test_job_starts_after_its_sidecar_gets_a_hit_at_once_and_completes(job):
     assert sidecar["startedAt"] < app["startedAt"] and app["finishedAt"] <= sidecar["finishedAt"]
     assert (sidecar["exitCode"], job.pod["status"]["qosClass"]) == (0, "BestEffort")
     job.kubectl("wait", "--for=condition=Complete", "job/app", "--timeout=15m")
+
+
+def test_job_whose_account_mounts_no_token_completes_without_one(tokenless):
+    eventually(lambda: tokenless.pod["status"]["phase"] in ("Succeeded", "Failed"))
+    assert (tokenless.pod["status"]["phase"], tokenless.log()) == ("Succeeded", "[]\n")
+    assert "no service account token" in tokenless.log("-c", "cachesvc")
+    sidecar = tokenless.status("cachesvc")
+    assert (sidecar["restartCount"], sidecar["state"]["terminated"]["exitCode"]) == (0, 0)
 
 
 def test_example_of_the_manifests_reads_through_its_sidecar(example):

@@ -11,7 +11,7 @@ from pathlib import Path
 import uvloop
 from starlette.types import ASGIApp
 
-from cachesvc.cli import last_good, logs, runtime
+from cachesvc.cli import last_good, logs, runtime, tokenless
 from cachesvc.cli.endpoints import Endpoints
 from cachesvc.cli.options import config_source, credentials_of
 from cachesvc.cli.reloading import Reloader
@@ -25,6 +25,7 @@ from cachesvc.server.admin.asgi import DeferredAsgi
 from cachesvc.server.admin.probes import Probes
 from cachesvc.server.app import App
 from cachesvc.server.stats import ReadStats
+from cachesvc.upstream.auth.kubeconfig import NoTokenError
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 from cachesvc.upstream.client import Upstream
 
@@ -41,13 +42,21 @@ def run(args: Namespace) -> int:
     config = last_good.load(source, content) if is_injected(os.environ) else source.parse(content)
     if source.path is None and not config.resources and not config.on_demand:
         log.warning("nothing is cached yet: pass --resource or --config, or add informers by the admin API")
-    credentials = credentials_of(args)
-    endpoints = Endpoints(config, credentials, args.port_of_cluster)
+    try:
+        credentials = credentials_of(args)
+    except NoTokenError as missing:
+        if not is_injected(os.environ):
+            raise
+        endpoints = Endpoints(config, None)
+        serving = tokenless.stand_by(endpoints, missing.path)
+    else:
+        endpoints = Endpoints(config, credentials, args.port_of_cluster)
+        serving = _serve(source, content, config, credentials, endpoints)
     if args.url_file:
         Path(args.url_file).write_text(f"{endpoints.url}\n")
     runtime.tune()
     loop = uvloop.new_event_loop()
-    exit_status = loop.run_until_complete(_serve(source, content, config, credentials, endpoints))
+    exit_status = loop.run_until_complete(serving)
     endpoints.remove_socket_files()
     sys.stderr.flush()
     # A normal exit would free every object, and wait for threads that an exec plugin or DNS may hold.

@@ -25,6 +25,15 @@ Stamp = tuple[int, int, int] | None
 _from_pipes: dict[Path, bytes] = {}
 
 
+class NoTokenError(ConfigError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"this pod has no service account token in {path.parent};"
+            " set automountServiceAccountToken: true, or pass --kubeconfig"
+        )
+        self.path = path
+
+
 @dataclass(frozen=True)
 class KubeContext:
     """One context's cluster and user, with absolute paths."""
@@ -93,10 +102,7 @@ def _expanded(path: str) -> Path:
 def _in_cluster(environ: Mapping[str, str]) -> KubeContext:
     folder = Path(environ.get("CACHESVC_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR).absolute()
     if not os.path.exists(folder / "token"):  # noqa: PTH110
-        raise ConfigError(
-            f"this pod has no service account token in {folder};"
-            " set automountServiceAccountToken: true, or pass --kubeconfig"
-        )
+        raise NoTokenError(folder / "token")
     host, port = environ["KUBERNETES_SERVICE_HOST"], environ.get("KUBERNETES_SERVICE_PORT") or "443"
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = {"server": server, "certificate-authority": str(folder / "ca.crt")}
