@@ -24,7 +24,7 @@ _OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 
 
 def add_sidecar(
-    template: Fields, wanted: Sidecar, config_map: str, account: Fields, keys_of: variables.KeysOf
+    template: Fields, wanted: Sidecar, config_map: str, account: Fields, data_of: variables.DataOf
 ) -> list[str]:
     """Edits `template`, and returns notes for the user. `account` is its ServiceAccount, or empty."""
     spec = fields_at(template, "spec")
@@ -41,13 +41,13 @@ def add_sidecar(
         _refuse_strangers(spec, holders)
     address = variables.shared_address(redirected)
     for container in redirected:
-        variables.redirect(container, listeners.tls_port, listeners.plain_url, keys_of)
+        variables.redirect(container, listeners.tls_port, listeners.plain_url, data_of)
         tokens.redirect(container)
     fitted = {
         "resources": resources.allot(template, wanted.resources, wanted.max_memory),
         "securityContext": users.security_context(spec),
     }
-    route = variables.route_of(redirected[0], address, keys_of)
+    route = variables.route_of(redirected[0], address, data_of)
     added = sidecar.container(wanted.image, listeners, route, folder.mounts, fitted)
     spec["initContainers"] = [*earlier, added, *later]
     spec["volumes"] = [*items_at(spec, "volumes"), *sidecar.volumes(config_map)]

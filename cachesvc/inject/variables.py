@@ -1,6 +1,6 @@
 """The variables by which a container finds the apiserver, and those that point it at the sidecar instead."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.pod import ADDRESS_VARIABLES, CONTROLLER_PREFIX, NO_PROXY_VARIABLES, PROXY_VARIABLES
@@ -23,8 +23,8 @@ _LOOPBACK = "127.0.0.1"
 _OWN = "CACHESVC_OWN_"
 _OWN_NO_PROXY = tuple(_OWN + name for name in NO_PROXY_VARIABLES)
 
-# From a kind and a name to the keys of that ConfigMap or Secret. None if it is not in the stream.
-KeysOf = Callable[[str, str], Iterable[str] | None]
+# From a kind and a name to the data of that ConfigMap or Secret. None if it is not in the stream.
+DataOf = Callable[[str, str], Mapping[str, str] | None]
 
 
 def own_address(container: Fields) -> list[Fields]:
@@ -42,13 +42,13 @@ def has_kubeconfig_flag(container: Fields) -> bool:
     return any(word.lstrip("-").partition("=")[0] == "kubeconfig" and word[-1] != "=" for word in words)
 
 
-def redirect(container: Fields, tls_port: int, plain_url: str | None, keys_of: KeysOf) -> None:
+def redirect(container: Fields, tls_port: int, plain_url: str | None, data_of: DataOf) -> None:
     values = {_HOST: _LOOPBACK, _PORT: str(tls_port), _HTTPS_PORT: str(tls_port), URL: plain_url}
     # First, because `$(NAME)` in a variable sees only those before it.
     ours = [_variable(name, value) for name, value in values.items() if value]
     others = not_named(items_at(container, "env"), *(text_at(each, "name") for each in ours))
     container["env"] = [*ours, *others]
-    _exempt_loopback(container, keys_of)
+    _exempt_loopback(container, data_of)
 
 
 def restore(container: Fields, sidecar: Fields) -> None:
@@ -65,7 +65,7 @@ def shared_address(containers: Sequence[Fields]) -> list[Fields]:
     return addresses[0] if addresses else []
 
 
-def route_of(controller: Fields, address: list[Fields], keys_of: KeysOf) -> Fields:
+def route_of(controller: Fields, address: list[Fields], data_of: DataOf) -> Fields:
     """The sidecar's `env` and `envFrom`. The pod may have no route to the kubelet's address."""
     its_proxy = _last_of(controller, *_OWN_NO_PROXY, *PROXY_VARIABLES, *NO_PROXY_VARIABLES)
     proxy = its_proxy if address else []
@@ -73,7 +73,7 @@ def route_of(controller: Fields, address: list[Fields], keys_of: KeysOf) -> Fiel
         if "$(" in text_at(variable, "value"):
             raise ConfigError(f"{variable['name']} refers to a variable that the sidecar lacks; spell it out")
     wanted = (*ADDRESS_VARIABLES, *PROXY_VARIABLES, *NO_PROXY_VARIABLES)
-    sources = _sources_that_may_set(controller, wanted, keys_of)
+    sources = _sources_that_may_set(controller, wanted, data_of)
     # As in the controller, `env` beats `envFrom`.
     overrides = [_prefixed(each) for each in (*address, *its_proxy) if sources]
     return fields_of({"env": [*address, *proxy, *overrides], "envFrom": list(map(_for_sidecar, sources))})
@@ -94,26 +94,43 @@ def _for_sidecar(source: Fields) -> dict[str, object]:
     return {"prefix": CONTROLLER_PREFIX + text_at(source, "prefix"), **optional}
 
 
-def _sources_that_may_set(container: Fields, names: Sequence[str], keys_of: KeysOf) -> list[Fields]:
+def _sources_that_may_set(container: Fields, names: Sequence[str], data_of: DataOf) -> list[Fields]:
     def may_set(source: Fields) -> bool:
         prefix = text_at(source, "prefix")
         wanted = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
-        secret = fields_at(source, "secretRef")
-        reference = secret or fields_at(source, "configMapRef")
-        keys = keys_of("Secret" if secret else "ConfigMap", text_at(reference, "name"))
+        keys = _data_from(source, data_of)
         return bool(wanted if keys is None else wanted.intersection(keys))
 
     return list(filter(may_set, items_at(container, "envFrom")))
 
 
-def _exempt_loopback(container: Fields, keys_of: KeysOf) -> None:
+def _data_from(source: Fields, data_of: DataOf) -> Mapping[str, str] | None:
+    secret = fields_at(source, "secretRef")
+    reference = secret or fields_at(source, "configMapRef")
+    return data_of("Secret" if secret else "ConfigMap", text_at(reference, "name"))
+
+
+def _has_wildcard(container: Fields, data_of: DataOf) -> bool:
+    """As far as the stream shows. curl and Python honour `*` only on its own."""
+    values = {
+        text_at(source, "prefix") + key: value
+        for source in items_at(container, "envFrom")
+        for key, value in (_data_from(source, data_of) or {}).items()
+    }
+    values |= {text_at(each, "name"): text_at(each, "value") for each in items_at(container, "env")}
+    return values.get("no_proxy", values.get("NO_PROXY")) == "*"
+
+
+def _exempt_loopback(container: Fields, data_of: DataOf) -> None:
     """Go never sends loopback to a proxy, but most other clients do."""
+    if _has_wildcard(container, data_of):
+        return
     variables = items_at(container, "env")
     exemptions = named(variables, *NO_PROXY_VARIABLES)
     inherited = ("no_proxy",) if exemptions else (*PROXY_VARIABLES, *NO_PROXY_VARIABLES)
     added = []
     is_settled = named(exemptions, "no_proxy") or any(text_at(each, "value") == "*" for each in exemptions)
-    if not is_settled and _sources_that_may_set(container, inherited, keys_of):
+    if not is_settled and _sources_that_may_set(container, inherited, data_of):
         # The kubelet fills these in from `envFrom`, or leaves them as they are, which matches no host.
         # Only the lower-case name: the clients that need it read that first, and Java's rejects such text.
         added = [_variable("no_proxy", f"$(no_proxy),$(NO_PROXY),{_LOOPBACK}")]

@@ -1,5 +1,7 @@
 """Finds the workloads in a stream of manifests, and gives each its sidecar and its ConfigMap."""
 
+import base64
+import contextlib
 import hashlib
 import re
 from collections import defaultdict
@@ -169,18 +171,27 @@ def _edit(workload: _Manifest, references: _References, sidecar: Sidecar) -> lis
     if not workload.name:
         raise ConfigError("has no metadata.name")
 
-    def keys_of(kind: str, name: str) -> list[str] | None:
-        found = references.likeliest(workload.namespace, kind, name)
+    def data_of(kind: str, name: str) -> dict[str, str] | None:
         # An empty one is for someone else to fill.
-        return [*fields_at(found, "data"), *fields_at(found, "stringData")] or None
+        return _data_in(references.likeliest(workload.namespace, kind, name), kind) or None
 
     template = fields_at(workload.content, *workload.template_path)
     account = references.likeliest(workload.namespace, "ServiceAccount", _account_name(workload))
     before = value_of(template)
-    notes = add_sidecar(template, sidecar, _config_map_name(workload), account, keys_of)
+    notes = add_sidecar(template, sidecar, _config_map_name(workload), account, data_of)
     workload.document.edited |= template != before
     _put_config_map(workload, references, sidecar.config_text)
     return notes
+
+
+def _data_in(source: Fields, kind: str) -> dict[str, str]:
+    data, plain = fields_at(source, "data"), fields_at(source, "stringData")
+    texts = {key: text_at(data, key) for key in data}
+    for key, text in texts.items() if kind == "Secret" else ():
+        # It may be a placeholder that a later step fills in.
+        with contextlib.suppress(ValueError):
+            texts[key] = base64.b64decode(text).decode()
+    return texts | {key: text_at(plain, key) for key in plain}
 
 
 def _account_name(workload: _Manifest) -> str:

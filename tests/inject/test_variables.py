@@ -72,6 +72,22 @@ def test_lower_case_exemption_from_a_source_is_widened_beside_an_upper_case_one(
     assert injected_pod(containers=[own])["containers"][0]["env"] == after
 
 
+@pytest.mark.parametrize(
+    ("kind", "content", "is_kept"),
+    [
+        ("ConfigMap", {"data": {"NO_PROXY": "*"}}, True),
+        ("Secret", {"data": {"no_proxy": "Kg==", "other": "<é>"}}, True),
+        ("Secret", {"stringData": {"no_proxy": "*"}}, True),
+        ("ConfigMap", {"data": {"NO_PROXY": "*", "no_proxy": ".svc"}}, False),
+    ],
+)
+def test_wildcard_from_a_source_in_the_stream_stays_on_its_own(kind, content, is_kept):
+    source = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "settings"}, **content}
+    reference = {"secretRef" if kind == "Secret" else "configMapRef": {"name": "settings"}}
+    pod = pod_of(injected(source, workload(containers=[container(env=[PROXY], envFrom=[reference])]))[-1])
+    assert pod["containers"][0]["env"] == [*ADDRESS, PROXY] + [INHERITED] * (not is_kept)
+
+
 def test_env_from_with_a_prefix_of_its_own_is_harmless():
     pod = injected_pod(containers=[container(envFrom=[{"prefix": "APP_", **SETTINGS[0]}])])
     assert pod["containers"][0]["env"] == ADDRESS and "envFrom" not in sidecar_of(pod)
