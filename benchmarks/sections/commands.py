@@ -9,7 +9,7 @@ from functools import partial
 import yaml
 
 from benchmarks.checks import require
-from benchmarks.data.dataset import PODS_PER_NAMESPACE
+from benchmarks.data.dataset import PODS_PER_NAMESPACE, namespace_of
 from benchmarks.data.workloads import workload
 from benchmarks.report import Figure, Row, ratios
 from benchmarks.rounds import interleave
@@ -17,7 +17,8 @@ from benchmarks.stage import POD_RESOURCE, Stage
 from tests.support.sidecar import Sidecar, isolated_env
 
 PODS_NEEDED = 2 * PODS_PER_NAMESPACE
-_CONFIG = {"resources": ["v1/configmaps"], "queues": [{"name": "pods", "for": POD_RESOURCE}]}
+_FEW_PODS = {"resource": POD_RESOURCE, "namespaces": [namespace_of(0)]}
+_CONFIG = {"resources": ["v1/configmaps"], "queues": [{"name": "pods", "for": _FEW_PODS}]}
 _IMAGE = "cachesvc:bench"
 _MB = 1_000_000
 _TIME_LIMIT = 300
