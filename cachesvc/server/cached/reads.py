@@ -21,6 +21,7 @@ _FEW = 100
 # Each list that is not being read holds a chunk, so in a crowd they are smaller.
 _CROWD = 8
 _CROWDED_CHUNK_BYTES = 64 << 10
+_INSIDE_TWO_ARRAYS = slice(len(b"[\n  ["), -len(b"\n  ]\n]"))
 _TAG = b'"%b-%d-%x%b"'
 _ETAG_FIELD = b"etag: W/%b\r\n" % _TAG
 
@@ -110,7 +111,8 @@ def _list_pieces(
             return [json_body(head + wire_format.empty_items + b"}", pretty)]
         opening = indented(head + b"[]}").removesuffix(b"]\n}") if pretty else head + b"["
     if pretty:
-        items = [(b"\n" + indented(item)).replace(b"\n", b"\n    ") for item in items]
+        # Two arrays put an item as deep as it stands in a list.
+        items = [indented(b"[[%b]]" % item)[_INSIDE_TWO_ARRAYS] for item in items]
     pieces = [b","] * (2 * len(items))
     pieces[0], pieces[1::2] = opening, items
     if is_last:
