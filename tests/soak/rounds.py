@@ -8,6 +8,7 @@ from tests.soak import faults, usage
 from tests.soak.comparing import Comparison
 from tests.soak.expiry import Expiry
 from tests.soak.kinds import SELECTORS
+from tests.soak.parents import Parents
 from tests.soak.schemas import SchemaEdits
 from tests.soak.stage import Stage
 from tests.soak.storms import Storm
@@ -16,7 +17,9 @@ from tests.soak.verifying import Verifier
 from tests.soak.watchers import Habits, Watcher
 from tests.soak.writes import random_write
 
-INGREDIENTS = ("faults", "crd-edits", "expiry", "scopes", "storms", "tenants", "verify")
+INGREDIENTS = ("faults", "crd-edits", "expiry", "parents", "scopes", "storms", "tenants", "verify")
+# The ingredients that have a sidecar of their own.
+_SIDE_STAGES = {"parents": Parents, "tenants": Tenants}
 _WATCHERS = 12
 _RESTART_EVERY = 12
 # Fewer samples cannot tell growth from the informers that come and go.
@@ -41,9 +44,12 @@ class Soak:
             self._schema_edits, self._expiry = SchemaEdits(stage), Expiry(stage)
             self._comparison = Comparison(stage, self._schema_edits)
             self._verifier = Verifier(stage, stack)
-            has_tenants = "tenants" in (self._only or INGREDIENTS)
-            self._tenants = Tenants(stage, self._folder, stack) if has_tenants else None
-            sidecars = [each.sidecar for each in (stage, self._tenants) if each]
+            self._side_stages = {
+                name: build(stage, self._folder, stack)
+                for name, build in _SIDE_STAGES.items()
+                if name in (self._only or INGREDIENTS)
+            }
+            sidecars = [each.sidecar for each in (stage, *self._side_stages.values())]
             began, samples = time.monotonic(), []
             print(usage.HEADING)
             while self.round < rounds if rounds else time.monotonic() - began < duration:
@@ -73,8 +79,8 @@ class Soak:
             step(dice)
             time.sleep(dice.uniform(0, 0.08))
         self._heal(dice, wholly=True)
-        if self._tenants:
-            self._tenants.compare()
+        for side_stage in self._side_stages.values():
+            side_stage.compare()
         self._comparison.run()
         self._verifier.finish()
         assert "Traceback" not in stage.sidecar.log, "the sidecar logged a traceback"
@@ -91,8 +97,9 @@ class Soak:
         }
         for ingredient in ingredients:
             steps += extras.get(ingredient, ())
-        if "tenants" in ingredients:
-            steps += self._tenants.steps()
+        for name, side_stage in self._side_stages.items():
+            if name in ingredients:
+                steps += side_stage.steps()
         if self._is_long and self.round % _RESTART_EVERY == 0:
             steps.append(lambda _: self._stage.restart_apiserver())
         dice.shuffle(steps)

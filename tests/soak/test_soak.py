@@ -6,8 +6,10 @@ from tests.soak.usage import Usage, assert_flat
 
 
 def test_a_short_soak_ends_with_no_difference_from_the_apiserver(tmp_path):
+    # The parents would cost another sidecar, and test_children_model.py takes their steps.
+    ingredients = [each for each in INGREDIENTS if each != "parents"]
     with soak_cluster(tmp_path) as cluster:
-        counts = Soak(cluster, tmp_path, seed=2, only=INGREDIENTS).run(rounds=1)
+        counts = Soak(cluster, tmp_path, seed=2, only=ingredients).run(rounds=1)
     for name in ("faults", "reads of own writes", "CRD edits", "deletions that shared a version"):
         assert counts[name] > 0, name
     for name in ("tenants that joined", "tenants that left", "merged resumes", "merged events out of order"):
