@@ -4,6 +4,7 @@ import http.client
 import json
 import secrets
 import ssl
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -34,6 +35,10 @@ class LocalCluster:
         self.kubeconfig = folder / "kubeconfig"
         self.etcd: Process | None = None
         self.apiserver: Process | None = None
+
+    @property
+    def etcd_version(self) -> str:
+        return subprocess.check_output([self.binaries / "etcd", "--version"], text=True).split()[2]
 
     def __enter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -84,8 +84,10 @@ def _reserve(listen: str) -> str:
 
 
 def _start(folder: Path) -> LocalCluster:
+    cluster = LocalCluster(folder)
     # With this gate on, the apiserver fails every watch from no version on an etcd as old as conda-forge's.
-    cluster = LocalCluster(folder, ["--feature-gates=WatchList=false"])
+    if cluster.etcd_version.startswith("3.4."):
+        cluster.flags.append("--feature-gates=WatchList=false")
     print("Starting etcd and kube-apiserver...", file=sys.stderr, flush=True)
     return cluster
 

@@ -24,10 +24,10 @@ def noise(size):
 def test_a_watcher_that_never_reads_is_dropped_alone_and_memory_stays_bounded(start_sidecar, api, namespace):
     sidecar = start_sidecar()
     with Case(sidecar, None, api, namespace) as case:
-        versions = [case.create("large")]
+        case.create("large")
         case.add().wait_for_state("synced")
-        reading = case.watch()
-        path = f"{case.path}?watch=1&resourceVersion={versions.pop()}"
+        reading, versions = case.watch(), []
+        path = f"{case.path}?watch=1&resourceVersion={version_of(reading.listed)}"
         stuck = [case.enter_context(ask_without_reading(sidecar, path, how)) for how in ({}, WEBSOCKET)]
         wait_until(lambda: case.informer["watchers"] == 3)
         peak = before = sidecar.metric("process_resident_memory_bytes")
