@@ -98,7 +98,7 @@ def _memory(few: Sidecar, many: Sidecar, kind: str, at_most: int) -> Row:
 
 def _lists(stage: Stage, merged: Sidecar, names: list[str]) -> Iterator[Row]:
     cases = {
-        f"all {_MANY * PLANS_EACH:,} objects": [Read(PLANS, '"PlanList"')],
+        f"all {_MANY * PLANS_EACH:,} objects": [Read(PLANS, '"items"')],
         f"{PLANS_EACH} objects by label": [
             Read(f"{PLANS}?labelSelector=owner%3D{name}", f'"{name}"') for name in names
         ],
