@@ -189,8 +189,15 @@ class Cache:
             table.replace_file(running.entries)
             raise
 
-    def informers(self) -> list[InformerStatus]:
-        return list(map(status_of, self._registry.registered.values()))
+    async def informers(self) -> list[InformerStatus]:
+        """In turns, since there may be thousands. One that is removed meanwhile may be left out."""
+        statuses, registered, turn = [], self._registry.registered, clock.Turn()
+        for informer_id in list(registered):
+            if registration := registered.get(informer_id):
+                statuses.append(status_of(registration))
+            if turn.is_over():
+                await turn.yield_to_loop()
+        return statuses
 
     def informer(self, informer_id: str) -> InformerStatus | None:
         registration = self._registry.registered.get(self._manager.table.current_id(informer_id))

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import product
 from operator import attrgetter
 from statistics import mode
 from typing import Any
@@ -16,6 +17,9 @@ from cachesvc.memory import BUDGET
 from cachesvc.server.http.holding import BACKLOGS, BODIES, RESPONSES
 
 _LABELS = ["id", "group", "version", "resource", "namespace"]
+# So that a scrape of thousands of informers can take turns with reads.
+_AT_ONCE = 100
+_REQUIRED = ("required", "required", "1 if readiness waits for it.")
 # For informers with a watch of their own: the series' name, the field of `InformerStatus`, and the help text.
 _SERIES = [
     ("objects", "objects", "Objects in its store."),
@@ -41,6 +45,8 @@ class InformerCollector(Collector):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._totals = _MemberTotals()
+        # The scrape gathers them first, since `collect` cannot await.
+        self.statuses: Sequence[InformerStatus] = []
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("cachesvc_ready", "1 once /readyz answers 200.", self._cache.readiness()[0])
@@ -54,21 +60,18 @@ class InformerCollector(Collector):
         yield held
         selectors = self._cache.selectors()
         yield _members(selectors)
-        informers = [
-            (_labels(*each), each[1]) for each in self._totals.fold(self._cache.informers(), selectors)
-        ]
-        states = _family("state", "1 for its current state.", "state")
-        required = _family("required", "1 if readiness waits for it.")
-        for labels, each in informers:
-            required.add_metric(labels, each.required)
-            for state in State:
+        informers = [(_labels(*each), each[1]) for each in self._totals.fold(self.statuses, selectors)]
+        parts = [informers[start : start + _AT_ONCE] for start in range(0, len(informers) or 1, _AT_ONCE)]
+        for part in parts:
+            states = _family("state", "1 for its current state.", "state")
+            for (labels, each), state in product(part, State):
                 states.add_metric([*labels, state], each.state is state)
-        yield from (states, required)
+            yield states
 
-        for name, field, description in _SERIES:
+        for (name, field, description), part in product([_REQUIRED, *_SERIES], parts):
             family = _family(name, description)
-            for labels, each in informers:
-                if not each.shared_with:
+            for labels, each in part:
+                if not each.shared_with or name == "required":
                     family.add_metric(labels, attrgetter(field)(each))
             yield family
 

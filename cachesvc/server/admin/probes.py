@@ -26,7 +26,8 @@ class Probes:
         self._cache = cache
         self._stats = stats
         self._scraping = asyncio.Lock()
-        metrics.REGISTRY.register(InformerCollector(cache))
+        self._collector = InformerCollector(cache)
+        metrics.REGISTRY.register(self._collector)
 
     def handle(self, request: ClientRequest) -> Reply | Later:
         path = request.path
@@ -46,13 +47,15 @@ class Probes:
     async def _scrape(self) -> Reply:
         """In turns: with hundreds of informers it takes a tenth of a second."""
         async with self._scraping:
-            configured = (each for each in self._cache.informers() if each.source is Source.FILE)
+            self._collector.statuses = await self._cache.informers()
+            configured = (each for each in self._collector.statuses if each.source is Source.FILE)
             self._stats.prime({each.scope.resource for each in configured if each.is_discovered})
             turn, pieces = clock.Turn(), []
             for piece in exposition_of(metrics.REGISTRY):
                 pieces.append(piece)
                 if turn.is_over():
                     await turn.yield_to_loop()
+            self._collector.statuses = []
         return Reply(200, _METRICS_TEXT, pieces)
 
 
@@ -66,9 +69,11 @@ class _Part(Collector):
 
 
 def exposition_of(collector: Collector) -> Iterator[bytes]:
-    """What `generate_latest` gives, in pieces."""
+    """What `generate_latest` gives, in pieces. A collector may give one family in several parts."""
+    previous = None
     for family in collector.collect():
-        yield generate_latest(_Part(family, 0))
-        for start in range(_SAMPLES_AT_ONCE, len(family.samples), _SAMPLES_AT_ONCE):
-            # Without its HELP and TYPE.
-            yield generate_latest(_Part(family, start)).split(b"\n", 2)[2]
+        for start in range(0, len(family.samples) or 1, _SAMPLES_AT_ONCE):
+            text = generate_latest(_Part(family, start))
+            # HELP and TYPE stand once.
+            yield text.split(b"\n", 2)[2] if family.name == previous else text
+            previous = family.name

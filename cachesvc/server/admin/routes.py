@@ -56,7 +56,7 @@ def admin_routes(cache: Cache) -> APIRouter:
 
     @router.get("/informers")
     async def list_informers() -> InformerList:
-        return InformerList(items=list(map(InformerView.of, cache.informers())))
+        return InformerList(items=list(map(InformerView.of, await cache.informers())))
 
     @router.post(
         "/informers",
