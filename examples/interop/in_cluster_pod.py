@@ -101,6 +101,8 @@ class InClusterPod:
 
     def start_sidecar(self):
         config = {"resources": [{"resource": f"v1/{r}", "namespaces": [self.namespace]} for r in RESOURCES]}
+        # These clients GET what they also watch.
+        config["defaults"] = {"plainReads": "cached"}
         args = ["--tls-listen", f"127.0.0.1:{self.tls_port}"]
         args += ["--client-dir", self.client_dir, "--tls-dir", self.folder / "tls"]
         env = _service_env(self._cluster.port) | {"CACHESVC_SERVICE_ACCOUNT_DIR": str(self._projected)}

@@ -93,6 +93,9 @@ def test_get_hits_through_a_rotation_of_the_token_and_a_restart_of_the_sidecar(c
     write(clients, "outage")
     pod.start_sidecar()
     wait_seen(clients, "outage")
+    # A forwarded watch moves to the cache at its next event.
+    write(clients, "back")
+    wait_seen(clients, "back")
     assert_served_from_the_cache(clients, pod, cluster, "restarted")
 
     # So far the old token has counted as the sidecar's own. From here on, only the new one gets an answer.

@@ -53,10 +53,15 @@ def templates(api, namespace):
     return [api.get(path).ok().json["spec"]["template"] for path in paths]
 
 
-def test_rendered_chart_is_admitted_and_each_of_its_containers_gets_hits(cluster, namespace, shell, tmp_path):
+def test_rendered_chart_is_admitted_and_each_of_its_containers_gets_hits(
+    api, cluster, namespace, shell, tmp_path
+):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("needs mount namespaces")
     shell(documented("helm template"))
+    # The first watches of a new CRD get 429, and an informer that has failed holds no LIST back.
+    orders = "/apis/shop.example.com/v1/orders?watch=1&resourceVersion=0&timeoutSeconds=1"
+    wait_until(lambda: api.get(orders).status == 200)
 
     for plural, name in WORKLOADS.items():
         pod = Pod(cluster, tmp_path / name, namespace, name, plural)

@@ -75,7 +75,7 @@ def test_follows_its_tenants_and_acts_nowhere_else(example, api, audit, operator
         operator.grant(namespace)
         tenancy.join(namespace)
     pod.start_sidecar()
-    assert pod.sidecar.get(GREETINGS, LIVE).status == 403
+    assert pod.sidecar.get("/apis/example.com/v1/namespaces/default/greetings", LIVE).status == 403
     pod.start_controller(example)
     settle(greetings[steady], greetings[leaving], greetings[flapping])
     kept = {each: greetings[each].configmap("kept").ok().version for each in (leaving, flapping, late)}
