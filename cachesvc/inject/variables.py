@@ -11,6 +11,7 @@ from cachesvc.inject.values import (
     items_at,
     named,
     not_named,
+    switch_at,
     text_at,
     value_of,
 )
@@ -142,7 +143,12 @@ def _exempt_loopback(container: Fields, data_of: DataOf) -> None:
 
 def _widened(exemption: Fields) -> list[Fields]:
     name, value = text_at(exemption, "name"), text_at(exemption, "value")
-    if fields_at(exemption, "valueFrom"):
+    if source := fields_at(exemption, "valueFrom"):
+        # If the key is absent, the kubelet leaves `$(…)` in the value, which Java's client rejects.
+        if name == "NO_PROXY" and any(switch_at(fields_at(source, each), "optional") for each in source):
+            raise ConfigError(
+                f"takes NO_PROXY from an optional key, so {_LOOPBACK} cannot be added; require it"
+            )
         return [exemption | {"name": value_of(_OWN + name)}, _variable(name, f"$({_OWN}{name}),{_LOOPBACK}")]
     if value.strip() == "*" or _LOOPBACK in map(str.strip, value.split(",")):
         return [exemption]

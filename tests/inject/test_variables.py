@@ -1,5 +1,6 @@
 import pytest
 
+from cachesvc.config.errors import ConfigError
 from cachesvc.config.pod import with_controllers_route
 from tests.inject.manifests import (
     ADDRESS,
@@ -112,3 +113,9 @@ def test_sidecar_finds_the_apiserver_where_the_controller_did(env, env_from, exp
     route = with_controllers_route(environ)
     assert (route["KUBERNETES_SERVICE_HOST"], route.get("HTTPS_PROXY")) == expected
     assert "KUBECONFIG" not in route
+
+
+def test_an_exemption_from_a_key_that_may_be_absent_is_refused():
+    optional = {"secretKeyRef": {"name": "proxy", "key": "exempt", "optional": True}}
+    with pytest.raises(ConfigError, match="NO_PROXY from an optional key"):
+        injected_pod(containers=[container(env=[PROXY, {"name": "NO_PROXY", "valueFrom": optional}])])
