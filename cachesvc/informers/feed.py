@@ -14,7 +14,7 @@ from cachesvc.informers.informer.record import record
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Scope
-from cachesvc.kube.encoding import WireFormat, metadata_of, without_managed_fields
+from cachesvc.kube.encoding import WireFormat, without_managed_fields
 from cachesvc.kube.objects import Head
 from cachesvc.kube.observations import Absent, Observation, Present, Unknown
 from cachesvc.memory import BUDGET
@@ -51,7 +51,7 @@ class Stub(StoredObject):
 
     @classmethod
     def of(cls, stored: StoredObject) -> Self:
-        partial = msgspec.json.decode(without_managed_fields(metadata_of(stored.body())))
+        partial = msgspec.json.decode(without_managed_fields(stored.metadata()))
         partial["metadata"].pop("annotations", None)  # One of them may hold the whole object.
         head = Head(
             stored.key, stored.uid, stored.version, stored.generation, dict(stored.labels), stored.values

@@ -9,7 +9,6 @@ from cachesvc import clock
 from cachesvc.config.queues import ChildConfig, QueueConfig, SourceConfig, WatchConfig
 from cachesvc.informers.cache import Cache, Cause, FeedEvent, Feeds, Found, MemberFeed
 from cachesvc.kube import MalformedError, Resource, managed_fields
-from cachesvc.kube.encoding import metadata_of
 from cachesvc.queues.causes import RESYNC, START, Edits, Trigger
 from cachesvc.queues.deletions import Deletions
 from cachesvc.queues.reading import ChildSource, ClaimContents, ClaimRead
@@ -219,7 +218,7 @@ class Triggers:
         """A `done` may have found this child unchanged a moment ago, so no predicate may hide it."""
         if type(source) is not ChildConfig or not (update.old and update.new):
             return False
-        old, new = (managed_fields.decode(metadata_of(each.body())) for each in (update.old, update.new))
+        old, new = (managed_fields.decode(each.metadata()) for each in (update.old, update.new))
         manager = self._config.manager
         return managed_fields.applied_fields(old, manager) != managed_fields.applied_fields(new, manager)
 

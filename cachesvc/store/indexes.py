@@ -69,11 +69,15 @@ class Index(Generic[_Value]):
 
 
 def _value_bytes(value: str | tuple[str, ...]) -> int:
-    return sizes.ENTRY + (sizes.of_text(value) if isinstance(value, str) else sizes.of_tuple(value))
+    return sizes.ENTRY + (sizes.of_text(value) if isinstance(value, str) else sizes.of_table(value))
 
 
 def keys_of(postings: Postings) -> Sequence[str]:
     return (postings,) if isinstance(postings, str) else postings
+
+
+def label_key_entries(stored: StoredObject) -> Entries[tuple[str, ...]]:
+    return [("", tuple(sorted(stored.labels)))]
 
 
 def field_entries(stored: StoredObject) -> Entries[str]:

@@ -21,12 +21,7 @@ def of_text(text: str) -> int:
     return _TEXT + (len(text) if text.isascii() else 2 * len(text))
 
 
-def of_tuple(items: tuple[str, ...]) -> int:
-    """Without its strings."""
-    return sys.getsizeof(items) + _ROUNDING
-
-
-def of_table(labels: Mapping[str, str]) -> int:
+def of_table(labels: Mapping[str, str] | tuple[str, ...]) -> int:
     """Without its strings."""
     return sys.getsizeof(labels) + _ROUNDING
 

@@ -8,7 +8,7 @@ from cachesvc.kube.fields import NAME
 from cachesvc.kube.objects import FieldExtractor
 from cachesvc.kube.paths import object_key
 from cachesvc.store import indexes, sizes
-from cachesvc.store.indexes import Index, Postings, field_entries
+from cachesvc.store.indexes import Index, Postings, field_entries, label_key_entries
 from cachesvc.store.intake import INTERNER
 from cachesvc.store.narrowing import narrow
 from cachesvc.store.packing import Codec, Packer
@@ -58,7 +58,7 @@ class Store:
             if old:
                 self._unindex_labels(old)
             self._by_label.add(new.key, new.labels.items())
-            self._by_label_keys.add(new.key, [("", tuple(sorted(new.labels)))])
+            self._by_label_keys.add(new.key, label_key_entries(new))
         if old is None or old.extractor is not new.extractor or old.values is not new.values:
             if old:
                 self._by_field.remove(new.key, field_entries(old))
@@ -113,7 +113,7 @@ class Store:
 
     def _unindex_labels(self, old: StoredObject) -> None:
         self._by_label.remove(old.key, old.labels.items())
-        self._by_label_keys.remove(old.key, [("", tuple(sorted(old.labels)))])
+        self._by_label_keys.remove(old.key, label_key_entries(old))
 
     def _reindex(self, stored: StoredObject, extractor: FieldExtractor) -> None:
         values = INTERNER.values(extractor.read(stored.body()).values)

@@ -40,9 +40,6 @@ class Progress:
         """True if a history that begins after `floor` has all that is still to be sent."""
         return not self.is_held and self.version > 0 and floor <= self.complete
 
-    def has_sent(self, step: Step) -> bool:
-        return step.version == self.version and not self.sent.isdisjoint((step.key, EVERY_KEY))
-
     def note(self, step: Step) -> None:
         if step.type == "ERROR":
             self.is_held, self._awaits_end_bookmark = True, False
