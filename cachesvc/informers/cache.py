@@ -1,6 +1,6 @@
 """The facade: all that the server, the queues and the commands can ask of the informers, or tell them."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from functools import partial
 
 from cachesvc import clock
@@ -10,14 +10,7 @@ from cachesvc.informers.answers import Answer, Forward, ObjectHit, Pending, Reje
 from cachesvc.informers.entries.manager import Manager
 from cachesvc.informers.entries.names import Validation, check_can_own, check_cluster_scoped
 from cachesvc.informers.entries.namespaces import NAMESPACES
-from cachesvc.informers.entries.status import (
-    InformerStatus,
-    MemberStatus,
-    SelectorStatus,
-    ViewStatus,
-    selector_statuses,
-    status_of,
-)
+from cachesvc.informers.entries.status import InformerView, SelectorView, selector_statuses, status_of
 from cachesvc.informers.entries.table import Added, NoRoomError, OwnedByFileError
 from cachesvc.informers.feed import Cause, FeedEvent, MemberFeed, fence_every_informer
 from cachesvc.informers.informer import State
@@ -53,17 +46,15 @@ __all__ = [
     "FencedList",
     "FencedRead",
     "Found",
-    "InformerStatus",
+    "InformerView",
     "MemberFeed",
-    "MemberStatus",
     "NoRoomError",
     "OwnedByFileError",
-    "SelectorStatus",
+    "SelectorView",
     "Source",
     "State",
     "Validation",
     "Verification",
-    "ViewStatus",
     "check_can_own",
     "check_cluster_scoped",
 ]
@@ -189,17 +180,11 @@ class Cache:
             table.replace_file(running.entries)
             raise
 
-    async def informers(self) -> list[InformerStatus]:
-        """In turns, since there may be thousands. One that is removed meanwhile may be left out."""
-        statuses, registered, turn = [], self._registry.registered, clock.Turn()
-        for informer_id in list(registered):
-            if registration := registered.get(informer_id):
-                statuses.append(status_of(registration))
-            if turn.is_over():
-                await turn.yield_to_loop()
-        return statuses
+    def informers(self, ids: Iterable[str] | None = None) -> Iterator[InformerView]:
+        """One by one, so that thousands can take turns. One that is removed meanwhile is left out."""
+        return filter(None, map(self.informer, list(self._registry.registered) if ids is None else ids))
 
-    def informer(self, informer_id: str) -> InformerStatus | None:
+    def informer(self, informer_id: str) -> InformerView | None:
         registration = self._registry.registered.get(self._manager.table.current_id(informer_id))
         return status_of(registration) if registration else None
 
@@ -210,16 +195,16 @@ class Cache:
     def remove_informer(self, informer_id: str, holder: str | None) -> None:
         self._manager.table.remove(informer_id, holder)
 
-    def selectors(self) -> list[SelectorStatus]:
+    def selectors(self) -> Iterator[SelectorView]:
         """Each entry with a `namespaceSelector` or a merged view, and its members."""
-        return list(map(self._views.with_view, selector_statuses(self._manager.tenants)))
+        return selector_statuses(self._manager.tenants, self._views.status_of)
 
-    def selector(self, selector_id: str) -> SelectorStatus | None:
+    def selector(self, selector_id: str) -> SelectorView | None:
         current_id = self._manager.table.current_id(selector_id)
-        return next(map(self._views.with_view, selector_statuses(self._manager.tenants, current_id)), None)
+        return next(selector_statuses(self._manager.tenants, self._views.status_of, current_id), None)
 
-    def remove_selector(self, status: SelectorStatus, holder: str | None) -> None:
-        self._manager.table.remove(status.id, holder)
+    def remove_selector(self, selector_id: str, holder: str | None) -> None:
+        self._manager.table.remove(selector_id, holder)
 
     async def until(self, condition: Callable[[], object], timeout: float) -> None:
         """Waits for a condition on the informers' or entries' states."""

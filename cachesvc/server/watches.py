@@ -68,11 +68,9 @@ class Watches:
             now = self._cache.informer(informer_id)
             if then is None or not then.objects:
                 return 0
-            if now is None or now.counts.relists != then.counts.relists:
+            if now is None or now.relists != then.relists:
                 return then.bytes
-            return (
-                then.bytes * min(then.objects, max(0, now.counts.events - then.counts.events)) // then.objects
-            )
+            return then.bytes * min(then.objects, max(0, now.events - then.events)) // then.objects
 
         return pins
 

@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry, Histogram
 
-from cachesvc import clock, metrics
+from cachesvc import clock
 from cachesvc.informers.answers import Origin
 from cachesvc.kube import Reason
-from cachesvc.server.stats import ReadStats
+from cachesvc.server.stats import BUCKETS, ReadStats
 from tests.support.parts import read_of
 
 
@@ -26,7 +26,7 @@ def test_recent_reads_are_those_of_the_last_five_minutes(monkeypatch):
         at(seconds)
         stats.count_hit(0, read, Origin("id", 1, 0, False))
     stats.count_other(exchange_of(read), read, Reason.FENCE, exists=True)
-    stats.prime([read.target.resource])
+    stats.prime(read.target.resource)
     assert recent() == {"hit": 200, "miss": 1}
     at(400)
     assert 100 <= recent()["hit"] <= 111
@@ -62,15 +62,14 @@ def test_group_names_ten_namespaces_at_most_and_outlasts_a_flood_of_resources():
 
 
 def test_durations_are_exposed_as_prometheus_clients_own_histogram_would(monkeypatch):
-    monkeypatch.setattr(metrics, "READS", metrics.ReadCollector())
     monkeypatch.setattr(clock, "now", lambda: 0.0)
     name, labels = "cachesvc_read_duration_seconds", ["verb", "result"]
-    theirs = Histogram(name, "", labels, buckets=metrics.READ_BUCKETS, registry=CollectorRegistry())
+    theirs = Histogram(name, "", labels, buckets=BUCKETS, registry=CollectorRegistry())
     stats = ReadStats()
     for place, seconds in enumerate([0, 2**-12, 0.25, 0.5, 1, 2, 30, 64]):
         read = read_of(["/api/v1/pods", "/api/v1/nodes"][place % 2])
         stats.count_hit(-seconds, read, Origin("id", 1, 0, False))
         theirs.labels("list", "hit").observe(seconds)
-    reads, durations = metrics.READS.collect()
+    reads, durations = stats.collect()
     assert durations.samples == theirs.collect()[0].samples
     assert {each.labels["resource"]: each.value for each in reads.samples} == {"pods": 4, "nodes": 4}

@@ -6,7 +6,7 @@ from itertools import chain
 
 from cachesvc import clock
 from cachesvc.informers.entries.entry import Members
-from cachesvc.informers.entries.status import ViewStatus
+from cachesvc.informers.entries.status import MergedView
 from cachesvc.informers.feed import Cause, Feed, FeedEvent, MemberFeed, serving_informer
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.informer import Settings
@@ -74,11 +74,11 @@ class View:
                 fences.on_raise[self._note_fence] = None
         return not self._is_unfenced
 
-    def status(self) -> ViewStatus:
+    def status(self) -> MergedView:
         contents, watchers = self.contents, self.contents.watchers
-        return ViewStatus(
+        return MergedView(
             id=self.id,
-            version=watchers.log.version if watchers else 0,
+            resource_version=str(watchers.log.version) if watchers else "",
             objects=len(contents.objects.by_key),
             history_bytes=watchers.log.bytes_with_marks if watchers else 0,
             snapshot_bytes=contents.snapshots.bytes,

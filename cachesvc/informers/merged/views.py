@@ -9,7 +9,7 @@ from typing import TypeVar
 from cachesvc import clock
 from cachesvc.informers.entries.entry import Members
 from cachesvc.informers.entries.manager import Manager
-from cachesvc.informers.entries.status import SelectorStatus
+from cachesvc.informers.entries.status import MergedView
 from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.feed import serving_informer
 from cachesvc.informers.informer.record import record
@@ -55,8 +55,8 @@ class Views:
         """Until discovery has resolved the file's names, any resource may turn out to be merged."""
         return self._starts_with_views and not self._manager.table.file_is_published
 
-    def with_view(self, status: SelectorStatus) -> SelectorStatus:
-        return replace(status, view=self._views[status.scope].status()) if status.is_merged else status
+    def status_of(self, scope: Scope) -> MergedView:
+        return self._views[scope].status()
 
     def showing(self, resource: Resource) -> Sequence[View]:
         """In whichever API version."""

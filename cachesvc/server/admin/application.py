@@ -1,17 +1,40 @@
 """The FastAPI application around the admin API's routes."""
 
+from collections.abc import Iterable
+
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
+from cachesvc import clock
+from cachesvc.bodies import Body
 from cachesvc.kube import Status
-from cachesvc.server.admin.views import StatusView
+from cachesvc.server.admin.asgi import beside_reads
 
-_OPENAPI_URL = "/cachesvc/v1/openapi.json"
+
+class StatusView(Body):
+    """A Kubernetes `Status`."""
+
+    kind: str
+    api_version: str
+    status: str
+    message: str
+    reason: str
+    code: int
 
 
 def v1_router() -> APIRouter:
     return APIRouter(prefix="/cachesvc/v1", responses={"4XX": {"model": StatusView}})
+
+
+async def listed(items: Iterable[Body], code: int = 200, **more: object) -> Response:
+    """For a list that may have thousands of items. They are made and rendered in turns, and none is kept."""
+    texts: list[bytes] = []
+    await clock.run_in_turns(map(texts.append, map(to_json, items)))
+    rest = b"," + to_json(more)[1:] if more else b"}"
+    return Response(b'{"items":[%b]%b' % (b",".join(texts), rest), code, media_type="application/json")
 
 
 def _status_response(status: Status, headers: dict[str, str] | None = None) -> Response:
@@ -20,16 +43,13 @@ def _status_response(status: Status, headers: dict[str, str] | None = None) -> R
 
 def app_of(*routers: APIRouter) -> FastAPI:
     """Its errors are `Status` objects, like all others."""
-    app = FastAPI(
-        title="cachesvc",
-        version="v1",
-        openapi_url=_OPENAPI_URL,
-        docs_url=None,
-        redoc_url=None,
-        redirect_slashes=False,
-    )
+    app = FastAPI(title="cachesvc", version="v1", openapi_url=None, redirect_slashes=False)
     for router in routers:
         app.include_router(router)
+
+    @app.api_route("/cachesvc/v1/openapi.json", methods=["GET", "HEAD"], include_in_schema=False)
+    async def describe() -> Response:
+        return JSONResponse(await beside_reads(app.openapi))
 
     @app.exception_handler(HTTPException)
     async def http_error(_: Request, error: HTTPException) -> Response:

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from starlette.types import ASGIApp, Message, Scope
 
@@ -16,11 +18,27 @@ log = logging.getLogger(__name__)
 MAX_BODY = 64 << 10
 # The event loop gives up the interpreter at each system call, and by default waits 5 ms to get it back.
 _SWITCH_SECONDS = 0.0001
+_THREAD = ThreadPoolExecutor(1, "admin")
+
+_Result = TypeVar("_Result")
+
+
+async def beside_reads(work: Callable[[], _Result]) -> _Result:
+    """In a thread, for long work that cannot take turns, and touches nothing that the event loop changes."""
+
+    def run() -> _Result:
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        try:
+            return work()
+        finally:
+            sys.setswitchinterval(usual)
+
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, run)
 
 
 class DeferredAsgi:
     def __init__(self, build: Callable[[], ASGIApp]) -> None:
-        """`build` runs in a thread, so that reads go on meanwhile."""
         self._build = build
         self._app: ASGIApp | None = None
         self._building = asyncio.Lock()
@@ -38,14 +56,8 @@ class DeferredAsgi:
 
     async def _built(self) -> ASGIApp:
         async with self._building:
-            if self._app is None:
-                usual = sys.getswitchinterval()
-                sys.setswitchinterval(_SWITCH_SECONDS)
-                try:
-                    # Not followed by gc.freeze: today's informers would then never be collected.
-                    self._app = await asyncio.to_thread(self._build)
-                finally:
-                    sys.setswitchinterval(usual)
+            # Not followed by gc.freeze: today's informers would then never be collected.
+            self._app = self._app or await beside_reads(self._build)
             return self._app
 
 

@@ -4,16 +4,16 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
 from cachesvc import metrics
+from cachesvc.bodies import Body, OfResource, resource_fields
 from cachesvc.informers.cache import Cache, Verification
 from cachesvc.kube import Reason, Resource, Verb
 from cachesvc.memory import BUDGET, resident_bytes
-from cachesvc.server.admin.application import v1_router
-from cachesvc.server.admin.collector import client_bytes
-from cachesvc.server.admin.views import Body, OfResource, ResourceVersion, resource_fields
+from cachesvc.server.admin.application import listed, v1_router
+from cachesvc.server.admin.scrape import client_bytes
 from cachesvc.server.stats import RECENT_SECONDS, ReadKey, ReadStats, Watcher
 from cachesvc.server.stats.misses import Seen
 
@@ -35,7 +35,9 @@ class MissView(OfResource):
     @classmethod
     def of(cls, seen: Seen, **more: object) -> Self:
         when, named = datetime.fromtimestamp(int(seen.last_seen), UTC), resource_fields(seen.latest.resource)
-        return cls.copy_of(seen.latest, **named, count=seen.count, last_seen=when, **more)
+        return cls.model_validate(
+            seen.latest._asdict() | named | {"count": seen.count, "last_seen": when} | more
+        )
 
 
 class MissGroup(MissView):
@@ -101,15 +103,13 @@ class WatcherView(Body):
     user_agent: str
     cached: bool
     reason: Reason | None = Field(description="Why it is forwarded.")
-    resource_version: ResourceVersion = Field(
-        description="How far it has been sent. Empty if that is not known."
-    )
+    resource_version: str = Field(description="How far it has been sent. Empty if that is not known.")
 
     @classmethod
     def of(cls, watcher: Watcher) -> Self:
         version = watcher.position() if watcher.position else watcher.version
         reason = watcher.forwarded_for
-        return cls.copy_of(watcher, cached=not reason, reason=reason, resource_version=version)
+        return cls(**vars(watcher), cached=not reason, reason=reason, resource_version=str(version or ""))
 
 
 class WatcherList(Body):
@@ -125,7 +125,7 @@ class VerificationView(Body):
     id: str
     scope: str
     result: _Result
-    resource_version: ResourceVersion
+    resource_version: str
     mismatches: list[MismatchView]
     changed_bodies: list[str] = Field(
         description="Keys that had the right uid and version, and another body."
@@ -134,13 +134,12 @@ class VerificationView(Body):
 
     @classmethod
     def of(cls, found: Verification) -> Self:
-        return cls.copy_of(
-            found,
-            id=found.scope.id,
-            scope=str(found.scope),
-            resource_version=found.version,
-            mismatches=list(map(MismatchView.copy_of, found.mismatches)),
-        )
+        named = {
+            "id": found.scope.id,
+            "scope": str(found.scope),
+            "resource_version": str(found.version or ""),
+        }
+        return cls.model_validate(vars(found) | named | {"result": found.result}, from_attributes=True)
 
 
 class VerificationList(Body):
@@ -168,7 +167,7 @@ def diagnosis_routes(cache: Cache, stats: ReadStats, namespace: str) -> APIRoute
     async def count_recent_reads() -> RecentReads:
         """The reads of the last five minutes, in all and by resource."""
         total, by_resource = _counted(stats.recent())
-        return RecentReads.copy_of(total, window_seconds=RECENT_SECONDS, items=by_resource)
+        return RecentReads(**total, window_seconds=RECENT_SECONDS, items=by_resource)
 
     @router.get("/summary")
     async def summarize() -> SummaryView:
@@ -179,8 +178,8 @@ def diagnosis_routes(cache: Cache, stats: ReadStats, namespace: str) -> APIRoute
                 misses[each.resource, each.reason] += count
         total, by_resource = _counted(reads)
         upstream = +Counter(metrics.UPSTREAM_REQUESTS.delivered)
-        return SummaryView.copy_of(
-            total,
+        return SummaryView(
+            **total,
             client_requests=reads.total() + stats.other_requests,
             upstream_requests=upstream.total(),
             upstream_requests_by_purpose=dict(upstream.most_common()),
@@ -204,24 +203,23 @@ def diagnosis_routes(cache: Cache, stats: ReadStats, namespace: str) -> APIRoute
             ),
         )
 
-    @router.get("/watchers")
-    async def list_watchers() -> WatcherList:
+    @router.get("/watchers", response_model=WatcherList)
+    async def list_watchers() -> Response:
         """Every open watch, oldest first."""
-        return WatcherList(items=list(map(WatcherView.of, stats.watchers)))
+        return await listed(map(WatcherView.of, list(stats.watchers)))
 
-    @router.post("/verify")
-    async def verify() -> VerificationList:
+    @router.post("/verify", response_model=VerificationList)
+    async def verify() -> Response:
         """Compares each informer with the apiserver, and repairs those that differ."""
-        items = list(map(VerificationView.of, await cache.verify()))
-        results = {each.result for each in items}
-        if "mismatch" in results:
-            return VerificationList(result="mismatch", items=items)
-        return VerificationList(result="match" if results == {"match"} else "unchecked", items=items)
+        found = await cache.verify()
+        results = {each.result for each in found}
+        result = "mismatch" if "mismatch" in results else "match" if results == {"match"} else "unchecked"
+        return await listed(map(VerificationView.of, found), result=result)
 
     return router
 
 
-def _counted(reads: Counter[ReadKey]) -> tuple[ReadCounts, list[ResourceReads]]:
+def _counted(reads: Counter[ReadKey]) -> tuple[dict[str, int], list[ResourceReads]]:
     """In all, and by resource."""
     total = dict.fromkeys(ReadCounts.model_fields, 0)
     by_resource = {resource: total.copy() for resource in sorted({each.resource for each in reads})}
@@ -233,4 +231,4 @@ def _counted(reads: Counter[ReadKey]) -> tuple[ReadCounts, list[ResourceReads]]:
         ResourceReads.model_validate(resource_fields(resource) | counts)
         for resource, counts in by_resource.items()
     ]
-    return ReadCounts(**total), items
+    return total, items

@@ -4,28 +4,16 @@ from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import Field
 
 from cachesvc import clock
+from cachesvc.bodies import Body
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import parse_resource_config
 from cachesvc.config.schema import ResourceConfig
-from cachesvc.informers.cache import (
-    Cache,
-    InformerStatus,
-    NoRoomError,
-    OwnedByFileError,
-    SelectorStatus,
-    State,
-)
+from cachesvc.informers.cache import Cache, InformerView, NoRoomError, OwnedByFileError, SelectorView, State
 from cachesvc.kube.durations import parse_duration
-from cachesvc.server.admin.application import v1_router
-from cachesvc.server.admin.views import (
-    AddedList,
-    InformerList,
-    InformerView,
-    SelectorList,
-    SelectorView,
-)
+from cachesvc.server.admin.application import listed, v1_router
 
 _LONGEST_WAIT = 300.0
 _DISCONNECT_CHECK_INTERVAL = 1.0
@@ -41,32 +29,44 @@ _ENTRY_BODY = {
 }
 
 
+class InformerList(Body):
+    items: list[InformerView]
+
+
+class SelectorList(Body):
+    items: list[SelectorView]
+
+
+class AddedList(InformerList):
+    selector: SelectorView | None = Field(
+        None, description="Only for an entry with a selector or a merged view."
+    )
+
+
 def admin_routes(cache: Cache) -> APIRouter:
     router = v1_router()
 
-    def find(informer_id: str) -> InformerStatus:
+    def find(informer_id: str) -> InformerView:
         if (status := cache.informer(informer_id)) is None:
             raise HTTPException(404, f"there is no informer with the id {informer_id[:400]!r}")
         return status
 
-    def find_selector(selector_id: str) -> SelectorStatus:
+    def find_selector(selector_id: str) -> SelectorView:
         if (status := cache.selector(selector_id)) is None:
             raise HTTPException(404, f"there is no selector with the id {selector_id[:400]!r}")
         return status
 
-    @router.get("/informers")
-    async def list_informers() -> InformerList:
-        return InformerList(items=list(map(InformerView.of, await cache.informers())))
+    @router.get("/informers", response_model=InformerList)
+    async def list_informers() -> Response:
+        return await listed(cache.informers())
 
     @router.post(
         "/informers",
         responses={202: {"model": AddedList, "description": "Added, but not all are synced."}},
-        response_model_exclude_unset=True,
+        response_model=AddedList,
         openapi_extra={"requestBody": _ENTRY_BODY},
     )
-    async def add_informers(
-        request: Request, response: Response, holder: _Holder = None, wait: _Wait = "0"
-    ) -> AddedList:
+    async def add_informers(request: Request, holder: _Holder = None, wait: _Wait = "0") -> Response:
         """Takes one entry of the config file's `resources`. Idempotent."""
         try:
             deadline = clock.now() + min(parse_duration(wait), _LONGEST_WAIT)
@@ -82,46 +82,44 @@ def admin_routes(cache: Cache) -> APIRouter:
         def is_synced() -> bool:
             if selector_id is None:
                 return all(find(each).state is State.SYNCED for each in ids)
-            selector = find_selector(selector_id)
-            return selector.is_whole and all(each.state is State.SYNCED for each in selector.members)
+            return find_selector(selector_id).is_synced
 
         while (
             not is_synced() and (left := deadline - clock.now()) > 0 and not await request.is_disconnected()
         ):
             await cache.until(is_synced, min(left, _DISCONNECT_CHECK_INTERVAL))
-        response.status_code = 200 if is_synced() else 202
+        code = 200 if is_synced() else 202
         if selector_id is None:
-            return AddedList(items=[InformerView.of(find(each)) for each in ids])
+            return await listed(cache.informers(ids), code)
         selector = find_selector(selector_id)
-        items = [InformerView.of(find(each.informer_id)) for each in selector.members]
-        return AddedList(items=items, selector=SelectorView.of(selector))
+        return await listed(cache.informers(it.informer for it in selector.members), code, selector=selector)
 
     @router.get("/informers/{id}")
     async def get_informer(id: str) -> InformerView:
-        return InformerView.of(find(id))
+        return find(id)
 
     @router.delete("/informers/{id}", status_code=204)
     async def remove_informer(id: str, holder: _Holder = None) -> None:
         """Releases one holder's hold or, with no holder, stops the informer whoever holds it."""
         try:
-            cache.remove_informer(find(id).scope.id, holder)
+            cache.remove_informer(find(id).id, holder)
         except OwnedByFileError as error:
             raise HTTPException(409, str(error)) from None
 
-    @router.get("/selectors")
-    async def list_selectors() -> SelectorList:
+    @router.get("/selectors", response_model=SelectorList)
+    async def list_selectors() -> Response:
         """Each entry with a namespaceSelector or a merged view, and its members."""
-        return SelectorList(items=list(map(SelectorView.of, cache.selectors())))
+        return await listed(cache.selectors())
 
     @router.get("/selectors/{id}")
     async def get_selector(id: str) -> SelectorView:
-        return SelectorView.of(find_selector(id))
+        return find_selector(id)
 
     @router.delete("/selectors/{id}", status_code=204)
     async def remove_selector(id: str, holder: _Holder = None) -> None:
         """Releases one holder's hold or, with no holder, removes the entry whoever holds it."""
         try:
-            cache.remove_selector(find_selector(id), holder)
+            cache.remove_selector(find_selector(id).id, holder)
         except OwnedByFileError as error:
             raise HTTPException(409, str(error)) from None
 

@@ -9,7 +9,7 @@ from cachesvc.queues.keys import KeyState
 from cachesvc.queues.queue import Queue
 from cachesvc.queues.queues import Queues
 from cachesvc.queues.stats import QueueState
-from cachesvc.server.admin.views import StatusView
+from cachesvc.server.admin.application import StatusView
 from cachesvc.server.queues.bodies import MAX_CHILDREN, MAX_EVENTS
 from cachesvc.server.queues.explained import Described, KeyView, TriggerView, key_routes
 

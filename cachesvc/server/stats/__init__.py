@@ -2,9 +2,12 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Origin
@@ -24,7 +27,7 @@ _OTHER = Resource("other", "other", "other")
 _MAX_REMEMBERED = 2048
 _CURED_BY_AN_INFORMER = UNCOVERED | {Reason.NOT_SYNCED}
 # As floats alone, which compare fastest.
-_BOUNDS = tuple(map(float, metrics.READ_BUCKETS))
+BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0)
 
 
 class ReadKey(NamedTuple):
@@ -38,9 +41,12 @@ class ReadKey(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Series:
-    durations: metrics.Durations
-    before_this_slice: int = 0
+class _Durations:
+    """In plain integers: prometheus-client's locks would be a large share of a hit."""
+
+    # One for each of BUCKETS, and one for longer. Each read is in just one.
+    buckets: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+    seconds: float = 0.0
 
 
 class ReadStats:
@@ -54,10 +60,13 @@ class ReadStats:
         # Oldest first.
         self.watchers: dict[Watcher, None] = {}
         self._resources = {NO_RESOURCE, _OTHER}
-        self._series: dict[ReadKey, _Series] = {}
+        self._series: dict[ReadKey, _Durations] = {}
         # Kinds of hit that `traffic` knows already, so that the next one costs a single lookup.
-        self._hits: dict[tuple[object, ...], tuple[metrics.Durations, Usage]] = {}
-        self._slices: deque[tuple[float, Counter[ReadKey]]] = deque(maxlen=RECENT_SECONDS // _SLICE_SECONDS)
+        self._hits: dict[tuple[object, ...], tuple[_Durations, Usage]] = {}
+        # When each ends, and the totals at its start.
+        self._slices: deque[tuple[float, Counter[ReadKey]]] = deque(
+            maxlen=RECENT_SECONDS // _SLICE_SECONDS + 1
+        )
         self._slice_ends = 0.0
 
     def count_hit(self, arrived: float, read: Read, origin: Origin) -> None:
@@ -69,7 +78,7 @@ class ReadStats:
         if now > self._slice_ends:
             self._begin_slice(now)
         seconds = now - arrived
-        durations.buckets[bisect_left(_BOUNDS, seconds)] += 1
+        durations.buckets[bisect_left(BUCKETS, seconds)] += 1
         durations.seconds += seconds
         usage.cacheable_reads += 1
         if usage.takes_names and target.name not in usage.names:
@@ -106,10 +115,10 @@ class ReadStats:
             is_forwarded = True
         resource, verb = (read.target.resource, read.verb) if read else (NO_RESOURCE, Verb.GET)
         key, now = ReadKey(resource, verb, reason, is_forwarded), clock.now()
-        durations = (self._series.get(key) or self._series_for(key, exists)).durations
+        durations = self._series.get(key) or self._series_for(key, exists)
         if now > self._slice_ends:
             self._begin_slice(now)
-        durations.buckets[bisect_left(_BOUNDS, now - request.arrived)] += 1
+        durations.buckets[bisect_left(BUCKETS, now - request.arrived)] += 1
         durations.seconds += now - request.arrived
         is_watched = read is not None and _is_forwarded_as_watched(read, reason)
         self.misses.remember(request, read, reason, is_watched)
@@ -119,53 +128,66 @@ class ReadStats:
             usage = self.traffic.note(read, exists, is_watched)
             usage.cacheable_reads += code == 200 and (is_watched or reason in _CURED_BY_AN_INFORMER)
 
-    def prime(self, resources: Iterable[Resource]) -> None:
+    def prime(self, resource: Resource) -> None:
         """Gives a hit ratio both of its terms before the first read of each kind."""
-        for resource in resources:
-            self._series_for(ReadKey(resource, Verb.GET, Reason.NOT_FOUND, True), exists=True)
-            for verb in Verb:
-                self._series_for(ReadKey(resource, verb, Reason.FRESH, False), exists=True)
+        self._series_for(ReadKey(resource, Verb.GET, Reason.NOT_FOUND, True), exists=True)
+        for verb in Verb:
+            self._series_for(ReadKey(resource, verb, Reason.FRESH, False), exists=True)
 
     def totals(self) -> Counter[ReadKey]:
         """The reads since the start."""
-        return +Counter({key: sum(series.durations.buckets) for key, series in self._series.items()})
+        return Counter({key: count for key, it in self._series.items() if (count := sum(it.buckets))})
 
     def recent(self) -> Counter[ReadKey]:
         """The reads of the last RECENT_SECONDS, give or take a slice."""
-        since = clock.now() - RECENT_SECONDS
-        slices = [*self._slices, (self._slice_ends, self._this_slice())]
-        return sum((counts for ends, counts in slices if ends > since), Counter())
+        since, totals = clock.now() - RECENT_SECONDS, self.totals()
+        return totals - next((before for ends, before in self._slices if ends > since), totals)
 
-    def _first_hit(
-        self, key: tuple[object, ...], read: Read, origin: Origin
-    ) -> tuple[metrics.Durations, Usage]:
+    def collect(self) -> Iterator[Metric]:
+        counts, timed = Counter[tuple[str, ...]](), dict[tuple[str, str], list[_Durations]]()
+        for (resource, verb, reason, _), durations in self._series.items():
+            counts[*resource, verb.value, reason.result, reason.value] += sum(durations.buckets)
+            timed.setdefault((verb.value, reason.result), []).append(durations)
+        reads = CounterMetricFamily(
+            "cachesvc_reads",
+            "Reads of Kubernetes paths. The hit ratio is hit / (hit + miss).",
+            labels=["group", "version", "resource", "verb", "result", "reason"],
+        )
+        for labels, count in counts.items():
+            reads.add_metric(labels, count)
+        yield reads
+        seconds = HistogramMetricFamily(
+            "cachesvc_read_duration_seconds",
+            "Time from a read's arrival to the start of its answer.",
+            labels=["verb", "result"],
+        )
+        for labels, parts in timed.items():
+            totals = accumulate(map(sum, zip(*(each.buckets for each in parts), strict=True)))
+            buckets = list(zip([*map(str, BUCKETS), "+Inf"], totals, strict=True))
+            seconds.add_metric(labels, buckets, sum(each.seconds for each in parts))
+        yield seconds
+
+    def _first_hit(self, key: tuple[object, ...], read: Read, origin: Origin) -> tuple[_Durations, Usage]:
         reason = Reason.DISCONNECTED if origin.disconnected else Reason.FRESH
         series = self._series_for(ReadKey(read.target.resource, read.verb, reason, False), exists=True)
-        known = series.durations, self.traffic.note(read, exists=True)
+        known = series, self.traffic.note(read, exists=True)
         if is_short(read):
             if len(self._hits) >= _MAX_REMEMBERED:
                 self._hits.clear()
             self._hits[key] = known
         return known
 
-    def _this_slice(self) -> Counter[ReadKey]:
-        counts = ((key, sum(it.durations.buckets) - it.before_this_slice) for key, it in self._series.items())
-        return Counter({key: count for key, count in counts if count})
-
     def _begin_slice(self, now: float) -> None:
-        self._slices.append((self._slice_ends, self._this_slice()))
         self._slice_ends = now + _SLICE_SECONDS
-        for series in self._series.values():
-            series.before_this_slice = sum(series.durations.buckets)
+        self._slices.append((self._slice_ends, self.totals()))
 
-    def _series_for(self, key: ReadKey, exists: bool) -> _Series:
+    def _series_for(self, key: ReadKey, exists: bool) -> _Durations:
         if exists and len(self._resources) < _MAX_RESOURCES:
             self._resources.add(key.resource)
         if key.resource not in self._resources:
             key = key._replace(resource=_OTHER)
         if key not in self._series:
-            labels = (*key.resource, key.verb.value, key.reason.result, key.reason.value)
-            self._series[key] = _Series(metrics.READS.add(*labels))
+            self._series[key] = _Durations()
         return self._series[key]
 
 

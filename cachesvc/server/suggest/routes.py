@@ -9,11 +9,12 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
 from cachesvc import clock
+from cachesvc.bodies import Body, OfResource, resource_fields
 from cachesvc.informers.cache import Cache
 from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.negotiation import JSON
 from cachesvc.kube.resources import ResourceInfo, parse_resource_name
-from cachesvc.server.admin.views import Body, OfResource, StatusView, resource_fields
+from cachesvc.server.admin.application import StatusView
 from cachesvc.server.stats import ReadStats
 from cachesvc.server.stats.traffic import Traffic
 from cachesvc.server.suggest.needs import Facts, MayWatch, Question, Selects, Streams, by_name, name_of
