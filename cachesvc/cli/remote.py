@@ -11,6 +11,9 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.pod import PLAIN_ADDRESS
 from cachesvc.kube.status import parse_status
 
+# An object of the admin API's JSON.
+Item = dict[str, Any]
+
 
 class NoAnswerError(Exception):
     pass
@@ -28,9 +31,9 @@ def http_url(url: str) -> str:
     return f"http://{parts.netloc}"
 
 
-def ask_json(url: str, path: str, method: str = "GET", timeout: float = 10) -> dict[str, Any]:
+def ask_json(url: str, route: str, timeout: float = 10, method: str = "GET") -> Item:
     """For the admin API's lists, which all have `items`."""
-    code, body = ask(url, path, timeout, method)
+    code, body = ask(url, path := f"/cachesvc/v1/{route}", timeout, method)
     if code != 200:
         status = parse_status(body.encode(), code)
         is_ours = status.reason and code != 404
@@ -45,20 +48,12 @@ def ask_json(url: str, path: str, method: str = "GET", timeout: float = 10) -> d
     return value
 
 
-def ask_summary(url: str, timeout: float = 10) -> dict[str, Any]:
-    return ask_json(url, "/cachesvc/v1/summary", timeout=timeout)
-
-
-def ask_queue(url: str, name: str, timeout: float = 10) -> dict[str, Any]:
+def ask_queue(url: str, name: str, timeout: float = 10) -> Item:
     """Raises ConfigError if there is none of that name."""
-    queues = {each["name"]: each for each in ask_json(url, "/cachesvc/v1/queues", timeout=timeout)["items"]}
+    queues = {each["name"]: each for each in ask_json(url, "queues", timeout)["items"]}
     if name not in queues:
         raise ConfigError(f"there is no queue named {name!r}; the sidecar has {', '.join(queues) or 'none'}")
     return dict(queues[name])
-
-
-def ask_suggestion(url: str, timeout: float = 60, *, one_run: bool = False) -> dict[str, Any]:
-    return ask_json(url, f"/cachesvc/v1/suggestion{'?oneRun=true' * one_run}", timeout=timeout)
 
 
 def ask(url: str, path: str, timeout: float = 10, method: str = "GET") -> tuple[int, str]:

@@ -2,18 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from cachesvc.cli.remote import NoAnswerError, ask_json, ask_suggestion, ask_summary
+from cachesvc.cli.remote import Item, NoAnswerError, ask_json
 from cachesvc.kube import Resource
 from cachesvc.kube.reasons import UNCOVERED, Reason
 from cachesvc.kube.request import ABOUT_UNCHANGED_WRITES, ABOUT_WATCHED_READS
 
-Item = dict[str, Any]
-
 RESULTS = ("hit", "miss", "bypass")
 _REQUEST_COUNTS = ("clientRequests", "upstreamRequests", "upstreamRequestsByPurpose", "unchangedWrites")
-_SUGGESTION_TIMEOUT = 10.0
 
 # What would turn a miss into a hit. No cure may make an answer less true without saying so.
 _ADVICE = {
@@ -33,14 +29,14 @@ _ADVICE = {
 
 def gather(url: str) -> Item:
     names = ("informers", "selectors", "misses", "reads", "queues")
-    informers, selectors, misses, recent, queues = (ask_json(url, f"/cachesvc/v1/{name}") for name in names)
+    informers, selectors, misses, recent, queues = (ask_json(url, name) for name in names)
     recent_by_resource = {resource_of(each): each for each in recent["items"]}
     reads = sum(recent[result] for result in RESULTS)
     views = {each["merged"]["id"]: each["merged"] for each in selectors["items"] if each["merged"]}
     is_curable = any(each["reason"] in UNCOVERED for each in [*misses["items"], *misses["byResource"]])
     suggested = _suggested(url) if is_curable else {}
     # Last, so that it counts the suggestion's requests.
-    summary = ask_summary(url)
+    summary = ask_json(url, "summary")
     by_resource = {resource_of(each): each for each in summary["byResource"]}
 
     def lately(item: Item) -> Item:
@@ -71,7 +67,7 @@ def gather(url: str) -> Item:
     }
 
 
-def describe_requests(counts: Mapping[str, Any]) -> Iterator[str]:
+def describe_requests(counts: Item) -> Iterator[str]:
     """`counts` is the report, or /cachesvc/v1/summary."""
     sent, got = counts["clientRequests"], counts["upstreamRequests"]
     purposes = ", ".join(f"{count} {name}" for name, count in counts["upstreamRequestsByPurpose"].items())
@@ -81,14 +77,14 @@ def describe_requests(counts: Mapping[str, Any]) -> Iterator[str]:
         yield f"{unchanged} of them changed nothing: {ABOUT_UNCHANGED_WRITES}"
 
 
-def resource_of(item: Mapping[str, Any]) -> Resource:
+def resource_of(item: Item) -> Resource:
     return Resource(item["group"], item["version"], item["resource"])
 
 
 def _suggested(url: str) -> dict[Resource, Item]:
     """It needs the apiserver, and `status` is most wanted while that is down."""
     try:
-        return {resource_of(each): each for each in ask_suggestion(url, _SUGGESTION_TIMEOUT)["items"]}
+        return {resource_of(each): each for each in ask_json(url, "suggestion")["items"]}
     except NoAnswerError:
         return {}
 
@@ -105,7 +101,7 @@ def _hit_ratio(counts: Mapping[str, int]) -> float | None:
     return counts["hit"] / asked if (asked := counts["hit"] + counts["miss"]) else None
 
 
-def advice_for(miss: Mapping[str, Any], suggested: Mapping[str, Any] | None, lag: float) -> str:
+def advice_for(miss: Item, suggested: Item | None, lag: float) -> str:
     """`miss` is from /cachesvc/v1/misses, and `suggested` its resource's item in /cachesvc/v1/suggestion."""
     if miss["watched"] and miss["reason"] == Reason.LIVE:
         return ABOUT_WATCHED_READS

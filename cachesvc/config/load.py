@@ -8,11 +8,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from cachesvc.config.document import MAX_BYTES, parse_document
-from cachesvc.config.errors import ConfigError, explain
+from cachesvc.config.errors import ConfigError
+from cachesvc.config.mistakes import explain
 from cachesvc.config.pod import plain_port_keys
 from cachesvc.config.schema import Config, ResourceConfig
 
-_SWITCHES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+SWITCHES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _variables(environ: Mapping[str, str]) -> dict[str, object]:
         if not text or key in ("queues", "defaults"):  # A section does not fit in a variable.
             continue
         if isinstance(info.default, bool):
-            values[key] = _SWITCHES.get(text.lower(), text)
+            values[key] = SWITCHES.get(text.lower(), text)
         elif isinstance(info.default, int):
             values[key] = int(text) if re.fullmatch(r"[0-9]{1,9}", text) else text
         else:

@@ -6,8 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from cachesvc.cli import flags
 from cachesvc.cli.endpoints import Endpoints
+from cachesvc.cli.main import config_flags
 from cachesvc.cli.options import config_source
 from cachesvc.cli.reloading import Reloader
 from cachesvc.config.errors import ConfigError
@@ -17,7 +17,7 @@ from cachesvc.informers.cache import Cache
 
 def source_of(*arguments):
     parser = argparse.ArgumentParser()
-    flags.config_flags(parser)
+    config_flags(parser)
     return config_source(parser.parse_args(arguments))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cachesvc.cli.running.report import summary_lines, write_suggestion
+from cachesvc.cli.commands.run.report import summary_lines, write_suggestion
 from cachesvc.config.errors import ConfigError
 
 QUIET = {"hit": 0, "miss": 0, "bypass": 0, "watched": 0, "writes": 0, "queues": 0, "items": []}

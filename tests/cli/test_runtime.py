@@ -26,3 +26,12 @@ def test_garbage_is_collected_once_the_imports_are_frozen(tmp_path):
     command = [sys.executable, "-c", REPORTING_SIDECAR, "serve", "--listen=127.0.0.1:0"]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
     assert done.stdout == "True True\n", done.stderr
+
+
+def test_commands_that_only_ask_a_sidecar_import_nothing_slow():
+    modules = [
+        f"cachesvc.cli.commands.{name}" for name in ("wait", "status", "explain", "verify", "suggest", "run")
+    ]
+    script = f"import sys, cachesvc.cli.main, {', '.join(modules)}; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"pydantic", "asyncio", "importlib.metadata"} & set(done.stdout.split())

@@ -5,8 +5,8 @@ import json
 import sys
 from argparse import Namespace
 
-from cachesvc.cli.logs import printable
 from cachesvc.cli.options import connect, required_config
+from cachesvc.cli.output import printable
 from cachesvc.config.errors import ConfigError, did_you_mean
 from cachesvc.config.queues import ChildConfig
 from cachesvc.config.schema import Config, ResourceConfig

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from cachesvc.cli.commands.run import OWN_FAILURE, command_in, exit_as, run_with_sidecar
-from cachesvc.cli.flags import DEFAULT_URL
+from cachesvc.cli.main import DEFAULT_URL
 from cachesvc.cli.remote import NoAnswerError, ask
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource

@@ -1,15 +1,12 @@
 """`cachesvc explain`."""
 
-import json
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from itertools import groupby
 from urllib.parse import urlencode
 
-from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask_json, ask_queue
-from cachesvc.cli.status_report import Item
+from cachesvc.cli.output import say, show
+from cachesvc.cli.remote import Item, NoAnswerError, ask_json, ask_queue
 
 _CAUSES = {
     "start": "the queue started, or took the Lease",
@@ -25,18 +22,15 @@ def run(args: Namespace) -> int:
     query = urlencode({"namespace": namespace, "name": name})
     try:
         queue = ask_queue(args.url, args.queue)
-        keys = ask_json(args.url, f"/cachesvc/v1/queues/{queue['name']}/keys?{query}")["items"]
+        keys = ask_json(args.url, f"queues/{queue['name']}/keys?{query}")["items"]
     except NoAnswerError as error:
-        print(f"cachesvc: {printable(str(error))}", file=sys.stderr)
+        say(str(error))
         return 1
     if not keys:
         hint = "" if namespace else "; for an object in a namespace, write NAMESPACE/NAME"
-        print(printable(f"cachesvc: the queue {args.queue} has no key {args.key}{hint}"), file=sys.stderr)
+        say(f"the queue {args.queue} has no key {args.key}{hint}")
         return 1
-    if args.output == "json":
-        print(json.dumps(keys[0], indent=2))
-    else:
-        print(*map(printable, _lines(queue, keys[0])), sep="\n")
+    show(args.output, keys[0], _lines(queue, keys[0]))
     return 0
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import uvloop
 from starlette.types import ASGIApp
 
-from cachesvc.cli import last_good, logs, runtime, tokenless
+from cachesvc.cli import last_good, runtime, tokenless
 from cachesvc.cli.endpoints import Endpoints
 from cachesvc.cli.options import config_source, credentials_of
 from cachesvc.cli.reloading import Reloader
@@ -36,7 +36,7 @@ _DRAIN_SECONDS = 3.5
 
 
 def run(args: Namespace) -> int:
-    logs.configure(args.log_level, args.log_format)
+    runtime.start_log(args.log_level, args.log_format, args.access_log)
     source = config_source(args)
     content = source.read()
     config = last_good.load(source, content) if is_injected(os.environ) else source.parse(content)

@@ -1,14 +1,12 @@
 """`cachesvc status`."""
 
-import json
-import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 
 from cachesvc.cli.commands.explain import key_of, standing_of
-from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError
-from cachesvc.cli.status_report import RESULTS, Item, describe_requests, gather, resource_of
+from cachesvc.cli.output import say, show
+from cachesvc.cli.remote import Item, NoAnswerError
+from cachesvc.cli.status_report import RESULTS, describe_requests, gather, resource_of
 
 _RESOURCES_SHOWN = 10
 _KEYS_SHOWN = 3
@@ -21,21 +19,19 @@ def run(args: Namespace) -> int:
     try:
         report = gather(args.url)
     except NoAnswerError as error:
-        advice = "Is it running? Pass --url if it listens elsewhere."
-        print(f"cachesvc: {printable(str(error))}. {advice}", file=sys.stderr)
+        say(f"{error}. Is it running? Pass --url if it listens elsewhere.")
         return 1
-    if args.output == "json":
-        print(json.dumps(report, indent=2))
-    else:
-        sections = (list(each(report)) for each in (_requests, _informers, _queues, _totals, _misses))
-        print(*("\n".join(map(printable, lines)) for lines in sections if lines), sep="\n\n")
+    show(args.output, report, _lines(report))
     return 0
 
 
-def _requests(report: Item) -> Iterator[str]:
+def _lines(report: Item) -> Iterator[str]:
     totals, *advice = describe_requests(report)
     yield f"Since the start, {totals}."
     yield from (f"{line}." for line in advice)
+    for section in (_informers, _queues, _totals, _misses):
+        if lines := list(section(report)):
+            yield from ("", *lines)
 
 
 def _informers(report: Item) -> Iterator[str]:

@@ -1,19 +1,18 @@
 """`cachesvc suggest`."""
 
-import sys
 from argparse import Namespace
 
-from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask_suggestion
+from cachesvc.cli.output import say
+from cachesvc.cli.remote import NoAnswerError, ask_json
 
 
 def run(args: Namespace) -> int:
     try:
-        suggestion = ask_suggestion(args.url)
+        suggestion = ask_json(args.url, "suggestion", timeout=60)
     except NoAnswerError as error:
-        print(f"cachesvc: {printable(str(error))}", file=sys.stderr)
+        say(str(error))
         return 1
     if not suggestion["items"]:
-        print("cachesvc: no read that could be cached has arrived yet", file=sys.stderr)
+        say("no read that could be cached has arrived yet")
     print(suggestion["config"], end="")
     return 0

@@ -1,14 +1,11 @@
 """`cachesvc verify`."""
 
-import json
-import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask_json
+from cachesvc.cli.output import say, show
+from cachesvc.cli.remote import Item, NoAnswerError, ask_json
 
 # 2 is for a mistake on the command line.
 _EXIT_STATUS = {"match": 0, "mismatch": 1, "unchecked": 3}
@@ -16,18 +13,15 @@ _EXIT_STATUS = {"match": 0, "mismatch": 1, "unchecked": 3}
 
 def run(args: Namespace) -> int:
     try:
-        report = ask_json(args.url, "/cachesvc/v1/verify", "POST", args.timeout)
+        report = ask_json(args.url, "verify", args.timeout, "POST")
     except NoAnswerError as error:
-        print(f"cachesvc: nothing was verified: {printable(str(error))}", file=sys.stderr)
+        say(f"nothing was verified: {error}")
         return _EXIT_STATUS["unchecked"]
-    if args.output == "json":
-        print(json.dumps(report, indent=2))
-    else:
-        print(*map(printable, _lines(report["items"])), sep="\n")
+    show(args.output, report, _lines(report["items"]))
     return _EXIT_STATUS.get(report.get("result", ""), _EXIT_STATUS["unchecked"])
 
 
-def _lines(items: list[dict[str, Any]]) -> Iterator[str]:
+def _lines(items: list[Item]) -> Iterator[str]:
     for item in items:
         name, version = f"{item['scope']} ({item['id']})", item["resourceVersion"]
         if item["result"] == "unchecked":

@@ -4,7 +4,7 @@ import sys
 import time
 from argparse import Namespace
 
-from cachesvc.cli.logs import printable
+from cachesvc.cli.output import printable
 from cachesvc.cli.remote import NoAnswerError, ask, ask_queue
 from cachesvc.kube.status import parse_status
 

@@ -8,7 +8,7 @@ from json.encoder import encode_basestring_ascii
 from cachesvc import clock
 
 _LONGEST_TEXT = 2000
-# As `cli/logs.py` lays out every other line.
+# As `cli/runtime.py` lays out every other line.
 _AS_TEXT = "%s INFO    request method=%s path=%s code=%d cacheStatus=%s seconds=%.6f userAgent=%s\n"
 _AS_JSON = (
     '{"time": "%s", "level": "info", "message": "request", "method": %s, "path": %s, "code": %d,'

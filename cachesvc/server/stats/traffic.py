@@ -1,7 +1,8 @@
 """What clients have read and written since the start, in bounded memory. Suggestions are made from it."""
 
+import copy
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cachesvc import clock
@@ -56,6 +57,10 @@ class Usage:
     # Kept apart: the plain reads of programs that watch the resource. Only `plainReads: cached` serves them.
     watched: "Usage | None" = None
 
+    def copy(self) -> "Usage":
+        watched = self.watched and self.watched.copy()
+        return replace(self, listings=self.listings.copy(), names=self.names.copy(), watched=watched)
+
 
 class Traffic:
     def __init__(self) -> None:
@@ -69,6 +74,15 @@ class Traffic:
         self.unchanged_writes: Counter[Resource] = Counter()
         self.began = clock.now()
         self._room = _MOST_ITEMS
+
+    async def snapshot(self) -> "Traffic":
+        snapshot, turn = copy.copy(self), clock.Turn()
+        snapshot.usages, snapshot.unchanged_writes = {}, self.unchanged_writes.copy()
+        for resource, usages in list(self.usages.items()):
+            snapshot.usages[resource] = {namespace: usage.copy() for namespace, usage in usages.items()}
+            if turn.is_over():
+                await turn.yield_to_loop()
+        return snapshot
 
     def note(self, read: Read, exists: bool, is_watched: bool = False) -> Usage:
         usage = self._usage_of(read.target, exists)

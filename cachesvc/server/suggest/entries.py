@@ -6,14 +6,26 @@ from typing import Any, NamedTuple
 
 from cachesvc.config.resources import Defaults, ResourceConfig
 from cachesvc.kube import Resource, Selector
+from cachesvc.kube.encoding import WireFormat
 from cachesvc.kube.request import PlainReads, strictest
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats.traffic import MOST_NAMES, OTHER_NAMESPACES, Listing, Usage
-from cachesvc.server.suggest.costs import Balance, Ledger
 from cachesvc.server.suggest.narrowest import SECRETS, Group, Narrowest
 from cachesvc.server.suggest.needs import Facts, Need, entry_holds, namespaces_of, needs_of
+from cachesvc.upstream.listwatch import WATCH_SECONDS
 
 _NAMESPACES_SHOWN = 5
+
+
+@dataclass
+class Balance:
+    """In requests to the apiserver, if informers lived for only one run of a command."""
+
+    cost: int = 0
+    saved: int = 0
+
+    def __str__(self) -> str:
+        return f"would cost {self.cost} request{'s' * (self.cost != 1)} and save {self.saved}"
 
 
 class SuggestedEntry(NamedTuple):
@@ -56,14 +68,10 @@ class Adviser:
         needs = self._not_held(needs, [self._loaded(entry.keys) for entry in advice.entries])
         narrowest = Narrowest(resource, self.facts)
         narrowest.cover_as_allowed(needs)
-        groups = narrowest.groups
-        if self.run_seconds is not None:
-            answered = [self.usages, watched] if self._plain_reads == "cached" else [self.usages]
-            ledger = Ledger(resource, answered, self.run_seconds, self.facts)
-            groups, advice.balance = ledger.paying(groups), ledger.kept
-            if ledger.left_out_namespaces:
-                narrowest.left_out[f"caching it {ledger.left_out}"] = ledger.left_out_namespaces
-        advice.entries += [self._entry(group, self._place_of(group)) for group in groups]
+        if self.run_seconds is not None and narrowest.groups:
+            answered = [*self.usages.items(), *(watched.items() if self._plain_reads == "cached" else ())]
+            advice.balance = self._keep_what_pays(narrowest, answered, self.run_seconds)
+        advice.entries += [self._entry(group, self._place_of(group)) for group in narrowest.groups]
         for why, namespaces in narrowest.left_out.items():
             advice.left_out.append(f"{resource}{self._where(namespaces)}: {why}")
         return advice
@@ -91,6 +99,37 @@ class Adviser:
         narrowest.cover(inside)
         # Each takes the shard of `defaults`, which holds all of these reads.
         return [self._entry(group, {}) for group in narrowest.groups]
+
+    def _keep_what_pays(
+        self, narrowest: Narrowest, answered: list[tuple[str, Usage]], seconds: float
+    ) -> Balance:
+        """Reads are counted by namespace, so that is what is kept or left out."""
+        resource, groups, first = self.info.resource, narrowest.groups, narrowest.groups[0]
+        streams = self.facts.streams(resource, min(first.namespaces), first.listing.selector.only_name)
+        price = (1 if streams else 2) + int(seconds // min(WATCH_SECONDS))
+        # The first LIST of a custom resource needs one of the sidecar's, which tells the list's kind.
+        needs_list = (
+            streams and WireFormat.guess(resource, "").is_custom and first.listing.needs_whole_objects
+        )
+        kept, left_out, dropped = Balance(), Balance(), set[str]()
+        namespaces = {namespace for group in groups for namespace in group.namespaces}
+        # Each namespace alone, unless an informer of the whole cluster shares their reads.
+        for place in [namespaces] if "" in namespaces else [{each} for each in sorted(namespaces)]:
+            usages = [usage for namespace, usage in answered if not place.isdisjoint(("", namespace))]
+            cost = price * sum(len(group.namespaces & place) for group in groups)
+            cost += needs_list and not kept.cost and any(each.has_list for each in usages)
+            saved = sum(each.cacheable_reads for each in usages)
+            # A client's watch reconnects as the informer's does, so only chance could tell them apart.
+            pays = saved >= cost or any(each.has_watch for each in usages)
+            balance = kept if pays else left_out
+            balance.cost += cost
+            balance.saved += saved
+            if not pays:
+                dropped |= place
+        if dropped:
+            narrowest.left_out[f"caching it {left_out}"] = dropped
+        narrowest.groups = [Group(it.listing, rest) for it in groups if (rest := it.namespaces - dropped)]
+        return kept
 
     def _place_of(self, group: Group) -> dict[str, Any]:
         """Undoes whatever `defaults` would change."""

@@ -4,7 +4,6 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 import yaml
@@ -14,13 +13,14 @@ from cachesvc.kube import Resource
 from cachesvc.kube.request import ABOUT_UNCHANGED_WRITES, ABOUT_WATCHED_READS
 from cachesvc.kube.resources import ResourceInfo
 from cachesvc.server.stats.traffic import Traffic
-from cachesvc.server.suggest.costs import SHARED_REQUESTS, Balance
-from cachesvc.server.suggest.entries import Advice, Adviser, SuggestedEntry
+from cachesvc.server.suggest.entries import Advice, Adviser, Balance, SuggestedEntry
 from cachesvc.server.suggest.needs import Facts, name_of
 
 # An entry that sets no other key says nothing that the traffic does not.
 _PLAIN_KEYS = {"resource", "namespaces", "labelSelector", "fieldSelector", "metadataOnly"}
 _COMMENT_WIDTH = 100
+# Discovery and the apiserver's version, which all informers share.
+_SHARED_REQUESTS = 3
 
 
 @dataclass
@@ -47,17 +47,15 @@ class Suggestion:
         yield "resources:" if self.entries else "resources: []"
         for entry in self.entries:
             yield from _comments(entry.comments, "  # ", "  # ")
-            is_name_alone = isinstance(entry.keys, dict) and len(entry.keys) == 1
-            yield f"  - {_name_in(entry) if is_name_alone else one_line(entry.keys)}"
+            keys = entry.keys
+            yield f"  - {one_line(keys['resource'] if isinstance(keys, dict) and len(keys) == 1 else keys)}"
         if watched := [str(each.resource) for each in self.advice if each.is_watched]:
-            yield from _comments([f"{', '.join(watched)}: {ABOUT_WATCHED_READS}."], "# ", "# ")
+            yield from _comments([f"{', '.join(watched)}: {ABOUT_WATCHED_READS}."])
         if self.unchanged_writes:
             counts = ", ".join(f"{count} of {resource}" for resource, count in self.unchanged_writes)
-            yield from _comments(
-                [f"Writes that changed nothing: {counts}. {ABOUT_UNCHANGED_WRITES}."], "# ", "# "
-            )
+            yield from _comments([f"Writes that changed nothing: {counts}. {ABOUT_UNCHANGED_WRITES}."])
         if self.verdict:
-            yield from _comments([f"{self.verdict[0].upper()}{self.verdict[1:]}."], "# ", "# ")
+            yield from _comments([f"{self.verdict[0].upper()}{self.verdict[1:]}."])
         if left_out := [*(line for each in self.advice for line in each.left_out), *self.left_out]:
             yield "# Left out:"
             yield from _comments(left_out, "# - ", "#   ")
@@ -79,8 +77,12 @@ def suggest(traffic: Traffic, config: Config, facts: Facts, run_seconds: float |
             suggestion.kept.append(SuggestedEntry(written))
         elif resource not in traffic.usages:
             suggestion.left_out.append(f"{resource}: it is configured, but was not read")
-    for resource in sorted(traffic.usages):
-        suggestion.advice.append(_advise(resource, traffic, config, kept, facts, run_seconds))
+    for resource, usages in sorted(traffic.usages.items()):
+        if isinstance(info := _cacheable(resource, facts), str):
+            suggestion.advice.append(Advice(resource, left_out=[f"{resource}: {info}"]))
+        else:
+            own = [it.for_resource(info.namespaced) for it in kept if facts.served.get(it.resource) == info]
+            suggestion.advice.append(Adviser(info, usages, config.defaults, own, facts, run_seconds).advise())
     if traffic.is_incomplete:
         suggestion.left_out.append("more resources were read than are remembered")
     suggestion.unchanged_writes = traffic.unchanged_writes.most_common()
@@ -96,35 +98,25 @@ def one_line(value: object) -> str:
     return line.strip()[1:-1]
 
 
-def _advise(
-    resource: Resource,
-    traffic: Traffic,
-    config: Config,
-    kept: list[ResourceConfig],
-    facts: Facts,
-    run_seconds: float | None,
-) -> Advice:
+def _cacheable(resource: Resource, facts: Facts) -> ResourceInfo | str:
+    """Or why it is not."""
     info = facts.served.get(name_of(resource), "the apiserver's discovery did not say whether it is served")
     if isinstance(info, str):
-        why = info
-    elif info.resource != resource:
-        why = f"it is served as {info.resource}"
-    elif info.lacking_verbs:
-        why = f"the apiserver cannot {info.lacking_verbs} it"
-    else:
-        own = [it.for_resource(info.namespaced) for it in kept if facts.served.get(it.resource) == info]
-        return Adviser(info, traffic.usages[resource], config.defaults, own, facts, run_seconds).advise()
-    return Advice(resource, left_out=[f"{resource}: {why}"])
+        return info
+    if info.resource != resource:
+        return f"it is served as {info.resource}"
+    return f"the apiserver cannot {info.lacking_verbs} it" if info.lacking_verbs else info
 
 
 def _verdict(suggestion: Suggestion, has_other_informers: bool) -> str:
     """Entries that serve queues or tenants are not there to save requests, and get none."""
-    balance = reduce(Balance.plus, (each.balance for each in suggestion.advice), Balance())
+    parts = [each.balance for each in suggestion.advice]
+    balance = Balance(sum(each.cost for each in parts), sum(each.saved for each in parts))
     if not balance.cost:
         is_empty = not (suggestion.entries or has_other_informers)
         return "nothing pays: no informer would save as many requests as it costs" if is_empty else ""
     if not has_other_informers:
-        balance = balance.plus(Balance(SHARED_REQUESTS))
+        balance.cost += _SHARED_REQUESTS
     if balance.saved > balance.cost:
         return f"in a run like this one, the suggested informers {balance}"
     return (
@@ -144,11 +136,7 @@ def _make_room(suggestion: Suggestion, config: Config) -> None:
         suggestion.settings["maxInformers"] = max(wanted, config.max_informers)
 
 
-def _name_in(entry: SuggestedEntry) -> str:
-    return one_line(entry.keys["resource"] if isinstance(entry.keys, dict) else entry.keys)
-
-
-def _comments(texts: Iterable[str], first: str, later: str) -> Iterator[str]:
+def _comments(texts: Iterable[str], first: str = "# ", later: str = "# ") -> Iterator[str]:
     """A path can hold anything, and a line break would end the comment."""
     for text in dict.fromkeys(texts):
         plain = text.encode("unicode_escape").decode()

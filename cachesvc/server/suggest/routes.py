@@ -1,8 +1,8 @@
 """The route behind `suggest`, which asks the apiserver what a suggestion must know."""
 
 import asyncio
-import copy
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Self
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query
@@ -15,6 +15,7 @@ from cachesvc.kube import MalformedError, Resource, Scope
 from cachesvc.kube.negotiation import JSON
 from cachesvc.kube.resources import ResourceInfo, parse_resource_name
 from cachesvc.server.admin.application import StatusView
+from cachesvc.server.admin.asgi import beside_reads
 from cachesvc.server.stats import ReadStats
 from cachesvc.server.stats.traffic import Traffic
 from cachesvc.server.suggest.needs import Facts, MayWatch, Question, Selects, Streams, by_name, name_of
@@ -25,8 +26,6 @@ from cachesvc.upstream.errors import ApiError, SilenceError, UpstreamError
 from cachesvc.upstream.listwatch import ListWatch
 
 _TIMEOUT = 50.0
-_ERRORS: dict[int | str, dict[str, Any]] = {503: {"model": StatusView}}
-
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _HEADERS = [("Accept", JSON), ("Content-Type", JSON)]
 _AT_ONCE = 8
@@ -50,21 +49,8 @@ class SuggestionView(Body):
     items: list[AdviceView]
     verdict: str = Field(description="With oneRun, what its informers would cost and save.")
 
-
-def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> APIRouter:
-    router = APIRouter(prefix="/cachesvc/v1")
-    # Each makes many requests to the apiserver.
-    one_at_a_time = asyncio.Lock()
-
-    @router.get("/suggestion", responses=_ERRORS)
-    async def suggest_config(one_run: _OneRun = False) -> SuggestionView:
-        """The narrowest config that makes the reads since the start hit."""
-        try:
-            async with asyncio.timeout(_TIMEOUT), one_at_a_time:
-                suggestion = await _Inquiry(upstream).suggest(stats.traffic, cache, one_run)
-        except (UpstreamError, MalformedError, TimeoutError) as error:
-            cause = str(error) or f"it took more than {_TIMEOUT:.0f} s"
-            raise HTTPException(503, f"cannot ask the apiserver what may be cached: {cause}") from None
+    @classmethod
+    def of(cls, suggestion: Suggestion) -> Self:
         items = [
             AdviceView(
                 **resource_fields(each.resource),
@@ -73,7 +59,24 @@ def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> API
             )
             for each in suggestion.advice
         ]
-        return SuggestionView(config=suggestion.as_yaml(), items=items, verdict=suggestion.verdict)
+        return cls(config=suggestion.as_yaml(), items=items, verdict=suggestion.verdict)
+
+
+def suggestion_routes(cache: Cache, stats: ReadStats, upstream: Upstream) -> APIRouter:
+    router = APIRouter(prefix="/cachesvc/v1")
+    # Each makes many requests to the apiserver.
+    one_at_a_time = asyncio.Lock()
+
+    @router.get("/suggestion", responses={503: {"model": StatusView}})
+    async def suggest_config(one_run: _OneRun = False) -> SuggestionView:
+        """The narrowest config that makes the reads since the start hit."""
+        try:
+            async with asyncio.timeout(_TIMEOUT), one_at_a_time:
+                suggestion = await _Inquiry(upstream).suggest(stats.traffic, cache, one_run)
+        except (UpstreamError, MalformedError, TimeoutError) as error:
+            cause = str(error) or f"it took more than {_TIMEOUT:.0f} s"
+            raise HTTPException(503, f"cannot ask the apiserver what may be cached: {cause}") from None
+        return await beside_reads(partial(SuggestionView.of, suggestion))
 
     return router
 
@@ -96,7 +99,7 @@ class _Inquiry:
     async def suggest(self, traffic: Traffic, cache: Cache, one_run: bool) -> Suggestion:
         run_seconds = clock.now() - traffic.began if one_run else None
         # Reads go on meanwhile, and could raise new questions without end.
-        traffic, config, facts = copy.deepcopy(traffic), cache.config, self._facts
+        traffic, config, facts = await traffic.snapshot(), cache.config, self._facts
         for selector in cache.selectors():
             if selector.namespace_selector is not None:
                 selected = {each.namespace for each in selector.members}.difference(selector.namespaces)
@@ -113,7 +116,7 @@ class _Inquiry:
         if names and not answers:
             await self._upstream.fetch(Purpose.CONFIRM, "/api", JSON)  # Raises the cause.
         while True:
-            suggestion = suggest(traffic, config, facts, run_seconds)
+            suggestion = await beside_reads(partial(suggest, traffic, config, facts, run_seconds))
             if not facts.open:
                 return suggestion
             await self._answer_all(facts.open)

@@ -13,14 +13,17 @@ from pathlib import Path
 
 import cachesvc
 from cachesvc.cli.commands.kubeconfig import kubeconfig_for
-from cachesvc.cli.logs import printable
-from cachesvc.cli.remote import NoAnswerError, ask, ask_suggestion, ask_summary
-from cachesvc.cli.running.children import Children
-from cachesvc.cli.running.janitor import kubeconfig_in
-from cachesvc.cli.running.report import check_suggestion_file, has_content, summary_lines, write_suggestion
+from cachesvc.cli.commands.run.children import Children
+from cachesvc.cli.commands.run.janitor import kubeconfig_in
+from cachesvc.cli.commands.run.report import (
+    check_suggestion_file,
+    has_content,
+    summary_lines,
+    write_suggestion,
+)
+from cachesvc.cli.output import say
+from cachesvc.cli.remote import NoAnswerError, ask, ask_json
 from cachesvc.config.errors import ConfigError
-from cachesvc.config.load import variable_name
-from cachesvc.config.schema import Config
 
 _OWN_ARGUMENTS = ("command", "arguments", "suggest")
 # As env and timeout exit.
@@ -54,15 +57,16 @@ def run_with_sidecar(args: Namespace, command: list[str]) -> int:
 
 
 def _run_under_sidecar(args: Namespace, command: list[str], children: Children) -> int:
+    environment = _environment(args)
     url = _wait_until_ready(children)
     if number := children.pending_signal():
         return -number
     if url is None:
         return 2 if children.sidecar_status == 2 else _sidecar_ended(children)
     try:
-        namespace = ask_summary(url, _LONGEST_WAIT)["namespace"]
+        namespace = ask_json(url, "summary", _LONGEST_WAIT)["namespace"]
     except NoAnswerError as error:
-        _say(str(error))
+        say(str(error))
         return OWN_FAILURE
     kubeconfig = kubeconfig_in(children.folder)
     kubeconfig.touch(0o600)  # Helm warns of any other mode.
@@ -70,10 +74,10 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children) 
     given = {"KUBECONFIG": str(kubeconfig), "CACHESVC_URL": url}
     command = [re.sub(r"\$\((KUBECONFIG|CACHESVC_URL)\)", lambda it: given[it[1]], word) for word in command]
     try:
-        children.start_command(command, _environment(args) | given)
+        children.start_command(command, environment | given)
     except OSError as error:
         is_missing = isinstance(error, FileNotFoundError)
-        _say(f"cannot run {command[0]}: {'command not found' if is_missing else error.strerror}")
+        say(f"cannot run {command[0]}: {'command not found' if is_missing else error.strerror}")
         return _NOT_FOUND if is_missing else _CANNOT_EXECUTE
     if (status := children.wait_for_command()) is None:
         return _sidecar_ended(children)
@@ -81,7 +85,7 @@ def _run_under_sidecar(args: Namespace, command: list[str], children: Children) 
     has_failed, about_suggestion = (False, []) if args.suggest is None else _suggest(url, Path(args.suggest))
     _summarize(url, children.log.hidden)
     for line in about_suggestion:
-        _say(line)
+        say(line)
     return status or (OWN_FAILURE if has_failed else 0)
 
 
@@ -112,17 +116,21 @@ def _wait_until_ready(children: Children) -> str | None:
                 if code == 200:
                     return url
                 if time.monotonic() - began > _LONGEST_WAIT:
-                    _say("still not ready; starting the command, whose reads are forwarded meanwhile")
+                    say("still not ready; starting the command, whose reads are forwarded meanwhile")
                     return url
                 if time.monotonic() - began > _EXPLAIN_WAIT_AFTER and not has_explained:
                     has_explained = True
-                    _say(f"waiting up to {_LONGEST_WAIT:.0f}s: {'; '.join(body.splitlines()[:4])}")
+                    say(f"waiting up to {_LONGEST_WAIT:.0f}s: {'; '.join(body.splitlines()[:4])}")
         time.sleep(_POLL_SECONDS)
     return None
 
 
 def _environment(args: Namespace) -> dict[str, str]:
     """This sidecar's settings must not reach one that the command starts."""
+    # Only now, so that pydantic loads while the sidecar starts.
+    from cachesvc.config.load import variable_name
+    from cachesvc.config.schema import Config
+
     used = {variable_name(key) for key in (*vars(args), *Config.model_fields) if key not in _OWN_ARGUMENTS}
     environment = {name: value for name, value in os.environ.items() if name not in used}
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
@@ -136,19 +144,19 @@ def _environment(args: Namespace) -> dict[str, str]:
 
 def _summarize(url: str, hidden_warnings: int) -> None:
     try:
-        for line in summary_lines(ask_summary(url, _LONGEST_WAIT)):
-            _say(line)
+        for line in summary_lines(ask_json(url, "summary", _LONGEST_WAIT)):
+            say(line)
     except NoAnswerError as error:
-        _say(str(error))
+        say(str(error))
     if hidden_warnings:
-        _say(f"the sidecar logged {hidden_warnings} more warnings; --log-level=warning shows them")
+        say(f"the sidecar logged {hidden_warnings} more warnings; --log-level=warning shows them")
 
 
 def _suggest(url: str, path: Path) -> tuple[bool, list[str]]:
     """Whether it failed, and what to say."""
     config = ""
     try:
-        suggestion = ask_suggestion(url, one_run=True)
+        suggestion = ask_json(url, "suggestion?oneRun=true", _LONGEST_WAIT)
         if not suggestion["items"] and has_content(path):
             return False, [f"left {path} as it is, since no read could be cached"]
         config = suggestion["config"]
@@ -165,7 +173,7 @@ def _sidecar_ended(children: Children) -> int:
     children.log.finish()
     status = children.sidecar_status or 0
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    _say(f"the sidecar {how}, so the command cannot go on")
+    say(f"the sidecar {how}, so the command cannot go on")
     return OWN_FAILURE
 
 
@@ -179,8 +187,3 @@ def exit_as(status: int) -> int:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
     os.kill(os.getpid(), -status)
     return 128 - status
-
-
-def _say(line: str) -> None:
-    with contextlib.suppress(OSError):  # The terminal may have gone.
-        os.write(2, f"cachesvc: {printable(line)}\n".encode())

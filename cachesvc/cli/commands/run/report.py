@@ -2,11 +2,11 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from cachesvc.cli.logs import printable
+from cachesvc.cli.output import printable
+from cachesvc.cli.remote import Item
 from cachesvc.cli.status_report import describe_requests, resource_of
 from cachesvc.config.document import MAX_BYTES
 from cachesvc.config.errors import ConfigError
@@ -15,7 +15,7 @@ from cachesvc.kube.request import ABOUT_WATCHED_READS
 _MISSES_SHOWN = 3
 
 
-def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+def summary_lines(summary: Item) -> Iterator[str]:
     """`summary` is from /cachesvc/v1/summary."""
     hits, bypasses, writes = summary["hit"], summary["bypass"], summary["writes"]
     misses, watched, asked = summary["items"], summary["watched"], hits + summary["miss"]
@@ -42,7 +42,7 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"{count} {summary['firstWrite']}; pass --allow-writes"
 
 
-def _name_of(miss: Mapping[str, Any]) -> str:
+def _name_of(miss: Item) -> str:
     """A resource is counted as `other` until a read of it has succeeded."""
     return "of other resources" if miss["version"] == "other" else str(resource_of(miss))
 
@@ -70,9 +70,8 @@ def write_suggestion(path: Path, config: str) -> None:
 
 
 def _heading(body: bytes) -> bytes:
-    return b"# From `cachesvc run --suggest`, which replaces it unless it is edited (%08x).\n" % zlib.crc32(
-        body
-    )
+    checksum = zlib.crc32(body)
+    return b"# From `cachesvc run --suggest`, which replaces it unless it is edited (%08x).\n" % checksum
 
 
 def _is_writable(path: Path) -> bool:

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from cachesvc.cli.running import janitor
+from cachesvc.cli.commands.run import janitor
 from cachesvc.config.errors import ConfigError
 
 _TEXT_RECORD = re.compile(r"\S+Z (DEBUG|INFO|WARNING|ERROR|CRITICAL) +(.*)")
