@@ -35,6 +35,8 @@ class ListHit(Struct):
     wire_format: WireFormat
     version: int
     objects: Sequence[StoredObject]
+    # How many its informer or merged view holds.
+    out_of: int
     continue_token: str = ""
     remaining: int | None = None
 

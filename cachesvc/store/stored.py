@@ -4,6 +4,8 @@ import zlib
 from collections.abc import Mapping
 from itertools import zip_longest
 
+from zstandard import frame_content_size
+
 from cachesvc.kube.encoding import partial_object, raw_metadata
 from cachesvc.kube.fields import Field, FieldValue
 from cachesvc.kube.objects import FieldExtractor, Head, extractor_of, key_field
@@ -73,6 +75,10 @@ class StoredObject:
         """Its JSON as an item of a list."""
         codec = self._codec
         return codec.unpack(self._blob) if codec else self._blob
+
+    def length(self) -> int:
+        """Of its body, which this does not unpack."""
+        return frame_content_size(self._blob) if self._codec else len(self._blob)
 
     def metadata(self, typed: bool = True, body: bytes = b"") -> bytes:
         """It as PartialObjectMetadata, parsed only the first time. Pass `body()` if it is at hand."""

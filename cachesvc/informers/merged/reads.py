@@ -123,6 +123,10 @@ class ReadableView:
         assert self._view.wire_format
         return self._view.wire_format
 
+    @property
+    def object_count(self) -> int:
+        return len(self._view.contents.objects.by_key)
+
     def origin(self, read: Read, now: float) -> Origin:
         assert self._health
         health, watchers, reader = self._health, self._watchers, Reader(read.program, read.scope)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from cachesvc.informers.answers import Forward, ListHit, ObjectHit, Pending, Reject, WatchHit
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.reads.hits import list_hit, watch_hit
+from cachesvc.informers.reads.hits import later_page_hit, list_hit, watch_hit
 from cachesvc.informers.reads.readable import Candidates, Holdup, Readable, ReadState
 from cachesvc.kube import Read, Reason, Status
 from cachesvc.kube.query import PageToken
@@ -126,7 +126,9 @@ def _decide_page(
         if source.snapshots and (page := source.snapshots.resume(token)):
             is_own = page[0].selector == read.selector
             holdups = source.holdups(read, state, now) if is_own else [FOREIGN_PAGE]
-            return _held_up(read, candidates, holdups) if holdups else list_hit(read, source, now, page)
+            return (
+                _held_up(read, candidates, holdups) if holdups else later_page_hit(read, source, now, *page)
+            )
     problem = "this continue token has expired; start the list again"
     if not token.last_key:
         return Reject(Reason.VERSION_TOO_OLD, Status(410, problem))

@@ -157,6 +157,10 @@ class ReadableInformer(Struct, frozen=True):
         assert self.informer.schema
         return self.informer.schema.wire_format
 
+    @property
+    def object_count(self) -> int:
+        return len(self._contents.store.objects)
+
     def origin(self, read: Read, now: float) -> Origin:
         return origin_of(self.informer, now)
 
@@ -184,9 +188,10 @@ class ReadableInformer(Struct, frozen=True):
     def _why_uncovered(self, read: Read) -> Reason | None:
         informer, target = self.informer, read.target
         reason = informer.why_uncovered(None if read.verb is GET else read.selector, read.form is not FULL)
-        names_a_place = informer.schema and (target.name or target.namespace)
-        misplaced = names_a_place and informer.fields.namespaced != bool(target.namespace)
-        return reason or (Reason.PARAMETER if misplaced else None)
+        is_misplaced = (
+            not informer.fields.namespaced if target.namespace else target.name and informer.fields.namespaced
+        )
+        return reason or (Reason.PARAMETER if is_misplaced and informer.schema else None)
 
     def _why_not(self, read: Read, now: float) -> Reason | None:
         informer, reason = self.informer, self._why_uncovered(read)

@@ -1,7 +1,6 @@
 """Answers a GET or LIST from the cache."""
 
 import functools
-from collections.abc import Sequence
 
 from cachesvc import clock
 from cachesvc.informers.answers import ListHit, ObjectHit
@@ -10,14 +9,13 @@ from cachesvc.kube.encoding import METADATA_FORMAT, indented
 from cachesvc.kube.negotiation import FULL
 from cachesvc.kube.status import not_found
 from cachesvc.server import cache_status
+from cachesvc.server.cached.unpacked import UNPACKED
 from cachesvc.server.http.messages import JSON_HEADERS, PRIVATE, Later, Reply, fields_of, json_body
 from cachesvc.server.http.request import ClientRequest
-from cachesvc.store import StoredObject
 
 # Large enough to make few writes, and small enough that ten lists at once hold little.
 _CHUNK_BYTES = 512 << 10
 _MOST_IN_CHUNK = 2000
-_FEW = 100
 # Each list that is not being read holds a chunk, so in a crowd they are smaller.
 _CROWD = 8
 _CROWDED_CHUNK_BYTES = 64 << 10
@@ -56,8 +54,8 @@ def _is_among(tag: bytes, known_tags: bytes) -> bool:
 
 def list_reply(request: ClientRequest, read: Read, hit: ListHit) -> Reply | Later:
     # Its first object's size spares unpacking many, just to find that they are too much.
-    if len(hit.objects) <= _FEW or len(hit.objects) * len(hit.objects[0].body()) <= _CHUNK_BYTES:
-        items = _next_items(hit.objects, 0, read)
+    if not hit.objects or (len(hit.objects) - 1) * hit.objects[0].length() <= _CHUNK_BYTES:
+        items = _next_items(hit, 0, read) if hit.objects else []
         if len(items) == len(hit.objects):
             pieces = _list_pieces(read, hit, items, request.wants_pretty, is_first=True, is_last=True)
             return Reply(200, cache_status.json_hit_fields(hit.origin), pieces)
@@ -75,7 +73,7 @@ async def _stream_list(request: ClientRequest, read: Read, hit: ListHit) -> None
             if turn.is_over():
                 await turn.yield_to_loop()
             await request.connection.drain()
-            items, is_first = _next_items(hit.objects, sent, read), not sent
+            items, is_first = _next_items(hit, sent, read), not sent
             sent += len(items)
             request.write_pieces(
                 _list_pieces(read, hit, items, request.wants_pretty, is_first, sent == total)
@@ -86,12 +84,13 @@ async def _stream_list(request: ClientRequest, read: Read, hit: ListHit) -> None
         _streaming.discard(request)
 
 
-def _next_items(objects: Sequence[StoredObject], start: int, read: Read) -> list[bytes]:
+def _next_items(hit: ListHit, start: int, read: Read) -> list[bytes]:
     """About _CHUNK_BYTES of them."""
     items: list[bytes] = []
     room = _CHUNK_BYTES if len(_streaming) < _CROWD else _CROWDED_CHUNK_BYTES
-    for stored in (some := objects[start : start + _MOST_IN_CHUNK]):
-        items.append(item := stored.body())
+    some = hit.objects[start : start + _MOST_IN_CHUNK]
+    for item in map(UNPACKED.reader_for(hit.out_of * some[0].length()), some):
+        items.append(item)
         if (room := room - len(item)) < 0:
             break
     if read.form is FULL:
