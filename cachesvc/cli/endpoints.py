@@ -15,8 +15,8 @@ from cachesvc.incluster.certificate import load_or_issue
 from cachesvc.incluster.client_folder import ClientFolder
 from cachesvc.incluster.files import private_folder
 from cachesvc.server.http.admission import Users
-from cachesvc.server.http.connection import Handler
 from cachesvc.server.http.listener import HttpListener
+from cachesvc.server.http.request import Handler
 from cachesvc.server.http.sockets import bind, url_of
 from cachesvc.upstream.auth.rotation import RotatingCredentials
 

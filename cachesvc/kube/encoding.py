@@ -114,8 +114,8 @@ METADATA_FORMAT = WireFormat(
 _METADATA_OPENING = _opening(METADATA_FORMAT.kind, METADATA_FORMAT.api_version)
 
 
-def metadata_of(body: bytes, typed: bool = True) -> bytes:
-    return partial_object(raw_metadata(body), typed)
+def metadata_of(body: bytes) -> bytes:
+    return partial_object(raw_metadata(body), typed=True)
 
 
 def raw_metadata(body: bytes) -> bytes:

@@ -14,9 +14,8 @@ from cachesvc.queues.queues import Queues
 from cachesvc.server import cache_status, guards
 from cachesvc.server.cached.reads import list_reply, object_reply
 from cachesvc.server.http.admission import PROBES
-from cachesvc.server.http.connection import Handler
 from cachesvc.server.http.messages import JSON_FIELDS, Later, Reply, fields_of, json_body
-from cachesvc.server.http.request import CLAIM_HEADER, ClientRequest
+from cachesvc.server.http.request import CLAIM_HEADER, ClientRequest, Handler
 from cachesvc.server.programs import Programs, program_of
 from cachesvc.server.proxy.reads import Forwarder
 from cachesvc.server.proxy.tunnels import Tunnels
@@ -40,6 +39,7 @@ class _Client(Struct):
     freshness: Freshness
     as_caller: bool
     own_identity: bool
+    has_claim: bool
     # None if its reads opt in to the cache, as those under a claim do.
     program: bytes | None
     trusted_until: float
@@ -75,21 +75,31 @@ class App:
         if client is None or request.arrived > client.trusted_until:
             client = request.headers.client = self._admit(request)
         request.as_caller = client.as_caller
-        if ("/cachesvc" in path or path in PROBES) and _is_own_route(request):
+        if path[:4] != "/api" and _is_own_route(request):
             guards.check_own_route(request)
             return self._workers.handle(request) or (self._probes if path in PROBES else self._admin)(request)
 
         target = parse_path(path)
-        read = self._read_of(request, target) if target and request.method == "GET" else None
-        answer, arrived = None, request.arrived
-        if read and (client.program is None or request.claim_id is not None):
+        if target is None or request.method != "GET":
+            return self._route(request, target)
+        read, arrived = self._read_of(request, target), request.arrived
+        if client.has_claim or request.claim_id is not None:
             self._queues.follow(request.claim_ids, read)
             arrived = clock.now()  # It must show every event that came too early to trigger its key.
-        if read and not request.upgrade and (read.verb is not WATCH or read.target.subresource):
-            answer = self._cache.resolve(read, arrived)
-            if type(answer) is ObjectHit or type(answer) is ListHit:
-                return self._answer(request, read, answer)
+        if request.upgrade or (read.verb is WATCH and not target.subresource):
+            return self._route(request, target, read)
+        answer = self._cache.resolve(read, arrived)
+        return self._reply_to_hit(request, read, answer) or self._route(request, target, read, answer)
 
+    def _route(
+        self,
+        request: ClientRequest,
+        target: Target | None,
+        read: Read | None = None,
+        answer: Answer | Pending | None = None,
+    ) -> Reply | Later:
+        """For all that may reach the apiserver."""
+        client, path = request.headers.client, request.path
         credentials, config = self._credentials.current, self._cache.config
         guards.check_forwardable(request, credentials, config)
         is_read = request.method in _READS
@@ -110,7 +120,7 @@ class App:
                 guards.withhold_credentials(request, credentials)
             return self._writes.refusal_if_read_only(request) or self._claimed.serve(request, target)
         if read and answer:
-            return self._answer(request, read, answer)
+            return self._answer_miss(request, read, answer)
         reason = Reason.FORMAT if target else Reason.DISCOVERY
         if client.freshness.only_if_cached:
             return self._refuse_uncached(request, None, reason)
@@ -126,6 +136,7 @@ class App:
             parse_cache_control(headers.get(b"cache-control", b"")),
             as_caller,
             own_identity=not as_caller and not guards.impersonates(headers),
+            has_claim=CLAIM_HEADER in headers,
             program=None if CLAIM_HEADER in headers else program_of(headers),
             # Another's token may be the sidecar's next one.
             trusted_until=0.0 if as_caller else request.arrived + _TRUST_SECONDS,
@@ -141,14 +152,16 @@ class App:
                 read.is_watched = self._programs.has_copy(client.program, read, request.arrived)
         return read
 
-    def _answer(self, request: ClientRequest, read: Read, answer: Answer | Pending) -> Reply | Later:
+    def _reply_to_hit(
+        self, request: ClientRequest, read: Read, answer: Answer | Pending
+    ) -> Reply | Later | None:
         reply: Reply | Later
         if type(answer) is ObjectHit:
             reply = object_reply(request, read, answer)
         elif type(answer) is ListHit:
             reply = list_reply(request, read, answer)
         else:
-            return self._answer_miss(request, read, answer)
+            return None
         self._stats.count_hit(request.arrived, read, answer.origin)
         return reply
 
@@ -173,7 +186,7 @@ class App:
     async def _answer_after_wait(self, request: ClientRequest, read: Read, pending: Pending) -> Reply | None:
         answer = await pending.answer()
         await request.connection.drain()
-        outcome = self._answer(request, read, answer)
+        outcome = self._reply_to_hit(request, read, answer) or self._answer_miss(request, read, answer)
         return outcome if isinstance(outcome, Reply) else await outcome
 
     def _refuse_uncached(self, request: ClientRequest, read: Read | None, reason: Reason) -> Reply:

@@ -72,10 +72,6 @@ def _value_bytes(value: str | tuple[str, ...]) -> int:
     return sizes.ENTRY + (sizes.of_text(value) if isinstance(value, str) else sizes.of_table(value))
 
 
-def keys_of(postings: Postings) -> Sequence[str]:
-    return (postings,) if isinstance(postings, str) else postings
-
-
 def label_key_entries(stored: StoredObject) -> Entries[tuple[str, ...]]:
     return [("", tuple(sorted(stored.labels)))]
 
@@ -99,8 +95,11 @@ def remove_key(keys: list[str], key: str) -> None:
     del keys[bisect_left(keys, key)]
 
 
-def within(keys: Sequence[str], namespace: str) -> Sequence[str]:
-    return keys[slice(*_namespace_range(keys, namespace))] if namespace else keys
+def within(postings: Sequence[str], namespace: str) -> Sequence[str]:
+    """Their keys in this namespace, or in all. They are copied only if some are left out."""
+    keys = (postings,) if type(postings) is str else postings
+    start, end = _namespace_range(keys, namespace) if namespace else (0, len(keys))
+    return keys if end - start == len(keys) else keys[start:end]
 
 
 def count_in(keys: Sequence[str], namespace: str) -> int:

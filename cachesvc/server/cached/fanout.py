@@ -36,10 +36,9 @@ class Style(NamedTuple):
         return self.predicate is None or self.predicate.passes(event.old, event.new)
 
     def render(self, event: WatchEvent) -> bytes:
-        item = event.object.body()
-        body = self.wire_format.to_object(item) if self.form is FULL else event.object.metadata(body=item)
-        is_restamped = event.version != event.object.version
-        return event_line(event.type, with_version(body, event.version) if is_restamped else body)
+        stored, version = event.object, event.version
+        body = self.wire_format.to_object(stored.body()) if self.form is FULL else stored.metadata()
+        return event_line(event.type, body if version == stored.version else with_version(body, version))
 
 
 class Frames:

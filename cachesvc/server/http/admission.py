@@ -11,7 +11,8 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config
 from cachesvc.kube.status import Status, try_again
 from cachesvc.server.http import peers
-from cachesvc.server.http.request import ClientRequest
+from cachesvc.server.http.messages import Later, Reply
+from cachesvc.server.http.request import ClientRequest, Handler
 
 PROBES = frozenset({"/livez", "/healthz", "/readyz", "/metrics"})
 
@@ -53,30 +54,33 @@ class Users:
         return Status(403, f"this cachesvc is another user's; its owner can pass --allow-users {uid}")
 
 
-def admit_as_spare(descriptor: int, dismiss: Callable[[Status], None]) -> bool:
-    """True if descriptors are short. The oldest spare goes, not the new one, which may be the kubelet."""
-    if not descriptors.is_reserved(descriptor, descriptors.Use.CLIENT):
-        return False
-    _spares[dismiss] = None
-    if len(_spares) > descriptors.SPARE_CONNECTIONS:
-        forget_spare(oldest := next(iter(_spares)))
-        oldest(_shortage())
-    return True
+def admit(
+    transport: peers.Local, users: Users, handle: Handler, dismiss: Callable[[Status], None]
+) -> Handler:
+    """The handler for a new connection's requests: `handle` itself, unless they must be restricted."""
+    is_spare = descriptors.is_reserved(transport.get_extra_info("socket").fileno(), descriptors.Use.CLIENT)
+    if is_spare:
+        _spares[dismiss] = None
+        # The oldest goes, not the new one, which may be the kubelet.
+        if len(_spares) > descriptors.SPARE_CONNECTIONS:
+            forget_spare(oldest := next(iter(_spares)))
+            oldest(_shortage())
+    for_its_user = users.refusal_of(transport)
+
+    def handle_restricted(request: ClientRequest) -> Reply | Later:
+        is_plain_read = request.method in ("GET", "HEAD") and not (request.upgrade or request.live)
+        # The admin API's lists let `cachesvc status` show who holds the descriptors.
+        is_allowed = request.path in PROBES or (request.path.startswith("/cachesvc/v1/") and not for_its_user)
+        request.keep_alive &= is_plain_read and is_allowed and not is_spare
+        return (
+            handle(request) if is_plain_read and is_allowed else request.refusal(for_its_user or _shortage())
+        )
+
+    return handle_restricted if is_spare or for_its_user else handle
 
 
 def forget_spare(dismiss: Callable[[Status], None]) -> None:
     _spares.pop(dismiss, None)
-
-
-def refusal_of(request: ClientRequest, for_its_user: Status | None) -> Status | None:
-    """For a request on a spare connection or, with `for_its_user`, on one of a user who is not allowed."""
-    is_plain_read = request.method in ("GET", "HEAD") and not (request.upgrade or request.live)
-    if is_plain_read and request.path in PROBES:
-        return None
-    # The admin API's lists let `cachesvc status` show who holds the descriptors.
-    return for_its_user or (
-        None if is_plain_read and request.path.startswith("/cachesvc/v1/") else _shortage()
-    )
 
 
 def _shortage() -> Status:

@@ -16,11 +16,9 @@ from cachesvc.server.http.messages import (
     RequestHeaders,
     status_reply,
 )
-from cachesvc.server.http.request import UNCOUNTED_BODY, ClientRequest, RequestParser
+from cachesvc.server.http.request import UNCOUNTED_BODY, ClientRequest, Handler, RequestParser
 
 log = logging.getLogger(__name__)
-
-Handler = Callable[[ClientRequest], Reply | Later]
 
 # Closing with unread input would reset the connection before the client has read its last response.
 _LINGER_SECONDS = 1.0
@@ -93,8 +91,9 @@ class ClientConnection(Backpressure):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._connections.open.add(self)
-        self._is_spare = admission.admit_as_spare(transport.get_extra_info("socket").fileno(), self._dismiss)
-        self._for_its_user = self._connections.users.refusal_of(transport)
+        self._handle = admission.admit(
+            transport, self._connections.users, self._connections.handle, self._dismiss
+        )
 
     def data_received(self, data: bytes) -> None:
         if self._has_fault or not self._takes_requests:
@@ -135,41 +134,32 @@ class ClientConnection(Backpressure):
 
     def answer_next(self) -> None:
         """Its caller sends the write batch."""
-        if self._current or not self._parser.waiting:
+        parser = self._parser
+        if self._current or not parser.waiting:
             return
         if self.has_room():
-            request = self._current = self._parser.take()
+            request = self._current = parser.take()
             try:
-                outcome = self._handle(request)
+                outcome = request.refusal(request.fault) if request.fault else self._handle(request)
+                if not isinstance(outcome, Reply):
+                    self._start_task(request, outcome)
             except Exception as error:
                 outcome = self._reply_after(error, request)
-            if outcome:
+            if isinstance(outcome, Reply):
                 self._finish(request, outcome)
         elif EVICTED:
             self._connections.schedule(self)
-        if self._parser.waiting or self._current:
+        if parser.waiting or self._current:
             self.regulate()
 
-    def _handle(self, request: ClientRequest) -> Reply | None:
-        """None if a task will answer."""
-        if request.fault:
-            raise RefusedError(request.fault)
-        if self._is_spare or self._for_its_user:
-            refusal = admission.refusal_of(request, self._for_its_user)
-            request.keep_alive &= not (refusal or self._is_spare)
-            if refusal:
-                raise RefusedError(refusal)
-        outcome = self._connections.handle(request)
-        if isinstance(outcome, Reply):
-            return outcome
+    def _start_task(self, request: ClientRequest, later: Later) -> None:
         try:
             uncount = count_task(request.target.decode("latin-1"), request.head_bytes)
         except RefusedError:
-            outcome.close()
+            later.close()
             raise
-        self._task = self.loop.create_task(self._answer_later(request, outcome, uncount))
+        self._task = self.loop.create_task(self._answer_later(request, later, uncount))
         self._connections.tasks.add(self._task)
-        return None
 
     async def _answer_later(self, request: ClientRequest, later: Later, uncount: Callable[[], None]) -> None:
         try:

@@ -10,7 +10,8 @@ from typing import Any
 import uvicorn
 
 from cachesvc.server.http.admission import Users
-from cachesvc.server.http.connection import ClientConnection, Connections, Handler
+from cachesvc.server.http.connection import ClientConnection, Connections
+from cachesvc.server.http.request import Handler
 from cachesvc.server.http.sockets import BACKLOG
 from cachesvc.server.http.tls import TlsLayer
 

@@ -232,16 +232,13 @@ class ClientRequest(Struct, eq=False):
     def end(self, reply: Reply | None) -> None:
         """For the connection, which then sends the write batch. None ends a stream."""
         if reply:
-            code, pieces, length = reply.code, reply.pieces, 0
-            for piece in pieces:
-                length += len(piece)
-            head = self._head(
-                code, reply.fields, b"" if code in _BODILESS else b"content-length: %d\r\n" % length
-            )
-            self.connection.last_write = length
-            WRITES.add(
-                self.connection.transport, (head,) if self.method == "HEAD" else (head, *pieces), length
-            )
+            connection, length = self.connection, sum(map(len, reply.pieces))
+            framing = b"" if reply.code in _BODILESS else b"content-length: %d\r\n" % length
+            pieces: list[bytes | memoryview] = [self._head(reply.code, reply.fields, framing)]
+            if self.method != "HEAD":
+                pieces += reply.pieces
+            connection.last_write = length
+            WRITES.add(connection.transport, pieces, length)
         elif self.frame is _as_chunk:
             self._send((b"0\r\n\r\n",))
         self.is_over = True
@@ -264,7 +261,7 @@ class ClientRequest(Struct, eq=False):
         if not self.is_whole and self._awaits_continue:
             self.keep_alive = False
         ending = b"\r\n" if self.keep_alive or code == 101 else b"connection: close\r\n\r\n"
-        return b"".join((opening_lines(code, time.time() // 1), fields, framing, ending))
+        return b"".join((opening_lines(code, int(time.time())), fields, framing, ending))
 
     def _send(self, pieces: Pieces) -> None:
         if not self.is_over:
@@ -278,6 +275,9 @@ class ClientRequest(Struct, eq=False):
             self.headers.get(b"user-agent", b""),
         )
         ACCESS_LOG.add(self.method, self.target, code, fields, seconds, agent)
+
+
+Handler = Callable[[ClientRequest], Reply | Later]
 
 
 def _as_chunk(data: bytes) -> bytes:
