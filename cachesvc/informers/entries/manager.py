@@ -10,6 +10,7 @@ from cachesvc.config.schema import Config
 from cachesvc.informers.entries.on_demand import DISCOVERY_TIMEOUT, OnDemand
 from cachesvc.informers.entries.table import Table
 from cachesvc.informers.informer import Informer, State
+from cachesvc.informers.reflector.shared import VERIFIED_AT_ONCE
 from cachesvc.informers.reflector.verify import Verification
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.informers.registry.requests import Registration
@@ -83,8 +84,17 @@ class Manager:
         return True
 
     async def verify(self, with_bodies: bool) -> list[Verification]:
-        reflectors = map(self.registry.reflector_of, self.registry.running)
-        return await asyncio.gather(*(each.verify(with_bodies) for each in reflectors))
+        """With a few tasks: one for each of thousands of informers would hold the event loop."""
+        reflectors = list(map(self.registry.reflector_of, self.registry.running))
+        left, found = iter(reflectors), {}
+
+        async def work() -> None:
+            for each in left:
+                found[each] = await each.verify(with_bodies)
+                await asyncio.sleep(0)
+
+        await asyncio.gather(*(work() for _ in range(VERIFIED_AT_ONCE)))
+        return [found[each] for each in reflectors]
 
     def _note_discovery(self, informer: Informer) -> None:
         if informer.schema and informer.schema.namespaced and not informer.scope.selector.namespace:

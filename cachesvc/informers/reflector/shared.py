@@ -28,7 +28,7 @@ PATIENCE = 1.0
 # A refused informer's attempt makes four requests at most, so this keeps them under three a second.
 REFUSED_SPACING = 1.5
 # Exact lists may be read from etcd, and each check holds a copy of its store's keys.
-_VERIFIED_AT_ONCE = 4
+VERIFIED_AT_ONCE = 4
 # An upgrade nearly always cuts watches. This is for one that a load balancer has hidden.
 _SERVER_VERSION_LIFETIME = 3600.0
 # The apiserver's words when the WatchList feature is off, and when etcd is too old for it.
@@ -83,7 +83,7 @@ class Shared:
         )
         # Its permits are left to expire.
         self.refused = Limiter(1, REFUSED_SPACING)
-        self.verifying = Limiter(_VERIFIED_AT_ONCE)
+        self.verifying = Limiter(VERIFIED_AT_ONCE)
         self.lookups = Lookups()
         # The custom resources that clients have listed. Their informers learn the list kind as they load.
         self.listed: set[Resource] = set()
