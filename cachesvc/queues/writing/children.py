@@ -3,16 +3,17 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 
-from cachesvc.kube import Resource, Selector, managed_fields
+from cachesvc.kube import Resource, managed_fields
 from cachesvc.kube.fields import Field, FieldValue, selectable_fields
 from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.objects import extractor_of
 from cachesvc.kube.paths import Target, object_key
 from cachesvc.kube.resources import is_dns_label
+from cachesvc.queues.reading import ChildSource
 
 DIGEST = "cachesvc/applied"
 
@@ -27,32 +28,11 @@ _SET_BY_APISERVER = frozenset(
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
-class ChildKind(Protocol):
-    """One item of a queue's `children`."""
-
-    @property
-    def resource(self) -> Resource: ...
-
-    @property
-    def kind(self) -> str:
-        """Empty until it has loaded."""
-
-    @property
-    def is_namespaced(self) -> bool: ...
-
-    def selector_in(self, namespace: str) -> Selector | None:
-        """None outside its namespaces."""
-
-
 class Child(NamedTuple):
     target: Target
+    key: str
     body: Document
-    # Among the kinds that it was prepared with.
-    source: int
-
-    @property
-    def key(self) -> str:
-        return object_key(self.target.namespace, self.target.name)
+    source: ChildSource
 
     def is_unchanged(self, live: Document, manager: str) -> bool:
         # A digest would let whoever may read only metadata guess at the values.
@@ -83,30 +63,16 @@ class _SecretValues(msgspec.Struct, rename="camel"):
     string_data: dict[str, str] | None = None
 
 
-def controller_reference(owner: Document) -> Document:
-    identity = {name: owner["metadata"][name] for name in ("name", "uid")}
-    kind = {name: owner[name] for name in ("apiVersion", "kind")}
-    return kind | identity | {"controller": True, "blockOwnerDeletion": True}
-
-
-def controller_of(live: Document) -> Document | None:
-    return next((it for it in live["metadata"].get("ownerReferences") or () if it.get("controller")), None)
-
-
-def is_controlled_by(live: Document, owner_uid: str) -> bool:
-    controller = controller_of(live)
-    return controller is not None and controller.get("uid") == owner_uid
-
-
-def prepare(wanted: Document, owner: Document, kinds: Sequence[ChildKind]) -> Child:
+def prepare(wanted: Document, owner: Document, sources: Sequence[ChildSource]) -> Child:
     """Raises ValueError, with a message for the worker's author. It quotes no value but names."""
     head = msgspec.convert(wanted, _ChildHead)
     name = head.metadata.name
     if name in ("", ".", "..") or "/" in name or "%" in name or len(name) > 400:
         raise ValueError(f"{name[:100]!r} is not an object's name")
-    places = _places_of_kind(head, kinds)
-    resource = kinds[places[0]].resource
-    namespace = _namespace_for(head, kinds[places[0]].is_namespaced, owner["metadata"].get("namespace", ""))
+    sources = _of_kind(head, sources)
+    resource = sources[0].resource
+    namespace = _namespace_for(head, sources[0].is_namespaced, owner["metadata"].get("namespace", ""))
+    key = object_key(namespace, name)
     body = wanted | {"metadata": _metadata_for(wanted["metadata"], head.metadata, namespace, owner)}
     if any(each.get("subresource") == "status" for each in head.metadata.managed_fields or ()):
         # It is returned as shown. In the digest, a status that follows each apply would cause the next.
@@ -118,29 +84,27 @@ def prepare(wanted: Document, owner: Document, kinds: Sequence[ChildKind]) -> Ch
     else:
         digest = hashlib.blake2b(_canonical(body), digest_size=16).hexdigest()
         body["metadata"].setdefault("annotations", {})[DIGEST] = digest
-    for place in places:
-        selector = kinds[place].selector_in(namespace)
-        if selector and (not selector.filtered or selector.matches(_Unwritten(resource, body))):
-            return Child(Target(resource, namespace, name), body, place)
+    for source in sources:
+        selector = source.selector_in(namespace)
+        if selector and (not selector.filtered or selector.matches(_Unwritten(resource, key, body))):
+            return Child(Target(resource, namespace, name), key, body, source)
     raise ValueError(
-        f"the {head.kind} {object_key(namespace, name)} is outside the namespaces or selectors that"
+        f"the {head.kind} {key} is outside the namespaces or selectors that"
         f" {resource} has under the queue's `children`, so the queue would never see it"
     )
 
 
-def _places_of_kind(head: _ChildHead, kinds: Sequence[ChildKind]) -> list[int]:
+def _of_kind(head: _ChildHead, sources: Sequence[ChildSource]) -> list[ChildSource]:
     wanted = (head.api_version, head.kind)
-    places = [at for at, it in enumerate(kinds) if it.kind and (it.resource.api_version, it.kind) == wanted]
-    if not places:
-        known = dict.fromkeys(
-            f"{it.resource.api_version} {it.kind}" if it.kind else f"{it.resource} (not loaded)"
-            for it in kinds
-        )
-        raise ValueError(
-            f"{head.api_version[:100]} {head.kind[:100]} is not under the queue's `children`,"
-            f" which has {', '.join(known) or 'nothing'}"
-        )
-    return places
+    if found := [it for it in sources if it.kind and (it.resource.api_version, it.kind) == wanted]:
+        return found
+    known = dict.fromkeys(
+        f"{it.resource.api_version} {it.kind}" if it.kind else f"{it.resource} (not loaded)" for it in sources
+    )
+    raise ValueError(
+        f"{head.api_version[:100]} {head.kind[:100]} is not under the queue's `children`,"
+        f" which has {', '.join(known) or 'nothing'}"
+    )
 
 
 def _namespace_for(head: _ChildHead, is_namespaced: bool, of_owner: str) -> str:
@@ -157,7 +121,8 @@ def _namespace_for(head: _ChildHead, is_namespaced: bool, of_owner: str) -> str:
 
 
 def _metadata_for(given: Document, stated: _ChildMetadata, namespace: str, owner: Document) -> Document:
-    reference = controller_reference(owner)
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"]}
+    reference |= {"uid": owner["metadata"]["uid"], "controller": True, "blockOwnerDeletion": True}
     others = [each for each in stated.owner_references or () if each.get("uid") != reference["uid"]]
     if any(each.get("controller") for each in others):
         raise ValueError("it names another controller in ownerReferences; the sidecar adds the right one")
@@ -193,9 +158,9 @@ class _Unwritten:
 
     uid = ""
 
-    def __init__(self, resource: Resource, body: Document) -> None:
+    def __init__(self, resource: Resource, key: str, body: Document) -> None:
         metadata = body["metadata"]
-        self.key = object_key(metadata.get("namespace", ""), metadata["name"])
+        self.key = key
         self.labels: dict[str, str] = metadata.get("labels", {})
         self._fields = {each.path: each for each in selectable_fields(resource)}
         self._body = body | {"metadata": metadata | {"resourceVersion": "0"}}

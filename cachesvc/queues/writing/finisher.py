@@ -1,19 +1,21 @@
 """Ends one queue's claims that need writes, and adds its finalizer before a claim goes out."""
 
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from cachesvc.kube import MalformedError, Status
 from cachesvc.kube.encoding import metadata_of, without_managed_fields
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.queues.claims import Claim, Claims, Outcome, Result
 from cachesvc.queues.reading import ClaimContents
-from cachesvc.queues.writing.events import EventRecorder
-from cachesvc.queues.writing.requests import Apiserver
+from cachesvc.queues.writing.events import EventRecorder, WantedEvent
+from cachesvc.queues.writing.requests import Apiserver, Withheld
 from cachesvc.queues.writing.writer import ClaimWriter, Wanted, WriteError, removes_finalizer
 from cachesvc.upstream.errors import UpstreamError
 
 CLAIM_ENDED = Status(410, "this claim has ended, or never existed; stop working on it, and ask for the next")
 
+_T = TypeVar("_T")
 _UNDER_WAY = Status(409, "an earlier done of this claim is still writing")
 _NEEDS_WHOLE = Status(400, "status needs whole objects; remove metadataOnly from the queue's `for`")
 
@@ -41,24 +43,17 @@ class Finisher:
 
     async def add_finalizer(self, claim: Claim, apiserver: Apiserver) -> bool:
         """The claim then shows the changed object. False if it has ended instead, and must not go out."""
-        shown, result = _shown(claim), Result(Outcome.UNSENT)
-        try:
-            writer = await self._writer(claim, apiserver)
-            try:
-                body = await writer.add_finalizer()
-            except WriteError as error:
-                await writer.report(error)
-                raise
-            if body and self._find_claim(claim.id):
-                scope = shown.own_feeds.scope
-                body = metadata_of(body) if scope.metadata_only else body
-                body = without_managed_fields(body) if scope.drop_managed_fields else body
-                claim.shown = shown._replace(body=body)
-                return True
-        except (WriteError, UpstreamError, MalformedError) as error:
-            result = Result(Outcome.ERROR, error=str(error))
-        self._claims.end(claim, result)
-        return False
+        shown, body = _shown(claim), await self._write(claim, apiserver, ClaimWriter.add_finalizer)
+        if isinstance(body, Status):
+            self._claims.end(claim, Result(Outcome.ERROR, error=body.message))
+            return False
+        if not (body and self._find_claim(claim.id)):
+            self._claims.end(claim, Result(Outcome.UNSENT))
+            return False
+        scope = shown.own_feeds.scope
+        body = metadata_of(body) if scope.metadata_only else body
+        claim.shown = shown._replace(body=without_managed_fields(body) if scope.drop_managed_fields else body)
+        return True
 
     def try_finish(self, claim: Claim, wanted: Wanted) -> bool:
         """False if it needs `finish`."""
@@ -74,11 +69,10 @@ class Finisher:
         if wanted.status is not None and _shown(claim).own_feeds.scope.metadata_only:
             return _NEEDS_WHOLE
         self._under_way.add(claim)
+        # The worker has done its part in time, however long the writes take.
+        self._claims.renew(claim)
         try:
-            refusal = await self._write(claim, wanted, apiserver)
-        except (WriteError, UpstreamError, MalformedError, RecursionError) as error:
-            details = error.details if isinstance(error, WriteError) else None
-            refusal = Status(424, str(error), "FailedDependency", details)
+            refusal = await self._write(claim, apiserver, lambda writer: writer.finish(wanted))
         finally:
             self._under_way.remove(claim)
         if self._find_claim(claim.id) is None:
@@ -90,24 +84,24 @@ class Finisher:
             self._claims.end(claim, Result(Outcome.ERROR, error=refusal.message + own))
         return refusal
 
-    async def _write(self, claim: Claim, wanted: Wanted, apiserver: Apiserver) -> Status | None:
-        # The worker has done its part in time, however long the writes take.
-        self._claims.renew(claim)
-        writer = await self._writer(claim, apiserver)
+    async def _write(
+        self, claim: Claim, apiserver: Apiserver, writes: Callable[[ClaimWriter], Awaitable[_T]]
+    ) -> _T | Status:
+        """A failure becomes a 424."""
         try:
-            prepared = await writer.prepare(wanted)
-        except ValueError as error:
-            return Status(400, str(error))
-        try:
-            await writer.finish(wanted, prepared)
+            kind = await self._kind_of_targets()
+            return await writes(
+                writer := ClaimWriter(_shown(claim), kind, self._manager, self.events, apiserver)
+            )
         except WriteError as error:
-            await writer.report(error)
-            raise
-        return None
-
-    async def _writer(self, claim: Claim, apiserver: Apiserver) -> ClaimWriter:
-        shown = _shown(claim)
-        return ClaimWriter(shown, await self._kind_of_targets(), self._manager, self.events, apiserver)
+            # A pause or a lost claim is no fault of the object, and a pause's text differs at each attempt.
+            if not isinstance(error.cause, Withheld):
+                await writer.record(WantedEvent("Warning", "WriteFailed", str(error)))
+            resource = error.target.resource
+            details = {"name": error.target.name, "group": resource.group, "kind": resource.plural}
+            return Status(424, str(error), "FailedDependency", details)
+        except (UpstreamError, MalformedError, RecursionError) as error:
+            return Status(424, str(error), "FailedDependency")
 
 
 def _shown(claim: Claim) -> ClaimContents:

@@ -50,7 +50,8 @@ def apply(target: Target, body: Document, live: Document | None, manager: str) -
     text = msgspec.json.encode(body | {"metadata": metadata})
     if not text.isascii() or b"\x7f" in text:
         text = NOT_PLAIN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text.decode()).encode()
-    query = f"fieldManager={manager}&force=true"
+    # The apiserver would parse it twice, only to warn of repeated keys. An unknown field fails regardless.
+    query = f"fieldManager={manager}&force=true&fieldValidation=Ignore"
     return OwnWrite("PATCH", target, "application/apply-patch+yaml", text, query)
 
 

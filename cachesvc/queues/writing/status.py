@@ -1,17 +1,19 @@
 """The status to apply for the one that a worker wants. No I/O."""
 
+from functools import partial
 from typing import Any
 
 from cachesvc.kube import managed_fields
 from cachesvc.kube.managed_fields import Document
+from cachesvc.queues.writing.events import timestamp
 
 
-def to_apply(wanted: Document, live: Document, manager: str, keeps_omitted: bool, now: str) -> Document:
+def to_apply(wanted: Document, live: Document, manager: str, keeps_omitted: bool) -> Document:
     """A null leaves its field out, which with `keeps_omitted` is the way to remove one."""
     kept = _own_status(live, manager) if keeps_omitted else {}
     status: Document = _merged(kept, wanted)
     if _are_conditions(status.get("conditions")):
-        stored = _conditions_of(live.get("status"))
+        stored, now = _conditions_of(live.get("status")), timestamp()
         timed = {each["type"]: _with_transition_time(each, stored, now) for each in status["conditions"]}
         if wanted.get("conditions") is not None and keeps_omitted:
             timed = _conditions_of(kept) | timed
@@ -20,8 +22,8 @@ def to_apply(wanted: Document, live: Document, manager: str, keeps_omitted: bool
 
 
 def is_unchanged(status: Document, live: Document, manager: str) -> bool:
-    whole, own = live.get("status") or {}, _own_status(live, manager)
-    return any(managed_fields.are_same(_by_type(status), _by_type(each)) for each in (own, whole))
+    is_same = partial(managed_fields.are_same, _by_type(status))
+    return is_same(_by_type(live.get("status") or {})) or is_same(_by_type(_own_status(live, manager)))
 
 
 def _own_status(live: Document, manager: str) -> Document:

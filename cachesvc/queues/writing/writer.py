@@ -4,13 +4,13 @@ Each write names the version that it was decided on. After a conflict it is deci
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from cachesvc import clock
 from cachesvc.informers.cache import Found
-from cachesvc.kube import Status, managed_fields
+from cachesvc.kube import Resource, Status, managed_fields
 from cachesvc.kube.managed_fields import Document
 from cachesvc.kube.paths import Target, object_key
 from cachesvc.kube.wire import parse_envelope
@@ -18,13 +18,15 @@ from cachesvc.queues.claims import LONGEST_ERROR, Outcome, Result
 from cachesvc.queues.reading import ChildSource, ClaimContents
 from cachesvc.queues.writing import children, requests, status
 from cachesvc.queues.writing.children import Child
-from cachesvc.queues.writing.events import EventRecorder, WantedEvent, timestamp
-from cachesvc.queues.writing.requests import Apiserver, OwnWrite, Withheld
+from cachesvc.queues.writing.events import EventRecorder, WantedEvent
+from cachesvc.queues.writing.requests import Apiserver, OwnWrite
 
 _WRITES_AT_ONCE = 16
 _MOST_CONFLICTS = 5
 # An apply may get these for want of another child: its Namespace, its ServiceAccount, or its binding's Role.
 _MAY_NEED_ANOTHER = (403, 404)
+_NO_STATUS = Status(404, "it has no status subresource; add `subresources: {status: {}}` to its CRD")
+_CONTESTED = Status(409, f"it was changed under each of {_MOST_CONFLICTS} attempts")
 
 
 class Wanted(NamedTuple):
@@ -47,14 +49,7 @@ class WriteError(Exception):
         subject = f"{target.resource.group_resource} {object_key(target.namespace, target.name)}"
         super().__init__(f"cannot {verb} {subject}: {_shortened(cause.message)}")
         self.target = target
-        self.code = cause.code
-        self.is_withheld = isinstance(cause, Withheld)
-
-    @property
-    def details(self) -> dict[str, str]:
-        """For a `Status`."""
-        resource = self.target.resource
-        return {"name": self.target.name, "group": resource.group, "kind": resource.plural}
+        self.cause = cause
 
 
 class _Known(NamedTuple):
@@ -77,9 +72,7 @@ class ClaimWriter:
         self._manager = manager
         self._events = events
         self._apiserver = apiserver
-        namespace, _, name = shown.key.rpartition("/")
-        self._target = Target(shown.own_feeds.resource, namespace, name)
-        self._status_target = Target(shown.own_feeds.resource, namespace, name, "status")
+        self._target = _target_of(shown.own_feeds.resource, shown.key)
         self._object = managed_fields.decode(shown.body)
         self._uid: str = self._object["metadata"].get("uid", "")
         # The object itself may be metadata alone.
@@ -87,62 +80,37 @@ class ClaimWriter:
 
     async def add_finalizer(self) -> bytes | None:
         """Returns the object as it is now, or None if it has gone. Raises WriteError."""
-
-        def decide(known: _Known) -> OwnWrite | None:
-            live = self._if_same_object(known.live)
-            if not live or _is_deleting(live) or self._shown.finalizer in _finalizers(live):
-                return None
-            finalizers = [*_finalizers(live), self._shown.finalizer]
-            return requests.set_finalizers(self._target, live, finalizers, self._manager)
-
+        decide = partial(self._decide_finalizer, True)
         body = await self._settle("add the finalizer to", self._target, _Known(self._object), decide)
-        return body if body and self._if_same_object(managed_fields.decode(body)) else None
+        return body if self._if_same_object(_decoded(body)) else None
 
-    async def prepare(self, wanted: Wanted) -> list[Child] | None:
-        """Raises ValueError, with a message for the worker's author."""
+    async def finish(self, wanted: Wanted) -> Status | None:
+        """A Status, for the worker's author, says why nothing was written. Raises WriteError."""
+        owner, body = self._known_owner(), None
         # What will not be applied is not judged: the owner's namespace may have left the children's scope.
-        if wanted.children is None or not _keeps_children(self._known_owner()):
-            return None
-        for source in self._shown.sources:
-            source.learn_kind()
-        prepared: dict[tuple[str, str], Child] = {}
-        turn = clock.Turn()
-        for place, each in enumerate(wanted.children):
+        if wanted.children is not None and owner.live and not _is_deleting(owner.live):
             try:
-                child = children.prepare(each, self._owner, self._shown.sources)
-                if prepared.setdefault((child.target.resource.group_resource, child.key), child) is not child:
-                    raise ValueError(f"the {each['kind']} {child.key} is there twice")
-            except (ValueError, RecursionError) as error:
-                raise ValueError(f"children[{place}]: {error}") from None
-            if turn.is_over():
-                await turn.yield_to_loop()
-        return list(prepared.values())
-
-    async def finish(self, wanted: Wanted, prepared: list[Child] | None) -> None:
-        """Raises WriteError."""
-        owner = self._known_owner()
-        if prepared is not None and _keeps_children(owner):
-            await self._apply_all(prepared)
-            await self._prune(prepared)
-            owner = self._known_owner()
-        if wanted.status is not None and owner.live:
+                applies, deletes = await self._plan(wanted.children)
+            except ValueError as error:
+                return Status(400, str(error))
+            if applies or deletes:
+                await self._write_children(applies, deletes)
+                owner = self._known_owner()
+        if wanted.status is not None:
+            target = Target(self._target.resource, self._target.namespace, self._target.name, "status")
             is_error = wanted.result.outcome is Outcome.ERROR
-            decide = partial(self._decide_status, wanted.status, is_error)
-            body = await self._settle("write the status of", self._status_target, owner, decide)
-        else:
-            body = None
-        await _run_all([partial(self._record, each) for each in wanted.events])
+            decide = partial(self._decide_status, target, wanted.status, is_error)
+            body = await self._settle("write the status of", target, owner, decide)
+        if wanted.events:
+            await _run_all([partial(self.record, each) for each in wanted.events])
         if removes_finalizer(self._shown, wanted):
             # One that the cache has dropped may only have left the selector.
             last = _Known(_decoded(body) or owner.live or self._object)
-            await self._settle("remove the finalizer from", self._target, last, self._decide_release)
+            decide = partial(self._decide_finalizer, False)
+            await self._settle("remove the finalizer from", self._target, last, decide)
+        return None
 
-    async def report(self, error: WriteError) -> None:
-        # A pause or a lost claim is no fault of the object, and a pause's text differs at each attempt.
-        if not error.is_withheld:
-            await self._record(WantedEvent("Warning", "WriteFailed", str(error)))
-
-    async def _record(self, event: WantedEvent) -> None:
+    async def record(self, event: WantedEvent) -> None:
         await self._events.record(event, self._owner, self._apiserver)
 
     # The object itself.
@@ -151,56 +119,73 @@ class ClaimWriter:
         return live if live and live["metadata"]["uid"] == self._uid else None
 
     def _known_owner(self) -> _Known:
-        shown = self._shown
-        if shown.gone or not ((told := shown.own_feeds.last_told(shown.key)) and told.stored):
+        shown, version = self._shown, int(_version(self._object) or 0)
+        if shown.gone:
             return _Known(None)
         if (found := shown.own_feeds.read(shown.key).attempt()) is None:
-            is_replaced = told.stored.uid != self._uid and told.stored.version > int(
-                _version(self._object) or 0
-            )
-            return _Known(None if is_replaced else self._object, is_current=False)
+            last = told.stored if (told := shown.own_feeds.last_told(shown.key)) else None
+            is_gone = not last or (last.uid != self._uid and last.version > version)
+            return _Known(None if is_gone else self._object, is_current=False)
         if found.stored is None or found.stored.uid != self._uid:
             return _Known(None)
-        is_as_shown = str(found.stored.version) == _version(self._object)
-        return _Known(self._object if is_as_shown else managed_fields.decode(found.render()))
+        return _Known(self._object if found.stored.version == version else _decoded(found.render()))
 
-    def _decide_status(self, wanted: Document, is_error: bool, known: _Known) -> OwnWrite | None:
+    def _decide_status(
+        self, target: Target, wanted: Document, is_error: bool, known: _Known
+    ) -> OwnWrite | None:
         if (live := self._if_same_object(known.live)) is None:
             return None
-        new = status.to_apply(wanted, live, self._manager, is_error, timestamp())
+        new = status.to_apply(wanted, live, self._manager, is_error)
         if known.is_current and status.is_unchanged(new, live, self._manager):
             return None
-        body = {
-            "apiVersion": live["apiVersion"],
-            "kind": live["kind"],
-            "metadata": {"name": self._target.name},
-        }
-        return requests.apply(self._status_target, body | {"status": new}, live, self._manager)
+        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": {"name": target.name}}
+        return requests.apply(target, body | {"status": new}, live, self._manager)
 
-    def _decide_release(self, known: _Known) -> OwnWrite | None:
-        live = self._if_same_object(known.live)
-        if not live or self._shown.finalizer not in _finalizers(live):
+    def _decide_finalizer(self, is_wanted: bool, known: _Known) -> OwnWrite | None:
+        live, own = self._if_same_object(known.live), self._shown.finalizer
+        if not live or (is_wanted and _is_deleting(live)):
             return None
-        others = [each for each in _finalizers(live) if each != self._shown.finalizer]
-        return requests.set_finalizers(self._target, live, others, self._manager)
+        present = live["metadata"].get("finalizers") or []
+        if (own in present) == is_wanted:
+            return None
+        finalizers = [*present, own] if is_wanted else [each for each in present if each != own]
+        return requests.set_finalizers(self._target, live, finalizers, self._manager)
 
     # Its children.
 
-    async def _apply_all(self, prepared: list[Child]) -> None:
-        shown = {(each.source, _key(each.found)): each.found for each in self._shown.children or ()}
-        jobs: dict[Target, _Job] = {}
-        turn = clock.Turn()
-        for child in prepared:
-            source = self._shown.sources[child.source]
-            known = _known_child(source, child.key, shown.get((source, child.key)))
-            if not (known.live and self._is_ours(known.live) and self._is_unchanged(child, known)):
-                jobs[child.target] = partial(self._apply, child, known)
+    async def _plan(self, wanted: list[Document]) -> tuple[dict[Target, _Job], list[_Job]]:
+        """The applies, and the deletes. Raises ValueError."""
+        # Only what the worker was shown is pruned. Any other child's event brings the key back.
+        unwanted = {
+            (source.resource.group_resource, found.stored.key): (source, found)
+            for source, found in self._shown.children or ()
+            if found.stored
+        }
+        applies: dict[Target, _Job] = {}
+        seen, turn = set(), clock.Turn()
+        for source in self._shown.sources:
+            source.learn_kind()
+        for place, each in enumerate(wanted):
+            try:
+                child = children.prepare(each, self._owner, self._shown.sources)
+                if (identity := (child.target.resource.group_resource, child.key)) in seen:
+                    raise ValueError(f"the {each['kind']} {child.key} is there twice")
+            except (ValueError, RecursionError) as error:
+                raise ValueError(f"children[{place}]: {error}") from None
+            seen.add(identity)
+            _, shown = unwanted.pop(identity, (None, None))
+            if not self._is_unchanged(child, known := _known_child(child.source, child.key, shown)):
+                applies[child.target] = partial(self._apply, child, known)
             if turn.is_over():
                 await turn.yield_to_loop()
-        errors = await _run_all(list(jobs.values()))
-        if len(errors) < len(jobs) and all(each.code in _MAY_NEED_ANOTHER for each in errors):
-            errors = await _run_all([jobs[each.target] for each in errors])
-        _raise_first(errors)
+        return applies, [partial(self._delete, key, *child) for (_, key), child in unwanted.items()]
+
+    async def _write_children(self, applies: dict[Target, _Job], deletes: list[_Job]) -> None:
+        errors = await _run_all(list(applies.values()))
+        if 0 < len(errors) < len(applies) and all(each.cause.code in _MAY_NEED_ANOTHER for each in errors):
+            errors = await _run_all([applies[each.target] for each in errors])
+        if errors := errors or await _run_all(deletes):
+            raise min(errors, key=str)  # By name, so that the same trouble gives the same Event.
 
     async def _apply(self, child: Child, known: _Known) -> None:
         def decide(known: _Known) -> OwnWrite | None:
@@ -214,17 +199,7 @@ class ClaimWriter:
             known = _Known(_decoded(await self._read("apply", child.target)))
         await self._settle("apply", child.target, known, decide)
 
-    async def _prune(self, prepared: list[Child]) -> None:
-        """Only what the worker was shown. Any other child's event brings the key back."""
-        wanted = {(each.target.resource.group_resource, each.key) for each in prepared}
-        jobs = [
-            partial(self._delete, source, found)
-            for source, found in self._shown.children or ()
-            if (source.resource.group_resource, _key(found)) not in wanted
-        ]
-        _raise_first(await _run_all(jobs))
-
-    async def _delete(self, source: ChildSource, shown: Found) -> None:
+    async def _delete(self, key: str, source: ChildSource, shown: Found) -> None:
         def decide(known: _Known) -> OwnWrite | None:
             live = known.live
             if not (live and self._is_ours(live)) or _is_deleting(live):
@@ -232,15 +207,15 @@ class ClaimWriter:
             is_applied = managed_fields.applied_fields(live, self._manager) is not None
             return requests.delete(target, live) if is_applied else None
 
-        namespace, _, name = _key(shown).rpartition("/")
-        target = Target(source.resource, namespace, name)
-        await self._settle("delete", target, _known_child(source, _key(shown), shown), decide)
+        target = _target_of(source.resource, key)
+        await self._settle("delete", target, _known_child(source, key, shown), decide)
 
     def _is_ours(self, live: Document) -> bool:
-        return children.is_controlled_by(live, self._uid)
+        return _controller_of(live).get("uid") == self._uid
 
     def _is_unchanged(self, child: Child, known: _Known) -> bool:
-        return known.is_current and known.live is not None and child.is_unchanged(known.live, self._manager)
+        live = known.live if known.is_current else None
+        return live is not None and self._is_ours(live) and child.is_unchanged(live, self._manager)
 
     # Any object.
 
@@ -257,10 +232,9 @@ class ClaimWriter:
             before, known = known, _Known(_decoded(body := await self._read(verb, target)))
             # It may have come and gone between a create and the read.
             if _version(known.live) == _version(before.live) and (known.live or answer.code == 404):
-                raise WriteError(verb, target, _explained(answer, target))
-        raise WriteError(
-            verb, target, Status(409, f"it was changed under each of {_MOST_CONFLICTS} attempts")
-        )
+                lacks_status = target.subresource and answer.code == 404
+                raise WriteError(verb, target, _NO_STATUS if lacks_status else answer)
+        raise WriteError(verb, target, _CONTESTED)
 
     async def _read(self, verb: str, target: Target) -> bytes | None:
         answer = await self._apiserver.read(Target(target.resource, target.namespace, target.name))
@@ -276,24 +250,21 @@ def removes_finalizer(shown: ClaimContents, wanted: Wanted) -> bool:
     return bool(parse_envelope(shown.body).metadata.deletion_timestamp)
 
 
-def _keeps_children(owner: _Known) -> bool:
-    return owner.live is not None and not _is_deleting(owner.live)
-
-
 def _known_child(source: ChildSource, key: str, shown: Found | None) -> _Known:
     """The newest that the cache has. It asks for nothing: a wrong guess only costs a conflict."""
     if not (last := source.feeds.last_told(key) or shown):
         return _Known(None)
     found = source.feeds.read(key).attempt()
     newest = found or last
-    return _Known(managed_fields.decode(newest.render()) if newest.stored else None, found is not None)
+    return _Known(_decoded(newest.render()) if newest.stored else None, found is not None)
 
 
-async def _run_all(jobs: Sequence[_Job]) -> list[WriteError]:
+async def _run_all(jobs: list[_Job]) -> list[WriteError]:
     """One that fails does not hold back the others."""
     errors: list[WriteError] = []
+    pending = iter(jobs)
 
-    async def work(pending: Iterable[_Job]) -> None:
+    async def work() -> None:
         turn = clock.Turn()
         for job in pending:
             try:
@@ -303,32 +274,17 @@ async def _run_all(jobs: Sequence[_Job]) -> list[WriteError]:
             if turn.is_over():
                 await turn.yield_to_loop()
 
-    if len(jobs) < 2:
-        await work(jobs)
-    else:
-        pending = iter(jobs)
-        await asyncio.gather(*(work(pending) for _ in jobs[:_WRITES_AT_ONCE]))
+    if jobs:
+        await (work() if len(jobs) == 1 else asyncio.gather(*(work() for _ in jobs[:_WRITES_AT_ONCE])))
     return errors
 
 
-def _raise_first(errors: list[WriteError]) -> None:
-    """By name, so that the same trouble gives the same Event."""
-    if errors:
-        raise min(errors, key=str)
-
-
 def _taken(live: Document, owner: Document) -> Status:
-    if (controller := children.controller_of(live)) is None:
+    if not (controller := _controller_of(live)):
         return Status(409, "it exists, and has no controller; delete it, or give the child another name")
     other = f"{controller.get('kind')} {controller.get('name')}"
     is_former = other == f"{owner['kind']} {owner['metadata']['name']}"
     return Status(409, f"it exists, and belongs to {'an earlier' if is_former else 'the'} {other}")
-
-
-def _explained(refusal: Status, target: Target) -> Status:
-    if target.subresource and refusal.code == 404:
-        return Status(404, "it has no status subresource; add `subresources: {status: {}}` to its CRD")
-    return refusal
 
 
 def _shortened(cause: str) -> str:
@@ -337,13 +293,17 @@ def _shortened(cause: str) -> str:
     return cause if len(cause) <= LONGEST_ERROR else f"{cause[: half - 3]}...{cause[-half:]}"
 
 
-def _key(found: Found) -> str:
-    assert found.stored
-    return found.stored.key
+def _target_of(resource: Resource, key: str) -> Target:
+    namespace, _, name = key.rpartition("/")
+    return Target(resource, namespace, name)
 
 
 def _decoded(body: bytes | None) -> Document | None:
     return managed_fields.decode(body) if body else None
+
+
+def _controller_of(live: Document) -> Document:
+    return next((it for it in live["metadata"].get("ownerReferences") or () if it.get("controller")), {})
 
 
 def _version(live: Document | None) -> str | None:
@@ -352,7 +312,3 @@ def _version(live: Document | None) -> str | None:
 
 def _is_deleting(live: Document) -> bool:
     return bool(live["metadata"].get("deletionTimestamp"))
-
-
-def _finalizers(live: Document) -> list[str]:
-    return live["metadata"].get("finalizers") or []
