@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -67,13 +68,14 @@ class Update:
         metadata = body.get("metadata", {})
         if type(metadata) is not dict or metadata.get("resourceVersion") or "managedFields" in metadata:
             return False
-        leaves = _leaves_of(body)
+        leaves = [value for _, value in _leaves_of(body)]
         # A custom object stores 1.0 as 1, so it looks new each time, and raises the generation.
         if any(type(each) is float and each.is_integer() for each in leaves):
             return False
         new = managed_fields.decode(after)
         # A Service that changes its type drops the old type's fields, and from then on refuses them.
-        is_kept = _has_fields_of(new, body)
+        stored = new | {"metadata": new["metadata"] | {"managedFields": None}}
+        is_kept = _fields_in(body) <= _fields_in(stored)
         if not self.manager:
             return is_kept
         # If the apiserver stored another value than was sent, the next apply takes it from its other owners.
@@ -112,35 +114,22 @@ def _repeats_a_key(body: bytes) -> bool:
     return any(repeats)
 
 
-def _has_fields_of(stored: Document, body: Document) -> bool:
+def _fields_in(document: Document) -> set[int]:
     """Whatever their values, and in whichever of a list's items."""
-    return _paths_in(body) <= _paths_in(stored)
+    return {path for path, value in _leaves_of(document) if value not in (None, "", {}, [])}
 
 
-def _paths_in(document: Document) -> set[int]:
-    """As hashes, since the paths of a deep body would be far larger than it."""
-    paths: set[int] = set()
+def _leaves_of(document: Document) -> Iterator[tuple[int, Any]]:
+    """Each with its path's hash, since the paths of a deep body would be far larger than it."""
     pending: list[tuple[int, Any]] = [(0, document)]
     while pending:
         path, value = pending.pop()
-        if type(value) is dict:
-            pending += ((hash((path, name)), each) for name, each in value.items() if name != "managedFields")
-        elif type(value) is list:
+        if value and type(value) is dict:
+            pending += ((hash((path, name)), each) for name, each in value.items())
+        elif value and type(value) is list:
             pending += ((path, each) for each in value)
-        elif value not in (None, ""):
-            paths.add(path)
-    return paths
-
-
-def _leaves_of(document: Document) -> list[Any]:
-    leaves: list[Any] = []
-    pending: list[Any] = [document]
-    while pending:
-        if (value := pending.pop()) and type(value) in (dict, list):
-            pending += value.values() if type(value) is dict else value
         else:
-            leaves.append(value)
-    return leaves
+            yield path, value
 
 
 @memoize_short

@@ -9,11 +9,10 @@ import uvloop
 from msgspec.structs import replace
 
 from cachesvc.descriptors import Use
-from cachesvc.upstream.http.pool import ConnectionPool, Message
-from cachesvc.upstream.http.routes import UpstreamRoute, endpoint_of
+from cachesvc.upstream.http.pool import ConnectionPool
+from cachesvc.upstream.http.request import Purpose, Request, UpstreamRoute, endpoint_of
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
-READ_AHEAD = 64 << 10
 
 
 def on_uvloop(test):
@@ -53,8 +52,9 @@ class Scripted:
 
     async def ask(self, method="GET", body=b"", upgrade=False, timeout=20, is_quick=False, **route):
         headers = [("Connection", "Upgrade"), ("Upgrade", "SPDY/3.1")] if upgrade else []
-        message = Message(method, "/path", headers, body, upgrade, is_quick)
-        return await self.pool.send(replace(self.route, **route), message, timeout, READ_AHEAD)
+        target = "/api/v1/nodes/a" if is_quick else "/api/v1/nodes"
+        request = Request(Purpose.FORWARD, target, headers, method, body, False, timeout, upgrade)
+        return await self.pool.send(replace(self.route, **route), request)
 
     async def body(self, *args, **options):
         return await (await self.ask(*args, **options)).read()

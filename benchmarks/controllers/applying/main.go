@@ -1,17 +1,14 @@
 // An operator on controller-runtime that applies three children and a status on every pass.
 // It prints a parent's name after each pass, and SIGHUP makes it pass over all of them, as a resync does.
 //
-// NAMESPACE is its scope, and WORKERS its concurrency. With FIELD_REF=true its Deployment has a value
-// that the apiserver fills in, and so does not store as sent.
+// With FIELD_REF=true its Deployment has a value that the apiserver fills in, and so does not store as sent.
 package main
 
 import (
 	"context"
 	"fmt"
-	"log"
 	"os"
 	"os/signal"
-	"strconv"
 	"syscall"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -22,15 +19,9 @@ import (
 	core "k8s.io/client-go/applyconfigurations/core/v1"
 	meta "k8s.io/client-go/applyconfigurations/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log/zap"
-	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"cachesvc/benchmarks/controllers/greeting"
@@ -97,7 +88,7 @@ func resyncs(reader client.Reader) source.Source {
 	go func() {
 		for range asked {
 			all := &greeting.GreetingList{}
-			check(reader.List(context.Background(), all))
+			greeting.Check(reader.List(context.Background(), all))
 			for i := range all.Items {
 				parents <- event.GenericEvent{Object: &all.Items[i]}
 			}
@@ -107,35 +98,12 @@ func resyncs(reader client.Reader) source.Source {
 }
 
 func main() {
-	ctrl.SetLogger(zap.New())
-	workers, err := strconv.Atoi(os.Getenv("WORKERS"))
-	check(err)
-	scheme := runtime.NewScheme()
-	greeting.AddToScheme(scheme)
-	check(corev1.AddToScheme(scheme))
-	check(appsv1.AddToScheme(scheme))
-
-	config := ctrl.GetConfigOrDie()
-	config.QPS = -1 // No client-side rate limit.
-	manager, err := ctrl.NewManager(config, ctrl.Options{
-		Scheme:  scheme,
-		Metrics: metrics.Options{BindAddress: "0"},
-		Cache:   cache.Options{DefaultNamespaces: map[string]cache.Config{os.Getenv("NAMESPACE"): {}}},
-	})
-	check(err)
-	check(ctrl.NewControllerManagedBy(manager).
-		For(&greeting.Greeting{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Owns(&corev1.ConfigMap{}).
+	manager, controller := greeting.NewController()
+	greeting.Check(appsv1.AddToScheme(manager.GetScheme()))
+	greeting.Check(controller.
 		Owns(&corev1.Service{}).
 		Owns(&appsv1.Deployment{}).
 		WatchesRawSource(resyncs(manager.GetClient())).
-		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		Complete(reconciler{manager.GetClient()}))
-	check(manager.Start(ctrl.SetupSignalHandler()))
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
+	greeting.Check(manager.Start(ctrl.SetupSignalHandler()))
 }

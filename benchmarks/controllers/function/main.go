@@ -3,30 +3,17 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"flag"
 	"fmt"
-	"io"
-	"log"
-	"net/http"
-	"os"
-	"strconv"
+
+	"cachesvc/benchmarks/controllers/worker"
 )
 
-type object = map[string]any
-
-type claim struct {
-	ID, Name string
-	Object   struct {
-		Metadata struct{ Generation int64 }
-		Spec     struct{ Message string }
-	}
-}
+type object = worker.Object
 
 var oneChild = flag.Bool("one-child", false, "want only the ConfigMap, as ../runtime does")
 
-func reconcile(c claim) object {
+func reconcile(c worker.Claim) object {
 	labels, message := object{"app": c.Name}, c.Object.Spec.Message
 	metadata := object{"name": c.Name, "labels": labels}
 	container := object{
@@ -51,47 +38,7 @@ func reconcile(c claim) object {
 	return object{"children": children, "status": object{"observedGeneration": c.Object.Metadata.Generation}}
 }
 
-func post(path string, body object) []byte {
-	var encoded bytes.Buffer
-	if body != nil {
-		check(json.NewEncoder(&encoded).Encode(body))
-	}
-	response, err := http.Post(os.Getenv("CACHESVC_URL")+"/cachesvc/v1"+path, "application/json", &encoded)
-	check(err)
-	defer response.Body.Close()
-	content, err := io.ReadAll(response.Body)
-	check(err)
-	if response.StatusCode >= 300 {
-		log.Fatalf("%s: %s %.500s", path, response.Status, content)
-	}
-	return content
-}
-
-func work() {
-	for {
-		if content := post("/queues/greetings/next", nil); len(content) > 0 {
-			var c claim
-			check(json.Unmarshal(content, &c))
-			post("/claims/"+c.ID+"/done", reconcile(c))
-			fmt.Println("reconciled", c.Name)
-		}
-	}
-}
-
 func main() {
 	flag.Parse()
-	workers, err := strconv.Atoi(os.Getenv("WORKERS"))
-	check(err)
-	http.DefaultClient.Transport = &http.Transport{MaxIdleConnsPerHost: workers, DisableCompression: true}
-	for range workers {
-		go work()
-	}
-	select {}
-}
-
-// Any failure voids the measurement.
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
+	worker.Run(reconcile, func(c worker.Claim) { fmt.Println("reconciled", c.Name) })
 }

@@ -1,4 +1,4 @@
-// Package greeting is the parent that the controllers on controller-runtime share.
+// Package greeting is what the controllers on controller-runtime share: their parent, and their manager.
 package greeting
 
 import (
@@ -9,7 +9,7 @@ import (
 
 var Version = schema.GroupVersion{Group: "example.com", Version: "v1"}
 
-func AddToScheme(scheme *runtime.Scheme) {
+func addToScheme(scheme *runtime.Scheme) {
 	scheme.AddKnownTypes(Version, &Greeting{}, &GreetingList{})
 	metav1.AddToGroupVersion(scheme, Version)
 }

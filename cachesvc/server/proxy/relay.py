@@ -104,13 +104,13 @@ class Beginning(Struct):
     @classmethod
     async def of(cls, response: Response, most: int) -> "Beginning":
         """Stops early if the budget has no room. Waiting for room could put it behind a slow response."""
-        if response.has_arrived:
-            return cls([await response.read()], True)
+        if response.is_whole:
+            return cls([response.take()], True)
         body, taken = io.BytesIO(), 0
         try:
             while chunk := await response.next_chunk():
                 body.write(chunk)
-                if response.has_arrived or body.tell() <= _ALWAYS_READ:
+                if response.is_whole or body.tell() <= _ALWAYS_READ:
                     continue
                 if body.tell() > most or not _BEGINNINGS.take(len(chunk), LEFT_FOR_HEADS):
                     return cls([body.getvalue()], False)
@@ -134,8 +134,8 @@ async def pass_on(
 ) -> Reply | None:
     """Streams what is not whole, so its size costs no memory. With no `beginning`, silence never ends it."""
     headers = downstream_headers(response, mark)
-    if not beginning and response.has_arrived and request.method != "HEAD":
-        beginning = Beginning([await response.read()], True)
+    if not beginning and response.is_whole and request.method != "HEAD":
+        beginning = Beginning([response.take()], True)
     if beginning and beginning.is_whole:
         return Reply(response.status, fields_of(headers), beginning.pieces)
     length = response.header("Content-Length")

@@ -32,9 +32,10 @@ class Tunnels:
         forwarded = relay.upstream_request(request, request.raw_query, False, body)
         if request.upgrade:
             forwarded.headers = [*forwarded.headers, *_upgrade_headers(request)]
+            forwarded.asks_upgrade = True
         try:
             async with self._upstream.open(forwarded) as response:
-                if not (request.upgrade and response.status == 101):
+                if response.status != 101:
                     return await relay.pass_on(request, response, mark)
                 switch = [
                     (b"connection", b"Upgrade"),

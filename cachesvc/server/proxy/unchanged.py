@@ -21,18 +21,8 @@ _MOST_FOR_AN_OBJECT = 4
 # With its uid, its place in the table and that many digests.
 _OBJECT_BYTES = 600
 
-
-class WriteSender(NamedTuple):
-    # The write's headers, read as those of a GET.
-    as_get: Read
-    program: bytes | None
-    # True if any change to this object would make the key of the write's claim run again.
-    claim_hears: Callable[[Resource, StoredObject], bool] | None
-
-    @property
-    def takes_hit(self) -> bool:
-        """False for another identity, `no-cache` and other formats. A write's parameters are not a read's."""
-        return self.as_get.form is Form.FULL and self.as_get.bypass in (None, Reason.PARAMETER)
+# True if any change to this object would make the key of the write's claim run again.
+_Hears = Callable[[Resource, StoredObject], bool]
 
 
 class _Harmless(NamedTuple):
@@ -90,21 +80,26 @@ class UnchangedWrites:
         self._harmless = HarmlessUpdates()
         BUDGET.add_buffer(self._harmless)
 
-    def examine(self, update: Update, writer: WriteSender) -> Examined | None:
-        """None if it could not be skipped, whatever its body."""
-        target = update.target
-        may_hear = writer.claim_hears or self._programs.selectors_of(
-            writer.program, target.resource, target.namespace
-        )
-        if not (may_hear and update.is_plain and writer.takes_hit):
+    def examine(
+        self, update: Update, as_get: Read, program: bytes | None, claim_hears: _Hears | None
+    ) -> Examined | None:
+        """None if it could not be skipped, whatever its body. `as_get` is a GET with the write's headers."""
+        resource = update.target.resource
+        if not (claim_hears or self._programs.selectors_of(program, resource, update.target.namespace)):
             return None
-        current = self._cache.current(update.target, clock.now())
+        # Not for another identity, `no-cache` or another format. A write's parameters are not a read's.
+        takes_hit = as_get.form is Form.FULL and as_get.bypass in (None, Reason.PARAMETER)
+        if not (
+            takes_hit and update.is_plain and (current := self._cache.current(update.target, clock.now()))
+        ):
+            return None
         # The cache may be a moment behind someone else's change, which the writer must then hear of.
-        if current is None or not self._would_hear(writer, update.target.resource, current.stored):
+        by_watch = self._programs.hears(program, resource, current.stored)
+        if not (by_watch or (claim_hears and claim_hears(resource, current.stored))):
             return None
         is_skipped = current.skips_unchanged_writes and self._is_unchanged(update, current)
         if is_skipped:
-            self._stats.count_unchanged(update.target.resource, is_skipped=True)
+            self._stats.count_unchanged(resource, is_skipped=True)
         return Examined(update, current, is_skipped)
 
     def note_answer(self, examined: Examined, code: int, shown: Observation | None) -> None:
@@ -120,10 +115,6 @@ class UnchangedWrites:
             self._stats.count_unchanged(update.target.resource, is_skipped=False)
         else:
             self._harmless.add(current.stored.uid, shown.version, update, clock.now())
-
-    def _would_hear(self, writer: WriteSender, resource: Resource, stored: StoredObject) -> bool:
-        by_watch = self._programs.hears(writer.program, resource, stored)
-        return by_watch or (writer.claim_hears is not None and writer.claim_hears(resource, stored))
 
     def _is_unchanged(self, update: Update, current: Current) -> bool:
         stored, now = current.stored, clock.now()

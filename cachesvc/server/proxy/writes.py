@@ -1,10 +1,11 @@
 """Forwards each write once, and records its outcome before the client hears of it."""
 
-import contextlib
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Protocol
+
+from msgspec import Struct
 
 from cachesvc import clock, metrics
 from cachesvc.informers.cache import Cache
@@ -20,9 +21,9 @@ from cachesvc.server.http.messages import REFUSED, RefusedError, Reply, json_bod
 from cachesvc.server.http.request import ClientRequest
 from cachesvc.server.programs import program_of
 from cachesvc.server.proxy import relay
-from cachesvc.server.proxy.unchanged import UnchangedWrites, WriteSender
+from cachesvc.server.proxy.unchanged import UnchangedWrites
 from cachesvc.store import StoredObject
-from cachesvc.upstream.client import Purpose, Request, Response, Upstream
+from cachesvc.upstream.client import Purpose, Request, Upstream
 from cachesvc.upstream.errors import UnreachableError
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,14 @@ class Condition(Protocol):
 
     def before_answering(self, code: int | None) -> None:
         """It was sent, and its outcome is recorded. A stalled client may never finish reading that."""
+
+
+class _Sent(Struct):
+    method: str
+    target: Target | None
+    is_dry_run: bool | None
+    condition: Condition | None
+    at: float
 
 
 class Writes:
@@ -81,92 +90,71 @@ class Writes:
         request.outlives_client = True  # The write may still happen, and its fence must stand.
         content_type = request.headers.get(b"content-type", b"")
         refusal = self._cache.refusal_of_write(request.method, target, content_type) if target else None
-        read = examined = None
-        if (
-            not refusal
-            and request.method in ("PUT", "PATCH")
-            and target
-            and self._cache.follows(target.resource)
-        ):
+        is_followed, read = target is not None and self._cache.follows(target.resource), None
+        if target and is_followed and request.method in ("PUT", "PATCH") and not refusal:
             read = self._read_of(request, Target(target.resource, target.namespace, target.name))
             refusal = await self._cache.refusal_of_update(read, body, is_patch=request.method == "PATCH")
         if refusal := refusal or (condition.before_sending() if condition else None):
             metrics.REFUSED_WRITES.inc()
             return request.refusal(refusal)
+        examined = None
         if target and read:
             update = Update(request.method, target, request.raw_query, content_type, body)
-            writer = WriteSender(read, program_of(request.headers), condition.hears if condition else None)
-            examined = self._unchanged.examine(update, writer)
+            claim_hears = condition.hears if condition else None
+            examined = self._unchanged.examine(update, read, program_of(request.headers), claim_hears)
         if examined and examined.is_skipped:
             fields = cache_status.json_unchanged_fields(examined.current.origin)
             return Reply(200, fields, (json_body(examined.current.render(), request.wants_pretty),))
-        cached = target is not None and self._cache.follows(target.resource)
-        forwarded = relay.upstream_request(request, request.raw_query, cached, body)
+        forwarded = relay.upstream_request(request, request.raw_query, is_followed, body)
         is_dry_run = observations.is_dry_run(request.method, request.query, body)
+        sent = _Sent(request.method, target, is_dry_run, condition, clock.now())
+        metrics.FORWARDED_WRITES.inc()
         try:
-            async with self._forward(forwarded, target, is_dry_run, condition) as (response, answer, shown):
+            async with self._upstream.open(forwarded) as response:
+                # The status alone tells all that a delete collection can: its fence needs no body.
+                shows_object = target and is_followed and (target.name or request.method != "DELETE")
+                answer = await relay.Beginning.of(response, relay.ONE_OBJECT if shows_object else relay.SMALL)
+                shown = self._record(sent, response.status, answer.whole_body)
                 if examined:
                     self._unchanged.note_answer(examined, response.status, shown)
                 return await relay.pass_on(request, response, cache_status.FORWARDED_WRITE, answer)
         except UnreachableError as error:
-            return request.refusal(status_of_failure("the write", error), cache_status.FORWARDED_WRITE)
+            return request.refusal(self._failed(sent, error), cache_status.FORWARDED_WRITE)
 
     async def send(self, write: OwnWrite, condition: Condition) -> bytes | Status:
         """For one that the sidecar makes in a worker's place. Returns the answer, or why it failed."""
+        method, target, content_type, body, _, timeout = write
         refusal = None if self._cache.config.allow_writes else Status(405, _READ_ONLY)
-        refusal = refusal or self._cache.refusal_of_write(
-            write.method, write.target, write.content_type.encode()
-        )
+        refusal = refusal or self._cache.refusal_of_write(method, target, content_type.encode())
         if refusal := refusal or condition.before_sending():
             metrics.REFUSED_WRITES.inc()
             return Withheld(refusal.code, refusal.message)
-        headers = [("Accept", JSON), ("Content-Type", write.content_type)]
-        forwarded = Request(
-            Purpose.FORWARD, write.url, headers, write.method, write.body, timeout=write.timeout
-        )
-        try:
-            async with self._forward(forwarded, write.target, False, condition) as (response, answer, _):
-                body = (
-                    answer.whole_body
-                    if answer.is_whole
-                    else b"".join([*answer.pieces, await response.read()])
-                )
-        except UnreachableError as error:
-            return status_of_failure("the write", error)
-        return body if response.status < 300 else parse_status(body, response.status)
-
-    @contextlib.asynccontextmanager
-    async def _forward(
-        self, forwarded: Request, target: Target | None, is_dry_run: bool | None, condition: Condition | None
-    ) -> AsyncIterator[tuple[Response, relay.Beginning, Observation | None]]:
-        """Raises the write's fences before it gives the response. Raises UnreachableError."""
+        headers = [("accept", JSON), ("content-type", content_type)]
+        request = Request(Purpose.FORWARD, write.url, headers, method, body, timeout=timeout)
+        sent = _Sent(method, target, False, condition, clock.now())
         metrics.FORWARDED_WRITES.inc()
-        sent_at = clock.now()
-
-        def record(code: int | None, answer: bytes) -> Observation | None:
-            shown = None
-            if target and self._cache.follows(target.resource):
-                shown = observations.of_write(forwarded.method, target, is_dry_run, code, answer)
-                self._cache.record(target.resource, shown, sent_at)
-            if condition:
-                condition.before_answering(code)
-            return shown
-
-        # The status alone tells all that a delete collection can: its fence needs no body.
-        shows_object = target and (target.name or forwarded.method != "DELETE")
-        most = (
-            relay.ONE_OBJECT
-            if target and shows_object and self._cache.follows(target.resource)
-            else relay.SMALL
-        )
         try:
-            async with self._upstream.open(forwarded) as response:
-                answer = await relay.Beginning.of(response, most)
-                yield response, answer, record(response.status, answer.whole_body)
+            async with self._upstream.open(request) as response:
+                answer = await response.read()
         except UnreachableError as error:
-            if error.maybe_sent:
-                record(None, b"")
-            raise
+            return self._failed(sent, error)
+        self._record(sent, response.status, answer)
+        return answer if response.status < 300 else parse_status(answer, response.status)
+
+    def _record(self, sent: _Sent, code: int | None, answer: bytes) -> Observation | None:
+        """Raises the write's fences. `code` is None if the response was lost."""
+        shown = None
+        if sent.target and self._cache.follows(sent.target.resource):
+            shown = observations.of_write(sent.method, sent.target, sent.is_dry_run, code, answer)
+            self._cache.record(sent.target.resource, shown, sent.at)
+        if sent.condition:
+            sent.condition.before_answering(code)
+        return shown
+
+    def _failed(self, sent: _Sent, error: UnreachableError) -> Status:
+        if error.maybe_sent:
+            self._record(sent, None, b"")
+        return status_of_failure("the write", error)
 
 
 def status_of_failure(what: str, error: UnreachableError) -> Status:

@@ -17,12 +17,11 @@ _BUFFER = memoryview(bytearray(256 << 10))
 _LEAST_READ = 32 << 10
 
 
-class DeadlineError(TimeoutError):
-    """Unlike the kernel's ETIMEDOUT, this does not show that the peer has gone."""
-
-
 class Receiver(Protocol):
-    def feed(self, data: bytes) -> None: ...
+    def receive(self, data: bytes) -> None: ...
+
+    def wake(self) -> None:
+        """The deadline has come."""
 
     def end(self, error: Exception | None) -> None:
         """`error` is None if the peer closed in good order."""
@@ -31,12 +30,11 @@ class Receiver(Protocol):
 class UpstreamConnection(asyncio.BufferedProtocol):
     def __init__(self) -> None:
         self.is_open = False
-        self.receiver: Receiver | None = None
-        # Its pool sets these.
-        self.on_idle: Callable[[UpstreamConnection], None] | None = None
-        self.on_close: Callable[[UpstreamConnection], None] | None = None
+        # Its pool is told when it becomes idle, and when it closes.
+        self.on_release: Callable[[UpstreamConnection], None] = lambda _: None
         self.loop = asyncio.get_running_loop()
         self.deadline = math.inf
+        self._receiver: Receiver | None = None
         self._buffer = _BUFFER
         self._transport: asyncio.Transport
         # The outermost first. There are two through an https proxy.
@@ -54,6 +52,11 @@ class UpstreamConnection(asyncio.BufferedProtocol):
         self.write([])
         self._receive(b"")  # OpenSSL may have refused to begin.
         await handshake
+
+    def begin(self, receiver: Receiver, read_ahead: int) -> None:
+        self._receiver = receiver
+        # Pausing alone would come too late, when hundreds of responses arrive in one round of the loop.
+        self._buffer = _BUFFER[: max(read_ahead, _LEAST_READ)]
 
     def write(self, pieces: list[bytes]) -> None:
         """Never waits or raises: a failure reaches the receiver."""
@@ -80,20 +83,12 @@ class UpstreamConnection(asyncio.BufferedProtocol):
         except OSError:
             return False
 
-    def limit_reads(self, size: int) -> None:
-        """Pausing alone would come too late, when hundreds of responses arrive in one round of the loop."""
-        self._buffer = _BUFFER[: max(size, _LEAST_READ)]
-
-    def pause_reading(self) -> None:
+    def set_reading(self, reads: bool) -> None:
         if self.is_open and not self._transport.is_closing():
-            self._transport.pause_reading()
+            (self._transport.resume_reading if reads else self._transport.pause_reading)()
 
-    def resume_reading(self) -> None:
-        if self.is_open and not self._transport.is_closing():
-            self._transport.resume_reading()
-
-    def expire_at(self, deadline: float) -> None:
-        """One timer serves many deadlines: a timer for each would be a tenth of an event's cost."""
+    def wake_at(self, deadline: float) -> None:
+        """If it is idle then, it closes. A timer for each deadline would be a tenth of an event's cost."""
         self.deadline = deadline
         if deadline < self._alarm_at and self.is_open:
             if self._alarm:
@@ -103,15 +98,14 @@ class UpstreamConnection(asyncio.BufferedProtocol):
 
     def release(self, reusable: bool) -> None:
         """The response is whole. One that came before its request was all sent leaves the rest unsent."""
-        self.receiver = None
+        self._receiver = None
         if not reusable or self._transport.get_write_buffer_size():
             self.close()
-        elif self.on_idle and self.is_open:
-            self.on_idle(self)
+        elif self.is_open:
+            self.on_release(self)
 
-    def close(self) -> None:
-        if self.is_open:
-            self._end(ConnectionAbortedError())
+    def close(self, error: Exception | None = None) -> None:
+        self._end(error or ConnectionAbortedError())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport, self.is_open = cast(asyncio.Transport, transport), True
@@ -135,8 +129,8 @@ class UpstreamConnection(asyncio.BufferedProtocol):
             self.write([])
         if self._handshake and self._layers[-1].is_established:
             self._finish_handshake(None)
-        if data and self.receiver:
-            self.receiver.feed(data)
+        if data and self._receiver:
+            self._receiver.receive(data)
         elif data:
             self.close()  # Nothing was asked, so this must not pass for the next request's answer.
         if ended:
@@ -156,10 +150,12 @@ class UpstreamConnection(asyncio.BufferedProtocol):
 
     def _ring(self) -> None:
         self._alarm, self._alarm_at = None, math.inf
-        if self.deadline <= clock.now():
-            self._end(DeadlineError())
+        if self.deadline > clock.now():
+            self.wake_at(self.deadline)
+        elif self._receiver:
+            self._receiver.wake()
         else:
-            self.expire_at(self.deadline)
+            self.close()
 
     def _finish_handshake(self, error: Exception | None) -> None:
         handshake, self._handshake = self._handshake, None
@@ -180,8 +176,7 @@ class UpstreamConnection(asyncio.BufferedProtocol):
         if self._alarm:
             self._alarm.cancel()
         self._finish_handshake(error or ConnectionResetError("it closed during the TLS handshake"))
-        if self.on_close:
-            self.on_close(self)
-        receiver, self.receiver = self.receiver, None
+        self.on_release(self)
+        receiver, self._receiver = self._receiver, None
         if receiver:
             receiver.end(error)

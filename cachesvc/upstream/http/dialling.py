@@ -12,8 +12,8 @@ from cachesvc import clock, descriptors
 from cachesvc.upstream.auth.tls import explain_refusal
 from cachesvc.upstream.errors import UnreachableError
 from cachesvc.upstream.http.connection import UpstreamConnection
+from cachesvc.upstream.http.request import Endpoint, Purpose, Request, UpstreamRoute, connect_head
 from cachesvc.upstream.http.response import Response
-from cachesvc.upstream.http.routes import Endpoint, UpstreamRoute, connect_head
 
 CONNECT_TIMEOUT = 5.0
 
@@ -91,10 +91,10 @@ async def _negotiate(connection: UpstreamConnection, route: UpstreamRoute) -> No
 
 async def _open_tunnel(connection: UpstreamConnection, server: Endpoint, proxy: Endpoint) -> None:
     _require_open(connection)
-    response = Response(connection, "CONNECT", may_upgrade=False, read_ahead=0)
+    response = Response(connection, Request(Purpose.FORWARD, "", method="CONNECT"))
     connection.write([connect_head(server, proxy)])
     try:
-        await response.wait_for_head(math.inf, clock.now())
+        await response.with_head(math.inf, clock.now())
     except UnreachableError as error:
         raise ConnectionError("the proxy gave no valid answer to CONNECT") from error
     if response.status != 200:
@@ -119,7 +119,8 @@ async def _connect_to_any(untried: list[_AddressInfo], use: descriptors.Use) -> 
             for attempt in done:
                 attempts.remove(attempt)
                 if not _has_failed(attempt) or not (attempts or untried):
-                    return await _adopt(attempt.result())
+                    loop = asyncio.get_running_loop()
+                    return (await loop.create_connection(UpstreamConnection, sock=attempt.result()))[1]
     finally:
         for attempt in attempts:
             attempt.cancel()
@@ -146,11 +147,6 @@ async def _connected_socket(address: _AddressInfo, use: descriptors.Use) -> sock
         opened.close()
         raise
     return opened
-
-
-async def _adopt(connected: socket.socket) -> UpstreamConnection:
-    _, connection = await asyncio.get_running_loop().create_connection(UpstreamConnection, sock=connected)
-    return connection
 
 
 def _has_failed(task: asyncio.Task[Any]) -> bool:

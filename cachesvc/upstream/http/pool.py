@@ -1,17 +1,13 @@
 """Sends requests, and keeps their connections for the next."""
 
-import functools
 import math
-from collections.abc import Callable
 
-from msgspec import Struct
-
-from cachesvc import clock, descriptors
+from cachesvc import clock, descriptors, metrics
 from cachesvc.upstream.errors import SilenceError, UnreachableError
 from cachesvc.upstream.http.connection import UpstreamConnection
 from cachesvc.upstream.http.dialling import DnsCache, dial
+from cachesvc.upstream.http.request import Headers, Request, UpstreamRoute, request_head
 from cachesvc.upstream.http.response import Response
-from cachesvc.upstream.http.routes import Headers, UpstreamRoute, request_head
 
 # A body up to this size shares its head's TLS record and packet.
 _JOINED_BODY = 16 << 10
@@ -23,23 +19,6 @@ _GIVE_UP_SECONDS = 5.0
 _SLOW_SECONDS = 60.0
 
 
-class Message(Struct):
-    method: str
-    target: str
-    headers: Headers
-    body: bytes
-    asks_upgrade: bool
-    # A healthy apiserver answers it at once, and to ask twice costs little. A list is neither.
-    is_quick: bool = False
-    # Gets 1 for each sending, and -1 for one that turns out not to have arrived.
-    count: Callable[[int], None] = lambda _: None
-
-    @property
-    def may_repeat(self) -> bool:
-        """An upgrade may run a command, even as a GET."""
-        return self.method in ("GET", "HEAD") and not self.asks_upgrade
-
-
 class ConnectionPool:
     def __init__(self, use: descriptors.Use, idle_seconds: float) -> None:
         self._use = use
@@ -47,44 +26,43 @@ class ConnectionPool:
         self._dns = DnsCache()
         self._is_closed = False
         self._slow_until = -math.inf
-        self._open: set[UpstreamConnection] = set()
+        self._open: dict[UpstreamConnection, UpstreamRoute] = {}
         # In the order in which they became idle. The latest is taken, so that a burst's surplus expires.
-        self._idle: dict[UpstreamRoute, dict[UpstreamConnection, None]] = {}
+        self._idle: dict[UpstreamConnection, None] = {}
 
-    async def send(self, route: UpstreamRoute, message: Message, timeout: float, read_ahead: int) -> Response:
+    async def send(self, route: UpstreamRoute, request: Request, own_headers: Headers = ()) -> Response:
         """Returns once the response's head has come. Raises UnreachableError."""
-        began, body = clock.now(), message.body
-        head = request_head(route, message.method, message.target, message.headers, len(body))
+        began, body, delivered = clock.now(), request.body, metrics.UPSTREAM_REQUESTS.delivered
+        head = request_head(
+            route, request.method, request.target, [*request.headers, *own_headers], len(body)
+        )
         pieces = [head + body] if len(body) <= _JOINED_BODY else [head, body]
-        if not message.asks_upgrade and (reused := self._take_idle(route, began)):
-            response = Response(reused, message.method, False, read_ahead)
-            timers = [reused.loop.call_later(_DOUBT_SECONDS, self._doubt, route, began, response)]
-            if message.may_repeat:
-                is_quick = message.is_quick and began > self._slow_until
-                give_up = functools.partial(_give_up, reused, response, message, is_quick)
-                timers.append(reused.loop.call_later(_GIVE_UP_SECONDS, give_up))
+        if not request.asks_upgrade and (reused := self._take_idle(route, began)):
+            response = Response(reused, request)
             try:
                 reused.write(pieces)
-                message.count(1)
-                await response.wait_for_head(timeout, began)
-                return response
-            except UnreachableError as error:
-                # The server may have closed an idle connection just as it was taken.
-                was_stale = not response.has_begun and not isinstance(error, SilenceError)
-                if not (was_stale and message.may_repeat) or self._is_closed:
+                delivered[request.purpose] += 1
+                if not await self._gives_up(reused, request, response, began):
+                    return await response.with_head(request.timeout, began)
+                delivered[request.purpose] -= reused.is_unacknowledged()
+                response.close()
+            except BaseException as error:
+                response.close()
+                if response.has_begun:
                     raise
-                message.count(-1)
-            finally:
-                self._doubt(route, began, response)
-                for timer in timers:
-                    timer.cancel()
-        connection = await self._dial(route, began + timeout - clock.now())
-        response = Response(connection, message.method, message.asks_upgrade, read_ahead)
+                self._doubt_idle(began)
+                # The server may have closed an idle connection just as it was taken.
+                was_stale = isinstance(error, UnreachableError) and not isinstance(error, SilenceError)
+                if not (was_stale and request.may_repeat) or self._is_closed:
+                    raise
+                delivered[request.purpose] -= 1
+        connection = await dial(route, self._dns, self._use, began + request.timeout - clock.now())
+        connection.on_release, self._open[connection] = self._take_back, route
+        response, sent = Response(connection, request), clock.now()
         connection.write(pieces)
-        message.count(1)
-        sent = clock.now()
-        await response.wait_for_head(timeout, began)
-        if message.is_quick and clock.now() - sent > _DOUBT_SECONDS:
+        delivered[request.purpose] += 1
+        await response.with_head(request.timeout, began)
+        if clock.now() - sent > _DOUBT_SECONDS and request.is_quick:
             self._slow_until = clock.now() + _SLOW_SECONDS
         return response
 
@@ -93,44 +71,36 @@ class ConnectionPool:
         for connection in list(self._open):
             connection.close()
 
-    async def _dial(self, route: UpstreamRoute, timeout: float) -> UpstreamConnection:
-        connection = await dial(route, self._dns, self._use, timeout)
-        connection.on_idle = functools.partial(self._keep, route)
-        connection.on_close = functools.partial(self._forget, route)
-        self._open.add(connection)
-        return connection
+    async def _gives_up(
+        self, reused: UpstreamConnection, request: Request, response: Response, began: float
+    ) -> bool:
+        """True for a read that is better sent again, on a new connection."""
+        if not await response.is_silent_until(began + min(_DOUBT_SECONDS, request.timeout)):
+            return False
+        self._doubt_idle(began)
+        if not request.may_repeat or request.timeout <= _GIVE_UP_SECONDS:
+            return False
+        is_quick = request.is_quick and began > self._slow_until
+        is_silent = await response.is_silent_until(began + _GIVE_UP_SECONDS)
+        return is_silent and (is_quick or reused.is_unacknowledged())
 
     def _take_idle(self, route: UpstreamRoute, now: float) -> UpstreamConnection | None:
-        idle = self._idle.get(route)
-        while idle:
-            connection, _ = idle.popitem()
-            if connection.deadline > now:
+        for connection in reversed(self._idle):
+            if connection.deadline > now and self._open[connection] == route:
+                del self._idle[connection]
                 return connection
-            connection.close()
         return None
 
-    def _doubt(self, route: UpstreamRoute, since: float, response: Response) -> None:
-        """Unless the response has begun, closes the idle connections that have not worked since then."""
-        if not response.has_begun:
-            for connection in list(self._idle.get(route, ())):
-                if connection.deadline <= since + self._idle_seconds:
-                    connection.close()
+    def _doubt_idle(self, since: float) -> None:
+        """Closes those that have not worked since then."""
+        for connection in list(self._idle):
+            if connection.deadline <= since + self._idle_seconds:
+                connection.close()
 
-    def _keep(self, route: UpstreamRoute, connection: UpstreamConnection) -> None:
-        self._idle.setdefault(route, {})[connection] = None
-        connection.expire_at(clock.now() + self._idle_seconds)
-
-    def _forget(self, route: UpstreamRoute, connection: UpstreamConnection) -> None:
-        self._open.discard(connection)
-        idle = self._idle.get(route, {})
-        idle.pop(connection, None)
-        if not idle:
-            self._idle.pop(route, None)
-
-
-def _give_up(connection: UpstreamConnection, response: Response, message: Message, is_quick: bool) -> None:
-    """Has a read sent again, on a new connection."""
-    if not response.has_begun and (is_quick or connection.is_unacknowledged()):
-        if not connection.is_unacknowledged():
-            message.count(1)  # Unlike on a connection that the server has closed, it did arrive.
-        connection.close()
+    def _take_back(self, connection: UpstreamConnection) -> None:
+        if connection.is_open:
+            self._idle[connection] = None
+            connection.wake_at(clock.now() + self._idle_seconds)
+        else:
+            del self._open[connection]
+            self._idle.pop(connection, None)

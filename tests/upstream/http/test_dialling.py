@@ -7,7 +7,7 @@ import ssl
 import pytest
 
 from cachesvc.upstream.errors import UnreachableError
-from cachesvc.upstream.http.routes import endpoint_of
+from cachesvc.upstream.http.request import endpoint_of
 from tests.support.pki import Authority
 from tests.support.scripted import OK, Scripted, on_uvloop, then_close
 

@@ -99,6 +99,7 @@ def test_bytes_after_the_end_are_dropped_and_spoil_the_connection(surplus, metho
         b"HTTP/1.1 200 OK\r\nA: s3cret\x00\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 6\r\n\r\ns3cret",
         SWITCH + b"s3cret",
+        b"HTTP/1.1 000 No\r\n\r\ns3cret",
     ],
 )
 def test_malformed_response_is_refused_without_being_quoted(data):
@@ -111,4 +112,4 @@ def test_endless_head_is_refused():
     with pytest.raises(BadResponseError, match="10 MiB"):
         parsed(b"HTTP/1.1 200 OK\r\nA: ", *[b"x" * (1 << 20)] * 10)
     with pytest.raises(BadResponseError, match="65536 headers"):
-        parsed(b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 70_000)
+        parsed(b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 70_000 + b"\r\n")

@@ -71,6 +71,7 @@ async def test_quick_read_leaves_a_silent_connection_and_a_list_is_not_asked_for
         await asyncio.sleep(0.6)
         writer.write(OK)
 
+    monkeypatch.setattr(pool, "_DOUBT_SECONDS", 0.1)
     monkeypatch.setattr(pool, "_GIVE_UP_SECONDS", 0.3)
     async with Scripted(OK, slowly, b"", OK) as server:
         assert [await server.body(), await server.body(), server.connections] == [b"ok", b"ok", 1]
@@ -86,6 +87,7 @@ async def test_list_leaves_a_connection_whose_packets_are_dropped(monkeypatch):
         writers.append(writer)
         writer.write(OK)
 
+    monkeypatch.setattr(pool, "_DOUBT_SECONDS", 0.01)
     monkeypatch.setattr(pool, "_GIVE_UP_SECONDS", 0.05)
     async with Scripted(noted, OK) as server:
         await server.body()

@@ -1,15 +1,21 @@
-"""Where a request goes, and the bytes that ask for it."""
+"""A request, where it goes, and the bytes that ask for it."""
 
 import base64
 import functools
 import re
 import ssl
 from collections.abc import Sequence
+from enum import StrEnum
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from msgspec import Struct
 
+from cachesvc.kube.paths import parse_path
+
 Headers = Sequence[tuple[str, str]]
+
+# The apiserver gives up on a request after 60 s, and says so.
+REQUEST_TIMEOUT = 70.0
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _TARGET = re.compile(r"/[!-~]*")
@@ -18,6 +24,49 @@ _CONTROL = re.compile(r"[\x00-\x08\n-\x1f\x7f]")
 _FRAMING = frozenset({"host", "content-length", "transfer-encoding"})
 _USUAL_NAMES = frozenset({"Authorization", "user-agent", "accept", "accept-encoding", "content-type"})
 _USUALLY_BODILESS = ("GET", "HEAD", "OPTIONS")
+
+
+class Purpose(StrEnum):
+    INFORMER = "informer"
+    FORWARD = "forward"
+    CONFIRM = "confirm"
+    LEASE = "lease"
+
+
+class Request(Struct):
+    purpose: Purpose
+    target: str  # Path and query, already percent-encoded.
+    headers: Headers = ()
+    method: str = "GET"
+    body: bytes = b""
+    # The headers hold the caller's own Authorization, so none of the sidecar's credentials are sent.
+    as_caller: bool = False
+    timeout: float = REQUEST_TIMEOUT
+    # It gets a connection of its own, and may be answered with 101.
+    asks_upgrade: bool = False
+
+    @property
+    def is_for_client(self) -> bool:
+        return self.purpose in (Purpose.FORWARD, Purpose.CONFIRM)
+
+    @property
+    def user_agent(self) -> str | None:
+        """Only a client's request has one."""
+        return dict(self.headers).get("user-agent")
+
+    @property
+    def may_repeat(self) -> bool:
+        """An upgrade may run a command, even as a GET."""
+        return self.method in ("GET", "HEAD") and not self.asks_upgrade
+
+    @property
+    def is_quick(self) -> bool:
+        """A client waits for this read of one object, or of discovery, and to ask twice costs little."""
+        if not self.is_for_client or self.method != "GET":
+            return False
+        path, _, query = self.target.partition("?")
+        target = parse_path(path)
+        return target is None or (not target.subresource and bool(target.name or "metadata.name" in query))
 
 
 class Endpoint(Struct, frozen=True, cache_hash=True):

@@ -1,6 +1,6 @@
 import pytest
 
-from cachesvc.upstream.http.routes import UpstreamRoute, connect_head, endpoint_of, request_head
+from cachesvc.upstream.http.request import UpstreamRoute, connect_head, endpoint_of, request_head
 
 
 def route(server, proxy=None):
