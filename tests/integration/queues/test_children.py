@@ -288,6 +288,13 @@ def test_refused_child_ends_the_claim_as_an_error_with_no_status_and_no_pruning(
     assert queue.next()["attempt"] == 2
 
 
+def test_misspelt_field_of_a_child_is_refused_and_not_dropped(api, scene):
+    scene.start()
+    scene.done(expect=424, children=[configmap("c") | {"dada": {"a": "1"}}])
+    assert "dada" in scene.answer.json["message"]
+    assert api.get(scene.maps).names == []
+
+
 def test_refusal_that_quotes_a_huge_value_is_cut_in_the_middle(scene):
     queue = scene.start()
     scene.done(expect=424, children=[configmap("c", {"a": "x" * 100_000})])
