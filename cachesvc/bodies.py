@@ -9,10 +9,7 @@ from cachesvc.kube import Resource
 
 
 class Body(BaseModel):
-    # Each is built at its first use, which most never have.
-    model_config = ConfigDict(
-        alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
-    )
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
 
 
 class OfResource(Body):

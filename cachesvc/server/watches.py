@@ -62,15 +62,16 @@ class Watches:
 
     def _initial_state_pins(self, informer_id: str) -> Callable[[], int]:
         """Estimates the objects that only this watch keeps alive: each event since may have replaced one."""
-        then = self._cache.informer(informer_id)
+        if (then := self._cache.informer(informer_id)) is None or not then.objects:
+            return lambda: 0
+        # Every watch would otherwise keep a whole record.
+        objects, size, events, relists = then.objects, then.bytes, then.events, then.relists
 
         def pins() -> int:
             now = self._cache.informer(informer_id)
-            if then is None or not then.objects:
-                return 0
-            if now is None or now.relists != then.relists:
-                return then.bytes
-            return then.bytes * min(then.objects, max(0, now.events - then.events)) // then.objects
+            if now is None or now.relists != relists:
+                return size
+            return size * min(objects, max(0, now.events - events)) // objects
 
         return pins
 

@@ -90,9 +90,10 @@ def admin_routes(cache: Cache) -> APIRouter:
             await cache.until(is_synced, min(left, _DISCONNECT_CHECK_INTERVAL))
         code = 200 if is_synced() else 202
         if selector_id is None:
-            return await listed(cache.informers(ids), code)
+            return await listed(map(find, ids), code)
         selector = find_selector(selector_id)
-        return await listed(cache.informers(it.informer for it in selector.members), code, selector=selector)
+        members = (cache.informer(each.informer) for each in selector.members)
+        return await listed(filter(None, members), code, selector=selector)
 
     @router.get("/informers/{id}")
     async def get_informer(id: str) -> InformerView:
