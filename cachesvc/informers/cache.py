@@ -1,22 +1,21 @@
 """The facade: all that the server, the queues and the commands can ask of the informers, or tell them."""
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.answers import Answer, Forward, ObjectHit, Pending, Reject
-from cachesvc.informers.entries.manager import Manager
+from cachesvc.informers.entries.entry import NAMESPACES
 from cachesvc.informers.entries.names import Validation, check_can_own, check_cluster_scoped
-from cachesvc.informers.entries.namespaces import NAMESPACES
+from cachesvc.informers.entries.on_demand import OnDemand
+from cachesvc.informers.entries.readiness import Readiness
 from cachesvc.informers.entries.status import InformerView, SelectorView, selector_statuses, status_of
-from cachesvc.informers.entries.table import Added, NoRoomError, OwnedByFileError
-from cachesvc.informers.feed import Cause, FeedEvent, MemberFeed, fence_every_informer
+from cachesvc.informers.entries.table import Added, NoRoomError, OwnedByFileError, Table
+from cachesvc.informers.feed import Cause, FeedEvent, MemberFeed
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.record import record
-from cachesvc.informers.merged.pauses import Write
-from cachesvc.informers.merged.reads import views_for
 from cachesvc.informers.merged.views import Views
 from cachesvc.informers.reads.confirming import refusal_of_update
 from cachesvc.informers.reads.current import Current, cached_get_of, current_of
@@ -28,9 +27,10 @@ from cachesvc.informers.reads.migration import Migration, Migrations
 from cachesvc.informers.reads.readable import Candidates, ReadState
 from cachesvc.informers.reads.waiting import Waiter
 from cachesvc.informers.reflector.verify import Verification
+from cachesvc.informers.registry.registry import Registry
 from cachesvc.informers.registry.requests import Source
 from cachesvc.kube import Read, Resource, Status, Verb
-from cachesvc.kube.observations import Observation, namespace_of
+from cachesvc.kube.observations import Observation, Unknown, namespace_of
 from cachesvc.kube.paths import Target
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery
@@ -63,38 +63,34 @@ _NO_HIT = (Wait, Confirm, Forward, Reject)
 
 
 class Cache:
-    def __init__(self, manager: Manager) -> None:
-        self._manager = manager
-        self._registry = manager.registry
-        self._views = Views(manager)
-        self._waiter = Waiter(manager, self._candidates_for)
-        self._migrations = Migrations(manager.registry, lambda read: self._candidates_for(read).is_merged)
-
-    @classmethod
-    def of(
-        cls, upstream: Upstream, config: Config, on_mistake: Callable[[ConfigError], None] | None = None
-    ) -> "Cache":
+    def __init__(
+        self, upstream: Upstream, config: Config, on_mistake: Callable[[ConfigError], None] | None = None
+    ) -> None:
         """Without `on_mistake`, a background task raises one that the apiserver finds in `config`."""
-        manager = Manager(upstream, config)
-        manager.table.on_mistake = on_mistake
-        return cls(manager)
+        self.registry = Registry(upstream, config)
+        self.table = Table(self.registry, on_mistake)
+        self.tenants, self.on_demand = self.table.tenants, OnDemand(self.table)
+        self._readiness = Readiness(self.table)
+        self._views = Views(self.table, self.on_demand)
+        self._waiter = Waiter(self.registry, self.on_demand, self._candidates_for)
+        self._migrations = Migrations(self.registry, lambda read: self._candidates_for(read).is_merged)
 
     def background_tasks(self) -> list[Coroutine[None, None, None]]:
-        return self._manager.background_tasks()
+        return [it.run() for it in (self.table, self.registry, self.tenants, self.on_demand, self._readiness)]
 
     @property
     def config(self) -> Config:
-        return self._registry.config
+        return self.registry.config
 
     @property
     def discovery(self) -> Discovery:
         """The informers' own, so that its answers are shared."""
-        return self._manager.discovery
+        return self.registry.shared.discovery
 
     @property
     def is_starting(self) -> bool:
         """True until the config file's resources have their informers."""
-        return not self._manager.table.file_is_published
+        return not self.table.file_is_published
 
     def resolve(self, read: Read, arrived: float) -> Answer | Pending:
         """A hit never waits, and neither does a read that must plainly be forwarded."""
@@ -112,7 +108,7 @@ class Cache:
     def current(self, target: Target, now: float) -> Current | None:
         """The whole object, if nothing suggests that it has changed. It never waits or asks."""
         hit = self.resolve(cached_get_of(target), now)
-        return current_of(hit, target, self._registry.routes) if type(hit) is ObjectHit else None
+        return current_of(hit, target, self.registry.routes) if type(hit) is ObjectHit else None
 
     def record(
         self, resource: Resource, observation: Observation | None, sent_at: float | None = None
@@ -123,38 +119,40 @@ class Cache:
         """
         if observation is not None:
             now = clock.now()
-            for informer in self._registry.routes.concerned_by(resource, namespace_of(observation)):
+            for informer in self.registry.routes.concerned_by(resource, namespace_of(observation)):
                 record(informer, resource, observation, now, sent_at)
             self._views.record(resource, observation, now)
 
     def subscribe(self, entry: ResourceConfig) -> Feeds:
         """For one of the config's `entries`. Its receiver must run it."""
-        return Feeds(self._registry, self._manager.tenants, partial(self._manager.table.entry_of, entry))
+        return Feeds(self.registry, self.tenants, partial(self.table.entry_of, entry))
 
     def refusal_of_write(self, method: str, target: Target, content_type: bytes) -> Status | None:
         """For a namespace that has just entered or left a merged view."""
-        return self._views.pauses.refusal_of(Write(method, target, content_type), clock.now())
+        return self._views.pauses.refusal_of(method, target, content_type, clock.now())
 
     async def refusal_of_update(self, read: Read, update: bytes, is_patch: bool) -> Status | None:
         """409 for a PUT or PATCH that would erase a field which a pruned event hid."""
-        return await refusal_of_update(read, update, is_patch, self._registry)
+        return await refusal_of_update(read, update, is_patch, self.registry)
 
     def catch_up_with_cluster(self) -> None:
         """From now on, every read shows all that anyone has written so far."""
-        fence_every_informer(self._registry)
+        now = clock.now()
+        for informer in self.registry.running:
+            record(informer, informer.scope.resource, Unknown(""), now)
 
     def follows(self, resource: Resource) -> bool:
         """True if an informer holds these objects, in whichever API version, so that `record` matters."""
-        return self._registry.routes.follow(resource) or bool(self._views.showing(resource))
+        return self.registry.routes.follow(resource) or bool(self._views.showing(resource))
 
     def has_informer_for(self, target: Target) -> bool:
         views = () if target.namespace else self._views.showing(target.resource)
         is_merged = any(each.scope.resource == target.resource for each in views)
-        return is_merged or bool(self._registry.routes.find(target.resource, target.namespace).informers)
+        return is_merged or bool(self.registry.routes.find(target.resource, target.namespace).informers)
 
     def may_have_shown_newer(self, read: Read, version: int) -> bool:
         """True if the apiserver's own cache, asked for `version` or later, could take something back."""
-        informers = self._registry.routes.concerned_by(read.target.resource)
+        informers = self.registry.routes.concerned_by(read.target.resource)
         # With no write pending, a watch has nothing to miss.
         if read.verb is Verb.WATCH and not any(each.fences.pending for each in informers):
             return False
@@ -162,73 +160,71 @@ class Cache:
         return version <= max(shown, default=-1) or any(each.fences.any_without_version for each in informers)
 
     def validation_of(self, config: Config) -> Validation:
-        return self._manager.table.validation_of(config.entries)
+        return self.table.validation_of(config.entries)
 
     def swaps_names(self, config: Config) -> bool:
         """True if it both adds resource names and drops some, as a typo would."""
-        return self._manager.table.swaps_names(config.entries)
+        return self.table.swaps_names(config.entries)
 
     def reconfigure(self, config: Config) -> None:
         """All or nothing; raises ConfigError. It never awaits, so no other source can take the room."""
-        table, running = self._manager.table, self.config
+        table, running = self.table, self.config
         table.check_room(config)
         try:
-            self._registry.reconfigure(config)
+            self.registry.reconfigure(config)
             table.replace_file(config.entries)
         except Exception:
-            self._registry.reconfigure(running)
+            self.registry.reconfigure(running)
             table.replace_file(running.entries)
             raise
 
-    def informers(self, ids: Iterable[str] | None = None) -> Iterator[InformerView]:
+    def informers(self) -> Iterator[InformerView]:
         """One by one, so that thousands can take turns. One that is removed meanwhile is left out."""
-        return filter(None, map(self.informer, list(self._registry.registered) if ids is None else ids))
+        registered = self.registry.registered
+        return map(status_of, filter(None, map(registered.get, list(registered))))
 
     def informer(self, informer_id: str) -> InformerView | None:
-        registration = self._registry.registered.get(self._manager.table.current_id(informer_id))
+        registration = self.registry.registered.get(self.table.current_id(informer_id))
         return status_of(registration) if registration else None
 
     async def add_informers(self, entry: ResourceConfig, holder: str) -> Added:
         """Raises ConfigError or NoRoomError."""
-        return await self._manager.table.add(entry, holder)
+        return await self.table.add(entry, holder)
 
-    def remove_informer(self, informer_id: str, holder: str | None) -> None:
-        self._manager.table.remove(informer_id, holder)
+    def remove(self, entry_id: str, holder: str | None) -> None:
+        """An informer or a selector. Raises OwnedByFileError."""
+        self.table.remove(entry_id, holder)
 
     def selectors(self) -> Iterator[SelectorView]:
         """Each entry with a `namespaceSelector` or a merged view, and its members."""
-        return selector_statuses(self._manager.tenants, self._views.status_of)
+        return selector_statuses(self.tenants, self._views.status_of)
 
     def selector(self, selector_id: str) -> SelectorView | None:
-        current_id = self._manager.table.current_id(selector_id)
-        return next(selector_statuses(self._manager.tenants, self._views.status_of, current_id), None)
-
-    def remove_selector(self, selector_id: str, holder: str | None) -> None:
-        self._manager.table.remove(selector_id, holder)
+        current_id = self.table.current_id(selector_id)
+        return next(selector_statuses(self.tenants, self._views.status_of, current_id), None)
 
     async def until(self, condition: Callable[[], object], timeout: float) -> None:
         """Waits for a condition on the informers' or entries' states."""
-        await self._registry.changes.until(condition, timeout)
+        await self.registry.changes.until(condition, timeout)
 
     async def verify(self) -> list[Verification]:
         """Compares each informer that has a watch of its own with the apiserver, and repairs it."""
-        return await self._manager.verify(with_bodies=True)
+        return await self.registry.verify(with_bodies=True)
 
-    def readiness(self) -> tuple[bool, list[str]]:
-        """Whether it is ready, and a line for each informer that is not synced."""
-        return self._manager.is_ready(), self._manager.troubles()
+    def is_ready(self) -> bool:
+        return self._readiness.is_ready()
+
+    def troubles(self) -> list[str]:
+        """A line for each informer that is not synced."""
+        return self._readiness.troubles()
 
     def _candidates_for(self, read: Read) -> Candidates:
-        target, registry = read.target, self._registry
-        if not (target.namespace or target.name) and (views := views_for(read, self._views)):
-            self._manager.on_demand.note_use(target.resource)
+        target, registry = read.target, self.registry
+        if not (target.namespace or target.name) and (views := self._views.candidates_for(read)):
             return views
         route = registry.routes.find(target.resource, target.namespace)
         if registry.config.on_demand and route.informers and not read.bypass:
-            self._manager.on_demand.note(read)
+            self.on_demand.note(read)
         candidates = informers_for(read, route, registry)
-        return (
-            awaiting_informer(read, candidates)
-            if not route.informers and self._manager.table.may_yet_cover(target)
-            else candidates
-        )
+        is_awaited = not route.informers and self.table.may_yet_cover(target)
+        return awaiting_informer(read, candidates) if is_awaited else candidates

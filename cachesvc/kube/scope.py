@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -114,6 +114,9 @@ class Scope:
         parts += [selector.shard_text] if selector.shard else []
         digest = hashlib.sha256(repr([*parts, self.metadata_only, self.drop_managed_fields]).encode())
         return f"{self.resource.plural}-{digest.hexdigest()[:10]}"
+
+    def in_namespace(self, namespace: str) -> "Scope":
+        return replace(self, selector=self.selector._replace(namespace=namespace))
 
     def covers(self, narrower: "Scope") -> bool:
         """True if an informer of this scope can stand in for one of `narrower`."""

@@ -57,7 +57,7 @@ def test_tls_listener_may_not_be_its_own_apiserver(server):
 def test_reload_applies_tunnels_and_leaves_the_listener_for_the_next_start(tmp_path, caplog):
     (path := tmp_path / "config.yaml").write_text("resources: []")
     source, upstream = source_of(f"--config={path}"), Mock()
-    cache = Cache.of(upstream, source.load())
+    cache = Cache(upstream, source.load())
     fixed = {"tlsListen": "127.0.0.1:0", "clientDir": "/c", "tlsDir": "/t"}
 
     async def reload():

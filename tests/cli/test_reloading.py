@@ -14,7 +14,7 @@ from cachesvc.informers.entries.table import Table
 def test_bug_met_while_reloading_leaves_the_last_good_file_running(tmp_path, monkeypatch, caplog):
     (path := tmp_path / "config.yaml").write_text("resources: []")
     source, upstream = ConfigSource(path), Mock()
-    cache = Cache.of(upstream, source.load())
+    cache = Cache(upstream, source.load())
     monkeypatch.setattr(Table, "replace_file", Mock(side_effect=[KeyError, None]))
 
     async def reload():

@@ -10,7 +10,6 @@ from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.answers import settled
 from cachesvc.informers.cache import Cache
-from cachesvc.informers.entries.manager import Manager
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.informer.schema import Schema
 from cachesvc.informers.reflector.resolver import Resolver
@@ -25,8 +24,8 @@ _PODS_INFO = ResourceInfo(PODS, "Pod", namespaced=True, verbs=frozenset({"get", 
 
 class Offline:
     def __init__(self, config):
-        self.manager = Manager(mock.Mock(), Config.model_validate(config))
-        self.registry, self.cache = self.manager.registry, Cache(self.manager)
+        self.cache = Cache(mock.Mock(), Config.model_validate(config))
+        self.registry = self.cache.registry
 
     def informer_in(self, namespace):
         return next(each for each in self.registry.running if each.scope.selector.namespace == namespace)
@@ -67,7 +66,7 @@ async def offline(config, apiserver):
         mock.patch.object(clock, "now", lambda: loop.time() + next(ticks) * 1e-11),
     ):
         sidecar = Offline(config)
-        tasks = asyncio.gather(*sidecar.manager.background_tasks())
+        tasks = asyncio.gather(*sidecar.cache.background_tasks())
         await asyncio.sleep(0.001)
         try:
             yield sidecar

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.entries.manager import Manager
+from cachesvc.informers.cache import Cache
 from cachesvc.kube import Status
 from cachesvc.kube.paths import parse_path
 from cachesvc.kube.wire import INITIAL_EVENTS_END
@@ -56,10 +56,10 @@ class Simulation:
     # For the test.
 
     async def start(self, **config):
-        self.manager = Manager(self, Config.model_validate(config))
-        self._tasks = asyncio.gather(*self.manager.background_tasks())
+        self.cache = Cache(self, Config.model_validate(config))
+        self._tasks = asyncio.gather(*self.cache.background_tasks())
         await self.pass_time(0.1)
-        return self.manager
+        return self.cache
 
     async def stop(self):
         assert not self._tasks.done(), self._tasks.exception()
@@ -70,7 +70,7 @@ class Simulation:
     async def pass_time(self, seconds=0.1):
         """Then looks at everything again. That must find no work, or some change was not announced."""
         await asyncio.sleep(seconds)
-        tenants = self.manager.tenants
+        tenants = self.cache.tenants
 
         def state():
             members = tenants.entries.values()
@@ -96,7 +96,7 @@ class Simulation:
             watch.lines.put_nowait(UnreachableError("cut"))
 
     def informer(self, plural, namespace=""):
-        scopes = {each.scope: each for each in self.manager.registry.running}
+        scopes = {each.scope: each for each in self.cache.registry.running}
         found = (it for it in scopes if (it.resource.plural, it.selector.namespace) == (plural, namespace))
         return scopes.get(next(found, None))
 

@@ -71,7 +71,7 @@ async def _serve(
     endpoints: Endpoints,
 ) -> int:
     upstream = Upstream(credentials)
-    cache = Cache.of(upstream, config, last_good.report if is_injected(os.environ) else None)
+    cache = Cache(upstream, config, last_good.report if is_injected(os.environ) else None)
     stats = ReadStats()
     queues = Queues(cache, upstream)
 

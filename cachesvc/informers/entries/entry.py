@@ -1,20 +1,16 @@
-"""An entry: a resource that someone wants cached, and the namespaces that are its members."""
+"""An entry: a resource that someone wants cached, and the scopes that it requests."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from cachesvc import clock
 from cachesvc.config.queues import SourceConfig
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.registry.requests import ScopeRequest, Source
 from cachesvc.kube import Resource, Scope, Selector
 from cachesvc.kube.labels import parse_labels
 
-# Each costs a watch for each entry, and a look whenever an entry changes.
-MOST_MEMBERS = 10_000
-# At most this much of the wait for first members passes before one has entered, or an outage would use it up.
-_FIRST_ENTRY_ALLOWANCE = 5.0
+NAMESPACES = Scope(Resource("", "v1", "namespaces"), metadata_only=True)
 
 
 @dataclass(frozen=True)
@@ -74,9 +70,13 @@ class Entry:
     @cached_property
     def fixed_requests(self) -> list[ScopeRequest]:
         """Those that stand whatever the Namespaces do. Readiness waits for a file's."""
-        stands_alone = self.source is Source.FILE or not self.config.has_members
-        request = replace(self._request, required=self.is_required, member_of="")
-        return [replace(request, scope=scope) for scope in self.named.values() if stands_alone]
+        request, requests = replace(self._request, required=self.is_required, member_of=""), []
+        if self.source is Source.FILE or not self.config.has_members:
+            requests += [replace(request, scope=scope) for scope in self.named.values()]
+        if self.selector is not None:
+            request = ScopeRequest(NAMESPACES, self.source, self.holder, required=self.is_required)
+            requests.append(replace(request, may_be_forwarded=False, member_of=self.id))
+        return requests
 
     def request_in(self, namespace: str) -> ScopeRequest | None:
         """None if its range of namespaces leaves that one out."""
@@ -98,60 +98,3 @@ class Entry:
             plain_reads=None if follows_defaults else config.plain_reads,
             unchanged_writes=None if follows_defaults else config.unchanged_writes,
         )
-
-
-class Members:
-    """How each namespace of an entry stands."""
-
-    def __init__(self, entry: Entry) -> None:
-        self.entry = entry
-        # Those that have an informer, or share one.
-        self.requests: dict[str, ScopeRequest] = {}
-        # Those of them that views and queues show, and the others.
-        self.entered: set[str] = set()
-        self.waiting: set[str] = set()
-        # Those of the waiting that a merged view began with, until a refusal there has proved to last.
-        self.first: set[str] = set()
-        # Selected, but past the limit. They have no informer.
-        self.excess: set[str] = set()
-        # Until its first members have entered, or have been waited for long enough.
-        self.is_starting = True
-        self.began = clock.now()
-        # Its entry is gone, and it keeps its members only until their other entries have taken them over.
-        self.is_retired = False
-
-    def includes(self, namespace: str) -> bool:
-        return namespace in self.requests or namespace in self.excess
-
-    @property
-    def error(self) -> str | None:
-        if not self.excess:
-            return None
-        count = f"{len(self.requests) + len(self.excess):,} namespaces, and the limit is {MOST_MEMBERS:,}"
-        return f"the entry selects {count}; narrow namespaceSelector, or divide them by shardSelector"
-
-    def add(self, namespace: str) -> ScopeRequest | None:
-        """Returns its new request, if it gets one."""
-        if (request := self.entry.request_in(namespace)) is None:
-            return None
-        if len(self.requests) >= MOST_MEMBERS:
-            self.excess.add(namespace)
-            return None
-        self.excess.discard(namespace)
-        self.requests[namespace] = request
-        self.waiting.add(namespace)
-        if self.is_starting and self.entry.config.merges:
-            self.first.add(namespace)
-        return request
-
-    def enter(self, namespace: str) -> None:
-        if self.is_starting and not self.entered:
-            self.began = max(self.began, clock.now() - _FIRST_ENTRY_ALLOWANCE)
-        self.entered.add(namespace)
-        self.waiting.discard(namespace)
-        self.first.discard(namespace)
-
-    def remove(self, namespace: str) -> ScopeRequest | None:
-        for each in (self.entered, self.waiting, self.first, self.excess):
-            each.discard(namespace)
-        return self.requests.pop(namespace, None)

@@ -1,5 +1,6 @@
 """What the entries' resource names mean on this cluster, as far as discovery has said."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -21,7 +22,6 @@ class ResolvedNames:
         self._on_change = on_change
         self._resolved: dict[ResourceName, ResourceInfo] = {}
         self._asked_at: dict[ResourceName, float] = {}
-        self._resolved_at: dict[ResourceName, float] = {}
 
     def resource_of(self, name: ResourceName) -> Resource:
         return info.resource if (info := self._resolved.get(name)) else name.best_guess
@@ -31,40 +31,36 @@ class ResolvedNames:
 
     def note_namespaced(self, resource: Resource) -> None:
         """A cluster-scoped CRD may have been made again."""
-        alike = (
-            it for it in self._resolved.items() if it[1].resource.group_resource == resource.group_resource
-        )
-        self._learn({name: replace(info, namespaced=True) for name, info in alike})
+        for name, info in list(self._resolved.items()):
+            if info.resource.group_resource == resource.group_resource:
+                self._learn({name: replace(info, namespaced=True)})
 
-    def unconfirmed(self, names: set[ResourceName]) -> set[ResourceName]:
-        """Of names for which no informer runs, and so none would notice a change of their CRD."""
-        self._resolved_at = {name: at for name, at in self._resolved_at.items() if name in self._resolved}
-        return {
-            name
-            for name in names
-            if name not in self._resolved
-            or (
-                may_be_custom(self.resource_of(name))
-                and clock.now() - self._resolved_at[name] > RECHECK_INTERVAL
-            )
-        }
+    def unsettled(
+        self, names: set[ResourceName], missing: set[Resource], unwatched: set[ResourceName]
+    ) -> set[ResourceName]:
+        """Those that a CRD or its versions may give another meaning. Forgets all but `names`.
 
-    def unsettled(self, names: set[ResourceName], missing: set[Resource]) -> set[ResourceName]:
-        """Those that a CRD or its versions may give another meaning. Forgets all but `names`."""
+        No informer runs for the `unwatched`, so none would notice a change of their CRD.
+        """
         self._resolved = {name: info for name, info in self._resolved.items() if name in names}
-        return {
-            name
-            for name in names
-            if self.resource_of(name) in missing or not (name.in_full or name in self._resolved)
-        }
+        self._asked_at = {name: self._asked_at.get(name, -math.inf) for name in names}
+
+        def is_unsettled(name: ResourceName) -> bool:
+            if (resource := self.resource_of(name)) in missing:
+                return True
+            if name not in self._resolved:
+                return name in unwatched or not name.in_full
+            is_old = clock.now() - self._asked_at[name] > RECHECK_INTERVAL
+            return is_old and name in unwatched and may_be_custom(resource)
+
+        return set(filter(is_unsettled, names))
 
     async def resolve_some(self, names: set[ResourceName]) -> None:
         """Names with no version share two requests. Each other costs one, so only one is asked."""
-        asked_at = {name: self._asked_at.get(name, 0) for name in names}
-        versioned = min((name for name in asked_at if name.version), key=asked_at.__getitem__, default=None)
-        due = {name for name in asked_at if name == versioned or not name.version}
-        self._asked_at = asked_at | dict.fromkeys(due, clock.now())
-        await self._resolve(due, since=clock.now())
+        versioned = min(
+            (name for name in names if name.version), key=self._asked_at.__getitem__, default=None
+        )
+        await self._resolve({name for name in names if name == versioned or not name.version}, clock.now())
 
     async def validate(self, entries: Sequence[ResourceConfig], since: float | None = None) -> bool:
         """False if the apiserver could not say."""
@@ -83,7 +79,7 @@ class ResolvedNames:
         self, names: set[ResourceName], since: float | None
     ) -> dict[ResourceName, ResourceInfo | NotServedError]:
         answers = await self._discovery.resolve_all(names, since)
-        self._resolved_at |= dict.fromkeys(answers, clock.now())
+        self._asked_at |= dict.fromkeys(names, clock.now())
         self._learn({name: info for name, info in answers.items() if isinstance(info, ResourceInfo)})
         return answers
 

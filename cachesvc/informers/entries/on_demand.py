@@ -1,29 +1,32 @@
-"""Adds entries for the reads that `onDemand` allows, and removes them when they fall idle."""
+"""Adds entries for the reads that `onDemand` allows, and removes them when they fall idle.
+
+A read may also show that a cluster-scoped CRD has come back namespaced, and so is now to be merged.
+"""
 
 import asyncio
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from cachesvc import clock
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.entries.entry import Entry
 from cachesvc.informers.entries.table import Table
-from cachesvc.informers.informer import State
-from cachesvc.informers.registry.registry import Registry
+from cachesvc.informers.informer import Informer, State
 from cachesvc.informers.registry.requests import Registration, Source
+from cachesvc.informers.watch.subscription import Subscription
 from cachesvc.kube import Form, MalformedError, Read, Scope, Selector, Verb
-from cachesvc.kube.resources import Resource, is_dns_label, is_dns_subdomain
-from cachesvc.upstream.discovery import check_cacheable
+from cachesvc.kube.resources import Resource, ResourceInfo, is_dns_label, is_dns_subdomain
+from cachesvc.upstream.discovery import NotServedError, check_cacheable, may_be_custom
 from cachesvc.upstream.errors import UnreachableError, UpstreamError
 
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 600.0
 _SWEEP_INTERVAL = 5.0
-DISCOVERY_TIMEOUT = 2.0
+_DISCOVERY_TIMEOUT = 2.0
 _MOST_POSTPONED = 128
 # Caching all Secrets is a risk, and a cached Lease elects two leaders.
 _ONLY_BY_NAME = ("secrets", "leases.coordination.k8s.io")
@@ -35,9 +38,9 @@ def is_allowed(resource: Resource, patterns: Iterable[str]) -> bool:
 
 
 class OnDemand:
-    def __init__(self, registry: Registry, table: Table) -> None:
-        self._registry = registry
-        self._table = table
+    def __init__(self, table: Table) -> None:
+        self._table, self._registry = table, table.registry
+        self._registry.shared.on_discovery = self._note_discovery
         # By id: its entries, and when a read last needed each.
         self._needed_at: dict[str, float] = {}
         # These are emptied at each sweep. The last spares discovery a request for each hopeless read.
@@ -59,25 +62,35 @@ class OnDemand:
         if self._needed_at:
             self._used.add(resource)
 
-    def note_namespaced(self, resource: Resource) -> None:
-        """An entry from when the resource was cluster-scoped would hold more than `defaults` allow."""
-        self._namespaced_at[resource] = clock.now()
-        if not self._registry.config.defaults.is_cluster_wide:
-            self._declined = {each for each in self._declined if each.resource != resource}
-            alike = (each for each in self._entries if each.resource == resource)
-            self._table.update(remove=[each for each in alike if each.config.is_cluster_wide])
+    def may_come_to_merge(self, read: Read) -> bool:
+        """For a read that no view takes. True if discovery must say first whether it may be forwarded."""
+        if read.target.namespace or read.target.name:
+            return False
+        resource = read.target.resource
+        informers = self._registry.routes.find(resource, "").informers
+        if any(each.health.state is State.SYNCED for each in informers):
+            return False
+        return self._table.would_merge(resource) or (
+            self._registry.config.defaults.merges
+            and self._allows(resource, "")
+            and all(self._own_entries([each.scope.id]) for each in informers)
+        )
 
-    def would_merge(self, resource: Resource) -> bool:
-        """True if a read of all namespaces would start a merged view, should the resource be namespaced."""
-        config = self._registry.config
-        return config.defaults.merges and is_allowed(resource, config.on_demand) and _is_valid(resource, "")
-
-    def has_started(self, scope: Scope) -> bool:
-        return any(each.source is Source.ON_DEMAND for each in self._table.with_id(scope.id))
+    async def merge_if_namespaced(self, read: Read) -> bool:
+        """False if discovery gave no answer."""
+        resource = read.target.resource
+        try:
+            info = await self._describe(resource, "", since=clock.now() if may_be_custom(resource) else None)
+        except (UpstreamError, MalformedError, TimeoutError) as error:
+            return isinstance(error, NotServedError)
+        if info.namespaced:
+            self._note_namespaced(info.resource)
+            await self.start_for(read)
+        return True
 
     async def start_for(self, read: Read) -> None:
         resource, namespace = read.target.resource, read.target.namespace
-        if not (is_allowed(resource, self._registry.config.on_demand) and _is_valid(resource, namespace)):
+        if not self._allows(resource, namespace):
             return
         need = Scope(resource, Selector(namespace), metadata_only=_needs_only_metadata(read.scope))
         if need in self._declined or not self._may_help(read, need):
@@ -98,29 +111,51 @@ class OnDemand:
             reads, self._postponed = self._postponed.values(), {}
             await asyncio.gather(*map(self.start_for, reads))
 
-    @property
-    def _entries(self) -> list[Entry]:
-        found = (each for entry_id in self._needed_at for each in self._table.with_id(entry_id))
-        return [each for each in found if each.source is Source.ON_DEMAND]
+    def _own_entries(self, ids: Iterable[str]) -> list[Entry]:
+        return [it for each in ids for it in self._table.with_id(each) if it.source is Source.ON_DEMAND]
+
+    def _allows(self, resource: Resource, namespace: str) -> bool:
+        group, version, plural = resource
+        return (
+            is_allowed(resource, self._registry.config.on_demand)
+            and all(map(is_dns_label, (version, plural, namespace or "all")))
+            and is_dns_subdomain(group or "core")
+        )
+
+    def _note_discovery(self, informer: Informer) -> None:
+        if informer.schema and informer.schema.namespaced and not informer.scope.selector.namespace:
+            self._note_namespaced(informer.scope.resource)
+
+    def _note_namespaced(self, resource: Resource) -> None:
+        """An entry from when the resource was cluster-scoped would hold more than `defaults` allow."""
+        self._table.note_namespaced(resource)
+        self._namespaced_at[resource] = clock.now()
+        if not self._registry.config.defaults.is_cluster_wide:
+            self._declined = {each for each in self._declined if each.resource != resource}
+            alike = (each for each in self._own_entries(self._needed_at) if each.resource == resource)
+            self._table.update(remove=[each for each in alike if each.config.is_cluster_wide])
+
+    async def _describe(self, resource: Resource, namespace: str, since: float | None = None) -> ResourceInfo:
+        async with asyncio.timeout(_DISCOVERY_TIMEOUT):
+            check_cacheable(
+                info := await self._registry.shared.discovery.describe(resource, since), namespace
+            )
+        return info
 
     def _may_help(self, read: Read, need: Scope) -> bool:
         """Discovery is not asked if the read would start nothing whatever the answer."""
         known_for = clock.now() - self._namespaced_at.get(need.resource, -math.inf)
         possible = (True,) if need.selector.namespace or known_for < _IDLE_SECONDS else (True, False)
         # Namespaces come and go, so no verdict on their members may be kept.
-        if self._registry.config.defaults.has_members or any(
-            self._entry_for(read, need, it) for it in possible
-        ):
-            return True
-        self._declined.add(need)
-        return False
+        has_members = self._registry.config.defaults.has_members
+        if not (may_help := has_members or any(self._entry_for(read, need, each) for each in possible)):
+            self._declined.add(need)
+        return may_help
 
     async def _is_namespaced(self, read: Read, need: Scope) -> bool | None:
         """None if it cannot be cached, or discovery did not say."""
         try:
-            async with asyncio.timeout(DISCOVERY_TIMEOUT):
-                info = await self._registry.shared.discovery.describe(need.resource)
-            check_cacheable(info, need.selector.namespace)
+            info = await self._describe(need.resource, need.selector.namespace)
         except (UpstreamError, MalformedError, TimeoutError) as error:
             self._declined.add(need)
             is_unanswered = isinstance(error, UnreachableError | TimeoutError)
@@ -133,10 +168,8 @@ class OnDemand:
 
     def _entry_for(self, read: Read, need: Scope, namespaced: bool) -> Entry | None:
         """None unless `defaults` allow a new one that could answer the read."""
-        keys, namespace = (
-            {"resource": str(need.resource), "metadataOnly": need.metadata_only},
-            read.target.namespace,
-        )
+        keys = {"resource": str(need.resource), "metadataOnly": need.metadata_only}
+        namespace = read.target.namespace
         try:
             config = ResourceConfig.model_validate(keys).with_defaults(self._registry.config.defaults)
         except ValueError:  # The path names nothing that could be configured.
@@ -144,7 +177,7 @@ class OnDemand:
         config = config.for_resource(namespaced)
         if config.has_members:
             entry = Entry(config, need.resource, Source.ON_DEMAND)
-            others = (each.scope for each in self._entries if each.config.has_members)
+            others = (each.scope for each in self._own_entries(self._needed_at) if each.config.has_members)
             is_new = not any(each.covers(entry.scope) for each in others)
             return entry if is_new and self._may_hold(entry, namespace) else None
         if config.namespaces and namespace not in config.namespaces:
@@ -166,16 +199,16 @@ class OnDemand:
     def _sweep(self, now: float) -> Iterator[None]:
         reads, used = list(self._recent.values()), self._used
         self._recent, self._used, self._declined = {}, set(), set()
-        self._needed_at = {each.id: self._needed_at[each.id] for each in self._entries}
+        self._needed_at = {each.id: self._needed_at[each.id] for each in self._own_entries(self._needed_at)}
         used.update(read.target.resource for read in reads)
         if self._needed_at:
             yield from self._credit_informers([read.scope for read in reads], now)
-        for entry in self._entries:
+        for entry in self._own_entries(self._needed_at):
             members = self._members_of(entry)
             if entry.config.has_members and (entry.resource in used or _have_watchers(entry, members)):
                 self._needed_at[entry.id] = now
             # Its CRD may come back cluster-scoped.
-            healths = (self._table.tenants.health_of(each.scope) for each in members)
+            healths = (self._registry.health_of(each.scope) for each in members)
             is_gone = any(each.state is State.MISSING and each.lasting_refusal for each in healths)
             is_idle = now - self._needed_at[entry.id] > _IDLE_SECONDS
             if is_gone or is_idle or not is_allowed(entry.resource, self._registry.config.on_demand):
@@ -190,18 +223,15 @@ class OnDemand:
     def _credit_informers(self, needs: list[Scope], now: float) -> Iterator[None]:
         """Only the narrowest scope that a read or a watcher needs stays, even while a wider one serves."""
         registered = self._registry.registered
-        for contents in {
-            registered[each].informer.contents for each in self._needed_at if each in registered
-        }:
-            needs += [each.scope for each in contents.broadcaster.subscriptions] if contents else []
+        informers = {registered[each].informer for each in self._needed_at if each in registered}
+        needs += (it.scope for each in informers for it in _subscriptions_of(each))
         by_place: dict[tuple[Resource, str], list[Registration]] = defaultdict(list)
         for each in registered.values():
             by_place[each.scope.resource, each.scope.selector.namespace].append(each)
         for need in needs:
             nearby = [*by_place[need.resource, need.selector.namespace], *by_place[need.resource, ""]]
-            best = min(
-                (each for each in nearby if self._covers(each.scope, need)), key=self._rank, default=None
-            )
+            covering = (each for each in nearby if self._covers(each.scope, need))
+            best = min(covering, key=self._rank, default=None)
             if best and best.scope.id in self._needed_at:
                 self._needed_at[best.scope.id] = now
             yield
@@ -216,22 +246,21 @@ class OnDemand:
         return refused, scope.id in self._needed_at, not scope.selector.namespace, not scope.metadata_only
 
 
+def _subscriptions_of(informer: Informer) -> Collection[Subscription]:
+    return informer.contents.broadcaster.subscriptions if informer.contents else ()
+
+
 def _have_watchers(entry: Entry, members: list[Registration]) -> bool:
     """A merged view has a subscription of its own to each."""
-    contents = (each.informer.contents for each in members if not each.is_shared)
-    return any(each and len(each.broadcaster.subscriptions) > entry.config.merges for each in contents)
+    return any(
+        len(_subscriptions_of(it.informer)) > entry.config.merges for it in members if not it.is_shared
+    )
 
 
 def _described(entry: Entry) -> str:
-    return (
-        f"{entry.scope} in each member namespace" if entry.config.has_members else str(*entry.named.values())
-    )
+    has_members = entry.config.has_members
+    return f"{entry.scope} in each member namespace" if has_members else str(*entry.named.values())
 
 
 def _needs_only_metadata(need: Scope) -> bool:
     return need.metadata_only and all(term.path.startswith("metadata.") for term in need.selector.fields)
-
-
-def _is_valid(resource: Resource, namespace: str) -> bool:
-    group, version, plural = resource
-    return all(map(is_dns_label, (version, plural, namespace or "all"))) and is_dns_subdomain(group or "core")

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from cachesvc import clock
 from cachesvc.bodies import Body, OfResource, resource_fields
-from cachesvc.informers.entries.entry import Members
+from cachesvc.informers.entries.members import Members
 from cachesvc.informers.entries.tenants import Tenants
 from cachesvc.informers.informer import State
 from cachesvc.informers.informer.informer import Counts
@@ -163,7 +163,7 @@ def _status_of(
     entry, namespaces = alike[0].entry, tenants.namespaces.informer
     scopes = {namespace: request.scope for each in alike for namespace, request in each.requests.items()}
     entered = {namespace for each in alike for namespace in each.entered}
-    healths = {namespace: tenants.health_of(scopes[namespace]) for namespace in sorted(scopes)}
+    healths = {namespace: tenants.registry.health_of(scopes[namespace]) for namespace in sorted(scopes)}
     trouble = namespaces.health.error if namespaces and entry.selector is not None else None
     return SelectorView(
         **resource_fields(entry.scope.resource),

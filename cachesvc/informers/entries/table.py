@@ -11,7 +11,6 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, ResourceConfig
 from cachesvc.informers.entries.entry import Entry
 from cachesvc.informers.entries.names import RECHECK_INTERVAL, ResolvedNames, Validation
-from cachesvc.informers.entries.namespaces import NAMESPACES
 from cachesvc.informers.entries.tenants import Tenants
 from cachesvc.informers.informer import State
 from cachesvc.informers.registry.registry import Registry
@@ -46,16 +45,18 @@ class Added(NamedTuple):
 class Table:
     """The registry gets each entry's fixed members, and `tenants` those that come and go."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, on_mistake: Callable[[ConfigError], None] | None) -> None:
+        """With `on_mistake`, a mistake found in the first file ends nothing, and its entry is `missing`."""
         self.tenants = Tenants(registry)
         self.file_is_published = False
-        # If set, a mistake found in the first file ends nothing, and its entry is `missing`.
-        self.on_mistake: Callable[[ConfigError], None] | None = None
-        self._registry = registry
+        self._on_mistake = on_mistake
+        self.registry = registry
         self._names = ResolvedNames(registry.shared.discovery, self._follow_names)
         self._by_id: dict[str, dict[Entry, None]] = {}
-        # By source, and whether their members come and go.
-        self._counts: Counter[tuple[Source, bool]] = Counter()
+        # The admin API's entries, by whether they have members.
+        self._holds: Counter[bool] = Counter()
+        # Its entries and the file's, by their name and whether they merge it if it is namespaced.
+        self._uses: Counter[tuple[ResourceName, bool]] = Counter()
         self._file: Sequence[ResourceConfig] = ()
         # The file's entries that the apiserver has confirmed, by their repr.
         self._validated: set[str] = set()
@@ -63,26 +64,23 @@ class Table:
     def __contains__(self, entry: Entry) -> bool:
         return entry in self._by_id.get(entry.id, ())
 
-    def entries(self, *sources: Source) -> Iterator[Entry]:
-        return (each for alike in self._by_id.values() for each in alike if each.source in sources)
+    def entries(self, source: Source) -> Iterator[Entry]:
+        return (each for alike in self._by_id.values() for each in alike if each.source is source)
 
     def with_id(self, entry_id: str) -> Iterable[Entry]:
         return self._by_id.get(entry_id, ())
 
     def current_id(self, entry_id: str) -> str:
         """An id that a holder was told stays good when its name comes to mean another resource."""
-        if entry_id in self._by_id or entry_id in self._registry.registered:
+        if entry_id in self._by_id or entry_id in self.registry.registered:
             return entry_id
         return next((each.id for each in self.entries(Source.API) if each.first_id == entry_id), entry_id)
 
     def entry_of(
         self, config: ResourceConfig, source: Source = Source.FILE, holder: str = "", first_id: str = ""
     ) -> Entry:
-        resource, namespaced = (
-            self._names.resource_of(config.resource),
-            self._names.may_be_namespaced(config.resource),
-        )
-        return Entry(config, resource, source, holder, namespaced, first_id)
+        names, name = self._names, config.resource
+        return Entry(config, names.resource_of(name), source, holder, names.may_be_namespaced(name), first_id)
 
     def update(self, add: Iterable[Entry] = (), remove: Iterable[Entry] = ()) -> None:
         """One that is in both stays."""
@@ -91,21 +89,27 @@ class Table:
         removed = [each for each in dict.fromkeys(remove) if each not in wanted and each in self]
         for entry in added:
             self._by_id.setdefault(entry.id, {})[entry] = None
-            self._counts[entry.source, entry.config.has_members] += 1
+            self._count(entry, 1)
         for entry in removed:
             del self._by_id[entry.id][entry]
-            self._counts[entry.source, entry.config.has_members] -= 1
+            self._count(entry, -1)
             if not self._by_id[entry.id]:
                 del self._by_id[entry.id]
-        self._registry.update(_fixed_requests(added), _fixed_requests(removed))
+        self.registry.update(_fixed_requests(added), _fixed_requests(removed))
         self.tenants.update(_with_members(added), _with_members(removed))
+
+    def _count(self, entry: Entry, step: int) -> None:
+        if entry.source is Source.API:
+            self._holds[entry.config.has_members] += step
+        if entry.source is not Source.ON_DEMAND:
+            self._uses += Counter({(entry.given.resource, entry.given.merges): step})
 
     # The config file.
 
     def replace_file(self, configs: Sequence[ResourceConfig]) -> None:
         self._set_file(configs)
         self.file_is_published = True
-        self._registry.changes.wake()
+        self.registry.changes.wake()
 
     def validation_of(self, configs: Sequence[ResourceConfig]) -> Validation:
         async def validate() -> bool:
@@ -123,13 +127,10 @@ class Table:
 
     def check_room(self, config: Config) -> None:
         """Raises ConfigError if this file would pass its maxInformers, beside the other sources."""
-        entries = list(map(self.entry_of, config.entries))
-        own = {it.scope.id for it in _fixed_requests(entries) if it.is_counted}
-        if any(entry.selector is not None for entry in entries):
-            own.add(NAMESPACES.id)
+        own = {it.scope.id for it in _fixed_requests(map(self.entry_of, config.entries)) if it.is_counted}
         others = {
             informer_id
-            for informer_id, each in self._registry.registered.items()
+            for informer_id, each in self.registry.registered.items()
             if any(it.source is not Source.FILE and it.is_counted for it in each.requests)
         } - own
         if len(own) + len(others) > config.max_informers:
@@ -142,7 +143,7 @@ class Table:
 
     async def add(self, config: ResourceConfig, holder: str) -> Added:
         try:
-            config = config.with_defaults(self._registry.config.defaults)
+            config = config.with_defaults(self.registry.config.defaults)
         except ValueError as error:
             raise ConfigError(str(error)) from None
         is_plain = _needs_no_discovery(config) and not config.resource.other_reading
@@ -152,8 +153,8 @@ class Table:
                 await self._names.validate([config], since=clock.now() if may_be_new else None)
         entries = self._held_parts(config, holder)
         has_members = bool(_with_members(entries))
-        limit, held = self._registry.config.max_informers, self._counts[Source.API, has_members]
-        if not self._registry.has_room_for(each.scope for each in _fixed_requests(entries)):
+        limit, held = self.registry.config.max_informers, self._holds[has_members]
+        if not (has_members or self.registry.has_room_for(it.scope for it in _fixed_requests(entries))):
             raise NoRoomError(f"this would exceed maxInformers ({limit}); remove some, or raise it")
         new = sum(each not in self for each in entries)
         if new and has_members and held + new > _MOST_HELD_SELECTORS:
@@ -165,7 +166,7 @@ class Table:
 
     def remove(self, entry_id: str, holder: str | None) -> None:
         """For an informer or a selector. Releases one holder's hold or, with None, all of them."""
-        found, entries = self._registry.registered.get(entry_id), list(self.with_id(entry_id))
+        found, entries = self.registry.registered.get(entry_id), list(self.with_id(entry_id))
         owners = [(it.source, it.holder) for it in (found.requests if found else entries)]
         if (Source.API, holder) not in owners:
             if (Source.FILE, "") in owners:
@@ -181,21 +182,19 @@ class Table:
 
     async def run(self) -> None:
         """Raises ConfigError for a mistake in the first file, unless a reload has replaced it."""
-        await asyncio.gather(self._start(self._registry.config.entries), self._keep_resolving())
+        await asyncio.gather(self._start(self.registry.config.entries), self._keep_resolving())
 
     def may_yet_cover(self, target: Target) -> bool:
         """True while an entry waits for discovery or the Namespaces, and may then get an informer for it."""
         if self.file_is_published:
             return self.tenants.may_yet_select(target.resource, target.namespace)
-        names = (each.resource for each in self._registry.config.entries)
+        names = (each.resource for each in self.registry.config.entries)
         return any(not name.in_full or name.best_guess == target.resource for name in names)
 
     def would_merge(self, resource: Resource) -> bool:
         """True if an entry would merge this cluster-scoped resource, should its CRD become namespaced."""
-        return may_be_custom(resource) and any(
-            each.given.merges and each.resource.group_resource == resource.group_resource
-            for each in self.entries(Source.FILE, Source.API)
-        )
+        merged = (self._names.resource_of(name).group_resource for name, merges in self._uses if merges)
+        return may_be_custom(resource) and resource.group_resource in merged
 
     def note_namespaced(self, resource: Resource) -> None:
         self._names.note_namespaced(resource)
@@ -209,9 +208,9 @@ class Table:
             except ConfigError as mistake:
                 if not (self._file is early or self._file is configs):
                     return
-                if self.on_mistake is None:
+                if self._on_mistake is None:
                     raise
-                self.on_mistake(mistake)
+                self._on_mistake(mistake)
                 confirmed = True
             if self._file is early:
                 self.replace_file(configs)
@@ -223,18 +222,17 @@ class Table:
         while True:
             await asyncio.sleep(_RETRY_INTERVAL)
             if self.file_is_published and self._names_to_resolve():
-                await self._registry.shared.refused.acquire("names")
+                await self.registry.shared.refused.acquire("names")
                 await self._names.resolve_some(self._names_to_resolve())
             else:
-                await self._registry.changes.wait(RECHECK_INTERVAL)
+                await self.registry.changes.wait(RECHECK_INTERVAL)
 
     def _names_to_resolve(self) -> set[ResourceName]:
-        missing = {it.scope.resource for it in self._registry.refused if it.health.state is State.MISSING}
-        names = {each.given.resource for each in self.entries(Source.FILE, Source.API)}
-        # While such an entry has no member, no informer would find its resource missing.
+        missing = {it.scope.resource for it in self.registry.refused if it.health.state is State.MISSING}
+        names = {name for name, _ in self._uses}
         empty = (each.given for each, members in self.tenants.entries.items() if not members.requests)
-        unwatched = {each.resource for each in empty if each.depends_on_being_namespaced} & names
-        return self._names.unsettled(names, missing) | self._names.unconfirmed(unwatched)
+        unwatched = {each.resource for each in empty if each.depends_on_being_namespaced}
+        return self._names.unsettled(names, missing, unwatched)
 
     def _follow_names(self, renamed: set[ResourceName]) -> None:
         old = [each for each in self.entries(Source.API) if each.given.resource in renamed]
@@ -257,7 +255,7 @@ class Table:
         return [self.entry_of(each, Source.API, holder, first_id) for each in parts]
 
 
-def _fixed_requests(entries: list[Entry]) -> list[ScopeRequest]:
+def _fixed_requests(entries: Iterable[Entry]) -> list[ScopeRequest]:
     return [request for entry in entries for request in entry.fixed_requests]
 
 

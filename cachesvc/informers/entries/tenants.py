@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from cachesvc import clock
-from cachesvc.informers.entries.entry import Entry, Members
-from cachesvc.informers.entries.namespaces import NAMESPACES, Namespaces
+from cachesvc.informers.entries.entry import NAMESPACES, Entry
+from cachesvc.informers.entries.members import Members, Namespaces
 from cachesvc.informers.feed import serving_informer
 from cachesvc.informers.informer import Health, State
 from cachesvc.informers.informer.record import record
@@ -37,10 +37,10 @@ class TenantListener(Protocol):
 class Tenants:
     def __init__(self, registry: Registry) -> None:
         self._has_work = asyncio.Event()
-        self.namespaces = Namespaces(registry, self._has_work.set)
+        self.namespaces = Namespaces(registry, lambda _: self._has_work.set())
         self.entries: dict[Entry, Members] = {}
         self.listeners: list[TenantListener] = []
-        self._registry = registry
+        self.registry = registry
         self._marked: dict[str, None] = {}
         # For each first member that is refused: when it gets its last try, or infinity once it has.
         self._retry_at: dict[str, float] = {}
@@ -54,7 +54,8 @@ class Tenants:
         for entry in add:
             self.entries.setdefault(entry, Members(entry)).is_retired = False
         if add or remove:
-            self.namespaces.serve(self.entries)
+            staying = (each.entry for each in self.entries.values() if not each.is_retired)
+            self.namespaces.follow(any(each.selector is not None for each in staying))
             self._mark_all()
             self.announce_entries()
             self._has_work.set()
@@ -64,17 +65,6 @@ class Tenants:
         """The entries' members are those that the Namespaces' informer shows now."""
         return not (self._marked or self._is_reading_namespaces or self.namespaces.has_news)
 
-    def is_ready(self) -> bool:
-        """A refused member holds nothing back, unless it is all that a view has."""
-        is_unready = any(
-            each.is_starting
-            or each.excess
-            or (each.entry.config.merges and each.waiting and not each.entered)
-            for each in self.entries.values()
-            if each.entry.is_required
-        )
-        return not (is_unready or self.has_oversized_member())
-
     def may_yet_select(self, resource: Resource, namespace: str) -> bool:
         """True while the Namespaces are loading with no trouble, or this one has yet to be looked at."""
         if not (namespace and any(each.resource == resource for each in self.entries)):
@@ -83,34 +73,15 @@ class Tenants:
         is_loading = informer is not None and not (self._knew_namespaces or informer.health.error)
         return is_loading or namespace in self._marked
 
-    def has_oversized_member(self) -> bool:
-        """Of a required entry that the apiserver cannot stand in for."""
-        return any(
-            self.health_of(request.scope).state is State.OVERSIZED and not request.may_be_forwarded
-            for each in self.entries.values()
-            if each.entry.is_required
-            for request in each.requests.values()
-        )
-
-    def health_of(self, scope: Scope) -> Health:
-        found = self._registry.registered.get(scope.id)
-        # The refusal of a wider informer says nothing of this scope, which is about to get its own.
-        if found is None or (found.is_shared and found.informer.health.refused):
-            return Health(State.SYNCING)
-        return found.informer.health
-
     def holdup_of(self, members: Members, namespace: str) -> tuple[Scope, Health]:
         """For one that waits to enter: the informer that keeps it out."""
-        return max(
-            ((scope, self.health_of(scope)) for scope in self._awaited(members, namespace)),
-            key=lambda each: _gravity(each[1]),
-        )
+        healths = ((scope, self.registry.health_of(scope)) for scope in self._awaited(members, namespace))
+        return max(healths, key=lambda each: _gravity(each[1]))
 
     def is_forbidden(self, members: Members, namespace: str) -> bool:
         """For one that waits to enter: the sidecar is not permitted there, so it is no member yet."""
-        return (
-            namespace not in members.first and self.holdup_of(members, namespace)[1].state is State.FORBIDDEN
-        )
+        state = None if namespace in members.first else self.holdup_of(members, namespace)[1].state
+        return state is State.FORBIDDEN
 
     def note_write(self, members: Members, namespace: str, now: float) -> None:
         """An object was written in a namespace that has not entered. It may have become a member unseen."""
@@ -120,13 +91,6 @@ class Tenants:
         elif members.entry.selector is not None and (informer := self.namespaces.informer):
             record(informer, NAMESPACES.resource, Unknown("", namespace, listed=True), now)
 
-    def missing_for(self, members: Members) -> tuple[Scope, Health] | None:
-        """While no namespace has entered: a resource that keeps them out because the cluster lacks it."""
-        if members.entered or not members.requests:
-            return None
-        holdup = self.holdup_of(members, next(iter(members.requests)))  # It is missing in all alike.
-        return holdup if holdup[1].state is State.MISSING else None
-
     def announce_entries(self) -> None:
         for listener in list(self.listeners):
             listener.note_entries()
@@ -135,7 +99,7 @@ class Tenants:
         while await self._has_work.wait():
             self._has_work.clear()
             await clock.run_in_turns(self._work())
-            self._registry.changes.wake()
+            self.registry.changes.wake()
 
     def _note_change(self, scope: Scope) -> None:
         namespace = scope.selector.namespace
@@ -157,11 +121,14 @@ class Tenants:
 
     def _mark_all(self) -> None:
         own = (name for it in self.entries.values() for name in (*it.entry.named, *it.requests, *it.excess))
-        self._marked |= dict.fromkeys([*own, *sorted(self.namespaces.names)])
+        self._marked |= dict.fromkeys([*own, *sorted(self.namespaces.feed.last_seen)])
 
     def _work(self) -> Iterator[None]:
         self._is_reading_namespaces = True
-        yield from self.namespaces.catch_up(self._mark)
+        for name in self.namespaces.catch_up():
+            if name:
+                self._mark(name)
+            yield
         self._is_reading_namespaces = False
         if self.namespaces.are_known != self._knew_namespaces:
             self._knew_namespaces = self.namespaces.are_known
@@ -178,7 +145,7 @@ class Tenants:
         leaving = [it for it in self.entries.values() if it.includes(namespace) and it not in selecting]
         added = [self._add(each, namespace) for each in selecting if namespace not in each.requests]
         if wanted := list(filter(None, added)):
-            self._registry.update(add=wanted)
+            self.registry.update(add=wanted)
         changed = self._admit(namespace, [each for each in selecting if each.includes(namespace)])
         unwanted = [request for each in leaving if (request := each.remove(namespace))]
         self._test_first_refusal(namespace)
@@ -188,13 +155,15 @@ class Tenants:
         if added or changed or leaving:
             self._announce_namespace(namespace)
         if unwanted:
-            self._registry.update(remove=unwanted)
+            self.registry.update(remove=unwanted)
 
     def _abandon_if_refused(self, namespace: str) -> None:
         """A namespace's deletion takes the RoleBinding with it, and its last state would stay for good."""
         if namespace in self.namespaces.terminating:
             requests = (each.requests.get(namespace) for each in self.entries.values())
-            refusals = (self.health_of(request.scope).lasting_refusal for request in requests if request)
+            refusals = (
+                self.registry.health_of(request.scope).lasting_refusal for request in requests if request
+            )
             if any(each and each.code == 403 for each in refusals):
                 self.namespaces.abandoned.add(namespace)
 
@@ -220,7 +189,7 @@ class Tenants:
         """True if it entered anywhere."""
         outside = [each for each in selecting if namespace not in each.entered]
         scopes = {each: each.requests[namespace].scope for each in outside if namespace in each.requests}
-        loaded = [each for each, scope in scopes.items() if serving_informer(self._registry, scope)]
+        loaded = [each for each, scope in scopes.items() if serving_informer(self.registry, scope)]
         must_wait = any(each.entry.is_required and each not in loaded for each in outside) or any(
             each.entry.is_required and self._is_undecided(each) for each in self.entries.values()
         )
@@ -238,10 +207,12 @@ class Tenants:
             self._retry_at.pop(namespace, None)
             return
         scopes = (each.requests[namespace].scope for each in waiting)
-        if not (refused := [each for each in scopes if self.health_of(each).state is State.FORBIDDEN]):
+        if not (
+            refused := [each for each in scopes if self.registry.health_of(each).state is State.FORBIDDEN]
+        ):
             return
         retry_at = self._retry_at.setdefault(namespace, clock.now() + REFUSAL_GRACE)
-        if retry_at == math.inf or any(self.health_of(each).lasting_refusal for each in refused):
+        if retry_at == math.inf or any(self.registry.health_of(each).lasting_refusal for each in refused):
             del self._retry_at[namespace]
             for each in waiting:
                 each.first.discard(namespace)
@@ -255,8 +226,8 @@ class Tenants:
         return [each.requests[namespace].scope for each in entries if namespace in each.waiting]
 
     def _retry_now(self, scopes: list[Scope]) -> None:
-        for found in filter(None, (self._registry.registered.get(each.id) for each in scopes)):
-            self._registry.reflector_of(found.informer).retry_now()
+        for found in filter(None, (self.registry.registered.get(each.id) for each in scopes)):
+            self.registry.reflector_of(found.informer).retry_now()
 
     def _review_entries(self) -> None:
         started = [each for each in self.entries.values() if each.is_starting and self._has_started(each)]
@@ -265,13 +236,15 @@ class Tenants:
         gone = [key for key, each in self.entries.items() if each.is_retired and not each.requests]
         for key in gone:
             del self.entries[key]
-        if gone:
-            self.namespaces.serve(self.entries)
         if started or gone:
             self.announce_entries()
 
     def _has_started(self, members: Members) -> bool:
-        if self._is_undecided(members) or self.missing_for(members):
+        if self._is_undecided(members):
+            return False
+        # A resource that the cluster lacks is missing in all namespaces alike, and so is no tenant's trouble.
+        some = None if members.entered else next(iter(members.requests), None)
+        if some and self.holdup_of(members, some)[1].state is State.MISSING:
             return False
         return _is_overdue(members) or all(
             self.is_forbidden(members, namespace)

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
-from cachesvc.informers.entries.entry import Members
-from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT, Tenants
+from msgspec import Struct
+
+from cachesvc.informers.entries.members import Members
+from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.feed import MemberFeed
 from cachesvc.informers.informer import Health, Informer, State
-from cachesvc.informers.merged.view import View
+from cachesvc.informers.merged.view import View, ViewHealth
 from cachesvc.informers.reads.readable import Holdup
 from cachesvc.informers.reflector.resolver import Confirmation
 from cachesvc.kube import Reason, Scope, Selector
@@ -22,16 +23,17 @@ PATIENCE = 5.0
 # Some clients refuse headers of more than 16 KiB in all. The admin API names the rest.
 _MOST_NAMED = 25
 _NO_ROOM = "does not fit in maxMemory; raise that or narrow the entry, and send SIGHUP"
+# Assessing a view takes a look at every member, which would double the cost of a small list.
+_HEALTH_LIFETIME = 0.1
 
 
-class ViewHealth(NamedTuple):
-    holdups: list[Holdup]
-    # When the member that is furthest behind was current.
-    as_of: float
-    warnings: tuple[str, ...]
-    # No member is in touch with the apiserver; and none has been for maxStaleness.
-    is_disconnected: bool
-    is_too_stale: bool
+class Part(Struct):
+    """One member of a view, or the Namespaces."""
+
+    namespace: str
+    feed: MemberFeed
+    informer: Informer
+    health: Health
 
 
 def holdup_in(
@@ -41,85 +43,91 @@ def holdup_in(
     return Holdup(reason, patience, namespace, f"{subject} {problem}{f': {error}' if error else ''}")
 
 
-def may_return(selector: Selector, namespace: str) -> bool:
+def parts_of(view: View, selector: Selector) -> Iterator[Part]:
+    """Those on which a read depends."""
+
+    def part(namespace: str, feed: MemberFeed, followed: Informer | None, stand_in: Informer | None) -> Part:
+        if informer := followed or feed.quiet_informer:
+            return Part(namespace, feed, informer, informer.health)
+        assert stand_in
+        health = view.registry.health_of(feed.scope)
+        return Part(
+            namespace, feed, stand_in, Health(State.SYNCING) if health.state is State.SYNCED else health
+        )
+
+    namespaces, is_narrow = view.tenants.namespaces, _names_namespaces(selector)
+    if any(each.entry.selector is not None for each in view.entries) and namespaces.informer:
+        yield part(MEMBERSHIP, namespaces.feed, namespaces.feed.informer, namespaces.informer)
+    for namespace, feed in view.members.items():
+        if not is_narrow or _may_return(selector, namespace):
+            yield part(namespace, feed, view.informers.get(namespace), view.stand_ins.get(namespace))
+
+
+def health_of(
+    view: View, selector: Selector, now: float, confirmations: Mapping[str, Confirmation] | None = None
+) -> ViewHealth:
+    """With `confirmations`, even if there are none, its age is exact."""
+    if confirmations is not None or _names_namespaces(selector):
+        return _assess(view, selector, now, confirmations or {})
+    if not view.health or view.health.holdups or now - view.health.assessed_at > _HEALTH_LIFETIME:
+        view.health = _assess(view, selector, now, {})
+    return view.health
+
+
+def _assess(
+    view: View, selector: Selector, now: float, confirmations: Mapping[str, Confirmation]
+) -> ViewHealth:
+    holdups = [each for members in view.entries for each in _outside(view, members, selector)]
+    max_staleness = view.registry.config.max_staleness
+    oldest, stale, synced, cut_off_for = 0.0, defaultdict(list), 0, math.inf
+    for part in parts_of(view, selector):
+        namespace, health, confirmed = part.namespace, part.health, confirmations.get(part.namespace)
+        oldest = max(oldest, min(part.informer.age(now), now - confirmed.at if confirmed else math.inf))
+        if health.state is State.SYNCED:
+            synced += namespace != MEMBERSHIP
+            continue
+        stale[health.state].append(namespace)
+        silence = now - part.informer.heard_at
+        if health.may_serve and namespace != MEMBERSHIP:
+            cut_off_for = min(cut_off_for, silence)
+        if holdup := _troubled(view, part, silence > max_staleness):
+            holdups.append(holdup)
+    if not view.members and not holdups:
+        holdups += _none_permitted(view, selector)
+    is_cut_off = not synced and cut_off_for < math.inf
+    warnings = [*(view.sample.warnings if view.sample else ())]
+    warnings += (it for each in stale.items() for it in _warnings(*each))
+    is_too_stale = is_cut_off and cut_off_for > max_staleness
+    return ViewHealth(now, holdups, now - oldest, tuple(warnings), is_cut_off, is_too_stale)
+
+
+def _may_return(selector: Selector, namespace: str) -> bool:
     terms = (term for term in selector.fields if term.path == NAMESPACE)
     in_shard = not selector.shard or selector.shard.may_hold(f"{namespace}/")
     return in_shard and all(term.accepts(namespace) for term in terms)
 
 
-def names_namespaces(selector: Selector) -> bool:
+def _names_namespaces(selector: Selector) -> bool:
     return bool(selector.shard) or any(term.path == NAMESPACE for term in selector.fields)
 
 
-def sources_of(view: View, tenants: Tenants, selector: Selector) -> Iterator[tuple[str, Informer, Health]]:
-    """The informers on which a read depends, by namespace."""
-
-    def source(
-        feed: MemberFeed, followed: Informer | None, stand_in: Informer | None
-    ) -> tuple[Informer, Health]:
-        if informer := followed or feed.quiet_informer:
-            return informer, informer.health
-        assert stand_in
-        health = tenants.health_of(feed.scope)
-        return stand_in, Health(State.SYNCING) if health.state is State.SYNCED else health
-
-    namespaces, is_narrow = tenants.namespaces, names_namespaces(selector)
-    if any(each.entry.selector is not None for each in view.entries) and namespaces.informer:
-        yield MEMBERSHIP, *source(namespaces.feed, namespaces.feed.informer, namespaces.informer)
-    for namespace, feed in view.members.items():
-        if not is_narrow or may_return(selector, namespace):
-            yield namespace, *source(feed, view.informers.get(namespace), view.stand_ins.get(namespace))
-
-
-def assess(
-    view: View,
-    tenants: Tenants,
-    selector: Selector,
-    confirmations: Mapping[str, Confirmation],
-    now: float,
-    max_staleness: float,
-) -> ViewHealth:
-    holdups = [each for members in view.entries for each in _outside(view, tenants, members, selector)]
-    oldest, stale, synced, cut_off_for = 0.0, defaultdict(list), 0, math.inf
-    for namespace, informer, health in sources_of(view, tenants, selector):
-        confirmed = confirmations.get(namespace)
-        oldest = max(oldest, min(informer.age(now), now - confirmed.at if confirmed else math.inf))
-        silence = now - informer.heard_at
-        if health.state is State.SYNCED:
-            synced += namespace != MEMBERSHIP
-            continue
-        stale[health.state].append(namespace)
-        if health.may_serve and namespace != MEMBERSHIP:
-            cut_off_for = min(cut_off_for, silence)
-        if holdup := _troubled(view, tenants, namespace, health, silence > max_staleness):
-            holdups.append(holdup)
-    if not view.members and not holdups:
-        holdups += _none_permitted(view, tenants, selector)
-    is_cut_off = not synced and cut_off_for < math.inf
-    warnings = [*(view.sample.warnings if view.sample else ())]
-    warnings += (it for each in stale.items() for it in _warnings(*each))
-    return ViewHealth(
-        holdups, now - oldest, tuple(warnings), is_cut_off, is_cut_off and cut_off_for > max_staleness
-    )
-
-
-def _outside(view: View, tenants: Tenants, members: Members, selector: Selector) -> Iterator[Holdup]:
+def _outside(view: View, members: Members, selector: Selector) -> Iterator[Holdup]:
     """For the namespaces that an entry selects, and that the view does not show."""
     if members.is_retired:
         return
+    tenants = view.tenants
     if members.entry.selector is not None and not tenants.namespaces.are_known:
         informer = tenants.namespaces.informer
         health = informer.health if informer else Health(State.SYNCING)
         if health.lasting_refusal:
-            yield holdup_in(
-                MEMBERSHIP, Reason.FORBIDDEN, f"needs list and watch on Namespaces: {health.error}"
-            )
+            problem = "needs list and watch on Namespaces"
+            yield holdup_in(MEMBERSHIP, Reason.FORBIDDEN, problem, error=health.error)
         else:
             yield _loading(MEMBERSHIP, health, "Namespaces")
     if members.error:
         yield holdup_in(MEMBERSHIP, Reason.OVERSIZED, f"is too large: {members.error}")
     for namespace in sorted(members.waiting):
-        if namespace in view.members or not may_return(selector, namespace):
+        if namespace in view.members or not _may_return(selector, namespace):
             continue
         scope, health = tenants.holdup_of(members, namespace)
         if health.state is State.MISSING:
@@ -133,19 +141,17 @@ def _outside(view: View, tenants: Tenants, members: Members, selector: Selector)
             yield holdup_in(namespace, Reason.FORBIDDEN, problem)
 
 
-def _none_permitted(view: View, tenants: Tenants, selector: Selector) -> Iterator[Holdup]:
+def _none_permitted(view: View, selector: Selector) -> Iterator[Holdup]:
     """An empty list would hide that the sidecar's own rights are at fault."""
     for members in view.entries:
-        if waiting := [each for each in members.waiting if may_return(selector, each)]:
-            error = tenants.holdup_of(members, min(waiting))[1].error
+        if waiting := [each for each in members.waiting if _may_return(selector, each)]:
+            error = view.tenants.holdup_of(members, min(waiting))[1].error
             yield holdup_in(min(waiting), Reason.FORBIDDEN, f"is refused, and no other is permitted: {error}")
 
 
-def _troubled(
-    view: View, tenants: Tenants, namespace: str, health: Health, is_too_stale: bool
-) -> Holdup | None:
+def _troubled(view: View, part: Part, is_too_stale: bool) -> Holdup | None:
     """None if its last state will do."""
-    feed = tenants.namespaces.feed if namespace == MEMBERSHIP else view.members[namespace]
+    namespace, feed, health = part.namespace, part.feed, part.health
     if health.state is State.OVERSIZED or namespace in view.dropped:
         return holdup_in(namespace, Reason.OVERSIZED, _NO_ROOM)
     if health.state is State.MISSING and health.lasting_refusal:
@@ -166,9 +172,8 @@ def _loading(namespace: str, health: Health, what: str) -> Holdup:
 
 
 def _missing(view: View, namespace: str, scope: Scope, health: Health) -> Holdup:
-    holdup = holdup_in(
-        namespace, Reason.MISSING, f"cannot be read without {scope.resource}", error=health.error
-    )
+    problem = f"cannot be read without {scope.resource}"
+    holdup = holdup_in(namespace, Reason.MISSING, problem, error=health.error)
     is_gone = scope.resource == view.scope.resource and not view.informers
     return holdup._replace(status=health.lasting_refusal) if is_gone else holdup
 

@@ -5,7 +5,6 @@ ReplicaSet and no pods makes more.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from cachesvc.kube import Resource, Status
 from cachesvc.kube.paths import Target, object_key
@@ -18,12 +17,6 @@ PAUSE_AFTER_LEAVE = 30.0
 _NEVER_REFUSED = frozenset(
     {LEASES, "events", "events.events.k8s.io", "localsubjectaccessreviews.authorization.k8s.io"}
 )
-
-
-class Write(NamedTuple):
-    method: str
-    target: Target
-    content_type: bytes
 
 
 class Pauses:
@@ -44,13 +37,14 @@ class Pauses:
     def note_leave(self, namespace: str, view_id: str, now: float) -> None:
         self._left.setdefault(namespace, {})[view_id] = now + PAUSE_AFTER_LEAVE
 
-    def refusal_of(self, write: Write, now: float) -> Status | None:
-        namespace = write.target.namespace
-        if write.target.resource.group_resource in _NEVER_REFUSED:
+    def refusal_of(self, method: str, target: Target, content_type: bytes, now: float) -> Status | None:
+        namespace = target.namespace
+        if target.resource.group_resource in _NEVER_REFUSED:
             return None
         if (left := self._away_until(namespace) - now) > 0:
             return _refusal(namespace, "left", "writes", left)
-        if (left := self._joined.get(namespace, 0) - now) > 0 and self._creates_or_deletes(write):
+        left = self._joined.get(namespace, 0) - now
+        if left > 0 and self._creates_or_deletes(method, target, content_type):
             return _refusal(namespace, "entered", "creates and deletes", left)
         return None
 
@@ -61,9 +55,8 @@ class Pauses:
     def _away_until(self, namespace: str) -> float:
         return max(self._left.get(namespace, {}).values(), default=0)
 
-    def _creates_or_deletes(self, write: Write) -> bool:
+    def _creates_or_deletes(self, method: str, target: Target, content_type: bytes) -> bool:
         """An update is corrected by the next one, and some clients never repeat one that was refused."""
-        method, target, content_type = write
         if target.subresource or target.resource.group_resource == "bindings":
             return target.subresource == "eviction"
         if content_type.lower().startswith(b"application/apply-patch"):

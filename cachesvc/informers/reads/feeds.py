@@ -1,13 +1,15 @@
-"""A queue's source: keeps the feed of one entry in step with its members, and reads from it."""
+"""A queue's source: keeps a feed for each member of one entry, and reads from them."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from operator import attrgetter
+from weakref import WeakValueDictionary
 
 from cachesvc import clock
-from cachesvc.informers.entries.entry import Entry, Members
+from cachesvc.informers.entries.entry import Entry
+from cachesvc.informers.entries.members import Members
 from cachesvc.informers.entries.tenants import Tenants
-from cachesvc.informers.feed import Feed, FeedEvent, MemberFeed
+from cachesvc.informers.feed import FeedEvent, MemberFeed, Steps
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.fences.wait import FenceWait
 from cachesvc.informers.informer import Informer
@@ -16,7 +18,9 @@ from cachesvc.informers.reads.fenced import FencedRead, Found
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Resource, Scope, Selector
 
+# Its work comes in steps, between which the event loop may turn.
 _Handler = Callable[[MemberFeed, FeedEvent], Iterable[None]]
+_readable_informer = attrgetter("readable_informer")
 
 
 class Feeds:
@@ -30,8 +34,10 @@ class Feeds:
         self._current = current
         self._entry = current()
         self._has_work = asyncio.Event()
-        self._feed = Feed(registry, _scope_of(self._entry), lambda _: self._has_work.set())
-        self._feeds = self._feed.members
+        self._feeds: dict[str, MemberFeed] = {}
+        # A read may still hold one of these, and must find the same one if its namespace comes back.
+        self._departed: WeakValueDictionary[str, MemberFeed] = WeakValueDictionary()
+        self._marked: dict[str, None] = {}
 
     @property
     def resource(self) -> Resource:
@@ -40,7 +46,7 @@ class Feeds:
     @property
     def is_readable(self) -> bool:
         """One namespace that cannot be read holds back only its own keys."""
-        return any(feed.is_readable for feed in self._feeds.values()) if self._feeds else self.has_synced
+        return any(map(_readable_informer, self._feeds.values())) if self._feeds else self.has_synced
 
     @property
     def blocks_every_read(self) -> bool:
@@ -62,7 +68,7 @@ class Feeds:
 
     @property
     def scope(self) -> Scope:
-        """What it holds of each member."""
+        """What it holds of each member. For the whole cluster, that includes any range of namespaces."""
         return self._entry.named.get("", self._entry.scope)
 
     @property
@@ -107,6 +113,7 @@ class Feeds:
     async def run(self, handle: _Handler, on_round: Callable[[], None]) -> None:
         """`on_round` is called after each round of work. Any change of a member's informer brings one."""
         self._tenants.listeners.append(self)
+        self._registry.changes.listen(self._note_change)
         self.note_entries()
         try:
             while await self._has_work.wait():
@@ -118,35 +125,47 @@ class Feeds:
                 on_round()
         finally:
             self._tenants.listeners.remove(self)
-            self._feed.close()
+            self._registry.changes.unlisten(self._note_change)
+            for feed in self._feeds.values():
+                feed.detach()
 
     def note_entries(self) -> None:
         if (entry := self._current()) != self._entry:
             self._entry = entry
-            self._feed.change_scope(_scope_of(entry))
+            for namespace, feed in (*self._feeds.items(), *self._departed.items()):
+                feed.detach()  # It then tells the difference.
+                feed.scope = self.scope.in_namespace(namespace)
         entered = members.entered if (members := self._members) else ()
-        for namespace in (*self._feeds, *self._entry.named, *entered):
-            self._feed.mark(namespace)
+        self._marked |= dict.fromkeys([*self._feeds, *self._entry.named, *entered])
         self._has_work.set()
 
     def note_namespace(self, namespace: str) -> None:
-        self._feed.mark(namespace)
+        self._marked[namespace] = None
         self._has_work.set()
+
+    def _note_change(self, scope: Scope) -> None:
+        if (feed := self._feeds.get(scope.selector.namespace)) and feed.scope == scope:
+            self._note_news(feed)
+
+    def _note_news(self, feed: MemberFeed) -> None:
+        self.note_namespace(feed.scope.selector.namespace)
 
     @property
     def _members(self) -> Members | None:
         return None if self._entry.selector is None else self._tenants.entries.get(self._entry)
 
     def _readable(self) -> Iterator[tuple[MemberFeed, Informer]]:
-        return (
-            (feed, informer)
-            for feed in self._feeds.values()
-            if feed.is_readable and (informer := feed.informer)
-        )
+        return ((feed, informer) for feed in self._feeds.values() if (informer := feed.readable_informer))
 
     def _feed_of(self, key: str) -> MemberFeed:
-        namespace = key.rpartition("/")[0]
-        return self._feeds.get("") or self._feed.member(namespace)
+        return self._feeds.get("") or self._feed_in(key.rpartition("/")[0])
+
+    def _feed_in(self, namespace: str) -> MemberFeed:
+        """For a namespace that is no member, one that `has_left`."""
+        if (feed := self._feeds.get(namespace) or self._departed.get(namespace)) is None:
+            feed = MemberFeed(self._registry, self.scope.in_namespace(namespace), self._note_news)
+            feed.has_left, self._departed[namespace] = True, feed
+        return feed
 
     def _may_enter(self, namespace: str) -> bool:
         is_starting = self._entry.selector is not None and not self._tenants.namespaces.are_known
@@ -154,24 +173,22 @@ class Feeds:
 
     def _has_first_members(self) -> bool:
         members = self._members
-        if self._entry.selector is not None and (
-            members is None or members.is_starting or self._feed.has_marked
-        ):
+        if self._entry.selector is not None and (members is None or members.is_starting or self._marked):
             return False
         return all(name in self._feeds and self._feeds[name].has_synced for name in self._entry.named)
 
     def _work(self, handle: _Handler) -> Iterator[None]:
         # Those that are marked meanwhile wait for the next round, so that no namespace starves another.
-        for namespace in self._feed.take_marked():
-            feed = self._feeds.get(namespace)
-            if self._belongs(namespace, is_inside=feed is not None):
-                feed = feed or self._feed.join(namespace)
-                yield from feed.catch_up(partial(handle, feed))
+        marked, self._marked = self._marked, {}
+        for namespace in marked:
+            if self._belongs(namespace, is_inside=namespace in self._feeds):
+                feed = self._feeds[namespace] = self._feed_in(namespace)
+                feed.has_left = False
+                yield from _handled(feed, feed.catch_up(), handle)
                 yield from self.after_catch_up(feed)
-            elif feed:
-                yield from self._feed.leave(
-                    namespace, partial(handle, feed), self._tenants.namespaces.version
-                )
+            elif namespace in self._feeds:
+                feed = self._departed[namespace] = self._feeds.pop(namespace)
+                yield from _handled(feed, feed.leave(self._tenants.namespaces.version), handle)
 
     def _belongs(self, namespace: str, is_inside: bool) -> bool:
         """Only its labels or its deletion take a namespace out, and never an informer's trouble alone."""
@@ -181,9 +198,11 @@ class Feeds:
         return is_inside and self._tenants.namespaces.matches(entry.selector, namespace)
 
 
-def _scope_of(entry: Entry) -> Scope:
-    """For the whole cluster, a range of namespaces is the informer's own."""
-    return entry.named.get("", entry.scope)
+def _handled(feed: MemberFeed, steps: Steps, handle: _Handler) -> Iterator[None]:
+    for event in steps:
+        if event:
+            yield from handle(feed, event)
+        yield
 
 
 def _whole_fences(feed: MemberFeed, informer: Informer) -> list[Subject]:

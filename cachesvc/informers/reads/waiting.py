@@ -8,7 +8,7 @@ from functools import partial
 
 from cachesvc import clock, metrics
 from cachesvc.informers.answers import Answer, Forward, Pending, Reject, WatchAccepted, settled
-from cachesvc.informers.entries.manager import Manager
+from cachesvc.informers.entries.on_demand import OnDemand
 from cachesvc.informers.entries.tenants import FIRST_MEMBERS_TIMEOUT
 from cachesvc.informers.reads.confirming import confirm
 from cachesvc.informers.reads.decision import Confirm, Decision, Wait, decide, miss
@@ -30,9 +30,10 @@ _NO_DISCOVERY = Holdup(Reason.NOT_SYNCED, cause="the apiserver's discovery has n
 
 
 class Waiter:
-    def __init__(self, manager: Manager, candidates_for: Callable[[Read], Candidates]) -> None:
-        self._manager = manager
-        self._registry = manager.registry
+    def __init__(
+        self, registry: Registry, on_demand: OnDemand, candidates_for: Callable[[Read], Candidates]
+    ) -> None:
+        self._registry, self._on_demand = registry, on_demand
         self._candidates_for = candidates_for
 
     def follow_up(
@@ -45,7 +46,7 @@ class Waiter:
         return Pending(partial(self._conclude, read, state))
 
     async def _conclude(self, read: Read, state: ReadState) -> Answer:
-        manager, patience = self._manager, _Patience()
+        patience = _Patience()
         knows_scope, started_for = state.is_accepted, set(UNCOVERED if state.is_accepted else ())
         while True:
             candidates = self._candidates_for(read)
@@ -53,12 +54,12 @@ class Waiter:
             if not isinstance(decision, Wait | Forward | Reject):
                 break
             if not knows_scope and self._may_come_to_merge(read, candidates):
-                if not (knows_scope := await manager.merge_if_namespaced(read)):
+                if not (knows_scope := await self._on_demand.merge_if_namespaced(read)):
                     decision = miss(read, Candidates((), is_merged=True), _NO_DISCOVERY)
                     break
             elif self._may_start_informer(candidates, decision) and _reason_of(decision) not in started_for:
                 started_for.add(_reason_of(decision))
-                await manager.on_demand.start_for(read)
+                await self._on_demand.start_for(read)
             elif not isinstance(decision, Wait):
                 break
             elif decision.first.patience == math.inf and (informer := decision.first.informer):
@@ -84,7 +85,7 @@ class Waiter:
         return None if isinstance(answer, Forward | Reject) and answer.reason in UNCOVERED else answer
 
     def _may_come_to_merge(self, read: Read, candidates: Candidates) -> bool:
-        return not candidates.is_merged and self._manager.may_come_to_merge(read)
+        return not candidates.is_merged and self._on_demand.may_come_to_merge(read)
 
     def _may_start_informer(self, candidates: Candidates, decision: Decision) -> bool:
         if not (self._registry.config.on_demand and isinstance(decision, Wait | Forward | Reject)):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import Callable
 
 from cachesvc import clock
@@ -21,62 +20,46 @@ class Changes:
     fields or settings do. Events are no such change: a subscription tells of those."""
 
     def __init__(self) -> None:
-        self._listeners: dict[_Listener, None] = {}
-        self._by_place: dict[Resource, dict[str, dict[_Listener, None]]] = {}
-        self._waiters: set[asyncio.Future[None]] = set()
+        # Those under None hear of every place.
+        self._listeners: dict[Place | None, dict[_Listener, None]] = {}
+        self._next = asyncio.Event()
 
     def listen(self, listener: _Listener, place: Place | None = None) -> None:
         """It is called in the middle of the change, so it must only mark work."""
-        audience = (
-            self._by_place.setdefault(place[0], {}).setdefault(place[1], {}) if place else self._listeners
-        )
-        audience[listener] = None
+        self._listeners.setdefault(place, {})[listener] = None
 
     def unlisten(self, listener: _Listener, place: Place | None = None) -> None:
-        if place is None:
-            self._listeners.pop(listener, None)
-            return
-        by_namespace = self._by_place[place[0]]
-        del by_namespace[place[1]][listener]
-        if not by_namespace[place[1]]:
-            del by_namespace[place[1]]
-        if not by_namespace:
-            del self._by_place[place[0]]
+        del self._listeners[place][listener]
+        if not self._listeners[place]:
+            del self._listeners[place]
 
     def announce(self, scope: Scope) -> None:
-        by_namespace, namespace = self._by_place.get(scope.resource, {}), scope.selector.namespace
-        audiences = [by_namespace.get(namespace, {})] if namespace else by_namespace.values()
-        for listener in list(itertools.chain(self._listeners, *audiences)):
+        places = [(scope.resource, scope.selector.namespace)]
+        if not scope.selector.namespace:
+            places = [each for each in self._listeners if each and each[0] == scope.resource]
+        for listener in [each for place in (None, *places) for each in self._listeners.get(place, ())]:
             listener(scope)
         self.wake()
+
+    def wake(self) -> None:
+        """For a change that is no one scope's, as of the entries or their members."""
+        self._next.set()
+        self._next = asyncio.Event()
+
+    async def wait(self, timeout: float | None = None) -> None:
+        """Returns at the next change, or after `timeout`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._next.wait()
 
     async def wait_in(self, place: Place) -> None:
         """Returns at the next change there."""
         changed = asyncio.Event()
-
-        def note(_: Scope) -> None:
-            changed.set()
-
-        self.listen(note, place)
+        self.listen(note := lambda _: changed.set(), place)
         try:
             await changed.wait()
         finally:
             self.unlisten(note, place)
-
-    def wake(self) -> None:
-        """For a change that is no one scope's, as of the entries or their members."""
-        waiters, self._waiters = self._waiters, set()
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-
-    async def wait(self, timeout: float | None = None) -> None:
-        """Returns at the next change, or after `timeout`."""
-        self._waiters.add(waiter := asyncio.get_running_loop().create_future())
-        try:
-            await asyncio.wait([waiter], timeout=timeout)
-        finally:
-            self._waiters.discard(waiter)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
         """Returns once `condition` holds, or after `timeout`."""

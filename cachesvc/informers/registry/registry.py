@@ -5,16 +5,19 @@ It works as a controller does: a change marks the scopes that it may affect, and
 
 import asyncio
 import itertools
+import logging
+import random
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from cachesvc import clock
 from cachesvc.config.schema import Config
-from cachesvc.informers.informer import Informer
+from cachesvc.informers.informer import Health, Informer, State
 from cachesvc.informers.reflector.phases import Load
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
-from cachesvc.informers.reflector.shared import Shared
+from cachesvc.informers.reflector.shared import VERIFIED_AT_ONCE, Shared
+from cachesvc.informers.reflector.verify import Verification
 from cachesvc.informers.registry.changes import Changes
 from cachesvc.informers.registry.handover import hand_over, must_linger, version_to_reach
 from cachesvc.informers.registry.requests import Registration, ScopeRequest, Served, Source
@@ -23,6 +26,8 @@ from cachesvc.informers.registry.sharing import Sharing
 from cachesvc.kube import Scope
 from cachesvc.memory import BUDGET
 from cachesvc.upstream.client import Upstream
+
+log = logging.getLogger(__name__)
 
 _SWEEP_INTERVAL = 0.25
 # Past this, each waits longer, so that thousands of quiet informers cost no more than hundreds.
@@ -74,6 +79,13 @@ class Registry:
     def resolver_of(self, informer: Informer) -> Resolver:
         return self._reflectors[informer].resolver
 
+    def health_of(self, scope: Scope) -> Health:
+        found = self.registered.get(scope.id)
+        # The refusal of a wider informer says nothing of this scope, which is about to get its own.
+        if found is None or (found.is_shared and found.informer.health.refused):
+            return Health(State.SYNCING)
+        return found.informer.health
+
     def has_room_for(self, scopes: Iterable[Scope]) -> bool:
         new = set(scopes) - self._counted
         return not new or len(self._counted) + len(new) <= self.config.max_informers
@@ -81,9 +93,9 @@ class Registry:
     def update(self, add: Iterable[ScopeRequest] = (), remove: Iterable[ScopeRequest] = ()) -> None:
         """Each added scope is registered when this returns."""
         changed: dict[Scope, list[ScopeRequest]] = {}
-        for request, is_added in [*((each, True) for each in add), *((each, False) for each in remove)]:
-            requests = changed.setdefault(request.scope, list(self._requests.get(request.scope, ())))
-            (requests.append if is_added else requests.remove)(request)
+        for edit, some in ((list.append, add), (list.remove, remove)):
+            for each in some:
+                edit(changed.setdefault(each.scope, list(self._requests.get(each.scope, ()))), each)
         for scope, requests in changed.items():
             self._set_requests(scope, sorted(requests, key=lambda each: list(Source).index(each.source)))
         # An informer that stops goes first, so that one that starts can take over its objects.
@@ -101,9 +113,22 @@ class Registry:
             self._configure(informer)
             self._reflectors[informer].note_reconfigured()
 
+    async def verify(self, with_bodies: bool) -> list[Verification]:
+        """With a few tasks: one for each of thousands of informers would hold the event loop."""
+        reflectors = list(map(self.reflector_of, self.running))
+        left, found = iter(reflectors), {}
+
+        async def work() -> None:
+            for each in left:
+                found[each] = await each.verify(with_bodies)
+                await asyncio.sleep(0)
+
+        await asyncio.gather(*(work() for _ in range(VERIFIED_AT_ONCE)))
+        return [found[each] for each in reflectors]
+
     async def run(self) -> None:
         try:
-            await asyncio.gather(self._reconcile_forever(), self._sweep_forever())
+            await asyncio.gather(self._reconcile_forever(), self._sweep_forever(), self._verify_forever())
         finally:
             self.shared.lookups.stop()
             for reflector in self._reflectors.values():
@@ -127,6 +152,17 @@ class Registry:
                 if self._lingering and not self._marked:  # Otherwise the last round of these may not be over.
                     self._marked |= self._lingering
                     self._has_work.set()
+
+    async def _verify_forever(self) -> None:
+        while True:
+            # The jitter keeps replicas that started together apart. The interval may change at a reload.
+            began, jitter = clock.now(), random.uniform(0.9, 1.1)
+            await asyncio.sleep(0)
+            while (left := began + jitter * self.config.verify_interval - clock.now()) > 0:
+                await self.changes.wait(left)
+            for each in await self.verify(with_bodies=False):
+                if each.error:
+                    log.info("%s could not be verified: %s", each.scope, each.error)
 
     def _sweep(self, informer: Informer) -> None:
         if self.runs(informer):

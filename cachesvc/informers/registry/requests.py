@@ -3,12 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 
 from cachesvc.config.resources import UnchangedWrites
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer.informer import Informer, Settings
 from cachesvc.kube import Scope
 from cachesvc.kube.request import PlainReads, strictest
+
+_wish_of = attrgetter("indexes", "trusts_absence", "plain_reads", "unchanged_writes")
 
 
 class Source(StrEnum):
@@ -56,35 +59,30 @@ class Registration:
 
 
 class Served:
-    """The scopes that one informer serves, with running totals of what is asked of it."""
+    """The scopes that one informer serves. Thousands of them make only a few different wishes."""
 
     def __init__(self) -> None:
         self.requests: dict[Scope, list[ScopeRequest]] = {}
-        self._indexes: Counter[str] = Counter()
-        self._plain_reads: Counter[PlainReads | None] = Counter()
-        self._unchanged_writes: Counter[UnchangedWrites | None] = Counter()
-        self._confirming = 0
+        self._wishes: Counter[tuple[object, ...]] = Counter()
 
     def put(self, scope: Scope, requests: list[ScopeRequest]) -> None:
         """With no requests, it no longer serves the scope."""
-        for sign, each in ((-1, self.requests.pop(scope, [])), (1, requests)):
-            self._confirming += sign * sum(not request.trusts_absence for request in each)
-            for request in each:
-                self._plain_reads[request.plain_reads] += sign
-                self._unchanged_writes[request.unchanged_writes] += sign
-                self._indexes.update(dict.fromkeys(request.indexes, sign))
-        self._indexes = +self._indexes
+        self._wishes.update(map(_wish_of, requests))
+        self._wishes -= Counter(map(_wish_of, self.requests.pop(scope, ())))
         if requests:
             self.requests[scope] = requests
 
     def settings(self, config: Config) -> Settings:
+        """Where sharers disagree, the safer value wins."""
+        indexes, trusts_absence, plain_reads, unchanged_writes = zip(*self._wishes, strict=True)
+        defaults = config.defaults
         return Settings(
-            frozenset(self._indexes),
-            trusts_absence=not self._confirming,
+            frozenset().union(*indexes),
+            trusts_absence=all(trusts_absence),
             max_staleness=config.max_staleness,
             idle_timeout=config.watch_idle_timeout,
-            plain_reads=strictest(each or config.defaults.plain_reads for each in +self._plain_reads),
+            plain_reads=strictest(each or defaults.plain_reads for each in plain_reads),
             skips_unchanged_writes=all(
-                (each or config.defaults.unchanged_writes) == "skip" for each in +self._unchanged_writes
+                (it or defaults.unchanged_writes) == "skip" for it in unchanged_writes
             ),
         )

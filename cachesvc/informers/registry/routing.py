@@ -1,5 +1,6 @@
 """Finds the informers that a request concerns, without looking at any others."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,28 +34,29 @@ class _Places:
     """The informers of one resource."""
 
     def __init__(self, resource: Resource) -> None:
-        self.by_namespace: dict[str, dict[Informer, None]] = {}
-        self._with_indexes: set[Informer] = set()
-        self._resource = resource
+        # Each with the paths that it indexes.
+        self.by_namespace: dict[str, dict[Informer, frozenset[str]]] = {}
         # Each is made when a read first needs it after a change.
         self.routes: dict[str, Route] = {}
+        self._indexes: Counter[str] = Counter()
+        self._resource = resource
 
     def add(self, informer: Informer) -> None:
-        self.by_namespace.setdefault(informer.scope.selector.namespace, {})[informer] = None
-        (self._with_indexes.add if informer.settings.indexes else self._with_indexes.discard)(informer)
+        informers = self.by_namespace.setdefault(informer.scope.selector.namespace, {})
+        self._indexes.update(informer.settings.indexes)
+        self._indexes -= Counter(informers.get(informer, ()))
+        informers[informer] = informer.settings.indexes
         self.routes.clear()
 
     def remove(self, informer: Informer) -> None:
         namespace = informer.scope.selector.namespace
-        del self.by_namespace[namespace][informer]
+        self._indexes -= Counter(self.by_namespace[namespace].pop(informer))
         if not self.by_namespace[namespace]:
             del self.by_namespace[namespace]
-        self._with_indexes.discard(informer)
         self.routes.clear()
 
     def make_route(self, namespace: str) -> Route:
-        paths = {path for each in self._with_indexes for path in each.settings.indexes}
-        indexes = frozenset({OWNER, *(path for path in paths if not is_selectable(self._resource, path))})
+        indexes = frozenset({OWNER, *(it for it in self._indexes if not is_selectable(self._resource, it))})
         informers = sorted(self.holding(namespace), key=lambda each: each.scope.drop_managed_fields)
         route = self.routes[namespace] = Route(informers, Reason.UNCOVERED_NAMESPACE, indexes)
         return route

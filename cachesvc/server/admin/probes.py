@@ -27,7 +27,7 @@ class Probes:
         if path == "/metrics":
             return self._scrape()
         if path == "/readyz":
-            is_ready, troubles = self._cache.readiness()
+            is_ready, troubles = self._cache.is_ready(), self._cache.troubles()
             lines = ["ok" if is_ready else "not ready", *troubles]
             return Reply(200 if is_ready else 503, _TEXT, ("\n".join(lines).encode(),))
         return Reply(200, _TEXT, (b"ok",))

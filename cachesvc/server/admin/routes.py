@@ -103,7 +103,7 @@ def admin_routes(cache: Cache) -> APIRouter:
     async def remove_informer(id: str, holder: _Holder = None) -> None:
         """Releases one holder's hold or, with no holder, stops the informer whoever holds it."""
         try:
-            cache.remove_informer(find(id).id, holder)
+            cache.remove(find(id).id, holder)
         except OwnedByFileError as error:
             raise HTTPException(409, str(error)) from None
 
@@ -120,7 +120,7 @@ def admin_routes(cache: Cache) -> APIRouter:
     async def remove_selector(id: str, holder: _Holder = None) -> None:
         """Releases one holder's hold or, with no holder, removes the entry whoever holds it."""
         try:
-            cache.remove_selector(find_selector(id).id, holder)
+            cache.remove(find_selector(id).id, holder)
         except OwnedByFileError as error:
             raise HTTPException(409, str(error)) from None
 

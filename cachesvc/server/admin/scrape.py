@@ -132,7 +132,7 @@ class Scraper:
         return [memoryview(text) for text in page.families.values()]
 
     def _of_process(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("cachesvc_ready", "1 once /readyz answers 200.", self._cache.readiness()[0])
+        yield GaugeMetricFamily("cachesvc_ready", "1 once /readyz answers 200.", self._cache.is_ready())
         yield GaugeMetricFamily("cachesvc_tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))
         yield GaugeMetricFamily("cachesvc_memory_limit_bytes", "maxMemory, or 0.", BUDGET.limit or 0)
         held = GaugeMetricFamily(

@@ -7,7 +7,6 @@ import pytest
 from cachesvc import clock
 from cachesvc.config.schema import ResourceConfig
 from cachesvc.informers.answers import Forward, ListHit, settled
-from cachesvc.informers.cache import Cache
 from cachesvc.informers.entries.table import OwnedByFileError
 from cachesvc.kube import Reason
 from tests.support.parts import read_of
@@ -17,7 +16,7 @@ each_kind = pytest.mark.parametrize("members", [{"namespaces": ["a"]}, {"namespa
 
 
 async def add(world, holder, **entry):
-    added = await world.manager.table.add(ResourceConfig.model_validate(entry), holder)
+    added = await world.cache.table.add(ResourceConfig.model_validate(entry), holder)
     await world.pass_time()
     return added.selector_id or added.informer_ids[0]
 
@@ -26,25 +25,25 @@ async def add(world, holder, **entry):
 @simulated
 async def test_an_entry_stays_until_its_last_holder_lets_go(world, members):
     world.put("namespaces", "a")
-    manager = await world.start()
+    cache = await world.start()
     (entry_id,) = {await add(world, holder, resource="v1/pods", **members) for holder in "xyx"}
     for holder, stays in (("x", True), ("x", True), ("stranger", True), ("y", False)):
-        manager.table.remove(entry_id, holder)
+        cache.table.remove(entry_id, holder)
         await world.pass_time()
         assert bool(world.informer("pods", "a")) is stays
-    assert not manager.registry.registered
+    assert not cache.registry.registered
 
 
 @each_kind
 @simulated
 async def test_the_files_entry_outlasts_a_hold_and_cannot_be_removed(world, members):
     world.put("namespaces", "a")
-    manager = await world.start(resources=[{"resource": "v1/pods", **members}])
+    cache = await world.start(resources=[{"resource": "v1/pods", **members}])
     entry_id = await add(world, "x", resource="v1/pods", **members)
-    manager.table.remove(entry_id, "x")
+    cache.table.remove(entry_id, "x")
     for holder in ("x", None):
         with pytest.raises(OwnedByFileError):
-            manager.table.remove(entry_id, holder)
+            cache.table.remove(entry_id, holder)
     await world.pass_time()
     assert world.informer("pods", "a").health.may_serve
 
@@ -53,15 +52,15 @@ async def test_the_files_entry_outlasts_a_hold_and_cannot_be_removed(world, memb
 @simulated
 async def test_an_id_stays_good_when_its_name_resolves_only_later(world, members):
     world.put("namespaces", "a")
-    manager = await world.start()
+    cache = await world.start()
     world.drops = lambda _: True
     told = await add(world, "x", resource="Pod", **members)
     world.drops = lambda _: False
     await world.pass_time(40)
     assert world.informer("pods", "a").health.may_serve
-    manager.table.remove(manager.table.current_id(told), "x")
+    cache.table.remove(cache.table.current_id(told), "x")
     await world.pass_time()
-    assert not manager.registry.registered
+    assert not cache.registry.registered
 
 
 @simulated
@@ -86,7 +85,7 @@ each_holdup = pytest.mark.parametrize(
 async def list_while_hanging(world, entry, path):
     world.put("namespaces", "a")
     world.hangs = lambda asked: asked.path == path
-    cache = Cache(await world.start(resources=[entry]))
+    cache = await world.start(resources=[entry])
     return asyncio.create_task(settled(cache.resolve(read_of("/api/v1/namespaces/a/pods"), clock.now())))
 
 

@@ -19,7 +19,7 @@ async def start(world, *resources, tenants="ab"):
 
 
 def entered(world):
-    return ["".join(sorted(each.entered)) for each in world.manager.tenants.entries.values()]
+    return ["".join(sorted(each.entered)) for each in world.cache.tenants.entries.values()]
 
 
 def watched(world):
@@ -28,8 +28,8 @@ def watched(world):
 
 @simulated
 async def test_members_follow_the_labels(world):
-    manager = await start(world)
-    assert (entered(world), watched(world), manager.is_ready()) == (["ab"], "ab", True)
+    cache = await start(world)
+    assert (entered(world), watched(world), cache.is_ready()) == (["ab"], "ab", True)
     world.put("namespaces", "c", BLUE)
     world.put("namespaces", "a")
     world.delete("namespaces", "b")
@@ -52,11 +52,11 @@ async def test_a_namespace_enters_every_view_at_once_but_waits_for_no_optional_e
 @simulated
 async def test_a_first_members_refusal_holds_the_start_for_10_s_and_it_enters_once_permitted(world):
     world.forbids = lambda asked: asked.namespace not in ("", "a")
-    manager = await start(world, tenants="abcdefghijklmnop")
+    cache = await start(world, tenants="abcdefghijklmnop")
     await world.pass_time(9)
-    assert not manager.is_ready()
+    assert not cache.is_ready()
     await world.pass_time(2)
-    assert (manager.is_ready(), entered(world)) == (True, ["a"])
+    assert (cache.is_ready(), entered(world)) == (True, ["a"])
     world.forbids = lambda _: False
     await world.pass_time(5)
     assert entered(world) == ["abcdefghijklmnop"]
@@ -65,15 +65,15 @@ async def test_a_first_members_refusal_holds_the_start_for_10_s_and_it_enters_on
 @simulated
 async def test_the_wait_for_first_members_is_not_used_up_by_an_outage(world):
     world.hangs = lambda asked: asked.plural == "pods"
-    manager = await start(world)
+    cache = await start(world)
     await world.pass_time(100)
     world.hangs = lambda asked: asked.namespace == "b"
     while entered(world) != ["a"]:
         await world.pass_time()
     await world.pass_time(20)
-    assert not manager.is_ready()
+    assert not cache.is_ready()
     await world.pass_time(6)
-    assert manager.is_ready()
+    assert cache.is_ready()
 
 
 @simulated
@@ -92,10 +92,10 @@ async def test_neither_an_outage_nor_a_refusal_takes_a_member_away_until_it_is_t
 
 @simulated
 async def test_an_edited_entry_keeps_its_members_and_their_watches(world):
-    manager = await start(world)
+    cache = await start(world)
     world.take_requests()
     edited = Config(defaults=MERGED, resources=[{"resource": "v1/pods", "indexes": ["spec.a"]}])
-    manager.table.replace_file(edited.entries)
+    cache.table.replace_file(edited.entries)
     await world.pass_time()
     assert (entered(world), world.take_requests()) == (["ab"], [])
 
@@ -123,8 +123,8 @@ async def test_a_tenant_that_leaves_as_its_reconnecting_informer_gets_an_event_i
 
 @simulated
 async def test_quiet_tenants_cause_no_reconciling(world, monkeypatch):
-    manager, rounds = await start(world), []
+    cache, rounds = await start(world), []
     await asyncio.sleep(1)
-    monkeypatch.setattr(manager.tenants, "_review_entries", lambda: rounds.append(None))
+    monkeypatch.setattr(cache.tenants, "_review_entries", lambda: rounds.append(None))
     await asyncio.sleep(120)
     assert not rounds

@@ -72,7 +72,7 @@ class World:
         return self.state.watchers.log
 
     def held_in(self, namespace):
-        return [it for key, it in self.state.objects.by_key.items() if key.startswith(f"{namespace}/")]
+        return [it for key, it in self.state.objects.items() if key.startswith(f"{namespace}/")]
 
     def write(self):
         namespace = self.dice.choice(NAMESPACES)
@@ -113,7 +113,7 @@ class World:
     def listed(self, wanted):
         objects, remaining = self.state.select(wanted)
         found = list(filter(remaining.matches, objects))
-        assert found == [it for _, it in sorted(self.state.objects.by_key.items()) if wanted.matches(it)]
+        assert found == [it for _, it in sorted(self.state.objects.items()) if wanted.matches(it)]
         return found
 
 
@@ -287,7 +287,7 @@ def test_a_client_that_lists_under_another_name_is_refused_only_once():
 
 def test_a_client_that_may_have_either_object_of_one_name_lists_again():
     state = opened(110)
-    state.remove(state.objects.by_key["a/x"], 104, 0)
+    state.remove(state.objects["a/x"], 104, 0)
     state.put(Thing("a/x", 105, 1, {}, uid="another"), 0)
     assert state.watchers.resume(READER, state.watchers.give_version(READER, 0)) is None
     assert state.watchers.give_version(READER, 0) == 110

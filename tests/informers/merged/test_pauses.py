@@ -2,7 +2,7 @@
 
 import pytest
 
-from cachesvc.informers.merged.pauses import Pauses, Write
+from cachesvc.informers.merged.pauses import Pauses
 from cachesvc.kube.paths import parse_path
 
 SHOP = "/api/v1/namespaces/shop"
@@ -10,7 +10,7 @@ APPLY = b"application/apply-patch+yaml"
 
 
 def write(method, path, content_type=b"application/json"):
-    return Write(method, parse_path(path), content_type)
+    return method, parse_path(path), content_type
 
 
 CREATES_AND_DELETES = [
@@ -47,7 +47,7 @@ def pauses():
 
 def refused_at(pauses, now):
     pauses.sweep(now)
-    return [each for each in CREATES_AND_DELETES + UPDATES + NEVER_REFUSED if pauses.refusal_of(each, now)]
+    return [each for each in CREATES_AND_DELETES + UPDATES + NEVER_REFUSED if pauses.refusal_of(*each, now)]
 
 
 def test_a_join_refuses_creates_and_deletes_for_a_second(pauses):
@@ -79,6 +79,6 @@ def test_a_leave_is_over_when_the_namespace_is_back_in_every_view(pauses):
 
 def test_a_refusal_is_one_that_no_library_repeats(pauses):
     pauses.note_leave("shop", "pods", 100)
-    refusal = pauses.refusal_of(UPDATES[0], 110)
+    refusal = pauses.refusal_of(*UPDATES[0], 110)
     assert (refusal.code, refusal.retry_after) == (403, None)
     assert "shop has just left" in refusal.message and "resume in 20.0 s" in refusal.message

@@ -29,7 +29,7 @@ from tests.support.strategies import pod_at
 class Stage:
     def __init__(self):
         self.registry = SimpleNamespace(registered={}, routes=Routes(), changes=Changes())
-        self.view = View(Scope(PODS), self.registry, lambda: None)
+        self.view = View(Scope(PODS), SimpleNamespace(registry=self.registry))
         self.a, self.b = self.load("a", 10, pod_at("a", "p", 9)), self.load("b", 10)
         for namespace in "ab":
             self.view.join(namespace, 0)
@@ -66,7 +66,7 @@ def test_a_member_that_loses_its_objects_keeps_its_last_state_and_then_tells_the
     stage.a.forget(Status(403, "no"))
     tell(stage.b, "ADDED", "b/q", 11)
     assert stage.told() == [("ADDED", "b/q", 11)]
-    assert list(stage.view.contents.objects.by_key) == ["a/p", "b/q"]
+    assert list(stage.view.contents.objects) == ["a/p", "b/q"]
     stage.load("a", 20, pod_at("a", "p", 15, uid="other"))
     assert stage.told() == [("DELETED", "a/p", 9), ("ADDED", "a/p", 15)]
 
@@ -88,7 +88,7 @@ def test_after_an_etcd_restore_watchers_get_410_and_lists_the_lower_version(stag
     stage.load("b", 6)
     assert stage.told() == []
     assert stage.watch.error.code == 410
-    assert list(stage.view.contents.objects.by_key) == ["a/older"]
+    assert list(stage.view.contents.objects) == ["a/older"]
     assert stage.view.contents.watchers.log.give_version(clock.now()) == 6
 
 
@@ -100,7 +100,7 @@ def test_its_history_shrinks_when_memory_is_short(stage, budget):
     watchers.resume(reader, 11).end()
     budget.set_limit(1)
     assert (watchers.log.bytes, watchers.resume(reader, 11)) == (0, None)
-    assert list(stage.view.contents.objects.by_key) == ["a/p"]
+    assert list(stage.view.contents.objects) == ["a/p"]
 
 
 def _changed_body(fences):
@@ -138,10 +138,10 @@ def test_a_refused_members_last_state_is_dropped_for_memory_with_no_deletion(sta
     tell(stage.a, "MODIFIED", "a/p", 11)
     assert stage.told() == [("MODIFIED", "a/p", 11)]
     stage.a.forget(Status(403, "no"))
-    assert (stage.told(), list(stage.view.contents.objects.by_key)) == ([], ["a/p"])
+    assert (stage.told(), list(stage.view.contents.objects)) == ([], ["a/p"])
     [last_state] = budget._stores
     last_state.give_way()
-    assert (stage.told(), stage.view.contents.objects.by_key, stage.view.dropped) == ([], {}, {"a"})
+    assert (stage.told(), stage.view.contents.objects, stage.view.dropped) == ([], {}, {"a"})
 
     # Only the history still holds the object.
     assert stage.view.contents.orphaned_bytes > 0
@@ -154,14 +154,13 @@ def test_a_refused_members_last_state_is_dropped_for_memory_with_no_deletion(sta
 
 def test_a_feed_whose_informer_does_not_fit_keeps_just_enough_to_tell_of_deletions(stage):
     informer = stage.load("c", 10, pod_at("c", "gone", 8), pod_at("c", "same", 9))
-    feed, updates = MemberFeed(stage.registry, informer.scope, lambda _: None), []
-    list(feed.catch_up(lambda _: ()))
+    feed = MemberFeed(stage.registry, informer.scope, lambda _: None)
+    list(feed.catch_up())
     informer.mark(Health(State.OVERSIZED))
     informer.forget(None)
-    list(feed.catch_up(lambda _: ()))
+    list(feed.catch_up())
     stage.load("c", 20, pod_at("c", "same", 9))
-    list(feed.catch_up(lambda update: updates.append(update) or ()))
-    [(key, old, new, *_)] = updates
+    [(key, old, new, *_)] = filter(None, feed.catch_up())
     last = json.loads(Found.as_told(feed, old).render())
     assert (key, new, last["metadata"]["name"], last.keys()) == (
         "c/gone",

@@ -16,9 +16,9 @@ SHARED = {"get /api": 1, "get /version": 1}
 
 async def start_in(world, count, resources=THREE[:1], **config):
     namespaces = [f"n{number}" for number in range(count)]
-    manager = await world.start(defaults={"namespaces": namespaces}, resources=resources, **config)
+    cache = await world.start(defaults={"namespaces": namespaces}, resources=resources, **config)
     await world.pass_time(1)
-    return manager
+    return cache
 
 
 def verbs(world):
@@ -29,24 +29,24 @@ def verbs(world):
 async def test_three_resources_in_100_tenants_start_with_one_request_for_each_informer(world):
     for number in range(100):
         world.put("namespaces", f"n{number}")
-    manager = await world.start(defaults={"namespaceSelector": "", "allNamespaces": "merge"}, resources=THREE)
+    cache = await world.start(defaults={"namespaceSelector": "", "allNamespaces": "merge"}, resources=THREE)
     await world.pass_time(5)
-    assert (manager.is_ready(), verbs(world)) == (True, SHARED | {"watch": 301})
+    assert (cache.is_ready(), verbs(world)) == (True, SHARED | {"watch": 301})
 
 
 @simulated
 async def test_only_one_informer_finds_out_that_the_apiserver_cannot_stream(world):
     world.streams = False
-    manager = await start_in(world, 20, THREE)
-    assert (manager.is_ready(), verbs(world)) == (True, SHARED | {"list": 60, "watch": 61})
+    cache = await start_in(world, 20, THREE)
+    assert (cache.is_ready(), verbs(world)) == (True, SHARED | {"list": 60, "watch": 61})
 
 
 @simulated
 async def test_an_informer_that_may_list_but_not_watch_never_serves_and_lists_only_once(world):
     world.streams, world.forbids = False, lambda asked: (asked.verb, asked.plural) == ("watch", "secrets")
-    manager = await start_in(world, 1, THREE[:2])
+    cache = await start_in(world, 1, THREE[:2])
     await world.pass_time(60)
-    assert (manager.is_ready(), world.informer("secrets", "n0").counts.loads) == (False, 0)
+    assert (cache.is_ready(), world.informer("secrets", "n0").counts.loads) == (False, 0)
     assert world.take_requests().count("list secrets") == 1
 
 
@@ -84,13 +84,11 @@ async def test_informers_that_are_cut_together_share_their_checks(world):
 @simulated
 async def test_a_shared_check_makes_every_informer_list_again(world, change):
     world.put("pods", "n0/p")
-    manager = await start_in(world, 5)
+    cache = await start_in(world, 5)
     vars(world).update(change, objects=world.objects | {"pods": {}})
     world.cut()
     await world.pass_time(10)
-    assert [(each.counts.loads, each.health.state) for each in manager.registry.running] == [
-        (2, "synced")
-    ] * 5
+    assert [(each.counts.loads, each.health.state) for each in cache.registry.running] == [(2, "synced")] * 5
 
 
 @pytest.mark.parametrize("trouble", ["forbids", "hangs"])
@@ -157,13 +155,13 @@ async def test_an_idle_watch_stays_open_until_it_may_reconnect_and_longer_if_it_
 @simulated
 async def test_any_number_of_refused_informers_cost_little_and_heal_together(world):
     world.forbids = lambda asked: bool(asked.plural)
-    manager = await start_in(world, 40, THREE)
+    cache = await start_in(world, 40, THREE)
     world.take_requests()
     await world.pass_time(60)
     assert len(world.take_requests()) <= 41
     world.forbids = lambda _: False
     await world.pass_time(3)
-    assert {each.health.state for each in manager.registry.running} == {State.SYNCED}
+    assert {each.health.state for each in cache.registry.running} == {State.SYNCED}
 
 
 @simulated
@@ -181,7 +179,7 @@ async def test_lookups_that_have_failed_for_20_s_give_way_to_a_list(world):
     informer.fences.unknown.add(Subject("n0", "p"), clock.now())
     for expected_fences, seconds in ((1, 19), (0, 20)):
         for _ in range(seconds):
-            resolver = world.manager.registry.resolver_of(informer)
+            resolver = world.cache.registry.resolver_of(informer)
             resolver.resolve(list(informer.fences.unknown.standing_at(clock.now())))
             await world.pass_time(1)
         assert len(informer.fences) == expected_fences
@@ -201,7 +199,7 @@ async def test_watch_that_a_second_one_shows_to_be_dead_is_replaced(world, is_si
     await world.pass_time(late_for)
     if not is_silent:
         first.send({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "1"}}})
-    world.manager.registry.resolver_of(informer).catch_up(world.version, late_for)
+    world.cache.registry.resolver_of(informer).catch_up(world.version, late_for)
     await world.pass_time(3)
     assert "n0/new" in informer.contents.store.objects
     assert (len(world.watches), first not in world.watches) == (1, is_replaced)

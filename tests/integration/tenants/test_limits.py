@@ -11,8 +11,7 @@ from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.answers import Forward, Reject, settled
 from cachesvc.informers.cache import Cache
-from cachesvc.informers.entries import entry, tenants
-from cachesvc.informers.entries.manager import Manager
+from cachesvc.informers.entries import members, tenants
 from cachesvc.informers.merged import health
 from cachesvc.informers.reads.informer import LONGEST_LOAD_WAIT
 from cachesvc.informers.reflector import phases
@@ -29,8 +28,8 @@ from tests.support.parts import drained, read_of
 
 
 class Running:
-    def __init__(self, manager):
-        self.manager, self.cache = manager, Cache(manager)
+    def __init__(self, cache):
+        self.cache = cache
 
     async def read(self, path):
         return await settled(self.cache.resolve(read_of(path), clock.now()))
@@ -48,15 +47,15 @@ class Running:
         return (informer := self.informer_in(namespace)) and informer.health
 
     def informer_in(self, namespace):
-        running = self.manager.registry.running
+        running = self.cache.registry.running
         return next((each for each in running if each.scope.selector.namespace == namespace), None)
 
     def outgrow(self, namespace):
         """As the memory budget does to its largest store."""
-        self.manager.registry.reflector_of(self.informer_in(namespace))._footprint.give_way()
+        self.cache.registry.reflector_of(self.informer_in(namespace))._footprint.give_way()
 
     def reload(self):
-        self.manager.registry.reconfigure(self.manager.registry.config)
+        self.cache.registry.reconfigure(self.cache.registry.config)
 
 
 async def until(condition):
@@ -74,8 +73,8 @@ def run(hop, tenancy, operator, tmp_path, monkeypatch):
         upstream = Upstream(
             RotatingCredentials(str(hop.kubeconfig(tmp_path / "kubeconfig", token)), None, {})
         )
-        running = Running(Manager(upstream, Config.model_validate(config)))
-        tasks = asyncio.gather(*running.manager.background_tasks())
+        running = Running(Cache(upstream, Config.model_validate(config)))
+        tasks = asyncio.gather(*running.cache.background_tasks())
         try:
             await scenario(running)
         finally:
@@ -98,13 +97,13 @@ def test_a_member_that_has_not_loaded_in_time_fails_only_the_lists_that_need_it(
 
     async def scenario(running):
         first = asyncio.create_task(running.listed())
-        await until(lambda: any(each.entered for each in running.manager.tenants.entries.values()))
-        assert not (await asyncio.wait([first], timeout=0.2))[0] and not running.manager.is_ready()
+        await until(lambda: any(each.entered for each in running.cache.tenants.entries.values()))
+        assert not (await asyncio.wait([first], timeout=0.2))[0] and not running.cache.is_ready()
         with monkeypatch.context() as patch:
             for module in (tenants, health):
                 patch.setattr(module, "FIRST_MEMBERS_TIMEOUT", 0.2)
             assert re.match(f"503 .*{hanging.namespace} has yet to load", await first)
-            await until(running.manager.is_ready)
+            await until(running.cache.is_ready)
         assert await running.listed(in_namespace(loaded.namespace)) == ["a"]
         rule.held = False
         assert await running.listed() == ["a", "b"]
@@ -130,9 +129,9 @@ def test_a_view_that_is_refused_everywhere_is_not_ready_and_not_empty(api, tenan
 
     async def scenario(running):
         assert re.match(f"503 .*{refused.namespace} is refused", await running.listed())
-        assert not running.manager.is_ready()
+        assert not running.cache.is_ready()
         operator.grant(refused.namespace)
-        await until(running.manager.is_ready)
+        await until(running.cache.is_ready)
         assert await running.listed() == ["a"]
 
     run(scenario)
@@ -171,15 +170,15 @@ def test_a_deleted_crd_gives_404_as_on_the_apiserver(api, tenancy, group, run):
 
 
 def test_more_namespaces_than_the_limit_are_refused_until_enough_have_left(api, tenancy, run, monkeypatch):
-    monkeypatch.setattr(entry, "MOST_MEMBERS", 2)
+    monkeypatch.setattr(members, "MOST_MEMBERS", 2)
     namespaces = [filled(api, tenancy, suffix).namespace for suffix in "abcd"]
 
     async def scenario(running):
         assert re.match("503 .*selects 4 namespaces, and the limit is 2", await running.listed())
-        assert not running.manager.is_ready()
+        assert not running.cache.is_ready()
         for namespace in namespaces[:2]:
             tenancy.leave(namespace)
-        await until(running.manager.is_ready)
+        await until(running.cache.is_ready)
         assert await running.listed() == ["c", "d"]
 
     run(scenario)
@@ -193,11 +192,11 @@ def test_a_member_that_does_not_fit_at_first_fails_lists_and_readiness(api, hop,
         await until(lambda: running.informer_in(large.namespace))
         running.outgrow(large.namespace)
         assert re.match(f"503 .*{large.namespace} does not fit in maxMemory", await running.listed())
-        assert not running.manager.is_ready()
+        assert not running.cache.is_ready()
         rule.held = False
         running.reload()
-        await until(running.manager.is_ready)
-        await until(lambda: all(not each.waiting for each in running.manager.tenants.entries.values()))
+        await until(running.cache.is_ready)
+        await until(lambda: all(not each.waiting for each in running.cache.tenants.entries.values()))
         assert await running.listed() == ["a", "b"]
 
     run(scenario)
@@ -209,7 +208,7 @@ def test_a_member_that_outgrows_the_budget_is_freed_and_leaves_no_ghosts(api, te
     async def scenario(running):
         watch = await running.watch()
         running.outgrow(large.namespace)
-        await until(lambda: not running.manager.is_ready())
+        await until(lambda: not running.cache.is_ready())
         api.delete(f"{large.path}/b").ok()
         assert re.match(f"503 .*{large.namespace} does not fit in maxMemory", await running.listed())
         gc.collect()
@@ -222,7 +221,7 @@ def test_a_member_that_outgrows_the_budget_is_freed_and_leaves_no_ghosts(api, te
         assert [each[:2] for each in drained(watch)] == [("ADDED", f"{small.namespace}/more")]
         assert await running.listed(in_namespace(small.namespace)) == ["a", "more"]
         running.reload()
-        await until(running.manager.is_ready)
+        await until(running.cache.is_ready)
         assert (await running.listed(), watch.error.code) == (["a", "more"], 410)
 
     run(scenario)
@@ -232,14 +231,14 @@ def test_outgrowing_the_budget_fails_readiness_for_a_queues_source_alone(new_nam
     forwardable, source = new_namespace(), new_namespace()
 
     async def scenario(running):
-        await until(running.manager.is_ready)
+        await until(running.cache.is_ready)
         for namespace, stays_ready in ((forwardable, True), (source, False)):
             running.outgrow(namespace)
             await asyncio.sleep(0)
             assert running.informer_in(namespace).health.state == "oversized"
-            assert running.manager.is_ready() is stays_ready
+            assert running.cache.is_ready() is stays_ready
         running.reload()
-        await until(running.manager.is_ready)
+        await until(running.cache.is_ready)
 
     plain, queued = ({"resource": "v1/configmaps", "namespaces": [each]} for each in (forwardable, source))
     run(scenario, resources=[plain], queues=[{"name": "maps", "for": queued}])
@@ -249,7 +248,7 @@ def test_a_list_stops_waiting_for_an_on_demand_informer_that_does_not_fit(hop, n
     hop.on(informer_watch, held=True)
 
     async def scenario(running):
-        await until(running.manager.is_ready)
+        await until(running.cache.is_ready)
         pending = running.cache.resolve(read_of(configmaps_in(namespace)), clock.now())
         listing = asyncio.create_task(pending.answer())
         await until(lambda: running.informer_in(namespace))
