@@ -78,13 +78,7 @@ def managers(document: Document) -> list[str]:
 
 def positions_of_items(owned: FieldSet, items: list[Any]) -> dict[str, int]:
     """Where in a list each item is that `owned` names. One that is absent, or there twice, has no place."""
-    keys = {step: msgspec.json.decode(step[2:]) for step in owned if step != "."}
-    names = _key_names(keys)
-    places: dict[bytes, int | None] = {}
-    for place, item in enumerate(items):
-        key = _key_of(item, names)
-        places[key] = None if key in places else place
-    return {step: at for step, key in keys.items() if (at := places.get(_canonical(key))) is not None}
+    return _positions(*_keys_of(owned), items)
 
 
 def apply_changes_nothing(live: Document, body: Document, manager: str, subresource: str = "") -> bool:
@@ -200,10 +194,9 @@ class _Ownership:
         return self._map(value, live, owned, steps)
 
     def _list(self, items: list[Any], live: list[Any], owned: FieldSet, steps: _Steps) -> bool:
-        keys = {step: msgspec.json.decode(step[2:]) for step in owned if step != "."}
-        names = _key_names(keys)
+        keys, names = _keys_of(owned)
         by_stated_key = {_stated_key(key, owned[step]): step for step, key in keys.items()}
-        places, last = positions_of_items(owned, live), -1
+        places, last = _positions(keys, names, live), -1
         for item in items:
             step = by_stated_key.get(_key_of(item, names), "")
             # An apply puts its items in its own order.
@@ -314,9 +307,18 @@ def _has_shape_of(value: Any, live: Any) -> bool:
     return bool(live)
 
 
-def _key_names(keys: dict[str, Any]) -> set[str]:
-    """Empty for a set of values."""
-    return {name for step, key in keys.items() if step[0] == "k" for name in key}
+def _keys_of(owned: FieldSet) -> tuple[dict[str, Any], set[str]]:
+    """Each item's key, by its step, and the names of the fields in them. A set of values has no names."""
+    keys = {step: msgspec.json.decode(step[2:]) for step in owned if step != "."}
+    return keys, {name for step, key in keys.items() if step[0] == "k" for name in key}
+
+
+def _positions(keys: dict[str, Any], names: set[str], items: list[Any]) -> dict[str, int]:
+    places: dict[bytes, int | None] = {}
+    for place, item in enumerate(items):
+        key = _key_of(item, names)
+        places[key] = None if key in places else place
+    return {step: at for step, key in keys.items() if (at := places.get(_canonical(key))) is not None}
 
 
 def _key_of(item: Any, names: set[str]) -> bytes:

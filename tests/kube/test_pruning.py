@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachesvc.kube.overwrites import overwritten, replaces_items
-from cachesvc.kube.pruning import owned_but_absent, would_erase
+from cachesvc.kube.pruning import overwritten, owned_but_absent, replaces_items, would_erase
 
 PORT = 'k:{"port":80,"protocol":"TCP"}'
 OWNED = {

@@ -11,9 +11,8 @@ from cachesvc.kube import Form, MalformedError, Read, Reason, Selector, Status
 from cachesvc.kube.encoding import metadata_of
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.observations import Absent, Present, of_item
-from cachesvc.kube.overwrites import overwritten, replaces_items
 from cachesvc.kube.paths import object_key
-from cachesvc.kube.pruning import would_erase
+from cachesvc.kube.pruning import overwritten, replaces_items, would_erase
 from cachesvc.kube.status import not_found, unreachable
 from cachesvc.kube.wire import parse_envelope
 from cachesvc.upstream.errors import ApiError, UnreachableError, retry_after

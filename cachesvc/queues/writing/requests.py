@@ -1,5 +1,6 @@
 """The sidecar's own writes. Each that changes an object names the version that it was decided on."""
 
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -40,6 +41,7 @@ class Apiserver(Protocol):
     async def read(self, target: Target) -> bytes | Status: ...
 
 
+@lru_cache(maxsize=16)  # A write is counted by its path, and then sent to it.
 def path_of(target: Target) -> str:
     steps = (target.resource.path(target.namespace), quote(target.name, safe=""), target.subresource)
     return "/".join(filter(None, steps))

@@ -6,6 +6,8 @@ import math
 import os
 import socket
 import ssl
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from cachesvc import clock, descriptors
@@ -14,6 +16,7 @@ from cachesvc.upstream.errors import UnreachableError
 from cachesvc.upstream.http.connection import UpstreamConnection
 from cachesvc.upstream.http.request import Endpoint, Purpose, Request, UpstreamRoute, connect_head
 from cachesvc.upstream.http.response import Response
+from cachesvc.upstream.shared_requests import SharedRequests, has_failed
 
 CONNECT_TIMEOUT = 5.0
 
@@ -30,20 +33,14 @@ class DnsCache:
     """Hundreds of informers reconnect together, and share one lookup."""
 
     def __init__(self) -> None:
-        self._lookups: dict[tuple[str, int], tuple[float, asyncio.Task[Any]]] = {}
+        self._lookups = SharedRequests[Sequence[_AddressInfo]](kept_for=_LOOKUP_LIFETIME)
 
     async def addresses(self, host: str, port: int) -> list[_AddressInfo]:
         try:
             return [*socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)]
         except socket.gaierror:
-            pass
-        expires, lookup = self._lookups.get((host, port), (0.0, None))
-        if lookup is None or clock.now() > expires or _has_failed(lookup):
-            loop = asyncio.get_running_loop()
-            lookup = asyncio.ensure_future(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-            lookup.add_done_callback(_has_failed)  # Its error is not logged if all have stopped waiting.
-            self._lookups[host, port] = (clock.now() + _LOOKUP_LIFETIME, lookup)
-        return list(await asyncio.shield(lookup))
+            look_up = partial(asyncio.get_running_loop().getaddrinfo, host, port, type=socket.SOCK_STREAM)
+        return list(await self._lookups.answer((host, port), clock.now() - _LOOKUP_LIFETIME, look_up))
 
 
 async def dial(
@@ -118,7 +115,7 @@ async def _connect_to_any(untried: list[_AddressInfo], use: descriptors.Use) -> 
             )
             for attempt in done:
                 attempts.remove(attempt)
-                if not _has_failed(attempt) or not (attempts or untried):
+                if not has_failed(attempt) or not (attempts or untried):
                     loop = asyncio.get_running_loop()
                     return (await loop.create_connection(UpstreamConnection, sock=attempt.result()))[1]
     finally:
@@ -149,10 +146,6 @@ async def _connected_socket(address: _AddressInfo, use: descriptors.Use) -> sock
     return opened
 
 
-def _has_failed(task: asyncio.Task[Any]) -> bool:
-    return task.done() and (task.cancelled() or task.exception() is not None)
-
-
 def _close_unused(attempt: asyncio.Task[socket.socket]) -> None:
-    if not _has_failed(attempt):
+    if not has_failed(attempt):
         attempt.result().close()
