@@ -41,7 +41,10 @@ class Discovery:
     """
 
     def __init__(self, upstream: Upstream) -> None:
-        self._documents = _Documents(upstream)
+        self._upstream = upstream
+        self._roots = SharedRequests[Any]()
+        # Clients choose these paths, so none is kept for long.
+        self._versions = SharedRequests[Any](kept_for=TRUSTED_FOR)
 
     async def resolve(self, name: ResourceName, since: float | None = None) -> ResourceInfo:
         return await _resolve_in(name, self._catalogs(since))
@@ -70,8 +73,27 @@ class Discovery:
         return info
 
     def _catalogs(self, since: float | None) -> list["_Catalog"]:
-        current = _Catalog(self._documents, since or clock.now())
-        return [current] if since else [_RecentCatalog(self._documents, clock.now() - TRUSTED_FOR), current]
+        current = _Catalog(self, since or clock.now())
+        return [current] if since else [_RecentCatalog(self, clock.now() - TRUSTED_FOR), current]
+
+    def has_document(self, path: str, since: float) -> bool:
+        return self._versions.find(path, since) is not None
+
+    async def document(self, path: str, since: float) -> Any:
+        requests = self._roots if path in _ROOTS else self._versions
+        return await requests.answer(path, since, lambda: self._fetch(path))
+
+    async def _fetch(self, path: str) -> msgspec.Struct:
+        expected, accept = (_Root, _ROOT_ACCEPT) if path in _ROOTS else (_ResourceList, JSON)
+        try:
+            body = await self._upstream.fetch(Purpose.INFORMER, path, accept, _TIMEOUT)
+            return msgspec.json.decode(body, type=expected)
+        except ApiError as error:
+            if error.status.code != 404 or path in _ROOTS:
+                raise
+            return _ResourceList()
+        except (ValueError, RecursionError):
+            raise MalformedError(f"the answer to {path} is not Kubernetes discovery") from None
 
 
 async def server_version(upstream: Upstream) -> ServerVersion:
@@ -180,35 +202,11 @@ class _Root(msgspec.Struct):
     groups: list[_LegacyGroup] | None = None
 
 
-class _Documents:
-    def __init__(self, upstream: Upstream) -> None:
-        self._upstream = upstream
-        self._roots = SharedRequests[Any]()
-        # Clients choose these paths, so none is kept for long.
-        self.versions = SharedRequests[Any](kept_for=TRUSTED_FOR)
-
-    async def get(self, path: str, since: float) -> Any:
-        requests = self._roots if path in _ROOTS else self.versions
-        return await requests.answer(path, since, lambda: self._fetch(path))
-
-    async def _fetch(self, path: str) -> msgspec.Struct:
-        expected, accept = (_Root, _ROOT_ACCEPT) if path in _ROOTS else (_ResourceList, JSON)
-        try:
-            body = await self._upstream.fetch(Purpose.INFORMER, path, accept, _TIMEOUT)
-            return msgspec.json.decode(body, type=expected)
-        except ApiError as error:
-            if error.status.code != 404 or path in _ROOTS:
-                raise
-            return _ResourceList()
-        except (ValueError, RecursionError):
-            raise MalformedError(f"the answer to {path} is not Kubernetes discovery") from None
-
-
 class _Catalog:
     """One look at what is served. A document that fails is not asked for again."""
 
-    def __init__(self, documents: _Documents, since: float) -> None:
-        self._documents = documents
+    def __init__(self, discovery: Discovery, since: float) -> None:
+        self._discovery = discovery
         self._since = since
         self._failures: dict[str, Exception] = {}
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
@@ -275,7 +273,7 @@ class _Catalog:
             raise self._failures[path]
         try:
             async with self._slots:
-                return await self._documents.get(path, since)
+                return await self._discovery.document(path, since)
         except Exception as error:
             self._failures[path] = error
             raise
@@ -286,7 +284,7 @@ class _RecentCatalog(_Catalog):
 
     async def in_version(self, like: Resource) -> list[ResourceInfo]:
         # A version's own document is asked for when something has changed, and so may be the newer.
-        if not self._documents.versions.find(like.root, self._since):
+        if not self._discovery.has_document(like.root, self._since):
             with contextlib.suppress(ApiError, MalformedError):
                 since = self._since if may_be_custom(like) else -math.inf
                 root: _Root = await self._document("/apis" if like.group else "/api", since)

@@ -2,11 +2,11 @@
 
 import asyncio
 import re
-from collections import deque
 from enum import StrEnum
 
 from cachesvc.memory import LEFT_FOR_HEADS, Allowance
 from cachesvc.upstream.errors import UnreachableError
+from cachesvc.upstream.limiter import FairQueue
 
 WAIT_SECONDS = 30.0
 # A write must not go out long after its claim or Lease was checked. Connecting may take as long.
@@ -44,16 +44,15 @@ class FlowControl:
         # Their responses have yet to take their memory.
         self._unanswered = 0
         # Each program's reads and its writes alternate, so that no burst delays another's request.
-        self._waiting: dict[tuple[Priority, str, bool], deque[asyncio.Future[None]]] = {}
+        self._queue = FairQueue[tuple[Priority, str, bool]]()
         self._timer: asyncio.TimerHandle | None = None
 
     def try_enter(self, priority: Priority) -> bool:
-        return not self._waiting and self._take(priority)
+        return not self._queue.waiting and self._take(priority)
 
     async def enter(self, priority: Priority, program: str, is_write: bool) -> None:
         """Raises UnreachableError. Otherwise `note_answer` must follow, and then `leave`."""
-        waiter = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault((priority, program, is_write), deque()).append(waiter)
+        waiter = self._queue.join((priority, program, is_write))
         self._admit()
         try:
             async with asyncio.timeout(_WRITE_WAIT_SECONDS if is_write else WAIT_SECONDS):
@@ -72,7 +71,7 @@ class FlowControl:
 
     def leave(self, priority: Priority) -> None:
         self._allowances[priority].give_back(COST)
-        if self._waiting:
+        if self._queue.waiting:
             self._admit()
 
     def _take(self, priority: Priority) -> bool:
@@ -81,21 +80,15 @@ class FlowControl:
         return fits
 
     def _admit(self) -> None:
-        lines, full = deque(self._waiting), set[Priority]()
-        while lines:
-            priority, *_ = line = lines.popleft()
-            waiters = self._waiting[line]
-            while waiters and waiters[0].done():
-                waiters.popleft()
-            if not waiters:
-                del self._waiting[line]
-            elif priority not in full and self._take(priority):
-                waiters.popleft().set_result(None)
-                self._waiting[line] = self._waiting.pop(line)
-                lines.append(line)
-            else:
-                full.add(priority)
-        if self._waiting and not self._timer:
+        full = set[Priority]()
+
+        def take_room(group: tuple[Priority, str, bool]) -> bool:
+            if group[0] not in full and not self._take(group[0]):
+                full.add(group[0])
+            return group[0] not in full
+
+        self._queue.admit(take_room)
+        if self._queue.waiting and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._retry)
 
     def _retry(self) -> None:

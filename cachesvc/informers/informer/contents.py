@@ -105,35 +105,36 @@ class Contents:
             self.position.advance(version)
             self.history.note_bookmark(version)
 
-    def replace(self, store: Store, version: int, now: float) -> None:
-        """Swaps in a whole list, and gives subscribers the difference."""
-        self._swap(store, version, now)
-        self.position = Position.listed_at(version, now)
+    def replace(self, store: Store, version: int, now: float, behind_watch: bool) -> None:
+        """Swaps in a whole list, and gives subscribers the difference.
 
-    def replace_behind_watch(self, store: Store, version: int, now: float) -> None:
-        """Likewise, for a list that the watch may have overtaken. The history must reach `version`."""
-        for item in self.history.since(self.history.position_after(version)):
-            for change in item.changes if isinstance(item, RelistDiff) else [item]:
-                if change.new:
-                    store.put(change.new)
-                elif change.old:
-                    store.remove(change.old.key)
-        self._swap(store, max(version, self.position.version), now)
-        self.position.advance(version)
+        An open watch may have overtaken the list. The history must then reach back to `version`.
+        """
+        if behind_watch:
+            for item in self.history.since(self.history.position_after(version)):
+                _apply_to(store, item.changes if isinstance(item, RelistDiff) else [item])
+        before, reached = self.store.objects, self.position.version
+        after = max(version, reached) if behind_watch else version
+        diff = RelistDiff(reached, after, difference(before, store.objects))
+        if diff.shows_rewind:
+            raise RewoundError("a list shows changes at versions that the watch had already passed")
+        self.store = store
+        self.snapshots.note_change(old for key, old in before.items() if store.objects.get(key) is not old)
+        self.broadcaster.publish(diff, now)
+        if behind_watch:
+            self.position.advance(version)
+        else:
+            self.position = Position.listed_at(version, now)
 
     def repair(self, changes: list[Change], now: float) -> None:
-        for change in changes:
-            if change.new:
-                self.store.put(change.new)
-            elif change.old:
-                self.store.remove(change.old.key)
+        _apply_to(self.store, changes)
         self.snapshots.note_change(change.old for change in changes if change.old)
         self.broadcaster.publish(Repair(self.position.version, self.position.version, changes), now)
 
-    def _swap(self, store: Store, version: int, now: float) -> None:
-        diff = RelistDiff(self.position.version, version, difference(self.store.objects, store.objects))
-        if diff.shows_rewind:
-            raise RewoundError("a list shows changes at versions that the watch had already passed")
-        before, self.store = self.store.objects, store
-        self.snapshots.note_change(old for key, old in before.items() if store.objects.get(key) is not old)
-        self.broadcaster.publish(diff, now)
+
+def _apply_to(store: Store, changes: list[Change]) -> None:
+    for change in changes:
+        if change.new:
+            store.put(change.new)
+        elif change.old:
+            store.remove(change.old.key)

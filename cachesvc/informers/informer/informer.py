@@ -8,13 +8,13 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import NamedTuple
 
 from cachesvc import clock
 from cachesvc.informers.fences.fences import Fences
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer.contents import Contents, Position
-from cachesvc.informers.informer.health import Health, State
 from cachesvc.informers.informer.lag import Lag
 from cachesvc.informers.informer.schema import Fields, Schema
 from cachesvc.kube import MalformedError, Reason, Scope, Selector, Status
@@ -26,6 +26,31 @@ from cachesvc.memory import BUDGET
 from cachesvc.store import Change, History, Store, StoredObject
 
 log = logging.getLogger(__name__)
+
+
+class State(StrEnum):
+    SYNCING = "syncing"
+    SYNCED = "synced"
+    DISCONNECTED = "disconnected"
+    MISSING = "missing"
+    FORBIDDEN = "forbidden"
+    OVERSIZED = "oversized"
+
+
+class Health(NamedTuple):
+    state: State
+    error: str | None = None
+    # The apiserver's refusal, once it has lasted too long to be a start-up glitch.
+    lasting_refusal: Status | None = None
+
+    @property
+    def refused(self) -> bool:
+        """It will serve nothing until something outside it changes, so narrower scopes do not count on it."""
+        return self.state in (State.MISSING, State.FORBIDDEN, State.OVERSIZED)
+
+    @property
+    def may_serve(self) -> bool:
+        return self.state in (State.SYNCED, State.DISCONNECTED)
 
 
 class Settings(NamedTuple):
@@ -70,7 +95,7 @@ class Informer:
         self._draft: weakref.ref[Store] | None = None
         self._shared_bytes = 0
         # Called when what it can serve has changed, and never for a mere event. It must only take note.
-        self.on_change: Callable[[], None] = _ignore
+        self.on_change: Callable[[], None] = lambda: None
         self._waiters: set[asyncio.Future[None]] = set()
 
     @property
@@ -116,9 +141,10 @@ class Informer:
         return draft
 
     @property
-    def draft_bytes(self) -> int:
-        draft = self._draft and self._draft()
-        return max(0, draft.bytes - self._shared_bytes) if draft else 0
+    def store_bytes(self) -> int:
+        """With those of a load that is under way."""
+        draft, held = self._draft and self._draft(), self.contents.store.bytes if self.contents else 0
+        return held + (max(0, draft.bytes - self._shared_bytes) if draft else 0)
 
     def admit(self, body: bytes, may_be_stored: bool = False) -> StoredObject:
         assert self.schema
@@ -197,9 +223,7 @@ class Informer:
         """Takes a whole list that was asked for at `began`."""
         now = clock.now()
         if self.contents:
-            (self.contents.replace_behind_watch if behind_watch else self.contents.replace)(
-                store, version, now
-            )
+            self.contents.replace(store, version, now, behind_watch)
             self.counts.relists += 1
         else:
             self._begin(store, Position.listed_at(version, now), History(version))
@@ -300,7 +324,3 @@ class Informer:
         self.fences.known.advance(self.contents.position.complete)
         self.fences.note_relist(self.contents.store.objects, began, clock.now())
         self._announce()
-
-
-def _ignore() -> None:
-    pass

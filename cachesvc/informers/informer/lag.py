@@ -4,6 +4,7 @@ If the resource was at version U at time t, and an event at or below U comes lat
 that late. A version and its time are called a mark here.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -41,13 +42,8 @@ class Lag:
 
     def copy(self) -> "Lag":
         """For a successor, whose own watch will give it measures of its own."""
-        lag = Lag()
-        lag.seconds, lag._measures, lag._last_event_at = (
-            self.seconds,
-            self._measures.copy(),
-            self._last_event_at,
-        )
-        lag.current_at, lag._resumed = self.current_at, self._resumed
+        lag = copy.copy(self)
+        lag.written_at, lag._marks, lag._measures = -math.inf, [], self._measures.copy()
         return lag
 
     def note_resumed(self, version: int, current_at: float, now: float) -> None:

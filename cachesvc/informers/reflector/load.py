@@ -4,11 +4,11 @@ import contextlib
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.informer import Informer, RewoundError
+from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.schema import Schema
-from cachesvc.informers.reflector.limiter import Permit
 from cachesvc.informers.reflector.phases import refusal_in
 from cachesvc.informers.reflector.shared import Shared
 from cachesvc.kube.encoding import WireFormat
@@ -19,15 +19,23 @@ from cachesvc.store import Store
 from cachesvc.upstream.client import Purpose
 from cachesvc.upstream.discovery import TRUSTED_FOR, check_cacheable, may_be_custom
 from cachesvc.upstream.errors import ApiError, SilenceError, UnreachableError, UpstreamError
+from cachesvc.upstream.limiter import Permit
 from cachesvc.upstream.listwatch import EventStream, ListWatch
 
 log = logging.getLogger(__name__)
 
 # The apiserver starts a streaming list within 3 s and does not pause, so this long means no end is coming.
 STREAM_TIMEOUT = 6.0
-_OPEN_TIMEOUT = 30.0
+OPEN_TIMEOUT = 30.0
 
 _PageHook = Callable[[Page], Awaitable[None]] | None
+
+
+class Listed(NamedTuple):
+    store: Store
+    version: int
+    # When it was asked for.
+    began: float
 
 
 class Loader:
@@ -61,50 +69,35 @@ class Loader:
 
     async def load(
         self, connection: contextlib.AsyncExitStack, permit: Permit, since: float | None
-    ) -> EventStream | None:
-        """Returns the watch, if the load has opened it. It stays open in `connection`."""
-        informer, since = self._informer, since or clock.now() - TRUSTED_FOR
+    ) -> tuple[Listed, EventStream | None]:
+        """A streaming list goes on as a watch, which stays open in `connection`."""
+        since = since or clock.now() - TRUSTED_FOR
         try:
-            if stream := await self._stream(connection, permit, since):
-                return stream
+            if streamed := await self._stream(connection, permit, since):
+                return streamed
         except (UpstreamError, MalformedError) as error:
             if _is_final(error):
                 raise
             self._ends_streaming_lists = self._ends_streaming_lists and not isinstance(error, SilenceError)
-            log.debug("%s falls back to a paged list: %s", informer.scope, error)
+            log.debug("%s falls back to a paged list: %s", self._informer.scope, error)
             await connection.aclose()
 
-        async def learn_format(page: Page) -> None:
+        async def on_first_page(page: Page) -> None:
             permit.release()
-            tells = page.kind and (page.items or not page.metadata.token)
-            if not informer.scope.metadata_only:
-                if page.items:
-                    self._learn_kind(bytes(page.items[0]))
-                self._describe(WireFormat.of("", "", page) if tells else await self._sampled_format(since))
+            await self._learn_format(bytes(page.items[0]) if page.items else b"", page, since)
 
-        began = clock.now()
-        store, version = await load_pages(informer, self._listwatch, learn_format)
-        try:
-            # A first list is not served until it is clear that watching is allowed too.
-            opening = None if informer.contents else self._listwatch.watch(version, _OPEN_TIMEOUT)
-            stream = await connection.enter_async_context(opening) if opening else None
-        except UpstreamError as error:
-            if not refusal_in(error):
-                self._replace(store, version, began)
-            raise
-        self._replace(store, version, began)
-        return stream
+        return await load_pages(self._informer, self._listwatch, on_first_page), None
 
     async def learn_list_kind(self) -> None:
         resource = self._informer.scope.resource
-        list_kind = (await self._sampled_format(clock.now())).list_kind
+        list_kind = (await self._shared.sample(self._listwatch, clock.now())).wire_format.list_kind
         self._shared.listed.add(resource)
         for each in self._shared.informers_of(resource, ""):
             each.learn_list_kind(list_kind)
 
     async def _stream(
         self, connection: contextlib.AsyncExitStack, permit: Permit, since: float
-    ) -> EventStream | None:
+    ) -> tuple[Listed, EventStream] | None:
         informer, streaming, resource = self._informer, self._shared.streaming, self._informer.scope.resource
         async with streaming.trial(resource):
             # Where it is of no use, opening it still spares a refused informer a list that it cannot keep.
@@ -112,48 +105,35 @@ class Loader:
             if not (is_useful or informer.health.refused):
                 return None
             began = clock.now()
-            stream = await connection.enter_async_context(self._listwatch.watch(None, _OPEN_TIMEOUT))
+            stream = await connection.enter_async_context(self._listwatch.watch(None, OPEN_TIMEOUT))
             informer.warnings = stream.warnings
             permit.release()
             first = await _next_initial_event(stream)
             streaming.note_success(resource)
-        if not informer.scope.metadata_only:
-            self._learn_kind(first.body)
-            await self._learn_format(first.body, since)
-        self._replace(*await _read_initial_events(informer, stream, first), began)
-        return stream
+        await self._learn_format(first.body, None, since)
+        return Listed(*await _read_initial_events(informer, stream, first), began), stream
 
-    def _learn_kind(self, body: bytes) -> None:
-        """A shared answer of discovery may be from before the CRD was made again."""
-        informer, schema = self._informer, self._informer.schema
+    async def _learn_format(self, first: bytes, page: Page | None, since: float) -> None:
+        """From a load's first object or bookmark, and its page if it came in one."""
+        informer, schema, resource = self._informer, self._informer.schema, self._informer.scope.resource
         assert schema
-        kind = parse_envelope(body).kind if may_be_custom(informer.scope.resource) else ""
-        if kind not in ("", schema.wire_format.kind):
-            served = WireFormat.guess(informer.scope.resource, kind)
-            learned = Schema.of(informer.scope, schema.namespaced, served, schema.server_version, False)
-            informer.describe(learned, informer.fields.selectable)
-
-    async def _learn_format(self, body: bytes, since: float) -> None:
-        """The apiserver writes a built-in object's kind first, and sorts a custom one's keys."""
-        schema = self._informer.schema
-        assert schema
-        usual_name = f"{schema.wire_format.kind}List"
-        needs_list_kind = schema.knows_list_kind or self._informer.scope.resource in self._shared.listed
-        if body.startswith(b'{"kind":'):
-            self._describe(WireFormat("", "", usual_name))
-        elif body.startswith(b'{"apiVersion":') and not needs_list_kind:
-            self._describe(WireFormat("", "", usual_name, True, True), knows_list_kind=False)
+        if informer.scope.metadata_only:
+            return
+        # A shared answer of discovery may be from before the CRD was made again.
+        expected = schema.wire_format.kind
+        kind = (parse_envelope(first).kind if first and may_be_custom(resource) else "") or expected
+        needs_list_kind = (schema.knows_list_kind and kind == expected) or resource in self._shared.listed
+        knows_list_kind = True
+        if page and page.kind and (page.items or not page.metadata.token):
+            seen = WireFormat.of("", "", page)
+        # The apiserver writes a built-in object's kind first, and sorts a custom one's keys.
+        elif not page and first.startswith(b'{"kind":'):
+            seen = WireFormat("", "", f"{kind}List")
+        elif not page and first.startswith(b'{"apiVersion":') and not needs_list_kind:
+            seen, knows_list_kind = WireFormat("", "", f"{kind}List", True, True), False
         else:
-            self._describe(await self._sampled_format(since))
-
-    async def _sampled_format(self, since: float) -> WireFormat:
-        return (await self._shared.sample(self._listwatch, since)).wire_format
-
-    def _describe(self, seen: WireFormat, knows_list_kind: bool = True) -> None:
-        """`seen` needs no kind or API version, which discovery has told."""
-        informer, schema = self._informer, self._informer.schema
-        assert schema
-        served = replace(seen, api_version=schema.wire_format.api_version, kind=schema.wire_format.kind)
+            seen = (await self._shared.sample(self._listwatch, since)).wire_format
+        served = replace(seen, api_version=resource.api_version, kind=kind)
         learned = Schema.of(informer.scope, schema.namespaced, served, schema.server_version, knows_list_kind)
         informer.describe(learned, informer.fields.selectable)
 
@@ -165,15 +145,6 @@ class Loader:
         return selectable_fields(resource) or tuple(
             [it for it in self._informer.fields.selectable if await self._listwatch.is_selectable(it.path)]
         )
-
-    def _replace(self, store: Store, version: int, began: float) -> None:
-        check_not_rewound(self._informer, version)
-        self._informer.replace(store, version, began)
-
-
-def check_not_rewound(informer: Informer, cluster_version: int) -> None:
-    if cluster_version < informer.version:
-        raise RewoundError(f"the cluster went back from version {informer.version} to {cluster_version}")
 
 
 async def visit_items(
@@ -190,19 +161,18 @@ async def visit_items(
                 visit(bytes(item))
                 if turn.is_over():
                     await turn.yield_to_loop()
+            page.items = None  # Or they would stay in memory beside the next page.
     return page.version
 
 
-async def load_pages(
-    informer: Informer, listwatch: ListWatch, on_first_page: _PageHook = None
-) -> tuple[Store, int]:
-    draft, scope = informer.new_draft(), informer.scope
+async def load_pages(informer: Informer, listwatch: ListWatch, on_first_page: _PageHook = None) -> Listed:
+    draft, scope, began = informer.new_draft(), informer.scope, clock.now()
 
     def put(item: bytes) -> None:
         draft.put(informer.admit(item, may_be_stored=True))
 
     pages = listwatch.pages(Purpose.INFORMER, scope.selector, scope.metadata_only)
-    return draft, await visit_items(pages, put, on_first_page)
+    return Listed(draft, await visit_items(pages, put, on_first_page), began)
 
 
 async def _read_initial_events(informer: Informer, stream: EventStream, event: Event) -> tuple[Store, int]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cachesvc import clock
-from cachesvc.informers.reflector.limiter import Limiter, Permit
 from cachesvc.kube import MalformedError, Resource
 from cachesvc.upstream.errors import ApiError, UpstreamError, retry_after
+from cachesvc.upstream.limiter import Limiter, Permit
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Lookups:
         earlier, resource = self._started.get(lookup), lookup.resource
         if not self.may_ask(*lookup[:2]) or (earlier and (earlier[0].granted.done() or not is_urgent)):
             return
-        if is_urgent or self._limiter.waiting_in(resource) < _MOST_WAITING:
+        if is_urgent or len(self._limiter.waiting.get(resource, ())) < _MOST_WAITING:
             self.cancel(lookup)
             # The latest goes first, since its read is the likeliest to be waiting still.
             permit = self._limiter.request(resource, rank=-clock.now())

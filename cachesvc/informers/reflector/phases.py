@@ -1,12 +1,12 @@
 """What a reflector does next, how soon, and what a failure means for its informer's health. No I/O.
 
-    Load ──► Watch ──► Resume ──► Watch ...
-                         └─ fails twice ──► Verify ──► Watch
-Any phase leads back to Load once its version is of no more use.
+    LOAD ──► WATCH ──► RESUME ──► WATCH ...
+               └─────────┴─ fails ──► RECONNECT ── fails too ──► VERIFY ──► WATCH
+Any phase leads back to LOAD once its version is of no more use.
 """
 
 import random
-from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from cachesvc import clock
@@ -27,61 +27,12 @@ _MOST_REPLAYS = 3
 EXPECTED_ERRORS = (UpstreamError, MalformedError, RewoundError)
 
 
-class BadEvent(NamedTuple):
-    after_version: int
-    times: int
-
-
-@dataclass(frozen=True)
-class Load:
-    """List everything."""
-
-
-@dataclass(frozen=True)
-class Resume:
-    """Open a watch from the informer's version."""
-
-    bad_event: BadEvent | None = None
-    after_failure: bool = False
-
-
-@dataclass(frozen=True)
-class Verify:
-    """Resume, and compare the store with the cluster: the outage was long enough for an etcd restore."""
-
-    bad_event: BadEvent | None = None
-
-
-@dataclass(frozen=True)
-class Watch:
-    """Apply events as they come."""
-
-    bad_event: BadEvent | None = None
-
-
-Phase = Load | Resume | Verify | Watch
-
-
-def after_failure(phase: Phase, error: Exception, version: int) -> Phase:
-    if isinstance(phase, Load) or _makes_version_useless(error):
-        return Load()
-    bad = phase.bad_event
-    match phase:
-        case Watch() if isinstance(error, ApiError | MalformedError):
-            bad = BadEvent(version, bad.times + 1 if bad and bad.after_version == version else 1)
-            return Load() if bad.times >= _MOST_REPLAYS else Resume(bad, after_failure=True)
-        case Watch() | Resume(after_failure=False):
-            return Resume(bad, after_failure=True)
-    return Verify(bad)
-
-
-def _makes_version_useless(error: Exception) -> bool:
-    if refusal := refusal_in(error):
-        # What comes back under this name may be another resource, to which old versions mean nothing.
-        return refusal[0] is State.MISSING
-    if isinstance(error, ApiError):
-        return error.status.code == 410
-    return not isinstance(error, UpstreamError | MalformedError)
+class Phase(Enum):
+    LOAD = auto()  # List everything.
+    WATCH = auto()  # Apply events as they come.
+    RESUME = auto()  # Open a watch from the informer's version.
+    RECONNECT = auto()  # The same, after a failure.
+    VERIFY = auto()  # Also compare the store with the cluster: the outage was long enough for a restore.
 
 
 class Recovery(NamedTuple):
@@ -98,10 +49,22 @@ class Retry:
         self._backoff = clock.Backoff()
         self._refused_since: float | None = None
         self._in_outage = False
+        # How many watches have failed on the event that follows this version.
+        self._bad_events, self._bad_after = 0, 0
 
     def reset(self) -> None:
         self._backoff.reset()
         self._in_outage = False
+
+    def next_phase(self, phase: Phase, error: Exception, version: int) -> Phase:
+        if phase is Phase.LOAD or _makes_version_useless(error):
+            return Phase.LOAD
+        if phase is Phase.WATCH and isinstance(error, ApiError | MalformedError):
+            self._bad_events = self._bad_events + 1 if version == self._bad_after else 1
+            self._bad_after = version
+            if self._bad_events % _MOST_REPLAYS == 0:
+                return Phase.LOAD
+        return Phase.RECONNECT if phase in (Phase.WATCH, Phase.RESUME) else Phase.VERIFY
 
     def after(self, error: Exception, health: Health, loaded: bool, answered: bool, now: float) -> Recovery:
         """`answered` says that the attempt's first requests got through."""
@@ -143,6 +106,15 @@ def refusal_in(error: Exception) -> tuple[State, Status] | None:
     if isinstance(error, ApiError) and error.status.code in (403, 404, 405):
         return State.FORBIDDEN if error.status.code == 403 else State.MISSING, error.status
     return None
+
+
+def _makes_version_useless(error: Exception) -> bool:
+    if refusal := refusal_in(error):
+        # What comes back under this name may be another resource, to which old versions mean nothing.
+        return refusal[0] is State.MISSING
+    if isinstance(error, ApiError):
+        return error.status.code == 410
+    return not isinstance(error, UpstreamError | MalformedError)
 
 
 def _trouble(error: Exception, health: Health, loaded: bool) -> tuple[Health, Status | None]:

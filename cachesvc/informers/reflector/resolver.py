@@ -49,7 +49,7 @@ class Resolver:
         # A catch-up watch has shown that no event is missing up to this version.
         self.quiet_until = 0
         # Told that the informer's own watch has owed it events since this time, as a second one has shown.
-        self.on_overtaken: Callable[[float], None] = _ignore
+        self.on_overtaken: Callable[[float], None] | None = None
         self._confirmation: Confirmation | None = None
         self._informer = informer
         self._shared = shared
@@ -116,7 +116,7 @@ class Resolver:
 
     def note_watch_ended(self) -> None:
         """The next attempt compares the informer's version with the cluster's, so it must hold still."""
-        self._is_watching, self.on_overtaken = False, _ignore
+        self._is_watching, self.on_overtaken = False, None
         self._shared.lookups.cancel(Lookup(*self._place, ("catch up", self._informer)))
 
     def sweep(self, now: float, is_watching: bool) -> None:
@@ -193,12 +193,8 @@ class Resolver:
             raise UnreachableError("the apiserver closed the watch early")
         if informer.counts.events == before:
             self.quiet_until = version
-        else:
+        elif self.on_overtaken:
             self.on_overtaken(late_since)
-
-
-def _ignore(_: float) -> None:
-    pass
 
 
 def _can_share_list(informer: Informer, subject: Subject) -> bool:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from cachesvc import clock
 from cachesvc.informers.informer import Informer
-from cachesvc.informers.reflector.limiter import Limiter
 from cachesvc.informers.reflector.lookups import Lookups
 from cachesvc.kube import Resource
 from cachesvc.kube.encoding import WireFormat
@@ -16,6 +15,7 @@ from cachesvc.kube.wire import ServerVersion
 from cachesvc.upstream.client import Upstream
 from cachesvc.upstream.discovery import Discovery, server_version
 from cachesvc.upstream.errors import ApiError
+from cachesvc.upstream.limiter import Limiter
 from cachesvc.upstream.listwatch import ListWatch
 from cachesvc.upstream.shared_requests import SharedRequests, has_failed
 
@@ -59,16 +59,19 @@ class Streaming:
 
     @contextlib.asynccontextmanager
     async def trial(self, resource: Resource) -> AsyncIterator[None]:
-        # One success proves little: a resource with no watch cache, as Events, streams on any etcd.
-        is_known = self._is_refused or resource in self._works_for or len(self._works_for) > 1
+        is_known = self._is_refused or self._is_proven_for(resource)
         with contextlib.nullcontext() if is_known else await self._trials.acquire(resource) as permit:
-            if permit and (resource in self._works_for or len(self._works_for) > 1):
+            if permit and self._is_proven_for(resource):
                 permit.release()
             try:
                 yield
             except ApiError as error:
                 self._is_refused |= any(each in error.status.message for each in _NO_STREAMING)
                 raise
+
+    def _is_proven_for(self, resource: Resource) -> bool:
+        # One success proves little: a resource with no watch cache, as Events, streams on any etcd.
+        return resource in self._works_for or len(self._works_for) > 1
 
 
 class Shared:

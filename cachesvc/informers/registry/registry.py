@@ -13,7 +13,7 @@ from functools import partial
 from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer import Health, Informer, State
-from cachesvc.informers.reflector.phases import Load
+from cachesvc.informers.informer import Informer
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.informers.reflector.shared import VERIFIED_AT_ONCE, Shared
@@ -246,8 +246,8 @@ class Registry:
         steps = informer.succeed(parent) if parent else iter(())
         for _ in itertools.islice(steps, _INHERITED_AT_ONCE):
             pass
-        phase = self._reflectors[parent].phase_for_successor if parent else Load()
-        self._reflectors[informer] = Reflector(informer, self.shared, phase, steps)
+        predecessor = self._reflectors[parent] if parent else None
+        self._reflectors[informer] = Reflector(informer, self.shared, predecessor, steps)
         self._served[informer] = served
         self.routes.add(informer)
         informer.on_change = partial(self._note_change, informer)

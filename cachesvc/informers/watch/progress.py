@@ -8,7 +8,7 @@ from cachesvc.informers.watch.subscription import EVERY_KEY
 from cachesvc.kube.depth import at_any_depth
 from cachesvc.kube.objects import MalformedError, parse_version
 from cachesvc.kube.paths import object_key
-from cachesvc.kube.wire import INITIAL_EVENTS_END
+from cachesvc.kube.wire import INITIAL_EVENTS_END, Envelope
 
 
 class Step(NamedTuple):
@@ -56,23 +56,12 @@ class Progress:
             self._ended_on_deletion = step.type == "DELETED"
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
-    name: str = ""
-    namespace: str = ""
-    resource_version: str = ""
-
-
-class _Object(msgspec.Struct):
-    metadata: _Metadata
-
-
 class _Event(msgspec.Struct):
     type: str
-    object: _Object
+    object: Envelope
 
 
 _EVENTS = msgspec.json.Decoder(_Event)
-_END = INITIAL_EVENTS_END.encode()
 
 
 def step_of(line: bytes) -> Step:
@@ -83,4 +72,4 @@ def step_of(line: bytes) -> Step:
     except (ValueError, MalformedError):
         return Step("BOOKMARK" if line.startswith(b'{"type":"BOOKMARK"') else "ERROR")
     key = object_key(metadata.namespace, metadata.name)
-    return Step(event.type, key, version, event.type == "BOOKMARK" and _END in line)
+    return Step(event.type, key, version, INITIAL_EVENTS_END in (metadata.annotations or ()))

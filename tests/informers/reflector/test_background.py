@@ -6,6 +6,7 @@ from cachesvc.informers.answers import ListHit
 from cachesvc.informers.fences.known_versions import MAX_KNOWN_VERSIONS
 from cachesvc.informers.reads.decision import Wait
 from cachesvc.informers.reflector import background
+from cachesvc.informers.reflector.load import Listed
 from tests.support.parts import decided, store_of, synced_informer, tell
 from tests.support.strategies import pod_at
 
@@ -17,11 +18,12 @@ def test_global_fence_at_the_version_of_the_last_deletion_is_ended_by_a_list(mon
     informer.fences.known.add_list("a", last, set(), keys)
     for version, key in enumerate(keys, 2):
         tell(informer, "DELETED", key, version)
-    monkeypatch.setattr(background, "load_pages", AsyncMock(return_value=(store_of(informer, []), last)))
-    stuck, began = background.StuckFences(informer, Mock(failing_since=None), reload=Mock()), clock.now()
+    listed = Listed(store_of(informer, []), last, clock.now())
+    monkeypatch.setattr(background, "load_pages", AsyncMock(return_value=listed))
+    stuck, began = background.Background(informer, Mock(failing_since=None), reload=Mock()), clock.now()
 
     async def decision_after(seconds):
-        stuck.check(began + seconds)
+        stuck.list_if_stuck(began + seconds)
         while stuck.is_listing:
             await asyncio.sleep(0)
         return type(decided("/api/v1/namespaces/b/pods", informer))

@@ -8,7 +8,7 @@ from cachesvc import clock
 from cachesvc.informers.fences.unknown_outcomes import Subject
 from cachesvc.informers.informer import State
 from cachesvc.informers.reflector.shared import MOST_CONNECTING
-from tests.support.simulated import simulated
+from tests.support.simulated import _Asked, simulated
 
 THREE = ["v1/pods", "v1/secrets", "v1/services"]
 SHARED = {"get /api": 1, "get /version": 1}
@@ -126,6 +126,24 @@ async def test_a_watch_that_is_owed_no_bookmark_is_reopened_with_no_checks_for_a
     world.take_requests()
     await world.pass_time(100)
     assert verbs(world) == {"list": 1, "watch": 1}
+
+
+@simulated
+async def test_a_quiet_watch_keeps_its_bookmarks_though_the_apiservers_cache_stands_still(world, monkeypatch):
+    send = _Asked.bookmark
+
+    def bookmark(watch, version, **metadata):
+        """As the apiserver, which sends none at the version from which a watch began."""
+        if version > int(watch.query.get("resourceVersion", 0)):
+            send(watch, version, **metadata)
+
+    monkeypatch.setattr(_Asked, "bookmark", bookmark)
+    await start_in(world, 1)
+    world.put("secrets", "n0/s")
+    world.take_requests()
+    await world.pass_time(1799)
+    assert set(requests := world.take_requests()) == {"watch pods"}
+    assert len(requests) <= 1799 // 300
 
 
 @simulated

@@ -1,7 +1,7 @@
 import asyncio
 import functools
 
-from cachesvc.informers.reflector.limiter import Limiter
+from cachesvc.upstream.limiter import Limiter
 from tests.support import virtual_time
 
 
