@@ -13,7 +13,6 @@ from functools import partial
 from cachesvc import clock
 from cachesvc.config.schema import Config
 from cachesvc.informers.informer import Health, Informer, State
-from cachesvc.informers.informer import Informer
 from cachesvc.informers.reflector.reflector import Reflector
 from cachesvc.informers.reflector.resolver import Resolver
 from cachesvc.informers.reflector.shared import VERIFIED_AT_ONCE, Shared
