@@ -15,6 +15,7 @@ CONTROLLER_PREFIX = "CACHESVC_CONTROLLER_"
 ADDRESS_VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
 NO_PROXY_VARIABLES = ("NO_PROXY", "no_proxy")
+ROUTE_VARIABLES = (*ADDRESS_VARIABLES, *PROXY_VARIABLES, *NO_PROXY_VARIABLES)
 
 
 def is_injected(environ: Mapping[str, str]) -> bool:
@@ -24,8 +25,7 @@ def is_injected(environ: Mapping[str, str]) -> bool:
 
 def with_controllers_route(environ: Mapping[str, str]) -> Mapping[str, str]:
     """The controller's own address for the apiserver, if any, and its proxy. The kubelet's needs no proxy."""
-    names = (*ADDRESS_VARIABLES, *PROXY_VARIABLES, *NO_PROXY_VARIABLES)
-    route = {name: value for name in names if (value := environ.get(CONTROLLER_PREFIX + name))}
+    route = {name: value for name in ROUTE_VARIABLES if (value := environ.get(CONTROLLER_PREFIX + name))}
     return {**environ, **route} if route.keys() & ADDRESS_VARIABLES else environ
 
 

@@ -8,7 +8,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.inject.values import Fields, fields_at, items_at, made_at, text_at, value_of
+from cachesvc.inject.pod import Pod
+from cachesvc.inject.values import Fields, fields_at, made_at, text_at
 
 _MILLI, _MIB = Fraction(1, 1000), Fraction(1 << 20)
 _SUFFIXES = {suffix: Fraction(1000) ** power for power, suffix in enumerate((*"num", "", *"kMGTPE"), -3)}
@@ -17,7 +18,7 @@ _QUANTITY = re.compile(
     rf"\+?([0-9]{{0,30}}\.?[0-9]{{0,30}}(?:[eE][-+]?[0-9]{{1,2}})?)({'|'.join(_SUFFIXES)})"
 )
 
-_MEMORY_REQUEST, _MEMORY_LIMIT = 112 * _MIB, 256 * _MIB
+_MEMORY_LIMIT, _LEAST_MEMORY_SHARE = 256 * _MIB, Fraction(112, 256)
 # A Guaranteed pod would get a core of its own for a whole number.
 _LEAST_CPU_LIMIT, _MOST_CPU_LIMIT = 100 * _MILLI, 500 * _MILLI
 _LEAST_CPU_REQUEST, _MOST_CPU_REQUEST = 50 * _MILLI, 100 * _MILLI
@@ -43,72 +44,69 @@ def parse_choice(resource: str, text: str, origin: str) -> Fraction:
     return amount
 
 
-def allot(template: Fields, choices: Mapping[str, Fraction], max_memory: int | None) -> Mapping[str, object]:
-    """The sidecar's `resources`. It raises the pod's own by as much, and notes both in `template`."""
-    spec = fields_at(template, "spec")
-    chosen = _remembered(template, choices)
-    if max_memory and max_memory > chosen.get("memory", max_memory):
+def allot(pod: Pod, choices: Mapping[str, Fraction], max_memory: int | None) -> Fields:
+    """The sidecar's `resources`. It raises the pod's own by as much, and notes both in its annotations."""
+    for resource, amount in choices.items():
+        pod.annotate(_CHOSEN.format(resource), _text(resource, amount))
+    cpu, memory = _chosen(pod, "cpu"), _chosen(pod, "memory")
+    if max_memory and memory and max_memory > memory:
         raise ConfigError("the sidecar's memory is less than maxMemory; raise --memory, or lower that")
     amounts = {
-        "cpu": _cpu(spec, chosen.get("cpu")),
-        "memory": _memory(spec, chosen.get("memory"), max_memory),
+        "cpu": _cpu(pod, cpu),
+        "memory": _Amounts(memory, memory) if memory else _memory(pod, max_memory),
     }
     for resource, own in amounts.items():
-        _raise_pods_own(template, resource, own.request)
-    sections: dict[str, dict[str, str]] = {}
+        _raise_pods_own(pod, resource, own.request)
+    sections: Fields = {}
     for at, section in enumerate(("requests", "limits")):
         for resource, own in amounts.items():
-            if own[at] or (not any(own) and _needs_a_zero(spec, section, resource)):
+            if own[at] or (not any(own) and _needs_a_zero(pod, section, resource)):
                 sections.setdefault(section, {})[resource] = _text(resource, own[at])
     return sections
 
 
-def _needs_a_zero(spec: Fields, section: str, resource: str) -> bool:
+def _needs_a_zero(pod: Pod, section: str, resource: str) -> bool:
     """A quota makes every container state an amount, and takes 0 for one."""
-    stated = (text_at(fields_at(each, "resources", section), resource) for each in _running_containers(spec))
-    return all(stated) and not any(_amounts(spec, resource))
+    stated = (_stated(each, section, resource) for each in pod.running_containers)
+    return all(stated) and not any(_amounts(pod.spec, resource))
 
 
-def _remembered(template: Fields, choices: Mapping[str, Fraction]) -> dict[str, Fraction]:
-    for resource, amount in choices.items():
-        made_at(template, "metadata", "annotations")[_CHOSEN.format(resource)] = value_of(
-            _text(resource, amount)
-        )
-    annotations = fields_at(template, "metadata", "annotations")
-    keys = {resource: _CHOSEN.format(resource) for resource in ("cpu", "memory")}
-    return {
-        it: parse_choice(it, text_at(annotations, key), key) for it, key in keys.items() if key in annotations
-    }
+def _chosen(pod: Pod, resource: str) -> Fraction | None:
+    key = _CHOSEN.format(resource)
+    return parse_choice(resource, text_at(pod.annotations, key), key) if key in pod.annotations else None
 
 
-def _cpu(spec: Fields, chosen: Fraction | None) -> _Amounts:
+def _cpu(pod: Pod, chosen: Fraction | None) -> _Amounts:
     """No limit unless the pod needs one, since each read would wait out the throttling."""
-    others = _of_running_containers(spec, "cpu")
-    is_limited = all(each.limit for each in others)
-    is_pooled = any(_amounts(spec, "cpu"))
+    others = [_amounts(each, "cpu") for each in pod.running_containers]
+    requests, limits = zip(*others, strict=True)
+    is_pooled = any(_amounts(pod.spec, "cpu"))
     if chosen:
-        return _Amounts(chosen, chosen if is_limited or is_pooled else Fraction(0))
+        return _Amounts(chosen, chosen) if all(limits) or is_pooled else _Amounts(chosen)
     # It shares the pod's own. Or a LimitRange fills in the sidecar's as it does the other's.
-    if is_pooled or not (is_limited or all(each.request for each in others)):
+    if is_pooled or not (all(limits) or all(requests)):
         return _Amounts()
     # Within the others' range where that is sensible, and so within a LimitRange's.
-    request = min(max(min(each.request for each in others), _LEAST_CPU_REQUEST), _MOST_CPU_REQUEST)
-    if not is_limited:
+    request = min(max(min(requests), _LEAST_CPU_REQUEST), _MOST_CPU_REQUEST)
+    if not all(limits):
         return _Amounts(request)
-    limit = min(max(*(each.limit for each in others), _LEAST_CPU_LIMIT), _MOST_CPU_LIMIT)
+    limit = min(max(*limits, _LEAST_CPU_LIMIT), _MOST_CPU_LIMIT)
     return _Amounts(max(request, limit * _least_share(others)), limit)
 
 
-def _memory(spec: Fields, chosen: Fraction | None, max_memory: int | None) -> _Amounts:
-    if chosen:
-        return _Amounts(chosen, chosen)
-    everyone = (spec, *items_at(spec, "containers"), *items_at(spec, "initContainers"))
+def _memory(pod: Pod, max_memory: int | None) -> _Amounts:
+    others = [_amounts(each, "memory") for each in pod.running_containers]
+    everyone = (*pod.all_containers, pod.spec)
     if not any(any(_amounts(each, resource)) for each in everyone for resource in ("cpu", "memory")):
         return _Amounts()  # BestEffort.
     # The same headroom as `auto` leaves.
-    limit = math.ceil(Fraction(max_memory * 10, 9) / _MIB) * _MIB if max_memory else _MEMORY_LIMIT
-    share = 1 if any(_amounts(spec, "memory")) else _least_share(_of_running_containers(spec, "memory"))
-    return _Amounts(math.ceil(limit * max(share, _MEMORY_REQUEST / _MEMORY_LIMIT) / _MIB) * _MIB, limit)
+    limit = _in_whole_mib(Fraction(max_memory * 10, 9)) if max_memory else _MEMORY_LIMIT
+    share = 1 if any(_amounts(pod.spec, "memory")) else _least_share(others)
+    return _Amounts(_in_whole_mib(limit * max(share, _LEAST_MEMORY_SHARE)), limit)
+
+
+def _in_whole_mib(amount: Fraction) -> Fraction:
+    return math.ceil(amount / _MIB) * _MIB
 
 
 def _least_share(others: list[_Amounts]) -> Fraction:
@@ -117,39 +115,29 @@ def _least_share(others: list[_Amounts]) -> Fraction:
     return min(shares, default=Fraction(1))
 
 
-def _raise_pods_own(template: Fields, resource: str, amount: Fraction) -> None:
-    spec, key = fields_at(template, "spec"), _RAISED.format(resource)
-    earlier = _quantity(text_at(fields_at(template, "metadata", "annotations"), key) or "0", key)
-    fields_at(template, "metadata", "annotations").pop(key, None)
-    if not any(pods := _amounts(spec, resource)):
+def _raise_pods_own(pod: Pod, resource: str, amount: Fraction) -> None:
+    key = _RAISED.format(resource)
+    earlier = _quantity(text_at(pod.annotations, key) or "0", key)
+    pod.annotations.pop(key, None)
+    if not any(pods := _amounts(pod.spec, resource)):
         return
     if amount:
-        made_at(template, "metadata", "annotations")[key] = value_of(_text(resource, amount))
+        pod.annotate(key, _text(resource, amount))
     if amount == earlier:
         return
     # A missing request defaults to the containers' sum, or to the limit if they have none.
-    containers = (*items_at(spec, "containers"), *items_at(spec, "initContainers"))
-    is_summed = any(_amounts(each, resource).request for each in containers)
+    is_summed = any(_amounts(each, resource).request for each in pod.all_containers)
     for section, value in zip(("requests", "limits"), pods, strict=True):
-        if text_at(fields_at(spec, "resources", section), resource) or (value and not is_summed):
-            made_at(spec, "resources", section)[resource] = value_of(
-                _text(resource, value - earlier + amount)
-            )
+        if _stated(pod.spec, section, resource) or (value and not is_summed):
+            made_at(pod.spec, "resources", section)[resource] = _text(resource, value - earlier + amount)
 
 
-def _running_containers(spec: Fields) -> list[Fields]:
-    sidecars = (
-        each for each in items_at(spec, "initContainers") if text_at(each, "restartPolicy") == "Always"
-    )
-    return [*items_at(spec, "containers"), *sidecars]
-
-
-def _of_running_containers(spec: Fields, resource: str) -> list[_Amounts]:
-    return [_amounts(each, resource) for each in _running_containers(spec)]
+def _stated(owner: Fields, section: str, resource: str) -> str:
+    return text_at(fields_at(owner, "resources", section), resource)
 
 
 def _amounts(owner: Fields, resource: str) -> _Amounts:
-    request, limit = (text_at(fields_at(owner, "resources", it), resource) for it in ("requests", "limits"))
+    request, limit = _stated(owner, "requests", resource), _stated(owner, "limits", resource)
     return _Amounts(_quantity(request or limit or "0", resource), _quantity(limit or "0", resource))
 
 

@@ -1,22 +1,23 @@
 """A manifest as dicts, lists and scalars that are never interpreted.
 
 Kubernetes reads `0755`, `on` and `1e3` by go-yaml's rules, which are not PyYAML's. A scalar that is written
-back with the same text, style and tag means the same under any rules.
+back with the same text, style and tag means the same under any rules. What we add is plain Python.
 """
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 from cachesvc.config.errors import ConfigError
 
-_TAG_PREFIX = "tag:yaml.org,2002:"
-_NULL = ("", "~", "null", "Null", "NULL")
-_TRUE = ("y", "yes", "on", "true")
-_FALSE = ("n", "no", "off", "false")
+Fields: TypeAlias = dict[str, Any]
+
+_NULL = frozenset(("", "~", "null", "Null", "NULL"))
+_SWITCHES = dict.fromkeys(("y", "yes", "on", "true"), True) | dict.fromkeys(
+    ("n", "no", "off", "false"), False
+)
 _WORD = re.compile(r"(--)?[A-Za-z/][-A-Za-z0-9_./:=@]*")
-_TYPED_WORDS = frozenset((*_NULL, *_TRUE, *_FALSE))
 _NUMBER_START = re.compile(r"[-+]?[.0-9]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -31,7 +32,7 @@ class Scalar(str):
 
     def may_be(self, kind: str) -> bool:
         """Quotes make a string, unless a tag says otherwise."""
-        return self.tag == _TAG_PREFIX + kind if self.tag else not self.style
+        return self.tag == f"tag:yaml.org,2002:{kind}" if self.tag else not self.style
 
 
 @functools.lru_cache(maxsize=64)
@@ -39,59 +40,50 @@ def scalar_class(style: str, tag: str | None = None) -> type[Scalar]:
     return type("Scalar", (Scalar,), {"__slots__": (), "style": style, "tag": tag})
 
 
-Value: TypeAlias = "Scalar | list[Value] | Fields"
-Fields: TypeAlias = dict[str, Value]
-
-
-def value_of(data: object) -> Value:
+def as_read(value: object) -> Any:
     """A deep copy in which Python's own values have become scalars."""
-    if isinstance(data, str):
-        return data if isinstance(data, Scalar) else _string(data)
-    if isinstance(data, dict):
-        return fields_of(data)
-    if isinstance(data, list):
-        return [value_of(each) for each in data]
-    return Scalar("null" if data is None else str(data).lower())
+    if isinstance(value, Scalar):
+        return value
+    if isinstance(value, dict):
+        return {key: as_read(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [as_read(each) for each in value]
+    return (
+        _string(value) if isinstance(value, str) else Scalar("null" if value is None else str(value).lower())
+    )
 
 
 @functools.lru_cache(maxsize=1024)
 def _string(text: str) -> Scalar:
     # JSON may escape half of a surrogate pair, which Go reads as U+FFFD.
     text = _SURROGATE.sub("\ufffd", text)
-    if "\n" in text:
-        return scalar_class("|")(text)
     is_word = _WORD.fullmatch(text) and not may_be_typed(text)
-    return scalar_class("" if is_word else '"')(text)
+    return scalar_class("" if is_word else "|" if "\n" in text else '"')(text)
 
 
 def may_be_typed(text: str) -> bool:
     """Whether Kubernetes may read it as something other than a string, if it has no quotes."""
-    return text.lower() in _TYPED_WORDS or bool(_NUMBER_START.match(text))
+    return text.lower() in _NULL or text.lower() in _SWITCHES or bool(_NUMBER_START.match(text))
 
 
-def fields_of(data: Mapping[str, object]) -> Fields:
-    return {key: value_of(each) for key, each in data.items()}
-
-
-def is_null(value: "Value | None") -> bool:
-    return value is None or (isinstance(value, Scalar) and value.may_be("null") and value in _NULL)
+def is_null(value: object) -> bool:
+    return value is None or (isinstance(value, Scalar) and value in _NULL and value.may_be("null"))
 
 
 def text_at(parent: Fields, key: str) -> str:
     """Empty if it is absent or null, as in Go."""
-    value = parent.get(key)
-    if isinstance(value, list | dict):
+    value = parent.get(key, "")
+    if not isinstance(value, str):
         raise ConfigError(f"{key} must be one value")
-    return "" if value is None or is_null(value) else value
+    return "" if value and value in _NULL and is_null(value) else value
 
 
 def switch_at(parent: Fields, key: str) -> bool | None:
-    value = parent.get(key)
-    if is_null(value):
+    if is_null(value := parent.get(key)):
         return None
-    if not (isinstance(value, Scalar) and value.may_be("bool") and value.lower() in (*_TRUE, *_FALSE)):
+    if not (isinstance(value, Scalar) and value.may_be("bool") and value.lower() in _SWITCHES):
         raise ConfigError(f"{key} must be true or false, without quotes")
-    return value.lower() in _TRUE
+    return _SWITCHES[value.lower()]
 
 
 def integer_at(parent: Fields, key: str) -> int | None:
@@ -110,10 +102,11 @@ def integer_at(parent: Fields, key: str) -> int | None:
 def fields_at(parent: Fields, *path: str) -> Fields:
     """If it is absent or null, an empty mapping that is no part of `parent`."""
     for key in path:
-        value = parent.get(key)
-        if not isinstance(value, dict) and not is_null(value):
+        if not isinstance(value := parent.get(key), dict):
+            if value is None or is_null(value):
+                return {}
             raise ConfigError(f"{key} must be keys and values")
-        parent = value if isinstance(value, dict) else {}
+        parent = value
     return parent
 
 
@@ -127,17 +120,18 @@ def made_at(parent: Fields, *path: str) -> Fields:
 
 def items_at(parent: Fields, key: str) -> list[Fields]:
     """A new list of the mappings in `parent`, without the nulls that a template may leave."""
-    value = parent.get(key)
-    if is_null(value):
+    if isinstance(value := parent.get(key), list):
+        items = [each for each in value if isinstance(each, dict)]
+        if len(items) == len(value) or len(items) + sum(map(is_null, value)) == len(value):
+            return items
+    elif is_null(value):
         return []
-    if not isinstance(value, list) or not all(isinstance(each, dict) or is_null(each) for each in value):
-        raise ConfigError(f"{key} must be a list, each item of it keys and values")
-    return [each for each in value if isinstance(each, dict)]
+    raise ConfigError(f"{key} must be a list, each item of it keys and values")
 
 
-def named(items: Sequence[Fields], *names: str) -> list[Fields]:
+def named(items: Iterable[Fields], *names: str) -> list[Fields]:
     return [each for each in items if text_at(each, "name") in names]
 
 
-def not_named(items: Sequence[Fields], *names: str) -> list[Fields]:
+def not_named(items: Iterable[Fields], *names: str) -> list[Fields]:
     return [each for each in items if text_at(each, "name") not in names]

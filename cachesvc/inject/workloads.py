@@ -2,18 +2,19 @@
 
 import base64
 import contextlib
+import functools
 import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachesvc.config.errors import ConfigError, did_you_mean
 from cachesvc.inject import documents
 from cachesvc.inject.documents import Document
-from cachesvc.inject.pod import add_sidecar
-from cachesvc.inject.sidecar import CONFIG_KEY, NAME, Sidecar
-from cachesvc.inject.values import Fields, Value, fields_at, fields_of, text_at, value_of
+from cachesvc.inject.pod import Pod
+from cachesvc.inject.sidecar import CONFIG_KEY, NAME, Sidecar, add_sidecar
+from cachesvc.inject.values import Fields, as_read, fields_at, named, text_at
 
 _USUAL_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 _REFERENCED_KINDS = ("ServiceAccount", "ConfigMap", "Secret")
@@ -58,7 +59,7 @@ class _Manifest(NamedTuple):
     @property
     def has_pod(self) -> bool:
         """Another kind may have anything at that path."""
-        value: Value | None = self.content
+        value: Any = self.content
         for key in (*self.template_path, "spec", "containers"):
             value = value.get(key) if isinstance(value, dict) else None
         return isinstance(value, list)
@@ -68,23 +69,32 @@ class _References:
     """The stream's objects to which a pod may refer."""
 
     def __init__(self, objects: Iterable[_Manifest]) -> None:
-        self._by_name: dict[tuple[str, str], dict[str, list[_Manifest]]] = defaultdict(dict)
+        # By kind and name, and then by namespace.
+        self._found: dict[tuple[str, str], dict[str, list[_Manifest]]] = defaultdict(dict)
         for each in objects:
             if each.api_version == "v1" and each.kind in _REFERENCED_KINDS:
-                self.add(each)
-
-    def add(self, manifest: _Manifest) -> None:
-        self._by_name[manifest.kind, manifest.name].setdefault(manifest.namespace, []).append(manifest)
+                self.all_in(each.namespace, each.kind, each.name).append(each)
 
     def all_in(self, namespace: str, kind: str, name: str) -> list[_Manifest]:
-        return self._by_name[kind, name].get(namespace, [])
+        """For the caller to add to."""
+        return self._found[kind, name].setdefault(namespace, [])
 
     def likeliest(self, namespace: str, kind: str, name: str) -> Fields:
         """A chart may write the release's namespace on one object and leave it off another."""
-        by_namespace = self._by_name[kind, name]
+        by_namespace = self._found[kind, name]
         other = "" if namespace else next(reversed(by_namespace), "")
         found = by_namespace.get(namespace) or by_namespace.get(other)
         return found[-1].content if found else {}
+
+    def data_of(self, namespace: str, kind: str, name: str) -> dict[str, str]:
+        source = self.likeliest(namespace, kind, name)
+        data, plain = fields_at(source, "data"), fields_at(source, "stringData")
+        texts = {key: text_at(data, key) for key in data}
+        for key, text in texts.items() if kind == "Secret" else ():
+            # It may be a placeholder that a later step fills in.
+            with contextlib.suppress(ValueError):
+                texts[key] = base64.b64decode(text).decode()
+        return texts | {key: text_at(plain, key) for key in plain}
 
 
 def inject(manifests: bytes, sidecar: Sidecar, only: Sequence[str] = ()) -> Injected:
@@ -170,28 +180,15 @@ def _listed(names: Iterable[str]) -> str:
 def _edit(workload: _Manifest, references: _References, sidecar: Sidecar) -> list[str]:
     if not workload.name:
         raise ConfigError("has no metadata.name")
-
-    def data_of(kind: str, name: str) -> dict[str, str] | None:
-        # An empty one is for someone else to fill.
-        return _data_in(references.likeliest(workload.namespace, kind, name), kind) or None
-
-    template = fields_at(workload.content, *workload.template_path)
+    pod, config_map = Pod(fields_at(workload.content, *workload.template_path)), _config_map_name(workload)
     account = references.likeliest(workload.namespace, "ServiceAccount", _account_name(workload))
-    before = value_of(template)
-    notes = add_sidecar(template, sidecar, _config_map_name(workload), account, data_of)
-    workload.document.edited |= template != before
-    _put_config_map(workload, references, sidecar.config_text)
+    # Only a second run can leave it as it is.
+    before = as_read(pod.template) if named(pod.init_containers, NAME) else None
+    data_of = functools.partial(references.data_of, workload.namespace)
+    notes = add_sidecar(pod, sidecar, config_map, account, data_of)
+    workload.document.edited |= before is None or as_read(pod.template) != before
+    _put_config_map(workload, config_map, references, sidecar.config_text)
     return notes
-
-
-def _data_in(source: Fields, kind: str) -> dict[str, str]:
-    data, plain = fields_at(source, "data"), fields_at(source, "stringData")
-    texts = {key: text_at(data, key) for key in data}
-    for key, text in texts.items() if kind == "Secret" else ():
-        # It may be a placeholder that a later step fills in.
-        with contextlib.suppress(ValueError):
-            texts[key] = base64.b64decode(text).decode()
-    return texts | {key: text_at(plain, key) for key in plain}
 
 
 def _account_name(workload: _Manifest) -> str:
@@ -207,35 +204,35 @@ def _config_map_name(workload: _Manifest) -> str:
     return name[: _LONGEST_NAME - len(suffix)] + suffix
 
 
-def _put_config_map(workload: _Manifest, references: _References, config_text: str) -> None:
-    name = _config_map_name(workload)
+def _put_config_map(workload: _Manifest, name: str, references: _References, config_text: str) -> None:
     found = references.all_in(workload.namespace, "ConfigMap", name)
     for earlier in found:
         if text_at(fields_at(earlier.content, "metadata", "labels"), NAME) != "config":
             raise ConfigError(f"its ConfigMap would replace another that is named {name}; rename that one")
         data = fields_at(earlier.content, "data")
         if data.get(CONFIG_KEY) != config_text:
-            earlier.content["data"] = data | {CONFIG_KEY: value_of(config_text)}
+            earlier.content["data"] = data | {CONFIG_KEY: config_text}
             earlier.document.edited = True
     if not found:
-        metadata = {
-            "name": name,
+        given = {
             "namespace": workload.namespace,
             "labels": {NAME: "config"},
             "annotations": _lifecycle_of(workload),
         }
-        content = fields_of({"apiVersion": "v1", "kind": "ConfigMap"})
-        content["metadata"] = fields_of({key: value for key, value in metadata.items() if value})
-        content["data"] = fields_of({CONFIG_KEY: config_text})
+        metadata = {"name": name} | {key: value for key, value in given.items() if value}
+        content = {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata,
+            "data": {CONFIG_KEY: config_text},
+        }
         workload.document.preceded_by.append(content)
-        references.add(_Manifest(workload.document, "v1", "ConfigMap", content))
+        found.append(_Manifest(workload.document, "v1", "ConfigMap", content))
 
 
-def _lifecycle_of(workload: _Manifest) -> dict[str, object]:
+def _lifecycle_of(workload: _Manifest) -> Fields:
     annotations = fields_at(workload.content, "metadata", "annotations")
-    copied: dict[str, object] = {
-        key: annotations[key] for key in _LIFECYCLE_ANNOTATIONS if key in annotations
-    }
+    copied = {key: annotations[key] for key in _LIFECYCLE_ANNOTATIONS if key in annotations}
     if _HOOK in copied:
         weight = text_at(annotations, _HOOK_WEIGHT)
         copied[_HOOK_WEIGHT] = str((int(weight) if re.fullmatch(r"[-+]?[0-9]{1,18}", weight) else 0) - 1)

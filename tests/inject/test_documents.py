@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachesvc.config.errors import ConfigError
-from cachesvc.inject.syntax import dump, parse
+from cachesvc.inject.documents import Reader, dump
 from tests.inject.manifests import ADDRESS, injected, injected_text, pod_of, workload
 
 DEPLOYMENT = yaml.safe_dump(workload())
@@ -74,7 +74,7 @@ def test_edit_does_not_reach_through_an_alias():
 def test_scalar_keeps_its_text_in_any_style(text, style, flow):
     data = {"key": text, text: [text]}
     written = yaml.safe_dump(data, default_style=style, default_flow_style=flow)
-    assert yaml.load(dump(parse(written)), yaml.CBaseLoader) == data
+    assert yaml.load(dump(Reader(written).read()), yaml.CBaseLoader) == data
 
 
 BOMB = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 50}]\n" for n in range(9))

@@ -22,7 +22,6 @@ SETTINGS = [{"configMapRef": {"name": "settings"}}]
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ([PROXY], [PROXY, variable("NO_PROXY", "127.0.0.1"), variable("no_proxy", "127.0.0.1")]),
         ([variable("no_proxy", ".svc"), PROXY], [variable("no_proxy", ".svc,127.0.0.1"), PROXY]),
         ([PROXY, variable("NO_PROXY", "")], [PROXY, variable("NO_PROXY", "127.0.0.1")]),
         (
@@ -48,21 +47,39 @@ def test_sidecar_takes_the_proxy_along_with_the_pods_own_address():
     assert sidecar_of(injected_pod(containers=[container(env=own)]))["env"][-3:] == own
 
 
+def settings(data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": data}
+
+
 @pytest.mark.parametrize(
-    ("data", "may_have_proxy", "may_have_route"),
+    ("stream", "own"),
     [
-        (None, True, True),
-        ({}, True, True),
-        ({"HTTPS_PROXY": "http://proxy"}, True, True),
-        ({"KUBERNETES_SERVICE_HOST": "api.example.com"}, False, True),
-        ({"LOG_LEVEL": "debug"}, False, False),
+        ([], {"env": [PROXY]}),
+        ([], {"env": [{"name": "https_proxy", **FROM_SECRET}]}),
+        ([settings({"HTTPS_PROXY": "http://proxy"})], {"envFrom": SETTINGS}),
     ],
 )
-def test_env_from_is_allowed_for_unless_the_stream_shows_it_harmless(data, may_have_proxy, may_have_route):
-    settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": data}
-    stream = [settings] * (data is not None)
+def test_exemption_that_can_only_be_the_images_is_never_replaced(stream, own):
+    with pytest.raises(ConfigError, match=r"container manager has (?i:https_proxy) but no NO_PROXY.* image"):
+        injected(*stream, workload(containers=[container(**own)]))
+
+
+@pytest.mark.parametrize(
+    ("data", "added", "may_have_route"),
+    [
+        (None, [INHERITED], True),
+        ({}, [INHERITED], True),
+        # Java's client reads this name alone, and the other may be the image's.
+        ({"NO_PROXY": ".svc"}, [variable("NO_PROXY", "$(NO_PROXY),127.0.0.1")], True),
+        ({"HTTPS_PROXY": "http://proxy", "NO_PROXY": ".svc,127.0.0.1"}, [], True),
+        ({"KUBERNETES_SERVICE_HOST": "api.example.com"}, [], True),
+        ({"LOG_LEVEL": "debug"}, [], False),
+    ],
+)
+def test_env_from_is_allowed_for_unless_the_stream_shows_it_harmless(data, added, may_have_route):
+    stream = [settings(data)] * (data is not None)
     pod = pod_of(injected(*stream, workload(containers=[container(envFrom=SETTINGS)]))[-1])
-    assert pod["containers"][0]["env"] == ADDRESS + [INHERITED] * may_have_proxy
+    assert pod["containers"][0]["env"] == ADDRESS + added
     prefixed = {"prefix": "CACHESVC_CONTROLLER_", "configMapRef": {"name": "settings", "optional": True}}
     assert sidecar_of(pod).get("envFrom", []) == [prefixed] * may_have_route
 
@@ -86,7 +103,8 @@ def test_wildcard_from_a_source_in_the_stream_stays_on_its_own(kind, content, is
     source = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "settings"}, **content}
     reference = {"secretRef" if kind == "Secret" else "configMapRef": {"name": "settings"}}
     pod = pod_of(injected(source, workload(containers=[container(env=[PROXY], envFrom=[reference])]))[-1])
-    assert pod["containers"][0]["env"] == [*ADDRESS, PROXY] + [INHERITED] * (not is_kept)
+    added = [] if is_kept else [variable("no_proxy", "$(no_proxy),127.0.0.1")]
+    assert pod["containers"][0]["env"] == [*ADDRESS, PROXY, *added]
 
 
 def test_env_from_with_a_prefix_of_its_own_is_harmless():

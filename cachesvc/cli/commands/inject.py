@@ -6,7 +6,6 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from cachesvc.config.document import parse_document
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
 from cachesvc.config.pod import wants_plain_port
@@ -46,8 +45,8 @@ def _sidecar(args: Namespace) -> tuple[Sidecar, list[str]]:
     # With no variables: this shell's will not be the pod's.
     source = ConfigSource(path)
     content = source.read()
-    config, keys = source.parse(content), parse_document(content)
-    assert isinstance(keys, dict)
+    config = source.parse(content)
+    keys = config.document
     # `auto` means the pod's limit, not this machine's.
     max_memory = None if keys.get("maxMemory", "auto") == "auto" else config.max_memory
     listen = config.listen if "listen" in keys else None
