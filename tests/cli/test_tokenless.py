@@ -12,12 +12,12 @@ CAUSE = "no service account token"
 
 
 @pytest.fixture
-def env(tmp_path):
+def env(tmp_path, cluster):
     return isolated_env(
         tmp_path,
         TMPDIR=str(tmp_path),
         KUBERNETES_SERVICE_HOST="127.0.0.1",
-        KUBERNETES_SERVICE_PORT=str(*free_ports(1)),
+        KUBERNETES_SERVICE_PORT=str(cluster.port),
         CACHESVC_SERVICE_ACCOUNT_DIR=str(tmp_path),
     )
 
@@ -35,9 +35,7 @@ def sidecar(tmp_path, env):
     try:
         wait_until(lambda: CAUSE in process.log_tail())
         process.plain, process.probes = (Client(f"http://127.0.0.1:{it}") for it in list(ports.values())[:2])
-        process.secure = Client(
-            f"https://127.0.0.1:{ports['tls-listen']}", ca_file=tmp_path / "tls/cachesvc.pem"
-        )
+        process.secure_url = f"https://127.0.0.1:{ports['tls-listen']}"
         yield process
     finally:
         process.stop()
@@ -51,11 +49,14 @@ def test_injected_sidecar_with_no_token_lets_its_pod_run_and_lends_it_nothing(si
         sidecar.probes.get("/readyz"),
         sidecar.plain.get("/cachesvc/v1/informers"),
         sidecar.plain.post("/api/v1/namespaces", {}),
-        sidecar.secure.get("/api/v1/pods"),
-        sidecar.secure.get("/livez"),
     ):
         assert answer.status == 503 and CAUSE in answer.json["message"]
     assert sidecar.stop(grace=30) == 0
+
+
+def test_client_with_credentials_of_its_own_reaches_the_apiserver_as_before(sidecar, cluster):
+    for token, status in ((cluster.token, 200), ("made-up", 401), (None, 403)):
+        assert Client(sidecar.secure_url, token, cluster.ca_file).get("/api/v1/namespaces").status == status
 
 
 def test_token_that_comes_late_ends_the_wait(sidecar, tmp_path):
