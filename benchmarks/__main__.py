@@ -6,7 +6,6 @@ import os
 import platform
 import resource
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Container, Iterable, Mapping
@@ -20,15 +19,11 @@ from benchmarks.jobs import Driver
 from benchmarks.report import BenchmarkError, Row, print_row, print_summary, progress
 from benchmarks.sections import load
 from benchmarks.stage import Stage
-from cachesvc.localcluster.binaries import ClusterError
+from cachesvc.localcluster.binaries import ClusterError, version_of
 
 
 def describe_cluster(binaries: Path) -> str:
-    apiserver, etcd = (
-        subprocess.check_output([binaries / name, "--version"], text=True).split()
-        for name in ("kube-apiserver", "etcd")
-    )
-    return f"kube-apiserver {apiserver[1]}, etcd {etcd[2]}"
+    return ", ".join(f"{name} {version_of(binaries / name)}" for name in ("kube-apiserver", "etcd"))
 
 
 def describe(stages: list[Stage]) -> str:

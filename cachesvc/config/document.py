@@ -1,6 +1,6 @@
 """Reads YAML as Kubernetes' own tools do and as people save it, and refuses YAML that is built to hurt."""
 
-import codecs
+import json
 import re
 from typing import Any
 
@@ -13,12 +13,6 @@ MAX_BYTES = 1 << 20
 _MAX_DEPTH = 20
 _MAX_NODES = 20_000
 _TOO_DEEP = f"nests more than {_MAX_DEPTH} levels deep"
-
-# Longest first: UTF-32's little-endian mark begins with UTF-16's.
-_ENCODINGS = [
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-]
 
 
 class GoLoader(Composer, yaml.CSafeLoader):
@@ -51,9 +45,8 @@ def parse_document(content: bytes) -> object:
     """None for a file with nothing in it."""
     if len(content) > MAX_BYTES:
         raise ConfigError(f"is larger than {MAX_BYTES >> 20} MiB")
-    encoding = next((name for marks, name in _ENCODINGS if content.startswith(marks)), "utf-8-sig")
     try:
-        text = content.decode(encoding)
+        text = content.decode(json.detect_encoding(content))
     except UnicodeError:
         raise ConfigError("is not valid UTF-8; save it as UTF-8") from None
     try:

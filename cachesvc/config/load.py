@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from cachesvc.config.document import MAX_BYTES, parse_document
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.mistakes import explain
-from cachesvc.config.pod import plain_port_keys
+from cachesvc.config.pod import PLAIN_ADDRESS, wants_plain_port
 from cachesvc.config.schema import Config, ResourceConfig
 
 SWITCHES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -47,14 +47,16 @@ class ConfigSource:
                 raise ConfigError("must be keys and values, such as `resources: [v1/pods]`")
         except ConfigError as error:
             raise ConfigError(f"{self.path}: {error}") from None
-        variables = _variables(self.environ)
-        port = plain_port_keys(document or {}, self.environ)
+        document, variables = document or {}, _variables(self.environ)
+        keys = {**document, **variables, **self.flags}
+        if self.environ.get(PLAIN_ADDRESS) and wants_plain_port(document):
+            keys["listen"] = self.environ[PLAIN_ADDRESS]
         try:
-            config = Config.model_validate({**(document or {}), **variables, **self.flags, **port})
+            config = Config.model_validate(keys)
         except ValidationError as error:
             lines = explain(error, Config).split("\n")
             raise ConfigError("\n".join(self._origin(line, variables) + line for line in lines)) from None
-        config._document = document or {}
+        config._document = document
         return config
 
     def _origin(self, problem: str, variables: Mapping[str, object]) -> str:

@@ -42,8 +42,3 @@ def wants_plain_port(document: Mapping[str, Any]) -> bool:
     if "listen" in document:
         return not str(document["listen"]).startswith("unix:")
     return bool(document.get("queues"))
-
-
-def plain_port_keys(document: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:
-    address = environ.get(PLAIN_ADDRESS)
-    return {"listen": address} if address and wants_plain_port(document) else {}

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from cachesvc.config.resources import Defaults, ResourceConfig, index_path
-from cachesvc.config.section import Section, duration, duration_or_never
+from cachesvc.config.section import Duration, DurationOrNever, Section, duration
 from cachesvc.kube.labels import Operator, parse_labels
 from cachesvc.kube.predicates import CHOICES, Predicate, parse_predicate
 from cachesvc.kube.resources import ResourceName, is_dns_label, is_dns_subdomain
@@ -51,22 +51,23 @@ def _predicate(value: object) -> Predicate:
     return parse_predicate(value)
 
 
-def _label_key(key: str) -> str:
+def _is_label_key(key: str) -> bool:
     try:
-        if [(each.key, each.operator) for each in parse_labels(key)] == [(key, Operator.EXISTS)]:
-            return key
+        return [(each.key, each.operator) for each in parse_labels(key)] == [(key, Operator.EXISTS)]
     except ValueError:
-        pass
-    raise ValueError(f"{key!r} is not a label's key; write it like example.com/rollout")
+        return False
+
+
+def _label_key(key: str) -> str:
+    if not _is_label_key(key):
+        raise ValueError(f"{key!r} is not a label's key; write it like example.com/rollout")
+    return key
 
 
 def _finalizer(name: str) -> str:
-    try:
-        if "/" in _label_key(name):
-            return name
-    except ValueError:
-        pass
-    raise ValueError(f"{name[:100]!r} is not a finalizer's name; write it like example.com/dns-record")
+    if not ("/" in name and _is_label_key(name)):
+        raise ValueError(f"{name[:100]!r} is not a finalizer's name; write it like example.com/dns-record")
+    return name
 
 
 class SourceConfig(ResourceConfig):
@@ -129,15 +130,19 @@ class QueueConfig(Section):
     children: list[ChildConfig] | None = None
     watches: list[WatchConfig] = []
     finalizer: Annotated[str, AfterValidator(_finalizer)] = ""
-    resync: Annotated[float, PlainValidator(duration_or_never)] = 10 * 3600.0
-    claim_timeout: Annotated[float, PlainValidator(duration)] = 120.0
-    max_backoff: Annotated[float, PlainValidator(duration)] = 300.0
+    resync: DurationOrNever = 10 * 3600.0
+    claim_timeout: Duration = 120.0
+    max_backoff: Duration = 300.0
     lease: Annotated[LeaseName | None, PlainValidator(_lease)] = None
     lease_duration: Annotated[int, PlainValidator(_lease_duration)] = LEASE_SECONDS
 
     @property
     def sources(self) -> list[SourceConfig]:
         return [self.reconciled, *self.owns, *(self.children or ()), *self.watches]
+
+    @property
+    def writes(self) -> bool:
+        return self.children is not None or bool(self.finalizer)
 
     @property
     def triggering(self) -> object:

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -20,7 +21,7 @@ from pydantic import (
 from cachesvc.config.memory_limit import parse_memory_limit
 from cachesvc.config.queues import MAX_QUEUES, QueueConfig
 from cachesvc.config.resources import Defaults, ResourceConfig
-from cachesvc.config.section import Section, duration, duration_or_never
+from cachesvc.config.section import Duration, DurationOrNever, Section
 from cachesvc.kube.scope import Scope
 
 __all__ = ["Address", "Config", "QueueConfig", "ResourceConfig", "is_loopback"]
@@ -120,15 +121,15 @@ class Config(Section):
     allow_users: Annotated[frozenset[int] | Literal["any"], PlainValidator(_users)] = frozenset()
     # exec, attach, portforward and proxy.
     allow_tunnels: bool = False
-    max_staleness: Annotated[float, PlainValidator(duration_or_never)] = 300.0
+    max_staleness: DurationOrNever = 300.0
     # The apiserver sends a bookmark each minute, so longer silence means a dead connection.
-    watch_idle_timeout: Annotated[float, PlainValidator(duration)] = 90.0
+    watch_idle_timeout: Duration = 90.0
     max_watchers: Annotated[int, Field(gt=0)] = 5000
     max_informers: Annotated[int, Field(gt=0)] = 500
     max_memory: Annotated[int | None, PlainValidator(parse_memory_limit)] = Field(
         default_factory=lambda: parse_memory_limit("auto")
     )
-    verify_interval: Annotated[float, PlainValidator(duration_or_never)] = 3600.0
+    verify_interval: DurationOrNever = 3600.0
     on_demand: list[Annotated[str, AfterValidator(_pattern)]] = []
     defaults: Defaults = Defaults()
     resources: list[ResourceConfig] = []
@@ -191,21 +192,20 @@ class Config(Section):
     def _queues_fit(self) -> Self:
         if len(self.queues) > MAX_QUEUES:
             raise ValueError(f"queues: there may be {MAX_QUEUES} at most; divide them among several sidecars")
-        names = [queue.name for queue in self.queues]
-        for place, name in enumerate(names):
-            if name in names[:place]:
-                raise ValueError(f"queues[{place}].name: another queue is called {name}; rename one")
-        durations = {queue.lease: queue.lease_duration for queue in self.queues[::-1]}
         for place, queue in enumerate(self.queues):
-            if queue.lease and queue.lease_duration != durations[queue.lease]:
-                problem = f"another queue gives the Lease {queue.lease} {durations[queue.lease]}s"
-                raise ValueError(f"queues[{place}].leaseDuration: {problem}; give both the same")
-        for place, queue in enumerate(self.queues if not self.allow_writes else ()):
-            if key := "children" if queue.children is not None else "finalizer" if queue.finalizer else "":
-                raise ValueError(
-                    f"queues[{place}].{key}: the sidecar must write for this; set allowWrites: true"
-                )
-        wanted = len(set(_counted_scopes(self.entries)))
-        if wanted > self.max_informers:
+            if problem := next(self._problems_of(queue, self.queues[:place]), None):
+                raise ValueError(f"queues[{place}].{problem}")
+        if (wanted := len(set(_counted_scopes(self.entries)))) > self.max_informers:
             raise ValueError(f"queues: with their sources, {wanted} informers are needed; raise maxInformers")
         return self
+
+    def _problems_of(self, queue: QueueConfig, earlier: list[QueueConfig]) -> Iterator[str]:
+        for other in earlier:
+            if other.name == queue.name:
+                yield f"name: another queue is called {queue.name}; rename one"
+            if queue.lease and other.lease == queue.lease and other.lease_duration != queue.lease_duration:
+                given = f"another queue gives the Lease {queue.lease} {other.lease_duration}s"
+                yield f"leaseDuration: {given}; give both the same"
+        if queue.writes and not self.allow_writes:
+            key = "finalizer" if queue.children is None else "children"
+            yield f"{key}: the sidecar must write for this; set allowWrites: true"

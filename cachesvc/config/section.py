@@ -1,6 +1,8 @@
 """What all sections of the configuration share."""
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, PlainValidator, model_validator
 from pydantic.alias_generators import to_camel
 
 from cachesvc.kube.durations import parse_duration
@@ -27,5 +29,6 @@ def duration(value: object) -> float:
     return seconds
 
 
-def duration_or_never(value: object) -> float:
-    return float("inf") if value == "never" else duration(value)
+# In seconds.
+Duration = Annotated[float, PlainValidator(duration)]
+DurationOrNever = Annotated[float, PlainValidator(lambda it: float("inf") if it == "never" else duration(it))]

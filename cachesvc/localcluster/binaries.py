@@ -5,6 +5,7 @@ import fcntl
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,14 +22,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cachesvc"
 
 
-def find_binaries(version: str | None = None) -> Path:
+def find_binaries() -> Path:
     """The folder that holds the programs, fetched on first use unless KUBEBUILDER_ASSETS names one."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         for program in ("etcd", "kube-apiserver"):
             if not os.access(Path(assets, program), os.X_OK):
                 raise ClusterError(f"KUBEBUILDER_ASSETS={assets} has no executable {program}.")
         return Path(assets).resolve()
-    version = version or os.environ.get("CACHESVC_KUBERNETES_VERSION") or DEFAULT_VERSION
+    version = os.environ.get("CACHESVC_KUBERNETES_VERSION") or DEFAULT_VERSION
     prefix = cache_folder() / f"kubernetes-{version}"
     complete = prefix / ".complete"
     if not complete.exists():
@@ -43,6 +44,11 @@ def find_binaries(version: str | None = None) -> Path:
         except OSError as error:
             raise ClusterError(f"Cannot write to {prefix.parent}: {error}. Set XDG_CACHE_HOME.") from error
     return prefix / "bin"
+
+
+def version_of(program: Path) -> str:
+    """As in `etcd Version: 3.4.16` or `Kubernetes v1.34.3`."""
+    return subprocess.check_output([program, "--version"], text=True).splitlines()[0].split()[-1]
 
 
 def _fetch(version: str, prefix: Path) -> None:

@@ -1,31 +1,27 @@
 """Starts and stops etcd and kube-apiserver."""
 
+import contextlib
 import http.client
 import json
 import secrets
 import ssl
-import subprocess
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from cachesvc.localcluster.binaries import ClusterError, find_binaries
+from cachesvc.localcluster.binaries import find_binaries
 from cachesvc.localcluster.process import Process, free_ports
 
 CONTEXT = "local"
-_START_TIMEOUT = 90.0
 
 
 class LocalCluster:
     """A control plane with no nodes, on loopback, that keeps all its files in `folder`."""
 
-    def __init__(
-        self, folder: Path, flags: Sequence[str] = (), version: str | None = None, mounts_tokens: bool = False
-    ) -> None:
+    def __init__(self, folder: Path, flags: Sequence[str] = (), mounts_tokens: bool = False) -> None:
         """With `mounts_tokens`, a pod needs its ServiceAccount, which only a controller manager makes."""
         self.folder = folder
-        self.binaries = find_binaries(version)
+        self.binaries = find_binaries()
         self.flags = [*([] if mounts_tokens else ["--disable-admission-plugins=ServiceAccount"]), *flags]
         self.token = secrets.token_hex(16)
         self.port, self.etcd_port, self._peer_port = free_ports(3)
@@ -35,10 +31,6 @@ class LocalCluster:
         self.kubeconfig = folder / "kubeconfig"
         self.etcd: Process | None = None
         self.apiserver: Process | None = None
-
-    @property
-    def etcd_version(self) -> str:
-        return subprocess.check_output([self.binaries / "etcd", "--version"], text=True).split()[2]
 
     def __enter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +76,7 @@ class LocalCluster:
             "--unsafe-no-fsync",
         ]
         self.etcd = Process(command, self.folder / "etcd.log")
-        _wait_for(self.etcd, "etcd", self._etcd_is_healthy)
+        self.etcd.wait_until(self._etcd_is_healthy)
 
     def start_apiserver(self) -> None:
         # The serving key that the apiserver generates signs service account tokens too.
@@ -106,7 +98,7 @@ class LocalCluster:
             *self.flags,
         ]
         self.apiserver = Process(command, self.folder / "apiserver.log")
-        _wait_for(self.apiserver, "kube-apiserver", self._apiserver_is_ready)
+        self.apiserver.wait_until(self._apiserver_is_ready)
 
     def stop_apiserver(self) -> None:
         if self.apiserver:
@@ -124,32 +116,15 @@ class LocalCluster:
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=30, context=context)
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
-        try:
+        with contextlib.closing(connection):
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
             return response.status, response.read()
-        finally:
-            connection.close()
 
     def _apiserver_is_ready(self) -> bool:
         return all(self.request("GET", path)[0] == 200 for path in ("/readyz", "/api/v1/namespaces/default"))
 
     def _etcd_is_healthy(self) -> bool:
-        connection = http.client.HTTPConnection("127.0.0.1", self.etcd_port, timeout=5)
-        try:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-        finally:
-            connection.close()
-
-
-def _wait_for(process: Process, name: str, is_ready: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _START_TIMEOUT
-    while process.running and time.monotonic() < deadline:
-        try:
-            if is_ready():
-                return
-        except (OSError, http.client.HTTPException):
-            pass  # Not listening yet.
-        time.sleep(0.1)
-    raise ClusterError(f"{name} did not become ready. The end of its log:\n{process.log_tail()}")
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.etcd_port, timeout=5)) as etcd:
+            etcd.request("GET", "/health")
+            return etcd.getresponse().status == 200

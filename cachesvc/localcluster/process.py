@@ -1,13 +1,19 @@
 """Child processes that never outlive their parent."""
 
+import contextlib
+import http.client
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+from cachesvc.localcluster.binaries import ClusterError
 
 # Asks Linux to kill the child when its parent dies, even by SIGKILL. preexec_fn is unsafe beside threads.
 _DIE_WITH_PARENT = "import ctypes,os,sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+_START_TIMEOUT = 90.0
 
 
 def free_ports(count: int) -> list[int]:
@@ -47,6 +53,19 @@ class Process:
 
     def log_tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
+
+    def wait_until(self, is_ready: Callable[[], bool], *early_errors: type[Exception]) -> None:
+        """Raises ClusterError if it ends first, or takes too long."""
+        deadline = time.monotonic() + _START_TIMEOUT
+        while self.running and time.monotonic() < deadline:
+            with contextlib.suppress(OSError, http.client.HTTPException, *early_errors):  # Not listening yet.
+                if is_ready():
+                    return
+            time.sleep(0.1)
+        raise self.failure("did not become ready")
+
+    def failure(self, what: str) -> ClusterError:
+        return ClusterError(f"The {self.log.stem} process {what}. The end of its log:\n{self.log_tail()}")
 
     def stop(self, grace: float = 0) -> int:
         """Sends SIGTERM, then SIGKILL after `grace` seconds. Returns the exit status."""

@@ -18,15 +18,14 @@ from cachesvc.cli.main import DEFAULT_URL
 from cachesvc.cli.remote import NoAnswerError, ask
 from cachesvc.config.errors import ConfigError
 from cachesvc.config.load import ConfigSource
-from cachesvc.localcluster import samples
-from cachesvc.localcluster.binaries import ClusterError
+from cachesvc.config.pod import ADDRESS_VARIABLES
+from cachesvc.localcluster import objects
+from cachesvc.localcluster.binaries import ClusterError, version_of
 from cachesvc.localcluster.cluster import CONTEXT, LocalCluster
-from cachesvc.localcluster.manifests import apply_manifests
 from cachesvc.localcluster.process import Process
 from cachesvc.server.http.sockets import bind, url_of
 
 _TICK_SECONDS = 2.0
-_READY_TIMEOUT = 60.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -86,7 +85,7 @@ def _reserve(listen: str) -> str:
 def _start(folder: Path) -> LocalCluster:
     cluster = LocalCluster(folder)
     # With this gate on, the apiserver fails every watch from no version on an etcd as old as conda-forge's.
-    if cluster.etcd_version.startswith("3.4."):
+    if version_of(cluster.binaries / "etcd").startswith("3.4."):
         cluster.flags.append("--feature-gates=WatchList=false")
     print("Starting etcd and kube-apiserver...", file=sys.stderr, flush=True)
     return cluster
@@ -95,28 +94,24 @@ def _start(folder: Path) -> LocalCluster:
 def _fill(cluster: LocalCluster, args: Namespace) -> Path:
     """Creates the objects, and returns the sidecar's config file."""
     if _has_samples(args):
-        samples.create_samples(cluster)
+        objects.create_samples(cluster)
     elif args.apply:
-        apply_manifests(cluster, list(map(Path, args.apply)))
+        objects.apply_manifests(cluster, list(map(Path, args.apply)))
     if args.config:
         return Path(args.config)
     config = cluster.folder / "cachesvc.yaml"
-    config.write_text(json.dumps(samples.CONFIG if _has_samples(args) else {"allowWrites": True}))
+    config.write_text(json.dumps(objects.CONFIG if _has_samples(args) else {"allowWrites": True}))
     return config
 
 
 def _run_command(cluster: LocalCluster, config: Path, args: Namespace, command: list[str]) -> int:
     # In a pod, as in CI, a client would otherwise find the real cluster.
-    for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
+    for name in ADDRESS_VARIABLES:
         os.environ.pop(name, None)
     os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(cluster.binaries)])
     flags = Namespace(command=args.command, listen=args.listen, config=config, allow_users="any")
-    flags.kubeconfig, flags.context = cluster.kubeconfig, CONTEXT
-    flags.log_level, flags.access_log, flags.suggest = (
-        os.environ.get("CACHESVC_LOG_LEVEL") or None,
-        None,
-        None,
-    )
+    flags.kubeconfig, flags.context, flags.suggest = cluster.kubeconfig, CONTEXT, None
+    flags.log_level, flags.access_log = os.environ.get("CACHESVC_LOG_LEVEL") or None, None
     return run_with_sidecar(flags, command)
 
 
@@ -127,30 +122,18 @@ def _serve(cluster: LocalCluster, config: Path, url: str, has_samples: bool) -> 
     env = {name: value for name, value in os.environ.items() if not name.startswith("CACHESVC_")}
     sidecar, count = Process(command, cluster.folder / "sidecar.log", env), 0
     try:
-        _await_ready(sidecar, url)
+        sidecar.wait_until(lambda: ask(url, "/readyz")[0] == 200, NoAnswerError)
         print(_tour(url, cluster, has_samples), flush=True)
         while True:
             time.sleep(_TICK_SECONDS)
             for process in filter(None, (sidecar, cluster.apiserver, cluster.etcd)):
                 if not process.running:
-                    raise ClusterError(
-                        f"{process.log.stem} stopped. The end of its log:\n{process.log_tail()}"
-                    )
+                    raise process.failure("stopped")
             if has_samples:
                 with contextlib.suppress(OSError, http.client.HTTPException):
-                    samples.tick(cluster, count := count + 1)
+                    objects.tick(cluster, count := count + 1)
     finally:
         sidecar.stop(grace=5)
-
-
-def _await_ready(sidecar: Process, url: str) -> None:
-    deadline = time.monotonic() + _READY_TIMEOUT
-    while sidecar.running and time.monotonic() < deadline:
-        with contextlib.suppress(NoAnswerError):
-            if ask(url, "/readyz")[0] == 200:
-                return
-        time.sleep(0.1)
-    raise ClusterError(f"The sidecar did not become ready. The end of its log:\n{sidecar.log_tail()}")
 
 
 def _tour(url: str, cluster: LocalCluster, has_samples: bool) -> str:
@@ -162,12 +145,12 @@ def _tour(url: str, cluster: LocalCluster, has_samples: bool) -> str:
     program = sys.argv[0] if Path(sys.argv[0]).name == "cachesvc" else "cachesvc"
     with_samples = {
         "All pods, from the cache": curl("", "/api/v1/pods"),
-        "One custom object, with its Cache-Status header": curl("-i ", f"{samples.WIDGETS}/steady"),
-        "By label": curl("", f"{samples.PODS}?labelSelector=app=web"),
-        "Watch a widget that keeps changing": curl("-N ", f"{samples.WIDGETS}?watch=1"),
+        "One custom object, with its Cache-Status header": curl("-i ", f"{objects.WIDGETS}/steady"),
+        "By label": curl("", f"{objects.PODS}?labelSelector=app=web"),
+        "Watch a widget that keeps changing": curl("-N ", f"{objects.WIDGETS}?watch=1"),
         "Not cached, so forwarded with the reason": curl("-i ", "/api/v1/namespaces/default"),
         "Be a controller: claim a Greeting that needs work": curl(
-            "-X POST ", f"/cachesvc/v1/queues/{samples.QUEUE}/next"
+            "-X POST ", f"/cachesvc/v1/queues/{objects.QUEUE}/next"
         ),
         "Finish, with the claim's id in place of ID. The Greeting comes again in 5 s": curl(
             """-i -d '{"requeueAfter": "5s"}' """, "/cachesvc/v1/claims/ID/done"

@@ -14,7 +14,7 @@ from cachesvc.config.errors import ConfigError
 from cachesvc.config.schema import Config, QueueConfig, ResourceConfig
 from cachesvc.kube import MalformedError, Selector
 from cachesvc.kube.fields import parse_fields
-from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, Resource, ResourceInfo, ResourceName
+from cachesvc.kube.resources import DNS_LABEL, DNS_SUBDOMAIN, ResourceInfo, ResourceName
 from cachesvc.queues.lease import LEASES
 from cachesvc.queues.writing.events import EVENTS
 from cachesvc.upstream.discovery import Discovery
@@ -46,17 +46,7 @@ def run(args: Namespace) -> int:
             f"--service-account: {args.service_account!r} is not NAMESPACE/NAME, like default/my-operator"
         )
     config = required_config(args)
-    names = [entry.resource for entry in config.entries]
-    for name in names:
-        if name.in_full and not name.name.endswith("s"):
-            _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
-    resolved, placed = _resolved_names(args, names), _placed(args, config.entries)
-    grants = set(_grants(placed, resolved))
-    as_placed = dict(zip(map(id, config.entries), placed, strict=True))
-    for queue in config.queues:
-        children = [as_placed[id(each)] for each in queue.children or ()]
-        grants.update(_writing_grants(queue, as_placed[id(queue.reconciled)], children, resolved))
-    grants |= {*_on_demand_grants(args, config), *_lease_grants(config, namespace)}
+    grants = {*_resource_grants(args, config), *_lease_grants(config, namespace)}
     least = [each for each in grants if not any(other != each and other.includes(each) for other in grants)]
     print(yaml.safe_dump_all(_manifests(least, namespace, account), sort_keys=False), end="")
 
@@ -66,100 +56,91 @@ def run(args: Namespace) -> int:
         _note(f"in each tenant, run: kubectl -n TENANT create rolebinding {binding}")
     if wildcards := [pattern for pattern in config.on_demand if _is_wildcard(pattern)]:
         _note(f"nothing is granted for {', '.join(wildcards)} under onDemand; add roles for what matches")
-    if any(queue.children is not None or queue.finalizer for queue in config.queues):
+    if any(queue.writes for queue in config.queues):
         _note("a worker's own writes, and its reads of other resources, need further roles")
     elif config.allow_writes:
         _note("writes, and reads of other resources, need the controller's own roles as well")
     return 0
 
 
-def _resolved_names(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
-    partial = [name for name in names if not name.in_full]
-    resolved = asyncio.run(_resolve(args, partial)) if partial else {}
-    if ambiguous := [name for name in names if name.in_full and name.other_reading]:
-        resolved |= {name: info.resource for name, info in _served(args, ambiguous).items()}
-    for name in ambiguous:
-        if name not in resolved:
-            _note(f"no cluster confirms {name}, so it is granted as {name.best_guess}")
-    return resolved
-
-
-def _placed(args: Namespace, entries: Sequence[ResourceConfig]) -> list[ResourceConfig]:
-    """Only a cluster knows which resources the namespaces under `defaults` pass by."""
-    names = list(dict.fromkeys(entry.resource for entry in entries if entry.depends_on_being_namespaced))
-    served = _served(args, names) if names else {}
-    if unknown := ", ".join(str(name) for name in names if name not in served):
-        _note(f'no cluster confirms {unknown}; give each that is cluster-scoped namespaces: ["*"]')
-    return [it.for_resource(it.resource not in served or served[it.resource].namespaced) for it in entries]
-
-
-def _served(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, ResourceInfo]:
-    """Empty if there is no cluster to ask."""
-
-    async def ask() -> dict[ResourceName, ResourceInfo]:
-        async with connect(args) as upstream:
-            answers = await Discovery(upstream).resolve_all(names)
-        return {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
-
-    try:
-        return asyncio.run(ask())
-    except ConfigError:
-        return {}
-
-
-async def _resolve(args: Namespace, names: Sequence[ResourceName]) -> dict[ResourceName, Resource]:
-    try:
-        async with connect(args) as upstream:
-            return {name: (await Discovery(upstream).resolve(name)).resource for name in names}
-    except (ConfigError, UpstreamError, MalformedError) as error:
-        spelt = ", ".join(map(str, names))
-        raise ConfigError(
-            f"{error}\nspell {spelt} in full, like apps/v1/deployments, to need no cluster"
-        ) from None
-
-
-def _grants(entries: Iterable[ResourceConfig], resolved: dict[ResourceName, Resource]) -> Iterator[_Grant]:
-    for entry in entries:
-        resource = resolved.get(entry.resource, entry.resource.best_guess)
-        name = Selector(fields=parse_fields(entry.field_selector)).only_name
-        namespaces = [scope.selector.namespace for scope in entry.scopes(resource)]
-        if entry.namespace_selector is not None:
-            namespaces.append(_EACH_TENANT)
-            yield _Grant("", "", "namespaces")
-        yield from (_Grant(each, resource.group, resource.plural, name) for each in namespaces)
-
-
-def _writing_grants(
-    queue: QueueConfig,
-    owner: ResourceConfig,
-    children: Iterable[ResourceConfig],
-    resolved: dict[ResourceName, Resource],
-) -> Iterator[_Grant]:
-    def reads_of(entry: ResourceConfig) -> Iterator[_Grant]:
-        """Without those of Namespaces that a `namespaceSelector` needs."""
-        return (it for it in _grants([entry], resolved) if it.namespace or entry.namespace_selector is None)
-
-    for read in (each for child in children for each in reads_of(child)):
-        # An apply that creates needs `create` too.
-        yield read._replace(verbs=("create", "patch", "delete"))
-    for read in reads_of(owner) if queue.children is not None or queue.finalizer else ():
-        yield _Grant(read.namespace, EVENTS.group, EVENTS.plural, verbs=("create", "patch"))
-        if queue.finalizer:
-            yield read._replace(verbs=("patch",))
-        if queue.children is not None:
-            yield read._replace(plural=f"{read.plural}/status", verbs=("patch",))
-        if queue.children:
-            # For blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement plugin is on.
-            yield read._replace(plural=f"{read.plural}/finalizers", verbs=("update",))
-
-
-def _on_demand_grants(args: Namespace, config: Config) -> Iterator[_Grant]:
-    names = [each.partition(".") for each in config.on_demand if not _is_wildcard(each)]
-    entries = [
+def _resource_grants(args: Namespace, config: Config) -> Iterator[_Grant]:
+    names = [entry.resource for entry in config.entries]
+    for name in names:
+        if name.in_full and not name.name.endswith("s"):
+            _note(f"{name} is granted as written, and RBAC takes only a resource's plural name")
+    patterns = [each.partition(".") for each in config.on_demand if not _is_wildcard(each)]
+    on_demand = [
         ResourceConfig.model_construct(resource=ResourceName(plural, group)).with_defaults(config.defaults)
-        for plural, _, group in names
+        for plural, _, group in patterns
     ]
-    return _grants(_placed(args, entries), {})
+    partial = [name for name in names if not name.in_full]
+    ambiguous = [name for name in names if name.in_full and name.other_reading]
+    # Only a cluster knows which resources the namespaces under `defaults` pass by.
+    unplaced = [each.resource for each in (*config.entries, *on_demand) if each.depends_on_being_namespaced]
+    served = asyncio.run(_discover(args, partial, ambiguous + unplaced))
+    for name in ambiguous:
+        if name not in served:
+            _note(f"no cluster confirms {name}, so it is granted as {name.best_guess}")
+    for entries in (config.entries, on_demand):
+        unknown = (
+            it.resource for it in entries if it.depends_on_being_namespaced and it.resource not in served
+        )
+        if spelt := ", ".join(map(str, dict.fromkeys(unknown))):
+            _note(f'no cluster confirms {spelt}; give each that is cluster-scoped namespaces: ["*"]')
+
+    def placed(entry: ResourceConfig) -> ResourceConfig:
+        return entry.for_resource(entry.resource not in served or served[entry.resource].namespaced)
+
+    def reads_of(entry: ResourceConfig) -> Iterator[_Grant]:
+        name, entry = entry.resource, placed(entry)
+        resource = (
+            served[name].resource if name in served and name in partial + ambiguous else name.best_guess
+        )
+        only_name = Selector(fields=parse_fields(entry.field_selector)).only_name
+        namespaces = [scope.selector.namespace for scope in entry.scopes(resource)]
+        for namespace in namespaces + [_EACH_TENANT] * (entry.namespace_selector is not None):
+            yield _Grant(namespace, resource.group, resource.plural, only_name)
+
+    for entry in (*config.entries, *on_demand):
+        yield from reads_of(entry)
+        if placed(entry).namespace_selector is not None:
+            yield _Grant("", "", "namespaces")
+    for queue in config.queues:
+        for read in (each for child in queue.children or () for each in reads_of(child)):
+            # An apply that creates needs `create` too.
+            yield read._replace(verbs=("create", "patch", "delete"))
+        for read in reads_of(queue.reconciled) if queue.writes else ():
+            yield from _grants_on_owner(queue, read)
+
+
+async def _discover(
+    args: Namespace, needed: Sequence[ResourceName], helpful: Sequence[ResourceName]
+) -> dict[ResourceName, ResourceInfo]:
+    """Leaves out those of `helpful` that no cluster confirms."""
+    if not (needed or helpful):
+        return {}
+    try:
+        async with connect(args) as upstream:
+            discovery = Discovery(upstream)
+            served = {name: await discovery.resolve(name) for name in needed}
+            answers = await discovery.resolve_all(helpful)
+    except (ConfigError, UpstreamError, MalformedError) as error:
+        if not needed:
+            return {}
+        cure = f"spell {', '.join(map(str, needed))} in full, like apps/v1/deployments, to need no cluster"
+        raise ConfigError(f"{error}\n{cure}") from None
+    return served | {name: info for name, info in answers.items() if isinstance(info, ResourceInfo)}
+
+
+def _grants_on_owner(queue: QueueConfig, read: _Grant) -> Iterator[_Grant]:
+    yield _Grant(read.namespace, EVENTS.group, EVENTS.plural, verbs=("create", "patch"))
+    if queue.finalizer:
+        yield read._replace(verbs=("patch",))
+    if queue.children is not None:
+        yield read._replace(plural=f"{read.plural}/status", verbs=("patch",))
+    if queue.children:
+        # For blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement plugin is on.
+        yield read._replace(plural=f"{read.plural}/finalizers", verbs=("update",))
 
 
 def _lease_grants(config: Config, own_namespace: str) -> Iterator[_Grant]:

@@ -1,9 +1,16 @@
-"""The demo's objects."""
+"""Fills the demo's cluster: with a user's manifests, or with samples."""
+
+import json
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
 
 from cachesvc.localcluster.binaries import ClusterError
 from cachesvc.localcluster.cluster import LocalCluster
-from cachesvc.localcluster.manifests import CRDS, wait_for_crds
 
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_CRD_TIMEOUT = 30.0
 PODS = "/api/v1/namespaces/default/pods"
 WIDGETS = "/apis/example.com/v1/namespaces/default/widgets"
 GREETINGS = "/apis/example.com/v1/namespaces/default/greetings"
@@ -21,15 +28,52 @@ CONFIG = {
 }
 
 
+def apply_manifests(cluster: LocalCluster, paths: Sequence[Path]) -> None:
+    """In any order: what needs a CRD or a namespace from among them goes in on a second pass."""
+    errors = _apply(cluster, paths)
+    _wait_for_crds(cluster)
+    if errors and (errors := _apply(cluster, paths)):
+        raise ClusterError(f"--apply failed:\n{errors}")
+
+
+def _wait_for_crds(cluster: LocalCluster) -> None:
+    """Until discovery shows each, which is how clients find them."""
+    deadline = time.monotonic() + _CRD_TIMEOUT
+    for crd in json.loads(cluster.request("GET", _CRDS)[1])["items"]:
+        group, plural = crd["spec"]["group"], crd["spec"]["names"]["plural"]
+        for version in (each["name"] for each in crd["spec"]["versions"] if each["served"]):
+            while not _is_served(cluster, f"/apis/{group}/{version}", plural):
+                if time.monotonic() > deadline:
+                    raise ClusterError(f"The apiserver does not serve {plural}.{group}. Do its names clash?")
+                time.sleep(0.05)
+
+
+def _is_served(cluster: LocalCluster, path: str, plural: str) -> bool:
+    code, body = cluster.request("GET", path)
+    return code == 200 and any(each["name"] == plural for each in json.loads(body)["resources"])
+
+
+def _apply(cluster: LocalCluster, paths: Sequence[Path]) -> str:
+    """kubectl's errors, or nothing."""
+    command = [str(cluster.binaries / "kubectl"), "apply", "--server-side"]
+    command += [f"--kubeconfig={cluster.kubeconfig}", f"--cache-dir={cluster.folder / 'kubectl'}"]
+    command += [f"--filename={path.absolute()}" for path in paths]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    except OSError as error:
+        raise ClusterError(f"--apply needs {command[0]}: {error.strerror}.") from error
+    return (done.stderr.strip() or f"kubectl exited with {done.returncode}") if done.returncode else ""
+
+
 def create_samples(cluster: LocalCluster) -> None:
     for kind in ("Widget", "Greeting"):
-        _create(cluster, CRDS, _crd(kind))
+        _create(cluster, _CRDS, _crd(kind))
     for number, app in enumerate(["web", "web", "db"], 1):
         spec = {"nodeName": f"node-{number}", "containers": [{"name": app, "image": f"{app}:1"}]}
         _create(
             cluster, PODS, {"metadata": {"name": f"{app}-{number}", "labels": {"app": app}}, "spec": spec}
         )
-    wait_for_crds(cluster)
+    _wait_for_crds(cluster)
     for name in ("steady", "ticker"):
         _create(cluster, WIDGETS, _custom("Widget", name, ticks=0))
     _create(cluster, GREETINGS, _custom("Greeting", "hello", message="Hello, world"))
