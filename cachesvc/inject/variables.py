@@ -64,7 +64,7 @@ def route_of(controller: Fields, address: list[Fields], data_of: DataOf) -> tupl
     for each in named(env, *ADDRESS_VARIABLES, *PROXY_VARIABLES):
         if "$(" in text_at(each, "value"):
             raise ConfigError(f"{each['name']} refers to a variable that the sidecar lacks; spell it out")
-    sources = [each for each in items_at(controller, "envFrom") if _may_set(each, ROUTE_VARIABLES, data_of)]
+    sources = [each for each in items_at(controller, "envFrom") if _route_from(each, data_of)]
     # As in the controller, `env` beats `envFrom`.
     overrides = [_prefixed(each) for each in address + its_proxy if sources]
     return env + overrides, list(map(_for_sidecar, sources))
@@ -85,23 +85,24 @@ def _for_sidecar(source: Fields) -> Fields:
     return {"prefix": CONTROLLER_PREFIX + text_at(source, "prefix"), **optional}
 
 
-def _shown_values(source: Fields, data_of: DataOf) -> dict[str, str]:
-    """Empty if the stream lacks that source, or has an empty one for someone else to fill."""
-    secret = fields_at(source, "secretRef")
-    name = text_at(secret or fields_at(source, "configMapRef"), "name")
-    data = data_of("Secret" if secret else "ConfigMap", name)
-    return {text_at(source, "prefix") + key: value for key, value in data.items()}
-
-
-def _may_set(source: Fields, names: Sequence[str], data_of: DataOf) -> bool:
-    shown = _shown_values(source, data_of)
-    return any(name in shown if shown else name.startswith(text_at(source, "prefix")) for name in names)
+def _route_from(source: Fields, data_of: DataOf) -> dict[str, str | None]:
+    """The variables of the route that it may set. Their values are None unless the stream shows them."""
+    secret, prefix = fields_at(source, "secretRef"), text_at(source, "prefix")
+    data = data_of(
+        "Secret" if secret else "ConfigMap", text_at(secret or fields_at(source, "configMapRef"), "name")
+    )
+    keys = {name: name.removeprefix(prefix) for name in ROUTE_VARIABLES if name.startswith(prefix)}
+    # An empty one is for someone else to fill.
+    return {name: data.get(key) for name, key in keys.items() if key in data or not data}
 
 
 def _exempting_loopback(container: Fields, data_of: DataOf) -> list[Fields]:
     """Its `env`. Go never sends loopback to a proxy, but curl and the clients of Python and Java do."""
-    env, sources = items_at(container, "env"), items_at(container, "envFrom")
-    inherited = {name: value for each in sources for name, value in _shown_values(each, data_of).items()}
+    env = items_at(container, "env")
+    offers = [
+        offer for each in items_at(container, "envFrom") for offer in _route_from(each, data_of).items()
+    ]
+    inherited = {name: value for name, value in offers if value is not None}
     own = {text_at(each, "name"): each for each in env}
     values = inherited | {name: text_at(each, "value") for name, each in own.items()}
     # curl and Python honour `*` only on its own.
@@ -115,8 +116,7 @@ def _exempting_loopback(container: Fields, data_of: DataOf) -> list[Fields]:
             widened.append(variable(name, f"$({name}),{LOOPBACK}"))
     if "no_proxy" in values:
         return widened
-    unseen = (each for each in sources if not _shown_values(each, data_of))
-    if any(_may_set(each, (*PROXY_VARIABLES, *NO_PROXY_VARIABLES), data_of) for each in unseen):
+    if any(value is None and name not in ADDRESS_VARIABLES for name, value in offers):
         # The kubelet fills these in from `envFrom`, or leaves them as they are, which matches no host.
         # Only the lower-case name: curl and Python read that first, and Java's client rejects such text.
         return [*widened, variable("no_proxy", f"$(no_proxy),$(NO_PROXY),{LOOPBACK}")]

@@ -71,6 +71,8 @@ class _References:
     def __init__(self, objects: Iterable[_Manifest]) -> None:
         # By kind and name, and then by namespace.
         self._found: dict[tuple[str, str], dict[str, list[_Manifest]]] = defaultdict(dict)
+        # Thousands of pods may share one large source.
+        self.data_of = functools.cache(self._data_of)
         for each in objects:
             if each.api_version == "v1" and each.kind in _REFERENCED_KINDS:
                 self.all_in(each.namespace, each.kind, each.name).append(each)
@@ -86,7 +88,7 @@ class _References:
         found = by_namespace.get(namespace) or by_namespace.get(other)
         return found[-1].content if found else {}
 
-    def data_of(self, namespace: str, kind: str, name: str) -> dict[str, str]:
+    def _data_of(self, namespace: str, kind: str, name: str) -> dict[str, str]:
         source = self.likeliest(namespace, kind, name)
         data, plain = fields_at(source, "data"), fields_at(source, "stringData")
         texts = {key: text_at(data, key) for key in data}
