@@ -29,3 +29,18 @@ def test_global_fence_at_the_version_of_the_last_deletion_is_ended_by_a_list(mon
         return type(decided("/api/v1/namespaces/b/pods", informer))
 
     assert [asyncio.run(decision_after(seconds)) for seconds in (0, 1, 4)] == [Wait, Wait, ListHit]
+
+
+def test_only_the_larger_of_an_informers_history_and_its_snapshots_gives_way():
+    informer = synced_informer()
+    for version in range(2, 50):
+        tell(informer, "MODIFIED", "a/p", version)
+    history, buffers = informer.contents.history, background._Buffers(informer)
+    held = history.bytes
+    snapshots = informer.contents.snapshots = Mock(bytes=held + 1)
+    buffers.give_way()
+    assert (history.bytes, snapshots.give_way.call_count) == (held, 1)
+    snapshots.bytes = 1
+    buffers.give_way()
+    assert 0 < history.bytes <= held // 2
+    assert (buffers.bytes, snapshots.give_way.call_count) == (history.bytes + 1, 1)
