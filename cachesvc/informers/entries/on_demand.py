@@ -70,11 +70,10 @@ class OnDemand:
         informers = self._registry.routes.find(resource, "").informers
         if any(each.health.state is State.SYNCED for each in informers):
             return False
-        return self._table.would_merge(resource) or (
-            self._registry.config.defaults.merges
-            and self._allows(resource, "")
-            and all(self._own_entries([each.scope.id]) for each in informers)
-        )
+        if self._table.would_merge(resource):
+            return True
+        would_start_view = self._registry.config.defaults.merges and self._allows(resource, "")
+        return would_start_view and {it.scope.id for it in informers} <= {it.id for it in self._entries}
 
     async def merge_if_namespaced(self, read: Read) -> bool:
         """False if discovery gave no answer."""
@@ -111,8 +110,11 @@ class OnDemand:
             reads, self._postponed = self._postponed.values(), {}
             await asyncio.gather(*map(self.start_for, reads))
 
-    def _own_entries(self, ids: Iterable[str]) -> list[Entry]:
-        return [it for each in ids for it in self._table.with_id(each) if it.source is Source.ON_DEMAND]
+    @property
+    def _entries(self) -> list[Entry]:
+        """The admin API may have removed some."""
+        found = (each for entry_id in self._needed_at for each in self._table.with_id(entry_id))
+        return [each for each in found if each.source is Source.ON_DEMAND]
 
     def _allows(self, resource: Resource, namespace: str) -> bool:
         group, version, plural = resource
@@ -132,14 +134,13 @@ class OnDemand:
         self._namespaced_at[resource] = clock.now()
         if not self._registry.config.defaults.is_cluster_wide:
             self._declined = {each for each in self._declined if each.resource != resource}
-            alike = (each for each in self._own_entries(self._needed_at) if each.resource == resource)
+            alike = (each for each in self._entries if each.resource == resource)
             self._table.update(remove=[each for each in alike if each.config.is_cluster_wide])
 
     async def _describe(self, resource: Resource, namespace: str, since: float | None = None) -> ResourceInfo:
         async with asyncio.timeout(_DISCOVERY_TIMEOUT):
-            check_cacheable(
-                info := await self._registry.shared.discovery.describe(resource, since), namespace
-            )
+            info = await self._registry.shared.discovery.describe(resource, since)
+        check_cacheable(info, namespace)
         return info
 
     def _may_help(self, read: Read, need: Scope) -> bool:
@@ -177,7 +178,7 @@ class OnDemand:
         config = config.for_resource(namespaced)
         if config.has_members:
             entry = Entry(config, need.resource, Source.ON_DEMAND)
-            others = (each.scope for each in self._own_entries(self._needed_at) if each.config.has_members)
+            others = (each.scope for each in self._entries if each.config.has_members)
             is_new = not any(each.covers(entry.scope) for each in others)
             return entry if is_new and self._may_hold(entry, namespace) else None
         if config.namespaces and namespace not in config.namespaces:
@@ -199,16 +200,17 @@ class OnDemand:
     def _sweep(self, now: float) -> Iterator[None]:
         reads, used = list(self._recent.values()), self._used
         self._recent, self._used, self._declined = {}, set(), set()
-        self._needed_at = {each.id: self._needed_at[each.id] for each in self._own_entries(self._needed_at)}
+        self._needed_at = {each.id: self._needed_at[each.id] for each in self._entries}
         used.update(read.target.resource for read in reads)
         if self._needed_at:
             yield from self._credit_informers([read.scope for read in reads], now)
-        for entry in self._own_entries(self._needed_at):
-            members = self._members_of(entry)
-            if entry.config.has_members and (entry.resource in used or _have_watchers(entry, members)):
+        for entry in self._entries:
+            found = self._table.tenants.entries.get(entry)
+            members = [each.scope for each in found.requests.values()] if found else []
+            if entry.config.has_members and (entry.resource in used or self._is_watched(entry, members)):
                 self._needed_at[entry.id] = now
             # Its CRD may come back cluster-scoped.
-            healths = (self._registry.health_of(each.scope) for each in members)
+            healths = map(self._registry.health_of, members)
             is_gone = any(each.state is State.MISSING and each.lasting_refusal for each in healths)
             is_idle = now - self._needed_at[entry.id] > _IDLE_SECONDS
             if is_gone or is_idle or not is_allowed(entry.resource, self._registry.config.on_demand):
@@ -216,9 +218,10 @@ class OnDemand:
                 self._table.update(remove=[entry])
             yield
 
-    def _members_of(self, entry: Entry) -> list[Registration]:
-        members = self._table.tenants.entries.get(entry)
-        return [self._registry.registered[it.scope.id] for it in members.requests.values()] if members else []
+    def _is_watched(self, entry: Entry, members: list[Scope]) -> bool:
+        """A merged view has a subscription of its own to each."""
+        own = (it.informer for each in members if not (it := self._registry.registered[each.id]).is_shared)
+        return any(len(_subscriptions_of(each)) > entry.config.merges for each in own)
 
     def _credit_informers(self, needs: list[Scope], now: float) -> Iterator[None]:
         """Only the narrowest scope that a read or a watcher needs stays, even while a wider one serves."""
@@ -248,13 +251,6 @@ class OnDemand:
 
 def _subscriptions_of(informer: Informer) -> Collection[Subscription]:
     return informer.contents.broadcaster.subscriptions if informer.contents else ()
-
-
-def _have_watchers(entry: Entry, members: list[Registration]) -> bool:
-    """A merged view has a subscription of its own to each."""
-    return any(
-        len(_subscriptions_of(it.informer)) > entry.config.merges for it in members if not it.is_shared
-    )
 
 
 def _described(entry: Entry) -> str:

@@ -85,10 +85,9 @@ class Watchers(Broadcaster):
             log.note_given(event.version, mark.last)
         return self._subscribe(reader, mark.last, first)
 
-    def forget_all(self, reason: Status | None, now: float) -> None:
-        """No version given so far can be resumed from. With a `reason`, the open watches end too."""
-        if reason:
-            self.end_all(reason)
+    def forget_all(self, reason: Status, now: float) -> None:
+        """Ends the open watches. No version given so far can be resumed from."""
+        self.end_all(reason)
         self.evict(now, most=0)
         self.log.forget_all()
 

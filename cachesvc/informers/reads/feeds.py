@@ -64,7 +64,7 @@ class Feeds:
     @property
     def kind(self) -> str | None:
         """None if only discovery can tell."""
-        return next((feed.kind for feed in self._feeds.values() if feed.is_readable), None)
+        return next((feed.kind for feed, _ in self._readable()), None)
 
     @property
     def scope(self) -> Scope:

@@ -67,11 +67,11 @@ class _FeedRead(ABC, Generic[_Result]):
         """Why the last attempt failed."""
         if source := self._source():
             return Holdup(Reason.FENCE, informer=source[0], fence=self._wait)
-        return Holdup(Reason.NOT_SYNCED, informer=self.feed.informer if self.feed.is_readable else None)
+        return Holdup(Reason.NOT_SYNCED, informer=self.feed.readable_informer)
 
     def _source(self) -> tuple[Informer, Objects] | None:
         """After a handover, the new informer may be behind what the feed has seen."""
-        informer, subscription = self.feed.informer if self.feed.is_readable else None, self.feed.subscription
+        informer, subscription = self.feed.readable_informer, self.feed.subscription
         if not (informer and informer.contents and subscription):
             return None
         if informer.version >= subscription.start:

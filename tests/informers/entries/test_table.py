@@ -111,3 +111,14 @@ async def test_a_list_of_another_resource_does_not_wait_for_the_namespaces(world
         world, {"resource": "v1/secrets", "namespaceSelector": ""}, "/api/v1/namespaces"
     )
     assert await asyncio.wait_for(listing, 0.001) == Forward(Reason.NO_INFORMER)
+
+
+@simulated
+async def test_a_selector_is_added_at_the_limit_and_the_namespaces_are_watched_until_the_last_goes(world):
+    world.put("namespaces", "a")
+    cache = await world.start(resources=["v1/services"], maxInformers=1)
+    ids = [await add(world, "x", resource=each, namespaceSelector="") for each in ("v1/pods", "v1/secrets")]
+    for entry_id, left in zip(ids, [{"namespaces", "secrets", "services"}, {"services"}], strict=True):
+        cache.remove(entry_id, "x")
+        await world.pass_time()
+        assert {each.plural for each in world.watches} == left

@@ -296,7 +296,7 @@ def test_a_client_that_may_have_either_object_of_one_name_lists_again():
 
 def test_no_earlier_version_resumes_once_all_are_forgotten():
     watchers = opened(101, 102).watchers
-    watchers.forget_all(None, 0)
+    watchers.forget_all(Status(410, "list again"), 0)
     assert watchers.log.bytes_with_marks == 0
     assert watchers.give_version(READER._replace(program=b"another"), 0) == 102
     assert [watchers.resume(READER, version) for version in (101, 102)] == [None, None]

@@ -17,6 +17,7 @@ from cachesvc.informers.merged.log import Reader
 from cachesvc.informers.merged.view import View
 from cachesvc.informers.reads.fenced import Found
 from cachesvc.informers.registry.changes import Changes
+from cachesvc.informers.registry.handover import hand_over
 from cachesvc.informers.registry.requests import Registration
 from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Scope, Status
@@ -168,3 +169,11 @@ def test_a_feed_whose_informer_does_not_fit_keeps_just_enough_to_tell_of_deletio
         "gone",
         {"kind", "apiVersion", "metadata"},
     )
+
+
+def test_after_a_handover_it_holds_the_new_informers_objects_and_tells_nothing(stage):
+    wider = synced_informer(Scope(PODS), [pod_at("a", "p", 9)], 10)
+    stage.registry.routes.add(wider)
+    assert hand_over(stage.a, lambda _: [wider])
+    assert (stage.told(), stage.view.informers["a"]) == ([], wider)
+    assert stage.view.contents.objects["a/p"] is wider.contents.store.objects["a/p"]
