@@ -163,6 +163,8 @@ def test_a_refused_member_sets_the_age_and_stops_only_reads_that_limit_it(api, s
     wait_until(lambda: "(forbidden)" in warnings_of(sidecar.get(MAPS)))
     api.delete(f"{revoked.path}/b").ok()
     wait_until(lambda: int(sidecar.get(MAPS).headers["Age"]) > 1)
+    # That may be the age of the Namespaces, which loaded just before it.
+    wait_until(lambda: any(it["ageSeconds"] > 2 for it in sidecar.informers() if it["state"] == "forbidden"))
     listed = sidecar.get(at_least(healthy.create("y"))).ok()
     assert (listed.names, int(listed.headers["Age"]) > 1) == (["a", "x", "y", "b"], True)
     bounded = {"Cache-Control": "max-age=1"}
