@@ -1,7 +1,7 @@
 """Why a key was enqueued. What an event changed is worked out only if someone asks, or if it is cheap."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -40,7 +40,7 @@ class Edit(Struct, gc=False):
         return self.found
 
 
-class Trigger(Struct, frozen=True, order=True, gc=False):
+class Trigger(Struct, frozen=True, gc=False):
     cause: Literal["event", "start", "resync", "requeue", "retry", "request"]
     # The rest is for an event.
     type: Literal["", "ADDED", "MODIFIED", "DELETED"] = ""
@@ -66,6 +66,21 @@ def merged(newer: tuple[Trigger, ...], older: tuple[Trigger, ...]) -> tuple[Trig
     if newer and older and newer[-1] is older[0]:
         older = older[1:]
     return (newer + older)[:MOST_TRIGGERS]
+
+
+def commonest_cause(triggers: Sequence[Trigger]) -> str:
+    """Of the first few, in words."""
+    causes: Counter[str] = Counter()
+    for trigger in triggers[:MOST_TRIGGERS]:
+        subject = f"{trigger.resource} {trigger.key}"
+        if difference := trigger.edit and trigger.type == "MODIFIED" and trigger.edit.difference():
+            writer = difference.manager or "someone"
+            causes.update(f"{writer} keeps changing {path} of {subject}" for path in difference.paths)
+        if trigger.type and not (difference and difference.paths):
+            causes[f"{subject} keeps being {trigger.type.lower()}"] += 1
+        elif not trigger.type:
+            causes[f"most of its triggers are of the cause {trigger.cause}"] += 1
+    return next((cause for cause, _ in causes.most_common(1)), "its triggers are not known")
 
 
 class Edits:

@@ -1,17 +1,18 @@
-"""The open claims of one queue, their deadlines, and their writes. No I/O, and the clock is given."""
+"""A queue's claims, open and past, with their deadlines and writes. No I/O, and the clock is given."""
 
 import itertools
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from cachesvc.kube.paths import Target
 from cachesvc.queues.causes import Trigger
 from cachesvc.queues.reading import ClaimContents
-from cachesvc.queues.workqueue import WorkQueue
+from cachesvc.queues.workqueue import KEPT_OF_ERROR, WorkQueue
 
 
 class Outcome(StrEnum):
@@ -46,18 +47,19 @@ class ClaimedWrite(NamedTuple):
     code: int | None
 
 
-@dataclass(slots=True, eq=False)
-class Claim:
+class Claim(Struct, eq=False, gc=False):
     id: str
     key: str
     attempt: int
     granted_at: float
-    deadline: float
+    # Its deadline or, once it is released, when that was.
+    ends_at: float
     waited: float
     gone: bool
     triggers: tuple[Trigger, ...]
     # None once it has ended.
-    shown: ClaimContents | None = None
+    shown: ClaimContents | None
+    # What it takes while it is open, and later in the journal.
     size: int = 0
     # The name that its worker gave, if any.
     worker: str = ""
@@ -71,9 +73,12 @@ class Claim:
 _CLAIM_BYTES = 450
 # A reference to the store's own object.
 _CHILD_BYTES = 130
-_MOST_RECORDED_WRITES = 20
+_MOST_RECORDED_WRITES, _MOST_RECORDED_CLAIMS = 20, 10
+_MOST_JOURNAL_BYTES = 4 << 20
+# An event comes with the paths that it may come to hold.
+_KEY_BYTES, _RECORD_BYTES, _EVENT_BYTES, _WRITE_BYTES = 170, 330, 400, 350
 _EXPIRY = Result(Outcome.EXPIRED, error="the claim expired before its worker was done; see claimTimeout")
-_ABANDONED = Result(Outcome.ERROR, error="its worker asked for another key without being done with this one")
+_ABANDONED = "its worker asked for another key without being done with this one"
 
 
 class Claims:
@@ -109,7 +114,7 @@ class Claims:
     @property
     def next_deadline(self) -> float:
         """No claim expires sooner, not even one that is yet to be granted."""
-        return next(iter(self._open.values())).deadline if self._open else self._now() + self._timeout
+        return next(iter(self._open.values())).ends_at if self._open else self._now() + self._timeout
 
     def set_timeout(self, timeout: float) -> None:
         """A new one renews the open claims, which keeps their deadlines in order."""
@@ -118,12 +123,12 @@ class Claims:
             for claim in list(self._open.values()):
                 self.renew(claim)
 
-    def grant(self, key: str, gone: bool = False, uid: str = "", shown: ClaimContents | None = None) -> Claim:
+    def grant(self, key: str, uid: str = "", shown: ClaimContents | None = None) -> Claim:
         """For a key that has been taken from the work queue."""
         now, claim_id = self._now(), f"{self.prefix}-{next(self._numbers)}"
         taken, attempt = self._work.start(key, uid), self._work.attempt(key)
-        waited, deadline = now - taken.waiting_since, now + self._timeout
-        claim = Claim(claim_id, key, attempt, now, deadline, waited, gone, taken.triggers, shown)
+        waited, gone = now - taken.waiting_since, shown is not None and shown.gone
+        claim = Claim(claim_id, key, attempt, now, now + self._timeout, waited, gone, taken.triggers, shown)
         claim.size = _CLAIM_BYTES + (
             len(shown.body) + _CHILD_BYTES * len(shown.children or ()) if shown else 0
         )
@@ -136,20 +141,20 @@ class Claims:
         self.end_claim_of(worker)
         claim.worker, self._by_worker[worker] = worker, claim
 
-    def end_claim_of(self, worker: str) -> None:
+    def end_claim_of(self, worker: str, error: str = "") -> None:
         if claim := self._by_worker.get(worker):
-            self.end(claim, _ABANDONED)
+            self.end(claim, Result(Outcome.ERROR, error=error or _ABANDONED))
 
     def find(self, claim_id: str) -> Claim | None:
         """None unless it is open."""
         claim = self._open.get(claim_id)
-        if claim and claim.deadline <= self._now():
+        if claim and claim.ends_at <= self._now():
             self.end(claim, _EXPIRY)
             return None
         return claim
 
     def renew(self, claim: Claim) -> None:
-        claim.deadline = self._now() + self._timeout
+        claim.ends_at = self._now() + self._timeout
         self._open.move_to_end(claim.id)
 
     def end(self, claim: Claim, result: Result) -> None:
@@ -194,4 +199,39 @@ class Claims:
                 self._work.fail(claim.key, claim.result.error, claim.result.requeue_after)
             case Outcome.UNSENT | Outcome.REVOKED:
                 self._work.put_back(claim.key)
+        claim.ends_at = self._now()
         self._on_release(claim)
+
+
+class Journal:
+    """The last claims of each key, for as many keys as fit."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        # The key that ran longest ago comes first, and of its claims the newest.
+        self._claims: OrderedDict[str, tuple[Claim, ...]] = OrderedDict()
+
+    def of(self, key: str) -> tuple[Claim, ...]:
+        return self._claims.get(key, ())
+
+    def add(self, claim: Claim) -> None:
+        assert claim.result
+        if error := claim.result.error[:KEPT_OF_ERROR]:
+            claim.result = claim.result._replace(error=error)
+        claim.size = _RECORD_BYTES + len(error) + len(claim.worker) + _WRITE_BYTES * len(claim.writes)
+        for trigger in claim.triggers:
+            claim.size += _EVENT_BYTES if trigger.type else 0
+        if not (earlier := self._claims.pop(claim.key, ())):
+            self.bytes += _KEY_BYTES
+        elif len(earlier) == _MOST_RECORDED_CLAIMS:
+            self.bytes, earlier = self.bytes - earlier[-1].size, earlier[:-1]
+        self._claims[claim.key] = (claim, *earlier)
+        self.bytes += claim.size
+        self._shrink_to(_MOST_JOURNAL_BYTES)
+
+    def give_way(self) -> None:
+        self._shrink_to(self.bytes // 2)
+
+    def _shrink_to(self, size: int) -> None:
+        while self.bytes > size:
+            self.bytes -= _KEY_BYTES + sum(each.size for each in self._claims.popitem(last=False)[1])

@@ -4,13 +4,17 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from cachesvc.kube import MalformedError
-from cachesvc.queues.deletions import Deletions, Finished
-from cachesvc.queues.lease import Lease, LeaseClient, Timings
+from cachesvc.queues.deletions import Finished
+from cachesvc.queues.lease import RENEW_DEADLINE, REQUEST_TIMEOUT, RETRY_PERIOD, Lease, LeaseClient
 from cachesvc.upstream.errors import ApiError, UpstreamError
+
+if TYPE_CHECKING:
+    from cachesvc.queues.queue import Queue
+    from cachesvc.queues.queues import UnclaimedWrites
 
 log = logging.getLogger(__name__)
 
@@ -21,37 +25,15 @@ _OLDEST_REPORT = 40.0
 _TOO_LATE = "it was not renewed within two thirds of leaseDuration"
 
 
-class Writer(Protocol):
-    @property
-    def has_writes_in_flight(self) -> bool: ...
-
-
-class Member(Writer, Protocol):
-    deletions: Deletions
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def wants_lease(self) -> bool: ...
-
-    def review(self) -> None:
-        """The term may have changed."""
-
-
 class Elector:
     def __init__(
-        self,
-        client: LeaseClient,
-        identity: str,
-        on_elected: Callable[[], None],
-        now: Callable[[], float],
+        self, client: LeaseClient, identity: str, on_elected: Callable[[], None], now: Callable[[], float]
     ) -> None:
         """`on_elected` is called at the start of each term, before any member can act on it."""
-        self.members: list[Member] = []
+        self.members: list[Queue] = []
         # They have no use for the Lease, but it is not released under their writes.
-        self.writers: list[Writer] = []
-        self._client = client
+        self.writers: set[Queue | UnclaimedWrites] = set()
+        self.client = client
         self._identity = identity
         self._on_elected = on_elected
         self._now = now
@@ -75,13 +57,10 @@ class Elector:
     def holder(self) -> str | None:
         return self._seen.holder or None
 
-    def set_duration(self, seconds: int) -> None:
-        self._client.timings = Timings(seconds)
-
     async def run(self) -> None:
         """Returns once it has neither members nor the Lease."""
         while not self._is_finished:
-            due = self._now() + self._client.timings.retry_period
+            due = self._now() + RETRY_PERIOD * self.client.seconds
             await self.step()
             self._is_outdated.clear()
             self.reconsider()
@@ -100,14 +79,19 @@ class Elector:
             self._end_term(_TOO_LATE)
         elif not is_wanted:
             self._end_term("its queues have stopped, have no workers, or cannot hand out keys", logging.INFO)
-        with self._reporting_failure():
-            async with asyncio.timeout(_TIMEOUTS_IN_A_STEP * self._client.timings.request_timeout):
+        try:
+            async with asyncio.timeout(_TIMEOUTS_IN_A_STEP * REQUEST_TIMEOUT * self.client.seconds):
                 if is_wanted or (self._may_hold and is_writing):
                     await self._acquire_or_renew(may_lead=is_wanted)
                 elif self._may_hold:
                     await self._release()
                 else:
-                    self._observe(await self._client.get())
+                    self._observe(await self.client.get())
+            self._problem = ""
+        except (UpstreamError, MalformedError, TimeoutError) as error:
+            if (problem := str(error) or "the apiserver did not answer") != self._problem:
+                log.warning("cannot use the Lease %s: %s", self.client.name, problem)
+            self._problem = problem
 
     @property
     def _is_finished(self) -> bool:
@@ -123,20 +107,20 @@ class Elector:
         # A holder renews with one request, as the Lease is rarely touched by anyone else.
         if self._seen.holder == self._identity and await self._write(may_lead):
             return
-        self._observe(await self._client.get())
+        self._observe(await self.client.get())
         if self._seen.holder == self._identity or (may_lead and self._now() >= self._taken_until):
             await self._write(may_lead)
 
     async def _write(self, may_lead: bool) -> bool:
         """False if someone else has written first."""
-        self._may_hold, timings = True, self._client.timings
-        deadline = self._now() + timings.renew_deadline
+        self._may_hold, seconds = True, self.client.seconds
+        deadline = self._now() + RENEW_DEADLINE * seconds
         # After a reload this write may shorten the Lease, even if its answer is lost.
         self._deadline = min(self._deadline, deadline)
         finished = {each.name: each.deletions.finished() for each in self.members}
         try:
-            renewed = self._seen.held_by(self._identity, timings.seconds, finished)
-            self._observe(await self._client.write(renewed, self._seen.exists))
+            renewed = self._seen.held_by(self._identity, seconds, finished)
+            self._observe(await self.client.write(renewed, self._seen.exists))
         except ApiError as error:
             if error.status.code == 409 or (error.status.code == 404 and self._seen.exists):
                 return False
@@ -146,17 +130,17 @@ class Elector:
                 self._end_term(_TOO_LATE)
                 self._terms += 1
                 self._on_elected()
-                log.info("leading, as %s: acquired the Lease %s", self._identity, self._client.name)
+                log.info("leading, as %s: acquired the Lease %s", self._identity, self.client.name)
             self._deadline = deadline
             self._tell_members()
         return True
 
     async def _release(self) -> None:
         # Read first: a renewal whose answer was lost has changed its version.
-        self._observe(await self._client.get())
+        self._observe(await self.client.get())
         if self._seen.holder == self._identity:
-            self._observe(await self._client.write(self._seen.released(), exists=True))
-            log.info("released the Lease %s", self._client.name)
+            self._observe(await self.client.write(self._seen.released(), exists=True))
+            log.info("released the Lease %s", self.client.name)
 
     def _observe(self, lease: Lease) -> None:
         # A deletion frees nothing, as the holder goes on leading until it hears of it.
@@ -164,7 +148,7 @@ class Elector:
             is_taken = lease.holder not in ("", self._identity)
             self._taken_until = self._now() + lease.seconds if is_taken else -math.inf
             # Only then is it known when this renewal was written.
-            if is_taken and self._now() - self._seen_at < min(self._client.timings.seconds, _OLDEST_REPORT):
+            if is_taken and self._now() - self._seen_at < min(self.client.seconds, _OLDEST_REPORT):
                 self._forget_deletions(lease.finished)
         self._seen, self._seen_at, self._may_hold = lease, self._now(), lease.holder == self._identity
         if not self._may_hold:
@@ -179,21 +163,9 @@ class Elector:
     def _end_term(self, cause: str, level: int = logging.WARNING) -> None:
         if self._deadline > -math.inf:
             self._deadline = -math.inf
-            log.log(level, "no longer leading for the Lease %s: %s", self._client.name, cause)
+            log.log(level, "no longer leading for the Lease %s: %s", self.client.name, cause)
             self._tell_members()
 
     def _tell_members(self) -> None:
         for member in self.members:
             member.review()
-
-    @contextlib.contextmanager
-    def _reporting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (UpstreamError, MalformedError, TimeoutError) as error:
-            problem = str(error) or "the apiserver did not answer"
-            if problem != self._problem:
-                log.warning("cannot use the Lease %s: %s", self._client.name, problem)
-            self._problem = problem
-        else:
-            self._problem = ""

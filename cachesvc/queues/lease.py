@@ -16,25 +16,11 @@ LEASES = Resource("coordination.k8s.io", "v1", "leases")
 _JSON = [("Accept", "application/json"), ("Content-Type", "application/json")]
 _FINISHED = "cachesvc/finished-deletions"
 
-
-class Timings(NamedTuple):
-    """All follow from the Lease's duration, in the proportions of client-go's defaults."""
-
-    seconds: int = LEASE_SECONDS
-
-    @property
-    def renew_deadline(self) -> float:
-        """Others wait the whole duration, which leaves a third for a write that was sent just in time."""
-        return self.seconds * 2 / 3
-
-    @property
-    def retry_period(self) -> float:
-        return self.seconds * 2 / 15
-
-    @property
-    def request_timeout(self) -> float:
-        """A request on a dead connection leaves time for another."""
-        return self.renew_deadline / 2
+# These are shares of the Lease's duration, in the proportions of client-go's defaults.
+# Others wait the whole duration, which leaves a third for a write that was sent just in time.
+RENEW_DEADLINE, RETRY_PERIOD = 2 / 3, 2 / 15
+# A request on a dead connection leaves time for another.
+REQUEST_TIMEOUT = RENEW_DEADLINE / 2
 
 
 class _Spec(msgspec.Struct, rename="camel"):
@@ -85,10 +71,7 @@ class Lease(NamedTuple):
     def held_by(
         self, identity: str, seconds: int = LEASE_SECONDS, finished: dict[str, Finished] | None = None
     ) -> dict[str, Any]:
-        changes: dict[str, object] = {
-            "leaseDurationSeconds": seconds,
-            "renewTime": (now := _timestamp()),
-        }
+        changes: dict[str, object] = {"leaseDurationSeconds": seconds, "renewTime": (now := _timestamp())}
         if identity != self.holder:
             transitions = self.transitions + 1 if self.exists else 0
             changes |= {"holderIdentity": identity, "acquireTime": now, "leaseTransitions": transitions}
@@ -106,7 +89,7 @@ class LeaseClient:
     """Each method raises UpstreamError or MalformedError."""
 
     def __init__(self, upstream: Upstream, name: LeaseName) -> None:
-        self.name, self.timings = name, Timings()
+        self.name, self.seconds = name, LEASE_SECONDS
         self._upstream = upstream
         self._collection = LEASES.path(name.namespace)
         self._path = f"{self._collection}/{name.name}"
@@ -128,7 +111,7 @@ class LeaseClient:
         )
 
     async def _send(self, method: str, target: str, body: bytes) -> Lease:
-        request = Request(Purpose.LEASE, target, _JSON, method, body, timeout=self.timings.request_timeout)
+        request = Request(Purpose.LEASE, target, _JSON, method, body, timeout=REQUEST_TIMEOUT * self.seconds)
         async with self._upstream.open(request) as response:
             if response.status != 201:
                 await response.raise_for_status()

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import uuid
 from collections.abc import Callable
+from functools import partial
 
 from cachesvc import clock, metrics
 from cachesvc.config.queues import LeaseName, QueueConfig
@@ -11,10 +12,10 @@ from cachesvc.config.schema import Config
 from cachesvc.informers.cache import Cache
 from cachesvc.kube.request import Read
 from cachesvc.queues.claims import Claim
-from cachesvc.queues.collector import QueueCollector
 from cachesvc.queues.elector import Elector
 from cachesvc.queues.lease import LeaseClient
 from cachesvc.queues.queue import Queue
+from cachesvc.queues.stats import QueueCollector
 from cachesvc.upstream.client import Upstream
 
 
@@ -51,7 +52,7 @@ class Queues:
         self._electors: dict[LeaseName, Elector] = {}
         self._elections: set[asyncio.Task[None]] = set()
         self._tasks = asyncio.TaskGroup()
-        metrics.REGISTRY.register(QueueCollector(lambda: map(Queue.status, self.by_name.values())))
+        metrics.REGISTRY.register(QueueCollector(lambda: self.by_name.values()))
 
     async def run(self) -> None:
         async with self._tasks:
@@ -67,7 +68,7 @@ class Queues:
         """Ends every claim, and releases each Lease once the writes in flight are over."""
         self.is_shutting_down = True
         for elector in self._electors.values():
-            elector.writers.append(self.unclaimed_writes)
+            elector.writers.add(self.unclaimed_writes)
         self._replace([])
         if self._elections:
             await asyncio.wait(self._elections)
@@ -85,10 +86,11 @@ class Queues:
     def follow(self, claim_ids: list[str], read: Read) -> None:
         """Before the read is answered."""
         for queue, claim in filter(None, map(self.find_claim, claim_ids)):
-            queue.follow(claim, read)
+            queue.triggers.follow(claim.key, read)
 
     def _replace(self, configs: list[QueueConfig]) -> None:
         before, self.by_name = self.by_name, {}
+        former = list(before.values())
         for config in configs:
             if config.name in before and before[config.name].can_become(config):
                 (queue := before.pop(config.name)).reconfigure(config)
@@ -97,13 +99,14 @@ class Queues:
             self.by_name[config.name] = queue
             self._enrol(queue, self._elector(config.lease) if config.lease else None)
             if queue.elector:
-                queue.elector.set_duration(config.lease_duration)
+                queue.elector.client.seconds = config.lease_duration
         for queue in before.values():
             queue.stop()
             self._enrol(queue, None)
             self._retiring.add(queue)
-            self._tasks.create_task(self._retire(queue))
         self._by_claim_prefix = {queue.claims.prefix: queue for queue in self.by_name.values()}
+        for queue in former:
+            self._let_go(queue)
         self._start_all()
 
     def _enrol(self, queue: Queue, elector: Elector | None) -> None:
@@ -111,33 +114,32 @@ class Queues:
             return
         if former := queue.elector:
             former.members.remove(queue)
-            former.writers.append(queue)
-            self._tasks.create_task(self._let_go(former, queue))
+            former.writers.add(queue)
         if elector:
             elector.members.append(queue)
-        queue.elector = elector
-        queue.review()
-        for each in filter(None, (former, elector)):
-            each.reconsider()
+        queue.set_elector(elector)
+
+    def _let_go(self, queue: Queue) -> None:
+        """After a reload. Its former Leases, and a new queue of its name, wait for its writes."""
+        if queue.has_writes_in_flight:
+            queue.claims.on_writes_over = partial(self._let_go, queue)
+        else:
+            queue.claims.on_writes_over = lambda: None
+            self._retiring.discard(queue)
+            for elector in self._electors.values():
+                elector.writers.discard(queue)
+            self._start_all()
+        for elector in self._electors.values():
+            elector.reconsider()
 
     def _note_unclaimed_write(self) -> None:
         for elector in self._electors.values() if self.is_shutting_down else ():
             elector.reconsider()
 
     def _start_all(self) -> None:
-        """A queue waits for the writes of a former one of its name, whose keys it may hand out."""
+        """A former queue of the same name may still be writing for the same keys."""
         for name in self.by_name.keys() - {queue.name for queue in self._retiring}:
             self.by_name[name].start()
-
-    async def _retire(self, queue: Queue) -> None:
-        await queue.wait_for_writes()
-        self._retiring.remove(queue)
-        self._start_all()
-
-    async def _let_go(self, elector: Elector, queue: Queue) -> None:
-        await queue.wait_for_writes()
-        elector.writers.remove(queue)
-        elector.reconsider()
 
     def _elector(self, lease: LeaseName) -> Elector:
         name = lease.within(self._upstream.credentials.namespace)

@@ -1,29 +1,30 @@
 """All of the operator that is not its own logic. For more workers, run it again with another WORKER."""
 
-import json, os, time  # noqa: E401, I001
+import json
+import os
+import time
 from http.client import HTTPConnection, HTTPException
 
 from sites import reconcile
 
 
-def call(method, path, body=None, ok=(), claim=""):
-    """Gives None for an empty answer, or a failure in `ok`. Under a claim, reads are followed."""
-    sidecar = HTTPConnection(os.getenv("CACHESVC_URL", "127.0.0.1:8080").removeprefix("http://"), timeout=60)
-    sidecar.request(method, f"/cachesvc/claimed/{claim}{path}" if claim else path, body and json.dumps(body))
-    if (response := sidecar.getresponse()).status >= 300 and response.status not in ok:
+def api(method, path, body=None, ok=()):
+    """Asks under the current claim. Gives None for an empty answer, or a failure in `ok`."""
+    http = HTTPConnection(os.getenv("CACHESVC_URL", "127.0.0.1:8080").removeprefix("http://"), timeout=60)
+    http.request(method, path, body and json.dumps(body), {"Cachesvc-Claim": claim["id"]} if claim else {})
+    if (response := http.getresponse()).status >= 300 and response.status not in ok:
         raise HTTPException(f"{method} {path}: {response.status} {response.read().decode()}")
     return json.load(response) if response.status in (200, 201) else None
 
 
+claim = failure = None
 while True:
     try:
-        if claim := call("POST", f"/cachesvc/v1/queues/sites/next?worker={os.getenv('WORKER', 'main')}"):
-            try:
-                result = reconcile(claim, lambda *args, **more: call(*args, **more, claim=claim["id"]))
-                # After a 410 or a 424 the sidecar knows why, and the key comes again.
-                call("POST", f"/cachesvc/v1/claims/{claim['id']}/done", result or None, ok=[410, 424])
-            except Exception as error:
-                call("POST", f"/cachesvc/v1/claims/{claim['id']}/done", {"error": repr(error)}, ok=[410])
-    except (OSError, HTTPException) as error:
-        print(error, flush=True)
-        time.sleep(1)
+        # If our last claim is still open, this ends it with `failure` as its error.
+        if claim := api("POST", f"/cachesvc/v1/queues/sites/next?worker={os.getenv('WORKER', 'w')}", failure):
+            api("POST", f"/cachesvc/v1/claims/{claim['id']}/done", reconcile(claim, api) or None)
+    except Exception as error:
+        print(repr(error), flush=True)
+        # The sidecar delays a key that has failed, so wait only if `next` itself has.
+        time.sleep(0 if claim else 1)
+        claim, failure = None, {"error": repr(error)}

@@ -58,7 +58,7 @@ async def test_key_waits_for_its_write_while_others_go_first(world):
     replica = await world.replica()
     await world.tell("ADDED", "a/p", "a/q")
     note_write(replica, "a/p", 4)
-    assert (await replica.keys(10), replica.queue.status().depth) == (["a/q"], 1)
+    assert (await replica.keys(10), replica.queue.depth) == (["a/q"], 1)
     await world.tell("MODIFIED", "a/p")
     assert [got.object["metadata"]["resourceVersion"] for got in await replica.drain()] == ["4"]
 
@@ -125,9 +125,9 @@ async def test_queue_says_so_while_a_slow_list_holds_every_key(world, caplog):
     replica.lookup_seconds = 16
     note_forwarded_list(replica)
     assert await replica.next(10) is None
-    assert replica.queue.status().state == "syncing"
+    assert replica.queue.state == "syncing"
     assert sorted(await replica.keys(7)) == MANY
-    assert replica.queue.status().state == "active"
+    assert replica.queue.state == "active"
     assert caplog.messages == ["queue q hands out nothing until a list of v1/pods has finished"]
 
 
@@ -173,7 +173,7 @@ async def test_waiting_worker_is_served_as_soon_as_its_sources_can_be_read_again
         informer.mark(Health(State.SYNCING))
         worker = asyncio.create_task(replica.next(60))
         await asyncio.sleep(10.3)
-        assert (worker.done(), replica.queue.status().state) == (False, "syncing")
+        assert (worker.done(), replica.queue.state) == (False, "syncing")
         informer.mark(Health(State.SYNCED))
         await asyncio.sleep(0.001)
         replica.done(worker.result(), Result(Outcome.REQUEUE, 1))

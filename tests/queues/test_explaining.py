@@ -7,10 +7,10 @@ import random
 import pytest
 
 from cachesvc import clock
-from cachesvc.queues import causes, journal
-from cachesvc.queues.brake import Brake
+from cachesvc.queues import causes, claims
 from cachesvc.queues.claims import Outcome, Result
-from cachesvc.queues.keys import KeyState
+from cachesvc.queues.workqueue import Brake
+from cachesvc.server.queues.explained import KeyState, oldest_keys
 from tests.support.replicas import ERROR, with_world
 
 NOISE = random.Random(0).randbytes(20_000).hex()
@@ -21,7 +21,8 @@ def causes_of(got):
 
 
 def states(replica, state=None):
-    return {each.key: (each.state, each.waiting_for) for each in replica.queue.keys.oldest(10, state)[0]}
+    keys, _ = oldest_keys(replica.queue, 10, state)
+    return {f"{each.namespace}/{each.name}": (each.state, each.waiting_for) for each in keys}
 
 
 @with_world
@@ -32,7 +33,7 @@ async def test_claim_names_each_kind_of_cause(world):
     for result in (ERROR, Result(Outcome.REQUEUE, 5), Result(Outcome.UNSENT), Result(Outcome.SUCCESS)):
         replica.done(got := await replica.next(10), result)
         seen += causes_of(got)
-    replica.queue.trigger("a/p", after=1)
+    replica.queue.work.add_after("a/p", 1)
     seen += [causes_of(each)[0] for each in await replica.drain(2)]
     replica.done(got := await replica.next(200))
     replica.reload(watches=[{"resource": "example.com/v1/widgets", "all": True}])
@@ -75,12 +76,12 @@ async def test_changed_paths_outlast_their_objects_unless_events_come_too_fast(w
 
 @with_world
 async def test_history_keeps_ten_claims_of_the_keys_that_ran_last(world, monkeypatch):
-    monkeypatch.setattr(journal, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(claims, "_MOST_JOURNAL_BYTES", 10_000)
     replica, keys = await world.replica(), [f"a/p{number}" for number in range(30)]
     await world.tell("ADDED", *keys)
     await replica.drain()
     for _ in range(12):
-        replica.queue.trigger(keys[0], 0)
+        replica.trigger(keys[0])
         replica.done(await replica.next(), ERROR)
     kept = replica.queue.journal
     assert [each.attempt for each in kept.of(keys[0])] == list(range(12, 2, -1))
@@ -135,9 +136,9 @@ async def test_looping_key_runs_once_a_second_until_it_has_been_quiet(world, cap
     await world.tell("ADDED", "a/other")
     assert await replica.keys(2) == ["a/other", "a/p"]
     await asyncio.sleep(6)
-    assert replica.queue.status().hot_keys == 1
+    assert replica.queue.hot_keys == 1
     await asyncio.sleep(1.5)
-    assert replica.queue.status().hot_keys == 0
+    assert replica.queue.hot_keys == 0
 
 
 @pytest.mark.parametrize(("interval", "is_hot"), [(0.19, True), (0.21, False)])

@@ -67,7 +67,7 @@ async def test_deletion_waits_for_the_only_replicas_worker(world):
     await replica.next()
     await world.churn("a/p")
     await asyncio.sleep(200)
-    assert replica.queue.status().state == "standby"
+    assert replica.queue.state == "standby"
     assert await gone_keys(replica) == ["a/p"]
 
 

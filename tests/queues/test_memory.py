@@ -68,7 +68,7 @@ async def test_keys_leave_less_room_for_others(world):
         await world.tell("ADDED", "a/p")
         assert budget.make_room(1 << 20)
         for _ in range(5000):
-            replica.queue.trigger("a/p", after=3600)
+            replica.queue.work.add_after("a/p", 3600)
         assert not budget.make_room(1 << 20)
 
 

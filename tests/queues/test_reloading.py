@@ -41,7 +41,7 @@ async def test_open_claim_keeps_the_lease_while_a_new_source_is_slow_to_load(wor
     replica.reload(owns=[OF_WIDGETS])
     replica.routes.concerned_by(WIDGETS)[0].mark(Health(State.SYNCING))
     await asyncio.sleep(30)
-    assert (replica.queue.status().state, bool(replica.queue.find_claim(got.claim.id))) == ("syncing", True)
+    assert (replica.queue.state, bool(replica.queue.find_claim(got.claim.id))) == ("syncing", True)
     replica.done(got)
     await asyncio.sleep(1)
     assert not world.leases["lock"]["spec"]["holderIdentity"]

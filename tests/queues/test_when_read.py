@@ -9,7 +9,7 @@ from cachesvc import clock
 from cachesvc.informers.fences.wait import FenceWait
 from cachesvc.kube import Scope
 from cachesvc.kube.request import GET
-from cachesvc.queues import followed
+from cachesvc.queues import when_read
 from tests.support.parts import WIDGETS, read_of, store_of, synced_informer, tell
 from tests.support.replicas import ERROR, OF_WIDGETS, SUCCESS, with_world
 from tests.support.strategies import pod_at
@@ -108,7 +108,7 @@ async def test_no_key_rests_on_something_that_has_changed_since_it_was_read(worl
         cluster.deliver(cluster.other)
         name, relists = dice.choice(NAMES), dice.random() < 0.3
         urls = [URLS[NAMES.index(name)], dice.choice(URLS)]
-        replica.queue.trigger(dice.choice(KEYS), 0)
+        replica.trigger(dice.choice(KEYS))
         await claim()
         for step in dice.choices(
             ["change", "source", "other", "claim", "read", "done"], [3, 2, 1, 1, 3, 1], k=8
@@ -146,7 +146,7 @@ async def test_success_replaces_what_a_key_follows_and_an_error_adds_to_it(world
     await replica.drain()
 
     async def run(result, *urls):
-        replica.queue.trigger("a/p", 0)
+        replica.trigger("a/p")
         got = await replica.next()
         for url in urls:
             replica.queues.follow([got.claim.id], read_of(url))
@@ -158,8 +158,8 @@ async def test_success_replaces_what_a_key_follows_and_an_error_adds_to_it(world
             cluster.change(name, "blue")
             cluster.deliver(cluster.source)
             await asyncio.sleep(0.001)
-            found += [name] * ("a/p" in replica.queue._work.triggers)
-            replica.queue._work.clear()
+            found += [name] * ("a/p" in replica.queue.work.triggers)
+            replica.queue.work.clear()
         return found
 
     await run(SUCCESS, URLS[0], "/api/v1/namespaces/a/secrets/y")
@@ -167,11 +167,11 @@ async def test_success_replaces_what_a_key_follows_and_an_error_adds_to_it(world
     assert await following() == ["a/x", "b/x"]
     await run(SUCCESS, URLS[1])
     assert await following() == ["a/y"]
-    await run(SUCCESS, *(f"{ROOT}/namespaces/c/widgets/{n}" for n in range(followed.MOST_READS + 1)))
+    await run(SUCCESS, *(f"{ROOT}/namespaces/c/widgets/{n}" for n in range(when_read.MOST_READS + 1)))
     assert await following() == NAMES
-    assert len(replica.queue.reads_of("a/p")) == 1
+    assert len(replica.queue.triggers.read_sources[0].followed.of("a/p")) == 1
     await world.tell("DELETED", "a/p")
-    assert replica.queue._triggers.read_sources[0].followed.bytes == 0
+    assert replica.queue.triggers.read_sources[0].followed.bytes == 0
 
 
 @with_world
@@ -204,7 +204,7 @@ async def test_read_of_the_past_brings_its_key_back_once(world, query, reruns):
     cluster.change("a/x", "red")
     cluster.deliver(cluster.source)
     await asyncio.sleep(0.01)
-    replica.queue.trigger("a/p", 0)
+    replica.trigger("a/p")
     for _ in range(1 + reruns):
         got = await replica.next()
         replica.queues.follow([got.claim.id], read_of(f"{ROOT}/widgets?{query}"))

@@ -18,6 +18,7 @@ from cachesvc.informers.registry.requests import Registration, Source
 from cachesvc.informers.registry.routing import Routes
 from cachesvc.kube import Status
 from cachesvc.queues import queues
+from cachesvc.queues.causes import REQUEST
 from cachesvc.queues.claims import Outcome, Result
 from cachesvc.queues.lease import LeaseClient
 from cachesvc.upstream.errors import ApiError
@@ -110,10 +111,13 @@ class Replica:
 
     async def next(self, wait=1):
         """As a worker would see it. None if there was no key."""
-        if assignment := self.queue.try_next() or await self.queue.next(wait):
-            claim, body = assignment
+        if claim := self.queue.try_next() or await self.queue.next(wait):
+            body = claim.shown.body
             return SimpleNamespace(claim=claim, key=claim.key, gone=claim.gone, object=json.loads(body))
         return None
+
+    def trigger(self, key):
+        self.queue.work.add(key, True, REQUEST)
 
     def done(self, got, result=SUCCESS):
         self.queue.claims.end(got.claim, result)

@@ -89,7 +89,7 @@ class _HeldClaims:
 
     def hears(self, resource: Resource, stored: StoredObject) -> bool:
         claims = filter(None, map(self._queues.find_claim, self._claim_ids))
-        return any(queue.hears(claim, resource, stored) for queue, claim in claims)
+        return any(queue.triggers.hears(claim.key, resource, stored) for queue, claim in claims)
 
     def before_answering(self, code: int | None) -> None:
         self.close(ClaimedWrite(self._method, self._target, code))

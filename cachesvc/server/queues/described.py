@@ -1,31 +1,31 @@
 """The list of queues, and the OpenAPI description of the routes that `workers.py` serves."""
 
-from typing import Annotated, Any, Literal, Self
+import heapq
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import ConfigDict, Field
 
-from cachesvc.queues.keys import KeyState
-from cachesvc.queues.queue import Queue
+from cachesvc.bodies import Body
+from cachesvc.queues.queue import Queue, QueueState
 from cachesvc.queues.queues import Queues
-from cachesvc.queues.stats import QueueState
-from cachesvc.server.admin.application import StatusView
-from cachesvc.server.queues.bodies import MAX_CHILDREN, MAX_EVENTS
-from cachesvc.server.queues.explained import Described, KeyView, TriggerView, key_routes
+from cachesvc.server.admin.application import v1_router
+from cachesvc.server.queues.explained import KeyState, KeyView, TriggerView, key_routes, name_of, oldest_keys
+from cachesvc.server.queues.workers import MAX_CHILDREN, MAX_EVENTS
 
 _Wait = Annotated[str, Query(description="How long to wait for a key, such as 10s. 5m at most.")]
 _Worker = Annotated[str, Query(description="Asking again under one name ends its open claim as an error.")]
 _MOST_KEYS_SHOWN = 10
 
 
-class FailingKey(Described):
+class FailingKey(Body):
     namespace: str
     name: str
     attempts: int
     error: str
 
 
-class QueueView(Described):
+class QueueView(Body):
     name: str
     state: QueueState
     depth: int = Field(description="Keys that wait for a worker.")
@@ -37,26 +37,12 @@ class QueueView(Described):
     blocked: list[KeyView] = Field(description="The ten that have waited longest.")
     hot: list[KeyView] = Field(description="The ten that have been hot longest.")
 
-    @classmethod
-    def of(cls, queue: Queue) -> Self:
-        failing = [
-            {"namespace": key.rpartition("/")[0], "name": key.rpartition("/")[2], **failure._asdict()}
-            for key, failure in queue.failing()
-        ]
-        claimed, blocked, hot = (
-            list(map(KeyView.of, queue.keys.oldest(_MOST_KEYS_SHOWN, state)[0]))
-            for state in (KeyState.CLAIMED, KeyState.BLOCKED, KeyState.HOT)
-        )
-        keys = {"failing": failing, "oldest_claim": next(iter(claimed), None), "blocked": blocked, "hot": hot}
-        return cls.model_validate(vars(queue.status()) | keys)
 
-
-class QueueList(Described):
+class QueueList(Body):
     items: list[QueueView]
 
 
-# A class's name is its schema's, which generated clients use.
-class Claim(Described):
+class Claim(Body):
     id: str
     namespace: str = Field(description="Empty for a cluster-scoped object.")
     name: str
@@ -68,14 +54,14 @@ class Claim(Described):
     children: list[dict[str, Any]] = Field([], description="Those it controls, if the queue has `children`.")
 
 
-class EventView(Described):
+class EventView(Body):
     model_config = ConfigDict(extra="forbid")
     type: Literal["Normal", "Warning"]
     reason: str = Field(min_length=1, max_length=128)
     message: str | None = None
 
 
-class Done(Described):
+class Done(Body):
     """Empty for success with nothing to write."""
 
     model_config = ConfigDict(extra="forbid")
@@ -91,7 +77,11 @@ class Done(Described):
     retry: bool | None = Field(None, description="False, with `error`, waits for the next trigger.")
 
 
-class Trigger(Described):
+class Failed(Body):
+    error: str = Field(description="Why the worker's open claim ends, if it has one.")
+
+
+class Trigger(Body):
     model_config = ConfigDict(extra="forbid")
     namespace: str = ""
     name: str = ""
@@ -100,17 +90,19 @@ class Trigger(Described):
 
 
 def queue_routes(queues: Queues) -> APIRouter:
-    router = APIRouter(prefix="/cachesvc/v1", responses={"4XX": {"model": StatusView}})
+    router = v1_router()
     ended: dict[int | str, dict[str, Any]] = {410: {"description": "The claim has ended."}}
     # Only a path that `workers.py` did not take could get as far as these handlers.
     elsewhere = HTTPException(404)
 
     @router.get("/queues")
     async def list_queues() -> QueueList:
-        return QueueList(items=list(map(QueueView.of, queues.by_name.values())))
+        return QueueList(items=list(map(_view_of, queues.by_name.values())))
 
     @router.post("/queues/{name}/next", responses={204: {"description": "There was no key in time."}})
-    async def claim_next_key(name: str, wait: _Wait = "30s", worker: _Worker = "") -> Claim:
+    async def claim_next_key(
+        name: str, wait: _Wait = "30s", worker: _Worker = "", failed: Failed | None = None
+    ) -> Claim:
         """Nobody else gets this key until the claim ends."""
         raise elsewhere
 
@@ -137,3 +129,20 @@ def queue_routes(queues: Queues) -> APIRouter:
 
     router.include_router(key_routes(queues))
     return router
+
+
+def _view_of(queue: Queue) -> QueueView:
+    work, state = queue.work, queue.state
+    failing = heapq.nlargest(_MOST_KEYS_SHOWN, work.failures.items(), lambda each: each[1].attempts)
+    return QueueView(
+        name=queue.name,
+        state=state,
+        depth=queue.depth,
+        claimed=queue.claimed,
+        delayed=len(work.delayed) - work.braked + len(work.scheduled),
+        leader=queue.elector.holder if queue.elector else None,
+        failing=[FailingKey(**name_of(key), attempts=it.attempts, error=it.error) for key, it in failing],
+        oldest_claim=next(oldest_keys(queue, 1, KeyState.CLAIMED)[0], None),
+        blocked=list(oldest_keys(queue, _MOST_KEYS_SHOWN, KeyState.BLOCKED)[0]),
+        hot=list(oldest_keys(queue, _MOST_KEYS_SHOWN, KeyState.HOT)[0]),
+    )

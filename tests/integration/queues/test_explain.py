@@ -66,6 +66,20 @@ def test_restarted_worker_gets_its_key_back_at_once(api, stage, here, namespace,
     assert history == [("open", "", "me"), ("success", "w1", None), ("error", "w1", None)]
 
 
+def test_next_may_say_why_the_open_claim_failed(api, stage, here, maps):
+    api.post(maps, configmap("a")).ok()
+    queue = stage.queue(here("configmaps"))
+
+    def attempt_and_error(body):
+        claim = stage.sidecar.post(f"{queue.url}/next?worker=w", body).ok().json
+        return claim["attempt"], "".join(each["error"] for each in queue.status["failing"])
+
+    assert attempt_and_error({"error": "of no claim"}) == (1, "")
+    assert attempt_and_error({"error": "out of ink"}) == (2, "out of ink")
+    unexplained = "its worker asked for another key without being done with this one"
+    assert attempt_and_error({"not": "understood"}) == (3, unexplained)
+
+
 def test_all_keys_can_be_triggered_and_listed(api, stage, here, namespace, maps):
     for name in "ab":
         api.post(maps, configmap(name)).ok()
