@@ -17,14 +17,14 @@ def api(method, path, body=None, ok=()):
     return json.load(response) if response.status in (200, 201) else None
 
 
-claim = failure = None
+claim = why = None
 while True:
     try:
-        # If our last claim is still open, this ends it with `failure` as its error.
-        if claim := api("POST", f"/cachesvc/v1/queues/sites/next?worker={os.getenv('WORKER', 'w')}", failure):
+        # If our last claim is still open, this ends it with `why` as its error.
+        if claim := api("POST", f"/cachesvc/v1/queues/sites/next?worker={os.getenv('WORKER', 'main')}", why):
             api("POST", f"/cachesvc/v1/claims/{claim['id']}/done", reconcile(claim, api) or None)
     except Exception as error:
         print(repr(error), flush=True)
         # The sidecar delays a key that has failed, so wait only if `next` itself has.
         time.sleep(0 if claim else 1)
-        claim, failure = None, {"error": repr(error)}
+        claim, why = None, {"error": repr(error)}

@@ -258,10 +258,11 @@ def _read_views(queue: Queue, key: str) -> list[ReadView]:
                 selector = ",".join(filter(None, [interest.label_text, interest.field_text]))
             read = (str(source.feeds.resource), namespace, name, selector)
             found[read] = found.get(read) or source.covers(interest)
-    return [
+    views = [
         ReadView(resource=resource, namespace=namespace, name=name, selector=selector, followed=followed)
         for (resource, namespace, name, selector), followed in sorted(found.items())
     ]
+    return sorted(views, key=lambda view: (view.resource, not view.name))
 
 
 def _time_of(moment: float) -> datetime:
