@@ -120,12 +120,9 @@ def _exempting_loopback(container: Fields, data_of: DataOf) -> list[Fields]:
         # The kubelet fills these in from `envFrom`, or leaves them as they are, which matches no host.
         # Only the lower-case name: curl and Python read that first, and Java's client rejects such text.
         return [*widened, variable("no_proxy", f"$(no_proxy),$(NO_PROXY),{LOOPBACK}")]
-    for name in PROXY_VARIABLES if "NO_PROXY" not in values else ():
-        if _is_set(own[name]) if name in own else inherited.get(name):
-            raise ConfigError(
-                f"container {container.get('name')} has {name} but no NO_PROXY, and one for the sidecar would"
-                ' replace any that its image has; set NO_PROXY in `env`, to the image\'s value or to ""'
-            )
+    has_proxy = any(_is_set(own[name]) if name in own else inherited.get(name) for name in PROXY_VARIABLES)
+    if has_proxy and "NO_PROXY" not in values:
+        return [*widened, *(variable(name, LOOPBACK) for name in NO_PROXY_VARIABLES)]
     return widened
 
 

@@ -59,9 +59,10 @@ def settings(data):
         ([settings({"HTTPS_PROXY": "http://proxy"})], {"envFrom": SETTINGS}),
     ],
 )
-def test_exemption_that_can_only_be_the_images_is_never_replaced(stream, own):
-    with pytest.raises(ConfigError, match=r"container manager has (?i:https_proxy) but no NO_PROXY.* image"):
-        injected(*stream, workload(containers=[container(**own)]))
+def test_proxy_with_no_exemption_gets_one_under_both_names(stream, own):
+    pod = pod_of(injected(*stream, workload(containers=[container(**own)]))[-1])
+    added = [variable("NO_PROXY", "127.0.0.1"), variable("no_proxy", "127.0.0.1")]
+    assert pod["containers"][0]["env"] == [*ADDRESS, *own.get("env", ()), *added]
 
 
 @pytest.mark.parametrize(
