@@ -56,6 +56,8 @@ class Reflector:
             self._phase = Phase.VERIFY if parent.informer.health.state is State.DISCONNECTED else Phase.RESUME
         # Of the last watch. The apiserver sends none until its cache has moved past a watch's start.
         self._gets_bookmarks = False
+        # Its watch began one version before it had to, and nothing has come of it yet.
+        self._began_early = False
         # When its last watch or attempt broke off. None if nothing suggests that the cluster has changed.
         self._broken_at = clock.now() if informer.contents else None
         self._coming_health: asyncio.TimerHandle | None = None
@@ -207,14 +209,15 @@ class Reflector:
     def _serve(self, listed: Listed) -> None:
         self._check_not_rewound(listed.version)
         self.informer.replace(*listed)
-        self._phase, self._gets_bookmarks = Phase.RESUME, False
+        self._phase, self._gets_bookmarks, self._began_early = Phase.RESUME, False, False
         self._mark(_SYNCED)
 
     async def _resume(
         self, connection: contextlib.AsyncExitStack, permit: Permit, cluster_version: int
     ) -> EventStream:
         informer, version = self.informer, self.informer.resume_version
-        if self._gets_bookmarks and not self._broken_at:
+        self._began_early = self._gets_bookmarks and not self._broken_at
+        if self._began_early:
             # The apiserver's cache may still be at the last bookmark, and a watch from there would get none.
             version = max(1, version - 1)
         opening = self._listwatch.watch(version, min(informer.settings.idle_timeout, OPEN_TIMEOUT))
@@ -250,6 +253,10 @@ class Reflector:
         try:
             async with deadline:
                 await self._apply_events(stream)
+        except ApiError as error:
+            if not (self._began_early and error.status.code == 410):
+                raise
+            self._phase = Phase.RESUME  # The apiserver's history may begin at just the version that counts.
         except (SilenceError, TimeoutError):
             permit = idle.result() if idle.done() else None
             # Where bookmarks come each minute, this silence was an outage.
@@ -277,6 +284,7 @@ class Reflector:
         informer, turn = self.informer, clock.Turn()
         while event := await stream.next(informer.settings.idle_timeout * _LONGEST_IDLE):
             informer.apply(event)
+            self._began_early = False
             self._gets_bookmarks = self._gets_bookmarks or event.type == "BOOKMARK"
             if self._coming_health:
                 self._mark(_SYNCED)

@@ -146,6 +146,44 @@ async def test_a_quiet_watch_keeps_its_bookmarks_though_the_apiservers_cache_sta
     assert len(requests) <= 1799 // 300
 
 
+@pytest.mark.parametrize(("ahead_by", "loads"), [(0, 1), (1, 2)], ids=["at its version", "past it"])
+@simulated
+async def test_a_renewed_watch_lists_again_only_if_its_own_version_has_expired(world, ahead_by, loads):
+    await start_in(world, 1)
+    world.put("secrets", "n0/s")
+    await world.pass_time(70)
+    begin, oldest = world._begin_watch, world.version + ahead_by
+
+    def begin_in_new_cache(watch):
+        """As another apiserver, whose watch cache was filled at `oldest`."""
+        world.version = oldest
+        if int(watch.query.get("resourceVersion", oldest)) < oldest:
+            watch.send({"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired"}})
+        else:
+            begin(watch)
+
+    world._begin_watch = begin_in_new_cache
+    await world.pass_time(540)
+    informer = world.informer("pods", "n0")
+    assert (informer.counts.loads, informer.health.state, informer.version) == (loads, "synced", oldest)
+
+
+@simulated
+async def test_a_renewed_watch_that_starts_before_a_deletion_repeats_no_event(world):
+    world.put("pods", "n0/gone")
+    await start_in(world, 1)
+    world.put("pods", "n0/p")
+    world.delete("pods", "n0/gone")
+    await world.pass_time(1300)
+    informer = world.informer("pods", "n0")
+    assert int(world.watches[0].query["resourceVersion"]) < world.version - 1
+    assert (informer.counts.events, informer.counts.loads, [*informer.contents.store.objects]) == (
+        2,
+        1,
+        ["n0/p"],
+    )
+
+
 @simulated
 async def test_a_watch_whose_bookmarks_stop_is_checked_as_after_an_outage(world):
     await start_in(world, 1)
