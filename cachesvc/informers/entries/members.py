@@ -54,7 +54,6 @@ class Namespaces:
     def follow(self, are_needed: bool) -> None:
         if self._are_needed and not are_needed:
             self.feed.detach()
-            # A catch-up may be under way in the old one.
             self.feed = MemberFeed(self._registry, NAMESPACES, self._on_news)
             self.terminating, self.abandoned = set(), set()
         self._are_needed = are_needed

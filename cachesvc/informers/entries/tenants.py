@@ -54,8 +54,7 @@ class Tenants:
         for entry in add:
             self.entries.setdefault(entry, Members(entry)).is_retired = False
         if add or remove:
-            staying = (each.entry for each in self.entries.values() if not each.is_retired)
-            self.namespaces.follow(any(each.selector is not None for each in staying))
+            self._follow_namespaces()
             self._mark_all()
             self.announce_entries()
             self._has_work.set()
@@ -100,6 +99,10 @@ class Tenants:
             self._has_work.clear()
             await clock.run_in_turns(self._work())
             self.registry.changes.wake()
+
+    def _follow_namespaces(self) -> None:
+        """A retired entry counts, so they are forgotten only between rounds of work."""
+        self.namespaces.follow(any(each.selector is not None for each in self.entries))
 
     def _note_change(self, scope: Scope) -> None:
         namespace = scope.selector.namespace
@@ -236,6 +239,7 @@ class Tenants:
         gone = [key for key, each in self.entries.items() if each.is_retired and not each.requests]
         for key in gone:
             del self.entries[key]
+        self._follow_namespaces()
         if started or gone:
             self.announce_entries()
 

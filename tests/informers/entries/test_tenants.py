@@ -4,7 +4,9 @@ import asyncio
 
 import pytest
 
+from cachesvc import clock
 from cachesvc.config.schema import Config
+from cachesvc.memory import BUDGET
 from tests.support.simulated import simulated
 
 BLUE = {"tenant": "blue"}
@@ -128,3 +130,44 @@ async def test_quiet_tenants_cause_no_reconciling(world, monkeypatch):
     monkeypatch.setattr(cache.tenants, "_review_entries", lambda: rounds.append(None))
     await asyncio.sleep(120)
     assert not rounds
+
+
+@simulated
+async def test_the_last_selector_keeps_its_members_if_it_is_put_back_at_once(world):
+    cache = await start(world)
+    config = cache.config
+    world.take_requests()
+    cache.reconfigure(Config())
+    cache.reconfigure(config)
+    await world.pass_time(1)
+    assert (entered(world), "watch pods" in world.take_requests()) == (["ab"], False)
+
+
+@simulated
+async def test_a_selector_that_follows_the_last_amid_other_work_never_starts_empty(world, monkeypatch):
+    cache = await start(world)
+    monkeypatch.setattr(clock.Turn, "is_over", lambda _: True)
+    world.hangs = lambda asked: asked.plural == "namespaces"
+    world.put("namespaces", "c", BLUE)
+    while not world.informer("pods", "c"):
+        await asyncio.sleep(0)
+    cache.reconfigure(Config())
+    cache.reconfigure(Config.model_validate({"defaults": MERGED, "resources": ["v1/secrets"]}))
+    await world.pass_time(1)
+    [status] = cache.selectors()
+    assert status.members or not status.started
+
+
+@simulated
+async def test_the_last_selector_leaves_nothing_in_the_budget_if_it_goes_amid_a_load(world, monkeypatch):
+    for name in "abcdef":
+        world.put("namespaces", name, BLUE)
+    cache, stores = await world.start(), set(BUDGET._stores)
+    monkeypatch.setattr(clock.Turn, "is_over", lambda _: True)
+    cache.reconfigure(Config.model_validate({"defaults": MERGED, "resources": ["v1/pods"]}))
+    await cache.until(lambda: world.informer("namespaces").contents, 1)
+    while not cache.tenants.namespaces.feed.last_seen:
+        await asyncio.sleep(0)
+    cache.reconfigure(Config())
+    await world.pass_time(1)
+    assert BUDGET._stores <= stores
