@@ -98,7 +98,7 @@ class Claims:
         self._numbers = itertools.count(1)
         # By id, the nearest deadline first.
         self._open: OrderedDict[str, Claim] = OrderedDict()
-        self._by_worker: dict[str, Claim] = {}
+        self.by_worker: dict[str, Claim] = {}
 
     def __iter__(self) -> Iterator[Claim]:
         return iter(self._open.values())
@@ -138,12 +138,12 @@ class Claims:
 
     def give_to(self, claim: Claim, worker: str) -> None:
         """A `next` from before the worker's restart may have got a key meanwhile."""
-        self.end_claim_of(worker)
-        claim.worker, self._by_worker[worker] = worker, claim
+        if earlier := self.by_worker.get(worker):
+            self.abandon(earlier)
+        claim.worker, self.by_worker[worker] = worker, claim
 
-    def end_claim_of(self, worker: str, error: str = "") -> None:
-        if claim := self._by_worker.get(worker):
-            self.end(claim, Result(Outcome.ERROR, error=error or _ABANDONED))
+    def abandon(self, claim: Claim, error: str = "") -> None:
+        self.end(claim, Result(Outcome.ERROR, error=error or _ABANDONED))
 
     def find(self, claim_id: str) -> Claim | None:
         """None unless it is open."""
@@ -162,7 +162,7 @@ class Claims:
             claim.result, claim.shown = result, None
             self.bytes -= claim.size
             del self._open[claim.id]
-            self._by_worker.pop(claim.worker, None)
+            self.by_worker.pop(claim.worker, None)
             self._release_if_idle(claim)
 
     def expire_one(self) -> bool:

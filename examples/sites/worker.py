@@ -27,4 +27,4 @@ while True:
         print(repr(error), flush=True)
         # The sidecar delays a key that has failed, so wait only if `next` itself has.
         time.sleep(0 if claim else 1)
-        claim, why = None, {"error": repr(error)}
+        claim, why = None, {"error": repr(error)[:4096]}

@@ -1,5 +1,6 @@
 """The routes that workers call. They bypass FastAPI, whose router would triple the cost of a key."""
 
+import asyncio
 import math
 from collections.abc import Callable
 from functools import partial
@@ -31,7 +32,9 @@ LONGEST_WAIT = 300.0
 LONGEST_WORKER_NAME = 300
 
 _T = TypeVar("_T")
-_Route = Callable[[ClientRequest, str, bytes], Reply | Later]
+_Route = Callable[[ClientRequest, str], Reply | Later]
+# How long the body of `next` is waited for.
+_ERROR_SECONDS = 1.0
 _ROOT = "/cachesvc/v1/"
 _NO_CONTENT = Reply(204)
 _SUCCESS = Wanted(Result(Outcome.SUCCESS))
@@ -62,29 +65,37 @@ class Workers:
         self._queues = queues
         self._writes = writes
         self._cache = cache
-        # Each with the longest body that it takes.
-        self._routes: dict[tuple[str, str], tuple[int, _Route]] = {
-            ("queues", "next"): (MAX_DONE_BODY, self._next),
-            ("queues", "keys"): (MAX_BODY, self._trigger),
-            ("claims", "done"): (MAX_DONE_BODY, self._done),
-            ("claims", "renew"): (MAX_DONE_BODY, self._renew),
+        self._routes: dict[tuple[str, str], _Route] = {
+            ("queues", "next"): self._next,
+            ("queues", "keys"): _with_body(MAX_BODY, self._trigger),
+            ("claims", "done"): _with_body(MAX_DONE_BODY, self._done),
+            ("claims", "renew"): self._renew,
         }
 
     def handle(self, request: ClientRequest) -> Reply | Later | None:
         """None if the request is for another route."""
         parts = request.path.removeprefix(_ROOT).split("/")
-        if len(parts) != 3 or request.method != "POST" or (parts[0], parts[2]) not in self._routes:
-            return None
-        limit, route = self._routes[parts[0], parts[2]]
-        return request.with_body(limit, partial(route, request, parts[1]))
+        route = self._routes.get((parts[0], parts[2])) if len(parts) == 3 else None
+        return route(request, parts[1]) if route and request.method == "POST" else None
 
-    def _next(self, request: ClientRequest, name: str, body: bytes) -> Reply | Later:
+    def _next(self, request: ClientRequest, name: str) -> Reply | Later:
         queue, params = self._queue(name), request.query.params
         _require_own_identity(request, "a claim holds an object that was read as the sidecar")
         wait = min(_duration("wait", params["wait"]), LONGEST_WAIT) if "wait" in params else DEFAULT_WAIT
         if len(worker := params.get("worker", "")) > LONGEST_WORKER_NAME:
             raise _bad(f"worker may be {LONGEST_WORKER_NAME} characters at most")
-        queue.claims.end_claim_of(worker, _error_in(body) if body else "")
+        if abandoned := queue.claims.by_worker.get(worker):
+            return self._next_after_failure(request, queue, abandoned, wait)
+        return self._claim_next(request, queue, wait)
+
+    async def _next_after_failure(
+        self, request: ClientRequest, queue: Queue, abandoned: Claim, wait: float
+    ) -> Reply | None:
+        queue.claims.abandon(abandoned, await _error_in(request))
+        outcome = _NO_CONTENT if request.is_over else self._claim_next(request, queue, wait)
+        return outcome if isinstance(outcome, Reply) else await outcome
+
+    def _claim_next(self, request: ClientRequest, queue: Queue, wait: float) -> Reply | Later:
         if (claim := queue.try_next()) and not queue.finisher.lacks_finalizer(claim):
             return _hand_out(request, queue, claim)
         return self._next_in_time(request, queue, claim, clock.now() + wait)
@@ -126,7 +137,7 @@ class Workers:
             raise RefusedError(refusal)
         return _NO_CONTENT
 
-    def _renew(self, request: ClientRequest, claim_id: str, body: bytes) -> Reply:
+    def _renew(self, request: ClientRequest, claim_id: str) -> Reply:
         queue, claim = self._claim(claim_id)
         queue.claims.renew(claim)
         return _NO_CONTENT
@@ -161,6 +172,10 @@ class Workers:
         raise RefusedError(CLAIM_ENDED)
 
 
+def _with_body(limit: int, route: Callable[[ClientRequest, str, bytes], Reply | Later]) -> _Route:
+    return lambda request, name: request.with_body(limit, partial(route, request, name))
+
+
 def _parse_done(body: bytes) -> Wanted:
     if body.strip() in (b"", b"{}"):
         return _SUCCESS
@@ -177,11 +192,12 @@ def _parse_done(body: bytes) -> Wanted:
     return Wanted(result, done.children, done.status, done.events or ())
 
 
-def _error_in(body: bytes) -> str:
-    """That of `next` only explains. Were it refused, its worker might never get a key again."""
+async def _error_in(request: ClientRequest) -> str:
+    """The body of `next` only explains. Were it refused, its worker might never get a key again."""
     try:
-        return _parse_done(body).result.error
-    except RefusedError:
+        async with asyncio.timeout(_ERROR_SECONDS):
+            return _parse_done(await request.read_body(MAX_BODY)).result.error
+    except (RefusedError, TimeoutError):
         return ""
 
 

@@ -4,7 +4,10 @@ import base64
 import json
 import time
 
+import pytest
+
 from tests.integration.queues import apps
+from tests.support.by_hand import Wire, head
 from tests.support.commands import cachesvc
 from tests.support.objects import configmap, custom
 from tests.support.waiting import wait_until
@@ -78,6 +81,36 @@ def test_next_may_say_why_the_open_claim_failed(api, stage, here, maps):
     assert attempt_and_error({"error": "out of ink"}) == (2, "out of ink")
     unexplained = "its worker asked for another key without being done with this one"
     assert attempt_and_error({"not": "understood"}) == (3, unexplained)
+
+
+@pytest.mark.parametrize(
+    "framing", [{"Transfer-Encoding": "chunked"}, {"Content-Length": 5 << 20}], ids=["endless", "large"]
+)
+def test_no_body_keeps_a_worker_from_a_key_or_from_renewing(api, stage, here, maps, framing):
+    api.post(maps, configmap("a")).ok()
+    queue = stage.queue(here("configmaps"))
+
+    def post(path):
+        with Wire(stage.sidecar) as wire:
+            wire.send(head("POST", path, framing))
+            return wire.response().ok()
+
+    assert post(f"{queue.url}/next?worker=w").json["attempt"] == 1
+    claim = post(f"{queue.url}/next?worker=w").json
+    assert claim["attempt"] == 2
+    assert post(f"/cachesvc/v1/claims/{claim['id']}/renew").status == 204
+
+
+def test_next_asks_for_the_body_that_says_why_the_open_claim_failed(api, stage, here, maps):
+    api.post(maps, configmap("a")).ok()
+    queue = stage.queue(here("configmaps"))
+    stage.sidecar.post(path := f"{queue.url}/next?worker=w", None).ok()
+    with Wire(stage.sidecar) as wire:
+        wire.send(head("POST", path, {"Transfer-Encoding": "chunked", "Expect": "100-continue"}))
+        assert wire.read(25) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        wire.send(b'10\r\n{"error":"late"}\r\n0\r\n\r\n')
+        assert wire.response().json["attempt"] == 2
+    assert [each["error"] for each in queue.status["failing"]] == ["late"]
 
 
 def test_all_keys_can_be_triggered_and_listed(api, stage, here, namespace, maps):
