@@ -6,18 +6,26 @@ import logging
 import os
 import signal
 import socket
+import ssl
 from pathlib import Path
 
 from cachesvc.cli.endpoints import Endpoints
 from cachesvc.config.pod import with_controllers_route
+from cachesvc.config.schema import Address
 from cachesvc.kube import Status
 from cachesvc.server.http.messages import Reply, status_reply
 from cachesvc.server.http.request import ClientRequest
+from cachesvc.server.http.sockets import BACKLOG
+from cachesvc.upstream.auth.addresses import proxy_for
+from cachesvc.upstream.http.dialling import keep_alive
+from cachesvc.upstream.http.request import connect_head, endpoint_of
 
 log = logging.getLogger(__name__)
 
 _POLL_INTERVAL = 1.0
 _CHUNK = 1 << 16
+# As client-go.
+_CONNECT_SECONDS = 30.0
 
 
 async def stand_by(endpoints: Endpoints, token: Path) -> int:
@@ -45,18 +53,52 @@ async def stand_by(endpoints: Endpoints, token: Path) -> int:
 
 async def _relay(listening: socket.socket) -> None:
     """The pod's variables name this port, so a client with credentials of its own must find the apiserver."""
-    route = with_controllers_route(os.environ)
-    host, port = route["KUBERNETES_SERVICE_HOST"], route.get("KUBERNETES_SERVICE_PORT") or "443"
 
     async def join(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         with contextlib.closing(to_client), contextlib.suppress(OSError):
-            from_server, to_server = await asyncio.open_connection(host, port)
+            # A TLS client speaks first. The relay says nothing to itself, so such a connection ends here.
+            if not (hello := await from_client.read(_CHUNK)):
+                return
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    from_server, to_server = await _connect(_address(to_client, "sockname"))
+            except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
+                log.warning("cannot relay to the apiserver: %s", str(error) or "timed out")
+                return
             with contextlib.closing(to_server):
-                # A connection to ourselves would be relayed without end.
-                if to_server.get_extra_info("peername") != listening.getsockname():
-                    await asyncio.gather(_copy(from_client, to_server), _copy(from_server, to_client))
+                to_server.write(hello)
+                await asyncio.gather(_copy(from_client, to_server), _copy(from_server, to_client))
 
-    await (await asyncio.start_server(join, sock=listening)).serve_forever()
+    await (await asyncio.start_server(join, sock=listening, backlog=BACKLOG)).serve_forever()
+
+
+async def _connect(own_address: Address) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """By the controller's route, with its proxy if it has one."""
+    route = with_controllers_route(os.environ)
+    port = int(route.get("KUBERNETES_SERVICE_PORT") or 443)
+    url = f"https://{Address(route['KUBERNETES_SERVICE_HOST'], port)}"
+    server, proxy = endpoint_of(url), proxy_for(url, route)
+    nearest = endpoint_of(proxy) if proxy else server
+    reader, writer = await asyncio.open_connection(nearest.host, nearest.port)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(writer.close)
+        if _address(writer, "peername") == own_address:
+            raise ConnectionError(f"{own_address} is the sidecar itself")
+        keep_alive(writer.get_extra_info("socket"))
+        if proxy:
+            if nearest.is_tls:
+                await writer.start_tls(ssl.create_default_context(), server_hostname=nearest.host)
+            writer.write(connect_head(server, nearest))
+            if (await reader.readuntil(b"\r\n\r\n")).split()[1:2] != [b"200"]:
+                raise ConnectionError("the proxy refused to connect")
+        on_failure.pop_all()
+    return reader, writer
+
+
+def _address(writer: asyncio.StreamWriter, end: str) -> Address:
+    """A socket for both families spells an IPv4 address as IPv6. One that was reset has no address."""
+    host, port, *_ = writer.get_extra_info(end) or ("", 0)
+    return Address(host.removeprefix("::ffff:"), port)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -1,11 +1,16 @@
+import asyncio
+import socket
 import subprocess
 
 import pytest
 
+from cachesvc.cli import tokenless
 from cachesvc.config.pod import HOST_IP, POD_IP
 from cachesvc.localcluster.process import Process, free_ports
 from tests.support.client import Client
+from tests.support.scripted import on_uvloop
 from tests.support.sidecar import CACHESVC, isolated_env
+from tests.support.tunnel import Tunnel
 from tests.support.waiting import wait_until
 
 CAUSE = "no service account token"
@@ -57,6 +62,67 @@ def test_injected_sidecar_with_no_token_lets_its_pod_run_and_lends_it_nothing(si
 def test_client_with_credentials_of_its_own_reaches_the_apiserver_as_before(sidecar, cluster):
     for token, status in ((cluster.token, 200), ("made-up", 401), (None, 403)):
         assert Client(sidecar.secure_url, token, cluster.ca_file).get("/api/v1/namespaces").status == status
+
+
+@pytest.fixture
+def tunnel(cluster, env):
+    with Tunnel(cluster.port) as tunnel:
+        env |= {"KUBERNETES_SERVICE_HOST": "cluster.test", "HTTPS_PROXY": tunnel.address}
+        yield tunnel
+
+
+def test_relay_goes_through_the_controllers_proxy(tunnel, sidecar, cluster):
+    assert Client(sidecar.secure_url, cluster.token, cluster.ca_file).get("/api/v1/namespaces").status == 200
+    assert [target for target, _ in tunnel.requests] == [f"cluster.test:{cluster.port}"]
+
+
+@pytest.fixture
+def dialled(monkeypatch):
+    """The relay's own connections."""
+    writers, connect = [], asyncio.open_connection
+
+    async def recording(*args, **options):
+        reader, writer = await connect(*args, **options)
+        writers.append(writer)
+        return reader, writer
+
+    monkeypatch.setattr(asyncio, "open_connection", recording)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    return writers
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", *["::ffff:127.0.0.1"] * socket.has_dualstack_ipv6()])
+@on_uvloop
+async def test_relay_that_is_its_own_apiserver_gives_up(host, dialled, monkeypatch):
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listening:
+        listening.bind((host, 0))
+        listening.listen()
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port := listening.getsockname()[1]))
+        relay, idle = asyncio.create_task(tokenless._relay(listening)), asyncio.all_tasks()
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            client.sendall(b"hello")
+            await until(lambda: len(dialled) > 10 or (dialled and asyncio.all_tasks() == idle))
+        relay.cancel()
+    assert len(dialled) == 1
+
+
+@on_uvloop
+async def test_relay_notices_a_vanished_apiserver_and_closes_behind_its_client(dialled, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listening, socket.create_server(("127.0.0.1", 0)) as far:
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(far.getsockname()[1]))
+        relay, idle = asyncio.create_task(tokenless._relay(listening)), asyncio.all_tasks()
+        with socket.create_connection(listening.getsockname()) as client:
+            client.sendall(b"hello")
+            await until(lambda: dialled)
+            assert dialled[0].get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        await until(lambda: dialled[0].is_closing() and asyncio.all_tasks() == idle)
+        relay.cancel()
 
 
 def test_token_that_comes_late_ends_the_wait(sidecar, tmp_path):

@@ -130,10 +130,7 @@ async def _connected_socket(address: _AddressInfo, use: descriptors.Use) -> sock
         if descriptors.is_reserved(opened.fileno(), use):
             raise OSError(errno.EMFILE, descriptors.report_shortage())
         opened.setblocking(False)
-        opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _TCP_OPTIONS:
-            if hasattr(socket, name):
-                opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        keep_alive(opened)
         try:
             await asyncio.get_running_loop().sock_connect(opened, address[4])
         except OSError as error:
@@ -144,6 +141,13 @@ async def _connected_socket(address: _AddressInfo, use: descriptors.Use) -> sock
         opened.close()
         raise
     return opened
+
+
+def keep_alive(opened: socket.socket) -> None:
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _TCP_OPTIONS:
+        if hasattr(socket, name):
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _close_unused(attempt: asyncio.Task[socket.socket]) -> None:
