@@ -183,8 +183,7 @@ class Queue:
             return f"it is {state}"
         if self.depth or self.work.taken:
             return f"keys waiting: {self.depth}, claimed: {self.claimed}"
-        delays = self.work.delayed.values()
-        if any(each.reason == "retry" and each.until - each.since < _BRIEF_BACKOFF for each in delays):
+        if self.work.has_backoff_under(_BRIEF_BACKOFF):
             return "a key is about to be retried"
         return None if self.triggers.have_caught_up() else "the events of some writes have yet to arrive"
 

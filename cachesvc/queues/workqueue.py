@@ -157,14 +157,19 @@ class WorkQueue:
         reasons = KEPT_OF_ERROR * len(self.failures) + _TRIGGER_BYTES * self._trigger_count
         return _ENTRY_BYTES * entries + reasons + self._brake.bytes
 
+    def has_backoff_under(self, backoff: float) -> bool:
+        """It adds, as `_finish` did, so that both round alike."""
+        return any(it.reason == "retry" and it.until < it.since + backoff for it in self.delayed.values())
+
     def add(self, key: str, urgent: bool, trigger: Trigger) -> None:
         self.adds += 1
         self._add(key, urgent, trigger)
 
     def add_after(self, key: str, delay: float) -> None:
         self.adds += 1
-        heapq.heappush(self.scheduled, Delay(until := self._now() + delay, key, self._now(), True, "request"))
-        self.on_delay(until)
+        now = self._now()
+        heapq.heappush(self.scheduled, Delay(now + delay, key, now, True, "request"))
+        self.on_delay(now + delay)
 
     def release_due(self) -> bool:
         """Looks at one delay. False if none is over."""
@@ -278,7 +283,8 @@ class WorkQueue:
         if taken.is_triggered:
             self._line_up(key, taken.is_triggered_urgently or urgent)
         elif delay is not None:
-            self._delay(Delay(self._now() + delay, key, self._now(), urgent, reason))
+            now = self._now()
+            self._delay(Delay(now + delay, key, now, urgent, reason))
 
     def _delay(self, delay: Delay) -> None:
         self.delayed[delay.key] = delay

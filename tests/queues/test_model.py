@@ -1,7 +1,9 @@
 """Random triggers, claims, failures, expiry, writes and relists, against what a worker may expect."""
 
+import itertools
 import math
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -188,6 +190,18 @@ def test_backoff_doubles_from_5_ms_to_its_limit_and_never_overflows():
         now[0] = work.next_due
         assert work.release_due()
     assert (delays[:4], delays[-1]) == ([0.005, 0.01, 0.02, 0.04], 300)
+
+
+# From just under a power of two, a second more loses a digit.
+@pytest.mark.parametrize("start", [1000.0, 1023.1, 1023.3, 1023.7])
+def test_backoff_of_a_second_is_never_taken_for_a_shorter_one(start):
+    work = WorkQueue(itertools.count(start, 1e-6).__next__, max_backoff=1)
+    is_shorter = []
+    for _ in range(10):
+        work.add("a", True, REQUEST)
+        work.fail(work.take(), "why")
+        is_shorter.append(work.has_backoff_under(1))
+    assert is_shorter == [True] * 8 + [False] * 2
 
 
 def test_changes_go_first_but_for_one_routine_key_in_ten():
