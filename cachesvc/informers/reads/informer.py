@@ -109,23 +109,18 @@ class ReadableInformer(Struct, frozen=True):
 
     def rank(self, read: Read, now: float) -> tuple[int, ...]:
         informer, reason = self.informer, self._why_not(read, now)
-        closeness = _CLOSENESS.index(reason)
+        closeness, keeps_all = _CLOSENESS.index(reason), not informer.scope.drop_managed_fields
+        if reason is Reason.VERSION_TOO_OLD and self._has_new_bodies(read):
+            # Its client may have a refreshed body's old version, from which another would replay the past.
+            return _CLOSENESS.index(None), keeps_all, True
         if reason:
-            return (
-                closeness,
-                reason is Reason.NOT_SYNCED and not informer.health.error,
-                self._has_new_bodies(read),
-            )
+            return closeness, reason is Reason.NOT_SYNCED and not informer.health.error
         if read.verb is not GET:
-            return (
-                (closeness, not informer.scope.drop_managed_fields, informer.version)
-                if read.wants_state
-                else (closeness,)
-            )
+            return (closeness, keeps_all, informer.version) if read.wants_state else (closeness, keeps_all)
         # By how recently it knows of the object. Only one without selectors knows of an absence.
         found = self._contents.store.objects.get(key := read.key)
         as_of = found.version if found else -1 if informer.scope.selector.filtered else informer.version
-        is_whole = found is not None and not informer.scope.drop_managed_fields
+        is_whole = found is not None and keeps_all
         return closeness, as_of, is_whole, informer.fences.known.expects(key), informer.version
 
     def holdups(self, read: Read, state: ReadState, now: float) -> list[Holdup]:

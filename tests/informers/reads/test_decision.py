@@ -213,6 +213,19 @@ def test_accepted_watch_is_told_of_a_refusal_only_once_it_has_lasted(lasting, ex
     assert summary(decided(WATCH, in_state(State.FORBIDDEN, lasting), state=accepted)) == expected
 
 
+def test_watch_from_before_a_refresh_gets_410_though_another_informer_could_replay():
+    for informers in ([synced(), refreshed()], [refreshed(), synced()]):
+        assert summary(decided(f"{WATCH}&resourceVersion=10", *informers)) == "Reject version-too-old 410"
+        listed_at = decided(LIST, *informers).version
+        assert summary(decided(f"{WATCH}&resourceVersion={listed_at}", *informers)) == "Hit"
+
+
+def test_watch_can_follow_its_list_though_a_slimmer_informer_has_refreshed():
+    informers = [refreshed(slim=True), synced()]
+    listed_at = decided(LIST, *informers).version
+    assert summary(decided(f"{WATCH}&resourceVersion={listed_at}", *informers)) == "Hit"
+
+
 def test_waiting_read_is_not_held_by_a_write_that_came_after_it():
     informer, state = behind("a/p"), ReadState(clock.now())
     assert summary(decided(GET, informer, state=state)) == "Wait fence"
