@@ -1,14 +1,21 @@
 """Asks the apiserver where the cache alone could cost data: before a 404, and before a doubtful update."""
 
+from contextlib import suppress
+
+import msgspec
 from msgspec import structs
 
 from cachesvc import clock
+from cachesvc.config.document import parse_document
+from cachesvc.config.errors import ConfigError
 from cachesvc.informers.answers import Confirmed, Forward
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.record import record
 from cachesvc.informers.registry.registry import Registry
 from cachesvc.kube import Form, MalformedError, Read, Reason, Selector, Status
+from cachesvc.kube.depth import at_any_depth
 from cachesvc.kube.encoding import metadata_of
+from cachesvc.kube.managed_fields import UNREADABLE
 from cachesvc.kube.objects import parse_version
 from cachesvc.kube.observations import Absent, Present, of_item
 from cachesvc.kube.paths import object_key
@@ -55,17 +62,28 @@ async def refusal_of_update(read: Read, update: bytes, is_patch: bool, registry:
         if not doubt or (read.is_watched and not doubt.has_sign):
             continue
         shown, version = doubt.stored.body(), doubt.stored.version
-        if replaces_items(update, shown) if is_patch else _version_in(update) == version:
+        sent = patch_as_json(update, shown) if is_patch else update
+        if replaces_items(sent, shown) if is_patch else _version_in(sent) == version:
             answer = await confirm(structs.replace(read, form=Form.FULL), informer, registry)
             stored = answer.result if isinstance(answer, Confirmed) else None
             if (
                 isinstance(stored, bytes)
                 and _version_in(stored) == version
-                and would_erase(overwritten(update, stored) if is_patch else update, shown, stored)
+                and would_erase(overwritten(sent, stored) if is_patch else sent, shown, stored)
             ):
                 problem = f"{target.name} has fields that were hidden just after an edit of its CRD"
                 return Status(409, f"{problem}; read it again, and apply your changes to that")
     return None
+
+
+def patch_as_json(patch: bytes, shown: bytes) -> bytes:
+    """An apply may be YAML. One that cannot be read is taken to send back all that its writer was shown."""
+    with suppress(*UNREADABLE):
+        at_any_depth(msgspec.json.decode, patch)
+        return patch
+    with suppress(ConfigError, *UNREADABLE):
+        return msgspec.json.encode(parse_document(patch))
+    return shown
 
 
 def _version_in(update: bytes) -> int | None:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.integration.faults.cases import Case
 from tests.support.faults import refusal, resumed_watch
@@ -113,14 +114,19 @@ def test_update_from_a_pruned_body_with_no_sign_erases_nothing(widgets, is_relis
     assert widgets.api.get(path).json["spec"]["steps"] == steps
 
 
-def test_patch_that_replaces_a_pruned_list_erases_nothing(widgets):
+@pytest.mark.parametrize("is_yaml", [False, True], ids=["merge-patch", "apply-in-yaml"])
+def test_patch_that_replaces_a_pruned_list_erases_nothing(widgets, group, is_yaml):
     sidecar, path = widgets.sidecar, f"{widgets.path}/new"
     widgets.stream.edit = lambda line: line.replace(b'"name":"kept"', b"")
     sidecar.catch_up(widgets.path, widgets.create("new", spec={"steps": [{"name": "kept"}]}))
 
     def add_step():
         steps = [*sidecar.get(path).ok().json["spec"]["steps"], {"name": "added"}]
-        return sidecar.patch(path, {"spec": {"steps": steps}}).status
+        if not is_yaml:
+            return sidecar.patch(path, {"spec": {"steps": steps}}).status
+        body = yaml.safe_dump({"apiVersion": f"{group}/v1", "kind": "Widget", "spec": {"steps": steps}})
+        url = f"{path}?fieldManager=test&force=true"
+        return sidecar.patch(url, body.encode(), "application/apply-patch+yaml").status
 
     assert [add_step(), add_step()] == [409, 200]
     assert widgets.api.get(path).json["spec"]["steps"] == [{"name": "kept"}, {"name": "added"}]
