@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -13,6 +14,7 @@ MAX_BYTES = 1 << 20
 _MAX_DEPTH = 20
 _MAX_NODES = 20_000
 _TOO_DEEP = f"nests more than {_MAX_DEPTH} levels deep"
+_BAD_VALUE = (ValueError, LookupError, AttributeError, OverflowError)
 
 
 class GoLoader(Composer, yaml.CSafeLoader):
@@ -29,6 +31,16 @@ class GoLoader(Composer, yaml.CSafeLoader):
 def first_document(content: bytes) -> object:
     """As client-go reads a file: whatever follows a `---` is not looked at."""
     return next(yaml.load_all(content, _GoValues), None)
+
+
+def yaml_to_json(content: bytes) -> bytes | None:
+    """As the apiserver reads an apply. None if invalid, large or with an alias, which JSON repeats."""
+    with suppress(ConfigError, yaml.YAMLError, TypeError, *_BAD_VALUE):
+        if len(content) <= MAX_BYTES:
+            _refuse_bombs(content)
+            if not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(content, GoLoader)):
+                return json.dumps(first_document(content)).encode()
+    return None
 
 
 class _GoValues(GoLoader):
@@ -56,7 +68,7 @@ def parse_document(content: bytes) -> object:
         raise ConfigError(_describe(error, text)) from None
     except yaml.YAMLError:
         raise ConfigError("holds control characters; save it as UTF-8 text") from None
-    except (ValueError, LookupError, AttributeError, OverflowError):
+    except _BAD_VALUE:
         raise ConfigError(
             "holds a date, number or tagged value that is not valid; put it in quotes"
         ) from None
@@ -91,7 +103,7 @@ def problem_of(error: yaml.MarkedYAMLError, text: str, first_line: int = 1) -> s
     return problem
 
 
-def _refuse_bombs(text: str) -> None:
+def _refuse_bombs(text: str | bytes) -> None:
     """Counts nodes as if aliases were expanded, without expanding them."""
     sizes: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []

@@ -6,8 +6,7 @@ import msgspec
 from msgspec import structs
 
 from cachesvc import clock
-from cachesvc.config.document import parse_document
-from cachesvc.config.errors import ConfigError
+from cachesvc.config.document import yaml_to_json
 from cachesvc.informers.answers import Confirmed, Forward
 from cachesvc.informers.informer import Informer
 from cachesvc.informers.informer.record import record
@@ -81,9 +80,7 @@ def patch_as_json(patch: bytes, shown: bytes) -> bytes:
     with suppress(*UNREADABLE):
         at_any_depth(msgspec.json.decode, patch)
         return patch
-    with suppress(ConfigError, *UNREADABLE):
-        return msgspec.json.encode(parse_document(patch))
-    return shown
+    return yaml_to_json(patch) or shown
 
 
 def _version_in(update: bytes) -> int | None:
