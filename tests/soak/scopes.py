@@ -49,6 +49,9 @@ class Scopes:
         """Whether a read must be a hit. One that a scope only implies may be a hit too."""
         return any(each.collection == collection and each.selector in ("", selector) for each in self.held)
 
+    def overlap(self, collection):
+        return sum(each.collection == collection for each in list(self.held)) > 1
+
     def change(self, dice):
         stage = self._stage
         collection = dice.choice(stage.collections)

@@ -53,6 +53,15 @@ def test_after_a_forwarded_watch_a_refresh_may_bring_the_body_that_it_has():
     assert (mirror.version, mirror.highest) == (5, 11)
 
 
+def test_beside_another_informer_a_refresh_may_bring_the_body_that_it_has_but_no_older_one():
+    mirror = replay(("ADDED", widget("b", 11)), may_repeat=("MODIFIED",))
+    mirror.saw_overlap = True
+    mirror.apply({"type": "MODIFIED", "object": widget("a", 5)})
+    assert (mirror.version, mirror.highest) == (5, 11)
+    with pytest.raises(AssertionError, match="came after 11"):
+        mirror.apply({"type": "MODIFIED", "object": widget("a", 4)})
+
+
 def test_a_difference_at_one_version_names_the_field():
     found, expected = by_name([widget("a", 5)]), by_name([widget("a", 5, "large")])
     assert differences(found, expected) == ["a at version 5 has .spec.size = 'small' for 'large'"]

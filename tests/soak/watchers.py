@@ -113,6 +113,7 @@ class Watcher(Follower):
         self._listed_at = version_of(listed)
         self.forwarded_from, self.resumed_at_floor = set(), {}
         self._mirror = Mirror(listed, self.collection.may_repeat, forwarded=outcome != "hit")
+        self._mirror.saw_overlap = self._stage.scopes.overlap(self.collection)
         self._stage.note(f"{self} lists at {self._listed_at} ({outcome})")
 
     def _watch(self, start):
@@ -167,6 +168,7 @@ class Watcher(Follower):
         """Returns False for an object's event that brings no new version."""
         mirror, kind = self._mirror, event["type"]
         name, version = told = event["object"]["metadata"].get("name"), version_of(event["object"])
+        mirror.saw_overlap |= self._stage.scopes.overlap(self.collection)
         is_new = kind == "BOOKMARK" or version > mirror.highest
         if kind == "DELETED" and mirror.strict and name not in mirror.objects:
             self._record.repeated_deletions.add(told)

@@ -50,6 +50,8 @@ class Mirror:
         self.strict = True
         # Then a body may be one that the cache never had, and that its refresh only confirms.
         self.was_forwarded = forwarded
+        # Likewise if its list may be from another informer than its watch.
+        self.saw_overlap = False
         self._may_repeat = may_repeat
         self._resumed_at = self.version
 
@@ -76,7 +78,8 @@ class Mirror:
         known = self.objects.get(obj["metadata"].get("name"))
         if kind != "MODIFIED" or not known or _identity(known) != _identity(obj):
             return False
-        may_be_known = kind in self._may_repeat and (self.was_forwarded or self.highest == self._resumed_at)
+        may_be_ahead = self.was_forwarded or self.saw_overlap or self.highest == self._resumed_at
+        may_be_known = kind in self._may_repeat and may_be_ahead
         return may_be_known or [known] != list(by_name([obj]).values())
 
     def _assert_follows(self, kind, name, version, obj):
