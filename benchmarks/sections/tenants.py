@@ -30,6 +30,8 @@ _RESOURCES = {
 # "The same" allows this much for noise. Work that grew with the namespaces would show as 10.
 _FLAT = 1.25
 _SECONDS = 1
+# Quiet watches are reopened in one burst in this many seconds, so a shorter sample is chance.
+_IDLE_TIMEOUT = 90
 _PATIENCE = 300
 # The sidecar returns free pages each 10 s.
 _UNTIL_TRIMMED = 11
@@ -132,14 +134,9 @@ def _event(stage: Stage, sidecars: dict[int, Sidecar], names: list[str]) -> Row:
         used = stage.driver.run("events", **writes, watchers=[watcher], pid=sidecar.process.pid)["cpu"]
         return 1e6 * used / BUSY_WRITES
 
-    def at_rest(sidecar: Sidecar) -> float:
-        before = cpu_seconds(sidecar.process.pid)
-        time.sleep(_SECONDS)
-        return 1000 * (cpu_seconds(sidecar.process.pid) - before) / _SECONDS
-
     named = {f"{size:,} namespaces": each for size, each in sidecars.items()}
-    used, rest = interleave(stage.rounds, named, cost), interleave(stage.rounds, named, at_rest)
-    resting = " and ".join(f"{statistics.median(each):.1f}" for each in rest.values())
+    used = interleave(stage.rounds, named, cost)
+    resting = " and ".join(f"{each:.1f}" for each in _at_rest(list(sidecars.values())))
     return Row(
         f"An event to one watcher of all namespaces, at {1 / BUSY_INTERVAL:.0f} writes a second",
         "sidecar CPU microseconds",
@@ -147,6 +144,14 @@ def _event(stage: Stage, sidecars: dict[int, Sidecar], names: list[str]) -> Row:
         Figure(f"times that with {_FEW}", ratios(*used.values()), at_most=_FLAT),
         f"With no writes, they use {resting} ms of CPU a second.",
     )
+
+
+def _at_rest(sidecars: list[Sidecar]) -> list[float]:
+    """CPU milliseconds a second."""
+    before = [cpu_seconds(each.process.pid) for each in sidecars]
+    time.sleep(_IDLE_TIMEOUT)
+    after = [cpu_seconds(each.process.pid) for each in sidecars]
+    return [1000 * (end - start) / _IDLE_TIMEOUT for start, end in zip(before, after, strict=True)]
 
 
 def _new_tenant(stage: Stage, sidecars: dict[int, Sidecar]) -> Row:
