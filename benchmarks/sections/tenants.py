@@ -16,6 +16,7 @@ from benchmarks.report import Figure, Row, progress, ratios
 from benchmarks.rounds import interleave
 from benchmarks.sections.events import BUSY_INTERVAL, BUSY_WRITES
 from benchmarks.stage import Stage, cached, cpu_seconds, resident_memory
+from cachesvc.config.schema import Config
 from tests.support.objects import crd, install_crd
 from tests.support.sidecar import Sidecar
 from tests.support.waiting import wait_until
@@ -31,7 +32,7 @@ _RESOURCES = {
 _FLAT = 1.25
 _SECONDS = 1
 # Quiet watches are reopened in one burst in this many seconds, so a shorter sample is chance.
-_IDLE_TIMEOUT = 90
+_IDLE_TIMEOUT = Config().watch_idle_timeout
 _PATIENCE = 300
 # The sidecar returns free pages each 10 s.
 _UNTIL_TRIMMED = 11
